@@ -1,0 +1,1 @@
+"""scikit-learn's searches with the same scores, many times sooner."""

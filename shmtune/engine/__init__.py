@@ -1,0 +1,1 @@
+"""Plans a search and runs its jobs."""

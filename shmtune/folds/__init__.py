@@ -1,0 +1,1 @@
+"""Splitting, gathering, fitting and scoring one fold."""

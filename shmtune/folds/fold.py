@@ -1,0 +1,72 @@
+"""One split of the data, sliced as scikit-learn slices it, and only when asked for."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmtune.folds.sklearn_private import split_rows, take_params, take_rows
+from shmtune.records import Params
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Data:
+    """Everything that a search was given row by row."""
+
+    X: Any
+    y: Any
+    fit_params: Params
+    score_params: Params
+
+
+class Fold:
+    """A job's own view of one split. It may write into any slice without harming another job.
+
+    `data` is the whole data and must not be written to. Work that reads it through `train` and
+    `test` needs no slice at all, but only while `whole` is true: a stage may have put other
+    matrices in place of `X_train` and `X_test`.
+    """
+
+    def __init__(self, data: Data, train: Rows, test: Rows, estimator: Any) -> None:
+        self.data, self.train, self.test = data, train, test
+        self.whole = True
+        self.derived: Any = None  # left by a stage for the method that follows it
+        self._estimator = estimator  # its tags say whether X is a precomputed kernel
+
+    @cached_property
+    def X_train(self) -> Any:
+        return split_rows(self._estimator, self.data.X, None, self.train)[0]
+
+    @cached_property
+    def X_test(self) -> Any:
+        return split_rows(self._estimator, self.data.X, None, self.test, self.train)[0]
+
+    @cached_property
+    def y_train(self) -> Any:
+        return None if self.data.y is None else take_rows(self.data.y, self.train)
+
+    @cached_property
+    def y_test(self) -> Any:
+        return None if self.data.y is None else take_rows(self.data.y, self.test)
+
+    @cached_property
+    def fit_params(self) -> dict[str, Any]:
+        return take_params(self.data.X, self.data.fit_params, self.train)
+
+    def score_params(self, rows: Rows) -> dict[str, Any]:
+        return take_params(self.data.X, self.data.score_params, rows)
+
+    def replace(self, **attributes: Any) -> Fold:
+        """A fold like this one with other values, such as `X_train` or `derived`."""
+        fold = copy.copy(self)
+        vars(fold).update(attributes)
+        if "X_train" in attributes:
+            fold.whole = False
+        return fold

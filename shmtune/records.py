@@ -1,0 +1,102 @@
+"""Frozen values and small protocols that every layer passes around."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, Literal, Protocol
+
+Params = Mapping[str, Any]
+Scores = float | dict[str, float]
+Status = Literal["ok", "failed", "timeout", "crashed", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What became of one candidate on one split. Scores are None unless the status is ok."""
+
+    candidate: int
+    split: int
+    status: Status
+    test_scores: Scores | None = None
+    train_scores: Scores | None = None
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    error: str | None = None
+    method: str = "plain"
+    worker: int = -1
+    n_rounds: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A candidate that has finished all its splits, as `on_result` receives it."""
+
+    index: int
+    params: Params
+    mean_score: float
+    std_score: float
+
+
+class Activity(IntEnum):
+    """What a process is counting when it reports progress."""
+
+    STARTED = 0  # a job has begun; nothing is counted yet
+    COMPILING = 1  # kernels are compiling for the first time; ends with the next beat
+    ROUNDS = 2
+    COLUMNS = 3
+    BYTES = 4
+
+
+class Pulse(Protocol):
+    """How running work reports progress. Cheap enough to call every round.
+
+    Raises a BaseException once the search no longer wants the work.
+    """
+
+    def __call__(self, activity: Activity, done: int = 0, total: int = 0) -> None: ...
+
+
+def no_pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
+    """The pulse of work that nobody watches."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Work:
+    """Jobs that should each take the same time, such as one group of candidates on each split.
+
+    `cost` is a guess at one job's time, comparable only among works with the same label.
+    """
+
+    label: str  # "plain", "booster", "binning", ...
+    n_jobs: int
+    cost: float = 1.0
+    params: Params = field(default_factory=dict)  # of the costliest candidate; empty for a stage
+
+
+class Listener(Protocol):
+    """What the engine tells whoever shows progress. Calls come from the searching thread.
+
+    Worker -1 is the calling process while it shares the data or refits.
+    """
+
+    def phase(self, name: Literal["sharing", "fitting", "refitting"]) -> None: ...
+
+    def expect(self, works: Sequence[Work], n_fits: int, n_workers: int) -> None:
+        """Add jobs to come, and `n_fits` to the total number of fits."""
+
+    def forget(self, work: Work, n_jobs: int) -> None:
+        """Some jobs that were expected will never begin."""
+
+    def begin(self, worker: int, work: Work, split: int) -> None: ...
+
+    def beat(self, worker: int, activity: Activity, done: int, total: int) -> None: ...
+
+    def end(self, worker: int, seconds: float | None) -> None:
+        """The worker's job is over. `seconds` is None if it was cut short."""
+
+    def trial(self, trial: Trial) -> None: ...
+
+    def result(self, result: Result) -> None: ...
+
+    def note(self, text: str) -> None:
+        """Something the user should know now, such as a crash or a resumed checkpoint."""

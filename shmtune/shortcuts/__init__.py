@@ -1,0 +1,1 @@
+"""Exact ways to score many candidates at once, one file each."""

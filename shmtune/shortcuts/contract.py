@@ -1,0 +1,98 @@
+"""What a shortcut is given, and what it gives back.
+
+    caller:  Shortcut(candidates, setting) -> a Group or a Refusal for the candidates it knows
+    worker:  group.stages, once per fold  -> group.method.fit(...) -> a Fitted per member
+
+If a stage or a method raises, the members that are left are planned again without that shortcut,
+and in the end get plain fits. So a shortcut never handles bad input: it only has to notice it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from sklearn.base import clone
+
+from shmtune.folds.fold import Fold
+from shmtune.folds.stage import Stage
+from shmtune.records import Params, Pulse
+
+
+@dataclass(frozen=True)
+class Candidate:
+    index: int
+    base: Any  # unfitted; look at its type before paying for `estimator`
+    params: Params
+
+    @cached_property
+    def estimator(self) -> Any:
+        """A fresh, unfitted estimator with the candidate's parameters."""
+        return clone(self.base).set_params(**clone(dict(self.params), safe=False))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known of a search before any fold is made."""
+
+    X: Any  # the whole matrix; None behind a pipeline's transformers, where it is not known yet
+    y: Any
+    fit_params: Params
+    n_train: int  # rows of the largest training fold
+    n_test: int
+    n_columns: int  # a guess where X is None or has no columns
+    n_splits: int
+    needs_estimator: bool  # a scorer may look inside the estimator, so no stand-in will do
+    train_scores: bool
+    memory: int  # bytes that stages and one job may take
+    excluded: frozenset[str] = frozenset()  # names of methods that have failed on these candidates
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One member, ready to be scored. The model need only last until the next is asked for."""
+
+    position: int  # among the estimators that `fit` was given
+    model: Any  # a fitted estimator or a `StandIn`
+    fold: Fold | None = None  # whose X the model expects, if not that of the job's fold
+    n_rounds: int | None = None
+    seconds: float | None = None  # by default, the time since the member before
+
+
+class Method(Protocol):
+    """Fits the members of a group on one fold, in a worker. Methods are pickled."""
+
+    @property
+    def name(self) -> str:
+        """As `trials_["method"]` shows it. Methods that wrap another join names with "+"."""
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]: ...
+
+
+@dataclass(frozen=True)
+class Group:
+    """Candidates that one job serves on each fold."""
+
+    method: Method
+    members: tuple[int, ...]  # `Candidate.index` of each
+    stages: tuple[Stage, ...] = ()
+    cost: float = 1.0  # a guess at the job's time, comparable among groups of one method
+    scratch: int | None = None  # a guess at the job's private bytes; None is as for a plain fit
+    slices_X: bool = True  # whether its first stage, or else its method, reads `fold.X_train`
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a shortcut that knows the estimator's type will not serve some candidates."""
+
+    members: tuple[int, ...]
+    reason: str
+
+
+class Declined(Exception):
+    """Raised in a worker by a shortcut that finds it cannot be exact. The message says why."""
+
+
+Shortcut = Callable[[Sequence[Candidate], Setting], Iterable[Group | Refusal]]

@@ -1,0 +1,46 @@
+"""Models that hold predictions only, for scorers that need nothing else."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Any
+
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+
+class Side(Enum):
+    """Passed to a scorer in place of X, so that no rows have to be sliced for a stand-in."""
+
+    TRAIN = "train"
+    TEST = "test"
+
+
+Answer = Callable[[Side], NDArray[Any]]
+
+
+class StandIn(BaseEstimator):
+    """Has exactly the prediction methods that it is given, each a function of the side."""
+
+    def __init__(self, **answers: Answer) -> None:
+        for name, answer in answers.items():
+            setattr(self, name, _named(name, answer))
+
+
+class StandInRegressor(RegressorMixin, StandIn):
+    pass
+
+
+class StandInClassifier(ClassifierMixin, StandIn):
+    def __init__(self, classes: NDArray[Any], **answers: Answer) -> None:
+        super().__init__(**answers)
+        self.classes_ = classes
+
+
+def _named(name: str, answer: Answer) -> Answer:
+    """Scorers tell prediction methods apart by `__name__`."""
+
+    def method(side: Side) -> NDArray[Any]:
+        return answer(side)
+
+    method.__name__ = name
+    return method

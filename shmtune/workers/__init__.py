@@ -1,0 +1,1 @@
+"""Worker processes, the machine they run on and their progress ring."""
