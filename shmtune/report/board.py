@@ -1,0 +1,97 @@
+"""Everything known about a running search. Only the ticker's thread touches it."""
+
+import math
+from bisect import insort
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from shmtune.records import Activity, Result, Trial, Work
+from shmtune.report.job import Job
+from shmtune.report.time_left import CALLER, TimeLeft
+
+_N_BEST = 3
+
+
+class Board:
+    """Has the methods of `Listener`, each with the time of the event first."""
+
+    def __init__(self, title: str, now: float) -> None:
+        self.title = title
+        self.began = now
+        self.phase_name = "starting"
+        self.n_fits = 0
+        self.statuses: Counter[str] = Counter()
+        self.best: list[Result] = []
+        self.notes: list[str] = []
+        self.varied: set[str] = set()  # the parameters that tell candidates apart
+        self._first_values: dict[str, Any] = {}
+        self._time_left = TimeLeft()
+
+    @property
+    def jobs(self) -> dict[int, Job]:
+        return self._time_left.running
+
+    @property
+    def n_workers(self) -> int:
+        return self._time_left.n_workers
+
+    @property
+    def n_failed(self) -> int:
+        return self.n_done - self.statuses["ok"]
+
+    @property
+    def n_done(self) -> int:
+        return self.statuses.total() - self.statuses["skipped"]
+
+    @property
+    def compiling(self) -> bool:
+        return any(job.activity == Activity.COMPILING for job in self.jobs.values())
+
+    def seconds_left(self, now: float) -> float | None:
+        """For the current phase alone."""
+        if self.phase_name == "fitting":
+            return self._time_left.seconds(now)
+        job = self.jobs.get(CALLER)
+        return job.seconds_left(now) if job else None
+
+    def phase(self, now: float, name: str) -> None:
+        if name != self.phase_name:
+            self.jobs.pop(CALLER, None)
+        self.phase_name = name
+
+    def expect(self, now: float, works: Sequence[Work], n_fits: int, n_workers: int) -> None:
+        self.n_fits += n_fits
+        self._time_left.expect(works, n_workers)
+        for work in works:
+            self._compare(work)
+
+    def forget(self, now: float, work: Work, n_jobs: int) -> None:
+        self._time_left.forget(work, n_jobs)
+
+    def begin(self, now: float, worker: int, work: Work, split: int) -> None:
+        self._time_left.begin(now, worker, work, split)
+
+    def beat(self, now: float, worker: int, activity: Activity, done: int, total: int) -> None:
+        self._time_left.beat(now, worker, activity, done, total)
+
+    def end(self, now: float, worker: int, seconds: float | None) -> None:
+        self._time_left.end(now, worker, seconds)
+
+    def trial(self, now: float, trial: Trial) -> None:
+        self.statuses[trial.status] += 1
+
+    def result(self, now: float, result: Result) -> None:
+        self._compare(result)
+        if not math.isnan(result.mean_score):
+            insort(self.best, result, key=lambda other: (-other.mean_score, other.index))
+            del self.best[_N_BEST:]
+
+    def note(self, now: float, text: str) -> None:
+        self.notes.append(text)
+
+    def _compare(self, candidate: Work | Result) -> None:
+        # Candidates share the grid's objects, and `==` on users' values may do anything.
+        for name, value in candidate.params.items():
+            if self._first_values.setdefault(name, value) is not value:
+                self.varied.add(name)

@@ -1,0 +1,122 @@
+"""The phrases that every view uses, as printable text."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from shmtune.records import Activity, Params, Result
+from shmtune.report.board import Board
+from shmtune.report.job import Job
+from shmtune.report.time_left import CALLER
+
+COMPILING = "compiling kernels (this happens once; later runs load them from a cache)"
+
+_VALUE_WIDTH = 32
+_PARAMS_WIDTH = 160
+
+
+def printable(text: str, width: int) -> str:
+    """One line of at most `width` characters, with control characters spelled out."""
+    line = " ".join(text[: 8 * width].split())
+    line = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
+    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def title(board: Board) -> str:
+    return printable(board.title, 80)
+
+
+def note(text: str) -> str:
+    return printable(text, 500)
+
+
+def status(board: Board, left: float | None) -> str:
+    """The phase, how far it has come and its time left."""
+    name, caller = board.phase_name, board.jobs.get(CALLER)
+    if name == "fitting":
+        parts = [f"{_stage(board) or name}, {fits(board)}"]
+    else:
+        parts = [_PHASES.get(name, name), count(caller) if caller else ""]
+    if left is not None:
+        parts.append(f"about {duration(max(left, 1))} left")
+    return ", ".join(filter(None, parts))
+
+
+_PHASES = {"sharing": "sharing the data", "refitting": "refitting the best candidate"}
+
+
+def ending(board: Board, now: float, outcome: str) -> str:
+    seconds = now - board.began
+    took = f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
+    return f"{outcome} after {took}, {fits(board)}"
+
+
+def fits(board: Board) -> str:
+    extras = {"failed": board.n_failed, "skipped": board.statuses["skipped"]}
+    aside = ", ".join(f"{n:,} {word}" for word, n in extras.items() if n)
+    return f"{board.n_done:,}/{board.n_fits:,} fits" + (f" ({aside})" if aside else "")
+
+
+def count(job: Job) -> str:
+    """How far a job has come, in its own unit; empty if it counts nothing."""
+    if job.activity == Activity.BYTES:
+        unit, size = ("GB", 1e9) if job.total >= 1e9 else ("MB", 1e6)
+        return f"{job.done / size:.1f}/{job.total / size:.1f} {unit}"
+    if job.activity == Activity.COMPILING:
+        return "compiling"
+    if job.activity == Activity.STARTED:
+        return ""
+    unit = "round" if job.activity == Activity.ROUNDS else "column"
+    return f"{unit} {job.done:,}" + (f"/{job.total:,}" if job.total else "")
+
+
+def doing(job: Job, now: float) -> str:
+    """The split and the count, or the time so far for a job that counts nothing."""
+    stage = f"{job.work.label} " if job.work and _is_stage(job) else ""
+    return f"{stage}split {job.split}, {count(job) or duration(now - job.began)}"
+
+
+def crowd(jobs: Collection[Job]) -> str:
+    """Many workers in one phrase."""
+    kinds = Counter(job.work.label if job.work and _is_stage(job) else "fitting" for job in jobs)
+    phrase = ", ".join(f"{n} {kind}" for kind, n in kinds.most_common())
+    rounds = [job.done for job in jobs if job.activity == Activity.ROUNDS]
+    return phrase + (f", rounds {min(rounds):,} to {max(rounds):,}" if rounds else "")
+
+
+def score(result: Result) -> str:
+    return f"{result.mean_score:.5g} +/- {result.std_score:.2g}"
+
+
+def parameters(params: Params, varied: Collection[str]) -> str:
+    """The parameters that tell candidates apart, or all of them if none does."""
+    names = [name for name in params if name in varied] or list(params)
+    return printable(", ".join(f"{name}={_value(params[name])}" for name in names), _PARAMS_WIDTH)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    try:
+        text = f"{value:.4g}" if isinstance(value, float) else repr(value)
+    except Exception:  # a user's __repr__
+        text = type(value).__name__
+    return printable(text, _VALUE_WIDTH)
+
+
+def _is_stage(job: Job) -> bool:
+    return job.work is not None and not job.work.params and job.work.label.endswith("ing")
+
+
+def _stage(board: Board) -> str | None:
+    """The stage's name while no fit runs beside it."""
+    jobs = [job for job in board.jobs.values() if job.work]
+    return jobs[0].work.label if jobs and jobs[0].work and all(map(_is_stage, jobs)) else None
