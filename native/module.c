@@ -1,0 +1,107 @@
+/* shmtune._native: the ring, on any writable buffer.
+ *
+ * No function releases the GIL, so the threads of one process count as one writer or one reader.
+ */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <time.h>
+
+#include "ring.h"
+
+/* The pointer is good only until Python code runs, which may unmap it. */
+static bool as_ring(PyObject *memory, struct ring **ring)
+{
+    Py_buffer view;
+    if (PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE) < 0)
+        return false;
+    bool fits = (size_t)view.len >= sizeof(struct ring)
+                && (uintptr_t)view.buf % alignof(struct ring) == 0;
+    *ring = view.buf;
+    PyBuffer_Release(&view);
+    if (!fits)
+        PyErr_Format(PyExc_ValueError, "A ring needs %zu bytes, aligned to %zu.",
+                     sizeof(struct ring), alignof(struct ring));
+    return fits;
+}
+
+static double monotonic_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static PyObject *push(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *memory;
+    struct ring *ring;
+    long long job, activity, done, total;
+    /* Converting an integer can run Python code, so the ring is taken last. */
+    if (!PyArg_ParseTuple(args, "OLLLL", &memory, &job, &activity, &done, &total)
+        || !as_ring(memory, &ring))
+        return NULL;
+    struct beat beat = {job, activity, done, total, monotonic_seconds()};
+    return PyBool_FromLong(ring_push(ring, &beat));
+}
+
+static PyObject *pop(PyObject *Py_UNUSED(module), PyObject *memory)
+{
+    struct ring *ring;
+    struct beat beat;
+    if (!as_ring(memory, &ring))
+        return NULL;
+    if (!ring_pop(ring, &beat))
+        Py_RETURN_NONE;
+    return Py_BuildValue("LLLLd", (long long)beat.job, (long long)beat.activity,
+                         (long long)beat.done, (long long)beat.total, beat.time);
+}
+
+static PyObject *dropped(PyObject *Py_UNUSED(module), PyObject *memory)
+{
+    struct ring *ring;
+    return as_ring(memory, &ring) ? PyLong_FromUnsignedLongLong(ring_dropped(ring)) : NULL;
+}
+
+static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *memory;
+    struct ring *ring;
+    int flag;
+    if (!PyArg_ParseTuple(args, "Op", &memory, &flag) || !as_ring(memory, &ring))
+        return NULL;
+    ring_cancel(ring, flag);
+    Py_RETURN_NONE;
+}
+
+static PyObject *cancelled(PyObject *Py_UNUSED(module), PyObject *memory)
+{
+    struct ring *ring;
+    return as_ring(memory, &ring) ? PyBool_FromLong(ring_cancelled(ring)) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"ring_push", push, METH_VARARGS, "Stamp and publish a record; False if the ring is full."},
+    {"ring_pop", pop, METH_O, "Take the oldest record, or None."},
+    {"ring_dropped", dropped, METH_O, "How many pushes found the ring full."},
+    {"ring_cancel", cancel, METH_VARARGS, "Set or clear the cancel flag."},
+    {"ring_cancelled", cancelled, METH_O, "Read the cancel flag."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "shmtune._native",
+    .m_doc = "The lock-free progress ring.",
+    .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+    if (module != NULL
+        && (PyModule_AddIntConstant(module, "RING_BYTES", sizeof(struct ring)) < 0
+            || PyModule_AddIntMacro(module, RING_CAPACITY) < 0))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,84 @@
+"""An object laid in shared memory, and the small ticket with which any process rebuilds it.
+
+own segment:    | buffer | buffer | ... | pickle | table of places |
+lent segments:  buffers that were in shared memory already
+"""
+
+import pickle
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from shmtune.memory.layout import Layout, Place
+from shmtune.memory.mapping import SharedMap
+from shmtune.memory.packing import Packer
+from shmtune.memory.segment import Handle, Segment
+from shmtune.records import Pulse, no_pulse
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """The claim to a parcel's object. Good for as long as that parcel is open."""
+
+    handles: tuple[Handle, ...]
+    payload: Place
+    table: Place
+
+    def open(self, private: bool = True) -> Any:
+        """Rebuild the object on new maps, which go when it does and may outlive the parcel.
+
+        Its arrays are writable. Writes stay in this object if `private`, else everyone sees them.
+        """
+        maps = [_map(handle, private) for handle in self.handles]
+
+        def at(segment: int, offset: int, nbytes: int) -> memoryview:
+            return maps[segment][offset : offset + nbytes]
+
+        places = np.frombuffer(at(*self.table), np.int64).reshape(-1, 3).tolist()
+        return pickle.loads(at(*self.payload), buffers=[at(*place) for place in places])
+
+
+def _map(handle: Handle, private: bool) -> memoryview:
+    if not private:
+        return memoryview(SharedMap(Segment.open(handle)))
+    with Segment.open(handle) as segment:
+        return memoryview(segment.map(private=True))
+
+
+class Parcel:
+    """Owns the shared copy of an object. `nbytes` is all that it keeps alive, lent or not."""
+
+    def __init__(self, obj: object, pulse: Pulse = no_pulse) -> None:
+        pickled, pieces = Packer().pack(obj)
+        layout = Layout(pieces)
+        payload = layout.add(np.frombuffer(pickled, np.uint8))
+        table = layout.add(np.array(layout.places, np.int64))
+        self._hold([layout.fill(pulse), *layout.lent], payload, table)
+
+    @classmethod
+    def adopt(cls, ticket: Ticket) -> Self:
+        """Become another owner of a parcel, without unpickling it. OSError if it is gone."""
+        parcel = cls.__new__(cls)
+        with ExitStack() as on_failure:
+            segments = [on_failure.enter_context(Segment.open(each)) for each in ticket.handles]
+            parcel._hold(segments, ticket.payload, ticket.table)
+            on_failure.pop_all()
+        return parcel
+
+    def _hold(self, segments: list[Segment], payload: Place, table: Place) -> None:
+        self._segments = segments
+        self.nbytes = sum(segment.nbytes for segment in segments)
+        self.ticket = Ticket(tuple(segment.handle for segment in segments), payload, table)
+
+    def close(self) -> None:
+        """End the ticket. Objects that are open already keep their memory."""
+        # Arrays may still use a lent segment, so each one closes with its last reference.
+        self._segments.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,58 @@
+"""Moves an object's buffers into shared memory and gives it back as the same type."""
+
+import io
+import pickle
+from types import FunctionType
+from typing import Any, TypeVar
+
+from shmtune.memory.layout import Layout
+from shmtune.memory.mapping import SharedMap
+from shmtune.memory.packing import Packer
+from shmtune.records import no_pulse
+
+T = TypeVar("T")
+
+
+def share(obj: T) -> T:
+    """Return a copy of `obj` whose buffers are in shared memory, freed when it is collected.
+
+    It takes NumPy arrays, SciPy sparse matrices, pandas and polars frames, and anything picklable
+    that contains them. A search uses such buffers where they are, so dropping the original leaves
+    one copy of the data. Buffers that are shared already are not copied again. Python objects,
+    such as the cells of an object column, stay private.
+
+    Raises MemoryError if the machine or container has no room for the copy.
+    """
+    packer = _LocalPacker()
+    pickled, pieces = packer.pack(obj)
+    layout = Layout(pieces)
+    maps = [memoryview(SharedMap(segment)) for segment in (layout.fill(no_pulse), *layout.lent)]
+    buffers = [maps[segment][offset : offset + nbytes] for segment, offset, nbytes in layout.places]
+    unpickler = _LocalUnpickler(io.BytesIO(pickled), buffers=buffers)
+    unpickler.code = packer.code
+    return unpickler.load()
+
+
+class _LocalPacker(Packer):
+    """Sets classes and functions aside.
+
+    Unpickling a class of `__main__` where it was defined would replace its methods with copies
+    that no longer see the script's globals.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.code: list[object] = []
+
+    def persistent_id(self, obj: object) -> int | None:
+        if not isinstance(obj, (type, FunctionType)):
+            return None
+        self.code.append(obj)
+        return len(self.code) - 1
+
+
+class _LocalUnpickler(pickle.Unpickler):
+    code: list[object]
+
+    def persistent_load(self, index: int) -> Any:
+        return self.code[index]
