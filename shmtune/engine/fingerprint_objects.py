@@ -1,0 +1,101 @@
+"""Any other object as the state that pickle would send to a worker, less what no score needs."""
+
+import copy
+import copyreg
+import functools
+import io
+import pickle
+import random
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.callback import CallbackSupportMixin
+
+from shmtune.engine.fingerprint_code import Attributes, code_parts, name_parts
+
+# These belong to the process. What draws from them is unseeded, and resumes as such.
+_GLOBAL_GENERATORS = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
+_STATELESS = (
+    type(threading.Lock()),
+    type(threading.RLock()),
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+)
+
+
+def object_parts(value: Any) -> Iterable[object]:
+    """Simpler values that say all that `value` is. Raises whatever pickling it would raise."""
+    if any(value is generator for generator in _GLOBAL_GENERATORS):
+        return "global generator", type(value)
+    if isinstance(value, _STATELESS):
+        return ("stateless",)
+    if _is_output(value):
+        return ("output",)
+    if isinstance(value, CallbackSupportMixin):
+        value = copy.copy(value)
+        value.set_callbacks()
+    return _callable_parts(value) or _pickled_parts(value)
+
+
+def _is_output(value: Any) -> bool:
+    streams = sys.stdout, sys.stderr
+    is_log = isinstance(value, io.IOBase) and (value.closed or not value.readable())
+    return is_log or any(value is stream for stream in streams)
+
+
+def _callable_parts(value: Any) -> tuple[object, ...] | None:
+    """What pickle refuses, or reduces to a name that hides the code behind it."""
+    match value:
+        case types.CodeType():
+            return code_parts(value)
+        case types.MethodType():
+            return "method", value.__func__, value.__self__
+        case staticmethod() | classmethod():
+            return type(value), value.__func__
+        case property():
+            return type(value), value.fget, value.fset, value.fdel
+        case functools.cached_property():
+            return type(value), value.func
+        case types.MappingProxyType():
+            return "mapping proxy", dict(value)
+        case weakref.ref():
+            return "weak reference", value()
+    if type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+        options = getattr(value, "targetoptions", {})
+        return type(value), value.__wrapped__, Attributes(options)
+    return None
+
+
+def _pickled_parts(value: Any) -> tuple[object, ...]:
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+    if isinstance(reduced, str):
+        return _global_parts(value, reduced)
+    rebuild, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    if isinstance(state, dict):
+        state = _relevant(value, state)
+    return type(value), rebuild, arguments, state, list(items or ()), list(pairs or ())
+
+
+def _global_parts(value: Any, name: str) -> tuple[object, ...]:
+    if hasattr(value, "__wrapped__"):  # as by functools.cache
+        return type(value), value.__wrapped__
+    if isinstance(value, np.ufunc) and name.endswith("(vectorized)"):
+        raise TypeError("np.frompyfunc hides its function")
+    module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)
+    return type(value), *name_parts(module, name)
+
+
+def _relevant(value: Any, state: dict[str, Any]) -> Attributes:
+    if hasattr(value, "get_params") and hasattr(value, "set_params"):
+        # clone() goes by the parameters, even those that __getstate__ leaves out.
+        state = value.get_params(deep=False) | state
+    if any(base.__module__.startswith("scipy.stats.") for base in type(value).__mro__):
+        # A search draws from a distribution with a generator of its own.
+        return Attributes({k: v for k, v in state.items() if k != "_random_state"})
+    return Attributes(state)
