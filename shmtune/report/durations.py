@@ -1,7 +1,6 @@
 """How long a job of each work takes, learned from the jobs seen so far. No clocks."""
 
 from collections.abc import Iterator, Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,7 +137,7 @@ def _features(values: Sequence[Any]) -> Iterator[Floats]:
 
 def _level(value: Any) -> Any:
     """A hashable stand-in. Candidates share the grid's objects, so identity tells them apart."""
-    if isinstance(value, float | int | Real) and abs(value) < 1e300:
+    if isinstance(value, float | int | np.floating | np.integer) and -1e30 < value < 1e30:
         return float(value)
     return value if isinstance(value, str) else id(value)
 

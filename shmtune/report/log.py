@@ -73,12 +73,10 @@ def _best(board: Board) -> list[str]:
 
 
 def _write(board: Board, text: str) -> None:
-    line, stream = f"{wording.title(board)}: {text}\n", sys.stderr
-    if stream is None:
-        return
-    if stream is sys.__stderr__:
+    line = f"{wording.title(board)}: {text}\n"
+    stream, original = sys.stderr, sys.__stderr__
+    if original and stream is original:
         # Text left in the buffer of a broken pipe would turn the program's exit status into 120.
-        os.write(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))
-    else:
-        stream.write(line)
-        stream.flush()
+        os.write(original.fileno(), line.encode(original.encoding, "backslashreplace"))
+    elif stream:
+        print(line, end="", file=stream, flush=True)

@@ -113,6 +113,7 @@ def _value(value: object) -> str:
 
 
 def _is_stage(job: Job) -> bool:
+    """Stages are named like "binning". A fit of the default parameters has no params either."""
     return job.work is not None and not job.work.params and job.work.label.endswith("ing")
 
 

@@ -1,0 +1,118 @@
+"""Times one search on shmtune and on scikit-learn, and checks that they agree."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from loky import cpu_count
+from sklearn import model_selection
+from sklearn.dummy import DummyRegressor
+
+import shmtune
+from shmtune.cli.fresh_process import Fit, Run, run_fresh
+from shmtune.cli.search_spec import Sample, Search, sample
+from shmtune.report.wording import COMPILING
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The fields are the keys of a workload in `shmtune bench --json`. Memory is in bytes."""
+
+    rows: int
+    columns: int
+    candidates: int
+    splits: int
+    refit: bool
+    ratio: float
+    seconds: float
+    peak_pss: int
+    first_progress_seconds: float | None  # None if the search was too short to write a line
+    methods: dict[str, int]
+    peer_seconds: float
+    peer_peak_pss: int
+    peer_workers: int
+    peer_threads: int
+    agree: bool
+    same_winner: bool
+    largest_difference: float | None  # None if one side has a NaN where the other has a score
+    tolerance: float
+
+
+def compare(search: Search, X: Any, y: Any) -> Comparison:
+    """Run each side in a fresh process, timing `fit` with worker start-up and no compilation."""
+    cores = cpu_count()
+    short = sample(search, X, y, n_fits=cores)
+    _say("warming the compile cache on a short sample; the first time, kernels compile now")
+    run_fresh([(short.search.build(shmtune), short.X, short.y)])
+    ours = _time_shmtune((search.build(shmtune), X, y))
+    jobs = search.peer_jobs or _best_peer_jobs(short, cores)
+    workers = jobs if jobs > 0 else max(cores + 1 + jobs, 1)
+    _say(f"timing scikit-learn with n_jobs={jobs}")
+    # joblib gives each worker its share of the threads, and the refit keeps them all.
+    peer = run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
+    mine, theirs = ours.outcomes[0], peer.outcomes[0]
+    difference = _largest_difference(mine["scores"], theirs["scores"])
+    same_winner = mine["winner"] == theirs["winner"]
+    return Comparison(
+        rows=X.shape[0],
+        columns=X.shape[1],
+        candidates=len(mine["scores"][0]),
+        splits=len(mine["scores"]),
+        refit=search.refit,
+        ratio=theirs["seconds"] / mine["seconds"],
+        seconds=mine["seconds"],
+        peak_pss=ours.peak_pss,
+        first_progress_seconds=_first_progress(ours),
+        methods=mine["methods"],
+        peer_seconds=theirs["seconds"],
+        peer_peak_pss=peer.peak_pss,
+        peer_workers=workers,
+        peer_threads=max(cores // workers, 1),
+        agree=same_winner and difference is not None and difference <= search.tolerance,
+        same_winner=same_winner,
+        largest_difference=difference,
+        tolerance=search.tolerance,
+    )
+
+
+def _time_shmtune(fit: Fit) -> Run:
+    _say("timing shmtune")
+    run = run_fresh([fit])
+    if any(COMPILING in line for _, line in run.lines):
+        _say("that run compiled kernels that the sample had not needed; timing it again")
+        return run_fresh([fit])
+    return run
+
+
+def _best_peer_jobs(short: Sample, cores: int) -> int:
+    """The workers for which start-up plus the sample, scaled to the whole search, is least."""
+    settings = sorted({max(cores >> halvings, 1) for halvings in range(4)} | {1})
+    if len(settings) == 1:
+        return 1
+    _say(f"trying scikit-learn on a short sample with n_jobs in {settings}")
+    nothing = np.zeros((2 * cores, 1))
+    start_up = Search(DummyRegressor(), {}, cv=cores)
+    fits: list[Fit] = []
+    for jobs in settings:
+        fits.append((start_up.build(model_selection, n_jobs=jobs), nothing, nothing[:, 0]))
+        fits.append((short.search.build(model_selection, n_jobs=jobs), short.X, short.y))
+    seconds = np.array([outcome["seconds"] for outcome in run_fresh(fits).outcomes])
+    return settings[int(np.argmin(seconds[::2] + short.scale * seconds[1::2]))]
+
+
+def _largest_difference(ours: Any, theirs: Any) -> float | None:
+    ours, theirs = np.array(ours), np.array(theirs)
+    differ = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    largest = float(np.abs(ours[differ] - theirs[differ]).max(initial=0.0))
+    return largest if np.isfinite(largest) else None
+
+
+def _first_progress(run: Run) -> float | None:
+    titles = ("GridSearchCV(", "RandomizedSearchCV(")
+    times = (at - run.outcomes[0]["began"] for at, line in run.lines if line.startswith(titles))
+    return next(times, None)
+
+
+def _say(text: str) -> None:
+    print(f"  {text}", file=sys.stderr)

@@ -1,0 +1,103 @@
+"""The searches that `shmtune bench` knows by name. To add one, add an entry to `WORKLOADS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.datasets import load_digits
+from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
+
+from shmtune.cli.search_spec import Search
+
+Table = tuple[NDArray[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    summary: str
+    table: Callable[[int, int], Table]  # from rows and columns; ValueError if it has no such size
+    rows: int
+    columns: int
+    search: Search
+
+
+def digits(rows: int, columns: int) -> Table:
+    X, y = load_digits(return_X_y=True)
+    if rows > X.shape[0] or columns > X.shape[1]:
+        raise ValueError(
+            f"the digits table has {X.shape[0]:,} rows and {X.shape[1]} columns; "
+            "ask for no more, or name a generated workload such as wide"
+        )
+    return np.ascontiguousarray(X[:rows, :columns]), y[:rows]
+
+
+def generated(rows: int, columns: int) -> Table:
+    """Normal float32 columns. Twenty of them, one interaction and noise decide a binary label."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, columns), dtype=np.float32)
+    signal = X[:, :20] @ random.standard_normal(min(columns, 20)) + 2 * X[:, :2].prod(axis=1)
+    return X, (signal + 2 * random.standard_normal(rows) > 0).astype(np.int64)
+
+
+def _xgboost(grid: dict[str, list[Any]], **options: Any) -> Search:
+    return Search(XGBClassifier(), grid, tolerance=1e-5, **options)
+
+
+_GRID: dict[str, list[Any]] = {
+    "learning_rate": [0.1],
+    "max_depth": [4, 6, 8],
+    "subsample": [0.8],
+    "colsample_bytree": [0.8, 1.0],
+    "n_estimators": [20, 30, 40],
+}
+_SPACE: dict[str, list[Any]] = {
+    "learning_rate": [0.01, 0.1, 0.2],
+    "max_depth": [4, 6, 8],
+    "subsample": [0.7, 0.8, 0.9],
+    "colsample_bytree": [0.8, 1.0],
+    "n_estimators": [100, 150, 200],
+}
+_TREES: dict[str, list[Any]] = {"max_depth": [3, 6, 9, 12], "min_samples_leaf": [1, 10, 100]}
+
+DEFAULT = ("digits", "wide")
+
+WORKLOADS = {
+    "digits": Workload(
+        "an XGBoost grid on scikit-learn's digits, ten classes",
+        digits,
+        1797,
+        64,
+        _xgboost(_GRID, scoring="neg_log_loss"),
+    ),
+    "wide": Workload(
+        "a small XGBoost grid on a generated table",
+        generated,
+        5000,
+        300,
+        _xgboost({**_GRID, "colsample_bytree": [0.8]}, scoring="neg_log_loss"),
+    ),
+    "grid": Workload(
+        "an XGBoost grid in which candidates share rounds",
+        generated,
+        15_000,
+        500,
+        _xgboost(_GRID, scoring="neg_log_loss"),
+    ),
+    "random": Workload(
+        "a random XGBoost search that shares almost no rounds, with its refit",
+        generated,
+        15_000,
+        500,
+        _xgboost(_SPACE, n_iter=10, cv=5, refit=True),
+    ),
+    "plain": Workload(
+        "a grid of decision trees, which no shortcut serves",
+        generated,
+        15_000,
+        50,
+        Search(DecisionTreeClassifier(random_state=0), _TREES, cv=5, peer_jobs=-1),
+    ),
+}
