@@ -1,5 +1,6 @@
 """Finds the control groups, v1 or v2, whose limits bind this process."""
 
+import errno
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,9 @@ def read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read()).strip()
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise  # the file may well be there, and "" would pass for no limit or no memory
         return ""
 
 

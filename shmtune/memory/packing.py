@@ -4,7 +4,6 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from shmtune.memory.arrow import reduce_through_arrow
 from shmtune.memory.mapping import Atlas
 from shmtune.memory.segment import Segment
 
@@ -55,14 +55,14 @@ class Packer(cloudpickle.Pickler):
             return self._reduce_array(obj)
         if kind is np.ma.MaskedArray:
             return _masked, (obj.data, np.ma.getmask(obj), obj._fill_value, obj.hardmask)
-        polars = sys.modules.get("polars")
-        if polars and kind in (polars.DataFrame, polars.Series) and find_spec("pyarrow"):
-            return _reduce_polars(obj)
-        return super().reducer_override(obj)
+        if kind is np.float64 or kind is np.int64:
+            return kind, (obj.item(),)  # grids are full of these, and NumPy's own way is slow
+        return reduce_through_arrow(obj) or super().reducer_override(obj)
 
     def _reduce_array(self, obj: NDArray[Any]) -> Reduction:
         """NumPy's own pickling copies strided, mapped and datetime arrays, and keeps read-only."""
         array = np.asarray(obj)
+        strides: tuple[int, ...] | None
         piece: Piece | None = self._loan(array)
         if piece is not None:
             start, strides = array.ctypes.data - byte_bounds(array)[0], array.strides
@@ -119,19 +119,3 @@ def _array(
 
 def _masked(data: NDArray[Any], mask: NDArray[np.bool_], fill_value: Any, hard: bool) -> Any:
     return np.ma.MaskedArray(data, mask, fill_value=fill_value, hard_mask=hard)
-
-
-def _reduce_polars(obj: Any) -> Any:
-    """Arrow hands over its buffers, where polars' own pickling copies them."""
-    import polars
-
-    is_series = isinstance(obj, polars.Series)
-    frame = obj.to_frame() if is_series else obj
-    return _polars, (frame.to_arrow(compat_level=polars.CompatLevel.newest()), is_series)
-
-
-def _polars(table: Any, is_series: bool) -> Any:
-    import polars
-
-    frame = polars.DataFrame(polars.from_arrow(table, rechunk=False))
-    return frame.to_series() if is_series else frame
