@@ -25,6 +25,12 @@ static bool as_ring(PyObject *memory, struct ring **ring)
     return fits;
 }
 
+/* Not Py_RETURN_NONE: in 3.12's headers it takes no reference, which crashes 3.11 in time. */
+static PyObject *none(void)
+{
+    return Py_BuildValue("");
+}
+
 static double monotonic_seconds(void)
 {
     struct timespec now;
@@ -52,7 +58,7 @@ static PyObject *pop(PyObject *Py_UNUSED(module), PyObject *memory)
     if (!as_ring(memory, &ring))
         return NULL;
     if (!ring_pop(ring, &beat))
-        Py_RETURN_NONE;
+        return none();
     return Py_BuildValue("LLLLd", (long long)beat.job, (long long)beat.activity,
                          (long long)beat.done, (long long)beat.total, beat.time);
 }
@@ -71,7 +77,7 @@ static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "Op", &memory, &flag) || !as_ring(memory, &ring))
         return NULL;
     ring_cancel(ring, flag);
-    Py_RETURN_NONE;
+    return none();
 }
 
 static PyObject *cancelled(PyObject *Py_UNUSED(module), PyObject *memory)

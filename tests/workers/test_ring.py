@@ -134,3 +134,11 @@ def test_closing_releases_everything_and_later_use_is_an_error():
 def test_memory_too_small_for_a_ring_is_refused():
     with mmap.mmap(-1, 4096) as memory, pytest.raises(ValueError, match="A ring needs"):
         _native.ring_pop(memory)
+
+
+def test_polling_costs_none_no_references(ring):
+    before = sys.getrefcount(None)
+    for _ in range(1000):
+        ring.drain()
+        ring.cancel(False)
+    assert sys.getrefcount(None) > before - 500
