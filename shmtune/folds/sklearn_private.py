@@ -13,6 +13,7 @@ __all__ = [
     "reads_predictions_only",
     "score",
     "split_rows",
+    "strict",
     "take_params",
     "take_rows",
 ]
@@ -28,3 +29,10 @@ def reads_predictions_only(scorer: object) -> bool:
     if isinstance(scorer, _MultimetricScorer):
         return all(map(reads_predictions_only, scorer._scorers.values()))
     return type(scorer) in (_Scorer, _PassthroughScorer)
+
+
+def strict(scorer: object) -> object:
+    """The same scorer, raising what it would otherwise turn into `error_score`."""
+    if isinstance(scorer, _MultimetricScorer):
+        return _MultimetricScorer(scorers=scorer._scorers, raise_exc=True)
+    return scorer

@@ -1,0 +1,223 @@
+"""Runs a scheduler's jobs on worker processes, and watches their clocks and memory."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from shmtune.engine import causes, serving
+from shmtune.engine.budget import Budget
+from shmtune.engine.jobs import FitJob, Job, StageJob
+from shmtune.engine.messages import Ended, Made, Raised
+from shmtune.engine.peaks import Peaks
+from shmtune.engine.scheduler import Scheduler
+from shmtune.engine.shipping import pickling
+from shmtune.records import Activity, Listener, Trial
+from shmtune.workers.lending import LENDER
+from shmtune.workers.slot import Slot
+from shmtune.workers.surroundings import Warned
+
+TICK = 0.05  # seconds between looks at the workers
+GRACE = 0.3  # seconds that a cancelled job gets to stop by itself
+FALSE_STARTS = 3  # of one worker, in a row
+
+
+class WorkerTraceback(Exception):
+    """The cause shown above an exception that was raised in a worker."""
+
+
+@dataclass(eq=False)
+class _Worker:
+    index: int
+    slot: Slot
+    jobs: deque[tuple[int, Job]] = field(default_factory=deque)  # the first is running or next
+    begun: bool = False  # whether the first has been reported as started
+    since: float = 0.0  # when it started, moved on by time spent compiling
+    compiling_since: float | None = None
+    private: int = 0
+    peak: int = 0
+    false_starts: int = 0
+    served: bool = False  # whether it holds the search's data
+
+    @property
+    def job(self) -> Job | None:
+        return self.jobs[0][1] if self.jobs else None
+
+
+class Crew:
+    def __init__(
+        self, size: int, budget: Budget, peaks: Peaks, listener: Listener, timeout: float | None
+    ) -> None:
+        self._budget, self._peaks, self._listener, self._timeout = budget, peaks, listener, timeout
+        slots = LENDER.borrow(size, serving.__name__)
+        self._workers = [_Worker(index, slot) for index, slot in enumerate(slots)]
+        self._numbers = count()
+        self._warned: dict[Any, Any] = {}
+        self._sampled = 0.0
+
+    def run(
+        self, scheduler: Scheduler, brief: serving.Brief, shared: int, settle: Callable[[], None]
+    ) -> None:
+        """`shared` is the bytes of the brief. `settle` is called whenever answers have come."""
+        self._scheduler, self._shared = scheduler, shared
+        while scheduler.waiting or self._busy():
+            self._dispatch(brief)
+            wait([worker.slot.future for worker in self._busy()], TICK, FIRST_COMPLETED)
+            self._sample()
+            for worker in self._busy():
+                self._attend(worker)
+            settle()
+
+    def close(self) -> None:
+        """Stop what runs, and give back the workers that are fit for another search."""
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.slot.ring.cancel(True)
+        used = [worker for worker in workers if worker.served]
+        try:
+            wait([worker.slot.future for worker in used], GRACE)
+        finally:
+            for worker in workers:
+                slot = worker.slot
+                if slot.broken or (worker.served and not slot.future.done()):
+                    LENDER.discard(slot)
+                    continue
+                slot.discard_unread()
+                if worker.served:
+                    slot.submit(serving.leave)
+                LENDER.give_back(slot)
+
+    def _busy(self) -> list[_Worker]:
+        return [worker for worker in self._workers if worker.jobs]
+
+    def _dispatch(self, brief: serving.Brief) -> None:
+        for worker in self._workers:
+            if worker.jobs:
+                continue
+            jobs = self._scheduler.take(lambda j, n: self._excess(worker, j, n), not self._busy())  # noqa: B023
+            if not jobs:
+                return
+            worker.jobs.extend((next(self._numbers), job) for job in jobs)
+            worker.begun, worker.served = False, True
+            orders = [self._scheduler.order(job, number) for number, job in worker.jobs]
+            with pickling("a candidate's parameters or a callback"):
+                worker.slot.submit(serving.serve, brief, orders)
+
+    def _excess(self, taker: _Worker, job: Job, adds: int) -> int | None:
+        running = [worker.job for worker in self._workers if worker.job]
+        exclusive = job.alone or any(other.alone for other in running)
+        if (running and exclusive) or self._budget.must_wait(job, running):
+            return None
+        used = self._shared + self._scheduler.cache.nbytes + adds
+        for worker in self._workers:
+            its = job if worker is taker else worker.job
+            used += max(worker.private, self._budget.need(its) if its else 0)
+        return used - self._budget.limit
+
+    def _sample(self) -> None:
+        if time.monotonic() - self._sampled < TICK / 2:
+            return
+        self._sampled = time.monotonic()
+        self._peaks.look_at_caller()
+        for worker in self._workers:
+            worker.private = self._peaks.look(f"worker {worker.index}", worker.slot.pid)
+            if worker.job and worker.begun:
+                worker.peak = max(worker.peak, worker.private)
+                self._budget.observe(worker.job, worker.private)
+
+    def _attend(self, worker: _Worker) -> None:
+        slot = worker.slot
+        # In this order, all that the worker wrote before it stopped is read below.
+        returned, broken = slot.future.done(), slot.broken
+        try:
+            for message in slot.receive():
+                self._handle(worker, message)
+        except _MakerGone:
+            slot.wait_for_exit()
+            broken = True
+        for beat in slot.ring.drain():
+            if worker.jobs and beat.job == worker.jobs[0][0]:
+                self._beat(worker, Activity(beat.activity), beat.done, beat.total, beat.time)
+        if broken:
+            self._bury(worker)
+        elif returned:
+            self._scheduler.unstarted([job for _, job in worker.jobs])
+            worker.jobs.clear()
+        elif self._overdue(worker):
+            assert self._timeout is not None
+            self._scheduler.timed_out(self._replace(worker), worker.index, self._timeout)
+
+    def _handle(self, worker: _Worker, message: object) -> None:
+        if isinstance(message, Warned):
+            message.replay(self._warned)
+            return
+        if isinstance(message, Raised):
+            raise message.error from WorkerTraceback(f"\n\n{message.traceback}")
+        job = self._begin(worker, time.monotonic())
+        if isinstance(message, Trial) and isinstance(job, FitJob):
+            self._scheduler.answered(job, message, worker.index)
+        elif isinstance(message, Made) and isinstance(job, StageJob):
+            try:
+                self._scheduler.made(job, message.ticket)
+            except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
+                raise _MakerGone from error
+        elif isinstance(message, Ended):
+            worker.jobs.popleft()
+            worker.begun = False
+            self._budget.finish(job, worker.peak)
+            self._scheduler.ended(job, message, worker.index)
+
+    def _begin(self, worker: _Worker, when: float) -> Job:
+        job = worker.jobs[0][1]
+        if not worker.begun:
+            worker.begun, worker.since, worker.compiling_since = True, when, None
+            worker.peak = worker.false_starts = 0
+            self._scheduler.started(job, worker.index)
+        return job
+
+    def _beat(
+        self, worker: _Worker, activity: Activity, done: int, total: int, when: float
+    ) -> None:
+        self._begin(worker, when)
+        if worker.compiling_since is not None:
+            worker.since += when - worker.compiling_since
+        worker.compiling_since = when if activity == Activity.COMPILING else None
+        self._listener.beat(worker.index, activity, done, total)
+
+    def _overdue(self, worker: _Worker) -> bool:
+        job = worker.job
+        if self._timeout is None or job is None or not worker.begun or worker.compiling_since:
+            return False
+        return time.monotonic() - worker.since > self._timeout * job.n_fits
+
+    def _bury(self, worker: _Worker) -> None:
+        exit_code, held, begun = worker.slot.wait_for_exit(), worker.peak, worker.begun
+        if begun:
+            self._scheduler.died(self._replace(worker), worker.index, exit_code, held)
+            return
+        worker.false_starts += 1
+        if worker.false_starts >= FALSE_STARTS:
+            raise RuntimeError(causes.no_start(exit_code))
+        self._scheduler.unstarted([job for _, job in worker.jobs])
+        worker.jobs.clear()
+        self._renew(worker)
+
+    def _replace(self, worker: _Worker) -> Job:
+        """Give the worker a new process, and return the job that the old one was running."""
+        _, job = worker.jobs.popleft()
+        self._scheduler.unstarted([later for _, later in worker.jobs])
+        worker.jobs.clear()
+        self._renew(worker)
+        return job
+
+    def _renew(self, worker: _Worker) -> None:
+        LENDER.discard(worker.slot)
+        (worker.slot,) = LENDER.borrow(1, serving.__name__)
+        worker.begun, worker.served, worker.private = False, False, 0
+
+
+class _MakerGone(Exception):
+    """A worker died between making a stage and the caller's adopting it."""

@@ -1,0 +1,136 @@
+"""Carries out orders, in a worker or in the calling process."""
+
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from sklearn.base import clone
+
+from shmtune.engine.messages import Ended, FitOrder, Made, Order, StageOrder
+from shmtune.folds.fold import Fold
+from shmtune.folds.problem import Problem, Split
+from shmtune.folds.sklearn_private import score, strict
+from shmtune.folds.threads import limit_threads, openmp_threads, predict_on_one_thread
+from shmtune.memory import Parcel
+from shmtune.records import Activity, Params, Pulse, Scores, Trial
+from shmtune.shortcuts.contract import Declined, Fitted
+from shmtune.shortcuts.plain import Plain
+from shmtune.shortcuts.stand_in import Side, StandIn
+from shmtune.workers.child import Link
+
+
+class Executor:
+    def __init__(self, problem: Problem, splits: Sequence[Split], link: Link) -> None:
+        self._problem, self._splits, self._link = problem, splits, link
+        self._made: list[Parcel] = []
+
+    def run(self, order: Order) -> None:
+        """Send the order's answers and then `Ended`. What this raises ends the search."""
+        pulse = partial(self._link.beat, order.job)
+        pulse(Activity.STARTED)
+        start, failure = time.perf_counter(), None
+        with openmp_threads(order.n_threads if isinstance(order, FitOrder) else 1):
+            if isinstance(order, FitOrder) and isinstance(order.method, Plain):
+                self._link.send(self._plain_trial(order, pulse))
+            else:
+                failure = self._shared(order, pulse)
+        self._link.send(Ended(time.perf_counter() - start, failure))
+
+    def release(self) -> None:
+        """Let go of what was made, now that the caller has adopted it."""
+        while self._made:
+            self._made.pop().close()
+
+    def _plain_trial(self, order: FitOrder, pulse: Pulse) -> Trial:
+        ((candidate, params),) = order.members
+        estimator, fold = self._estimator(params, order.n_threads), self._fold(order)
+        start = time.perf_counter()
+        # As in scikit-learn, data that cannot be sliced is an error of the search, not of a fit.
+        _ = fold.X_train, fold.y_train, fold.fit_params
+        with order.hook(estimator, fold) if order.hook else nullcontext():
+            try:
+                (fitted,) = order.method.fit([estimator], fold, pulse)
+            except (Exception, SystemExit):
+                if self._problem.error_score == "raise":
+                    raise
+                seconds, error = time.perf_counter() - start, traceback.format_exc()
+                return Trial(candidate, order.split, "failed", fit_time=seconds, error=error)
+            return self._scored(order, fitted, fold, time.perf_counter() - start)
+
+    def _shared(self, order: Order, pulse: Pulse) -> str | None:
+        """Run a stage or a shortcut, and return why it failed if it did."""
+        answers = (
+            self._stage(order, pulse)
+            if isinstance(order, StageOrder)
+            else self._shared_trials(order, pulse)
+        )
+        while True:
+            try:
+                answer = next(answers, None)
+            except Declined as reason:
+                return str(reason)
+            except (Exception, SystemExit) as error:
+                return f"{type(error).__name__}: {error}"
+            if answer is None:
+                return None
+            self._link.send(answer)  # in the calling process, this runs `on_result`
+
+    def _stage(self, order: StageOrder, pulse: Pulse) -> Iterator[Made]:
+        fold = self._fold(order)
+        if order.made is None:
+            self._made.append(Parcel(order.stage.make(fold, pulse)))
+            yield Made(self._made[-1].ticket)
+        else:
+            order.stage.fill(order.made.open(private=False), order.part, fold, pulse)
+
+    def _shared_trials(self, order: FitOrder, pulse: Pulse) -> Iterator[Trial]:
+        estimators = [self._estimator(params, order.n_threads) for _, params in order.members]
+        fold, start = self._fold(order), time.perf_counter()
+        for fitted in order.method.fit(estimators, fold, pulse):
+            seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
+            yield self._scored(order, fitted, fitted.fold or fold, seconds)
+            start = time.perf_counter()
+
+    def _estimator(self, params: Params, n_threads: int) -> Any:
+        estimator = clone(self._problem.estimator).set_params(**clone(params, safe=False))
+        limit_threads(estimator, n_threads)
+        return estimator
+
+    def _fold(self, order: Order) -> Fold:
+        fold = self._problem.fold(self._splits[order.split])
+        for stage, ticket in order.inputs:
+            fold = stage.apply(ticket.open(), fold)
+        return fold
+
+    def _scored(self, order: FitOrder, fitted: Fitted, fold: Fold, fit_time: float) -> Trial:
+        predict_on_one_thread(fitted.model)
+        shared, start = not isinstance(order.method, Plain), time.perf_counter()
+        test = self._score(fitted.model, fold, Side.TEST, shared)
+        score_time = time.perf_counter() - start
+        wanted = self._problem.train_scores
+        return Trial(
+            candidate=order.members[fitted.position][0],
+            split=order.split,
+            status="ok",
+            test_scores=test,
+            train_scores=self._score(fitted.model, fold, Side.TRAIN, shared) if wanted else None,
+            fit_time=fit_time,
+            score_time=score_time,
+            method=order.method.name,
+            n_rounds=fitted.n_rounds,
+        )
+
+    def _score(self, model: Any, fold: Fold, side: Side, shared: bool) -> Scores:
+        """A shortcut's scoring errors are raised, so that a plain fit decides what they mean."""
+        stands_in = isinstance(model, StandIn)
+        if side is Side.TEST:
+            X, y, rows = side if stands_in else fold.X_test, fold.y_test, fold.test
+        else:
+            X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
+        scorer, on_error = self._problem.scorer, self._problem.error_score
+        if shared:
+            scorer, on_error = strict(scorer), "raise"
+        return score(model, X, y, scorer, fold.score_params(rows), on_error)

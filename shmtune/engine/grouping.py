@@ -1,0 +1,81 @@
+"""Turns candidates into groups, each with the stages that its jobs read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from shmtune.engine.options import Options
+from shmtune.folds.gather import LARGE, Gather
+from shmtune.folds.problem import Problem, Split
+from shmtune.folds.shape import count_bytes, count_columns
+from shmtune.folds.sklearn_private import count_rows, reads_predictions_only
+from shmtune.folds.stage import Stage
+from shmtune.folds.threads import can_use_threads
+from shmtune.records import Params
+from shmtune.shortcuts.choose import Choice, choose
+from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting
+from shmtune.shortcuts.plain import plain_groups
+
+GATHER = "gather"  # among the excluded names, once gathering has failed
+
+
+class Grouper:
+    def __init__(
+        self,
+        problem: Problem,
+        candidates: Sequence[Params],
+        splits: Sequence[Split],
+        options: Options,
+        limit: int,
+    ) -> None:
+        self._base, self._candidates, self._options = problem.estimator, candidates, options
+        X = problem.data.X
+        self.data_bytes = count_bytes(X)
+        n_train = max(len(train) for train, _ in splits)
+        self.fold_bytes = self.data_bytes * n_train // max(1, count_rows(X))
+        self._setting = Setting(
+            X=X,
+            y=problem.data.y,
+            fit_params=problem.data.fit_params,
+            n_train=n_train,
+            n_test=max(len(test) for _, test in splits),
+            n_columns=count_columns(X),
+            n_splits=len(splits),
+            needs_estimator=not reads_predictions_only(problem.scorer),
+            train_scores=problem.train_scores,
+            memory=max(0, limit - self.data_bytes),
+        )
+        # A single reader is better off with a private slice, and so is one short of memory.
+        self._gather: Stage | None = None
+        if LARGE <= self.data_bytes <= limit // 3 and len(candidates) > 1 and options.n_jobs != 1:
+            self._gather = Gather(X, self.data_bytes, problem.estimator)
+
+    def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
+        candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
+        if self._options.shortcuts and not self._options.has_callbacks:
+            choice = choose(candidates, replace(self._setting, excluded=excluded))
+        else:
+            reason = "callbacks see every fit" if self._options.shortcuts else "shortcuts=False"
+            everyone = tuple(candidate.index for candidate in candidates)
+            choice = Choice(plain_groups(candidates), [Refusal(everyone, reason)])
+        if self._gather is None or GATHER in excluded:
+            return choice
+        return replace(choice, groups=[self._gathering(group) for group in choice.groups])
+
+    def job_bytes(self, group: Group) -> int:
+        """A guess at a job's private memory, until one has been measured."""
+        if group.scratch is not None:
+            return group.scratch
+        is_xgboost = type(self._base).__module__.startswith("xgboost")
+        own_slice = 0 if group.stages else self.data_bytes
+        return own_slice + self.fold_bytes * (7 if is_xgboost else 1)
+
+    def takes_threads(self, group: Group) -> bool:
+        if group.method.name.endswith("booster"):
+            return True
+        first = group.members[0]
+        estimator = Candidate(first, self._base, self._candidates[first]).estimator
+        return can_use_threads(estimator, self._setting.y)
+
+    def _gathering(self, group: Group) -> Group:
+        assert self._gather is not None
+        return replace(group, stages=(self._gather, *group.stages)) if group.slices_X else group

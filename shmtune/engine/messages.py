@@ -1,0 +1,57 @@
+"""What the caller and its workers say to each other about jobs."""
+
+from typing import NamedTuple
+
+from shmtune.folds.problem import Hook
+from shmtune.folds.stage import Stage
+from shmtune.memory import Ticket
+from shmtune.records import Params
+from shmtune.shortcuts.contract import Method
+
+Inputs = tuple[tuple[Stage, Ticket], ...]  # the stages that a job reads, in order
+
+
+class FitOrder(NamedTuple):
+    """Fit and score some candidates on one split. Each answers with a `Trial`."""
+
+    job: int
+    split: int
+    inputs: Inputs
+    method: Method
+    members: tuple[tuple[int, Params], ...]
+    n_threads: int
+    hook: Hook | None
+
+
+class StageOrder(NamedTuple):
+    """Make a stage, which answers with `Made`, or fill one part of what was made."""
+
+    job: int
+    split: int
+    inputs: Inputs
+    stage: Stage
+    made: Ticket | None
+    part: int
+
+
+Order = FitOrder | StageOrder
+
+
+class Made(NamedTuple):
+    """The worker keeps the parcel until its next call, for the caller to adopt."""
+
+    ticket: Ticket
+
+
+class Ended(NamedTuple):
+    """A job is over. With a `failure`, what it has not answered needs another method."""
+
+    seconds: float
+    failure: str | None = None
+
+
+class Raised(NamedTuple):
+    """An exception that ends the search, as it would end scikit-learn's."""
+
+    error: BaseException
+    traceback: str

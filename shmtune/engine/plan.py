@@ -1,0 +1,116 @@
+"""The answer to "how many workers, and why", before or after a search."""
+
+import multiprocessing
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from shmtune.engine.grouping import Grouper
+from shmtune.engine.options import Options
+from shmtune.engine.sizing import Demand, size
+from shmtune.memory.usage import format_bytes
+from shmtune.shortcuts.choose import Choice
+from shmtune.workers.lending import LENDER
+from shmtune.workers.machine import Machine
+
+
+class Timing(NamedTuple):
+    n_workers: int
+    n_threads: int
+    seconds: float  # estimated for the whole search, without its refit
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """Plans are pickled with their searches, so they hold plain values only."""
+
+    n_workers: int
+    n_threads: int
+    in_process: bool
+    memory_limit: int
+    memory_per_fit: int
+    shortcuts: dict[str, list[int]]  # by method, the candidates that it serves
+    reasons: tuple[str, ...]
+    timings: tuple[Timing, ...] = field(default=())  # fastest first
+
+    def __repr__(self) -> str:
+        workers = "In this process" if self.in_process else f"{self.n_workers} worker(s)"
+        lines = [f"{workers} × {self.n_threads} thread(s)", *self.reasons]
+        lines += [
+            f"Measured: {timing.n_workers} × {timing.n_threads} would take about "
+            f"{timing.seconds:.3g} s{'' if place else ', the fastest'}."
+            for place, timing in enumerate(self.timings)
+        ]
+        return "\n  ".join(lines)
+
+    def with_reasons(self, reasons: list[str]) -> "Plan":
+        return replace(self, reasons=(*self.reasons, *reasons))
+
+
+def make_plan(
+    grouper: Grouper, choice: Choice, n_splits: int, options: Options, limit: int
+) -> Plan:
+    machine = _machine_less_other_searches(options)
+    stages = {stage.key: stage for group in choice.groups for stage in group.stages}.values()
+    per_fit = max((grouper.job_bytes(group) for group in choice.groups), default=0)
+    shared = grouper.data_bytes + max((stage.nbytes for stage in stages), default=0)
+    n_parts = max((stage.n_parts for stage in stages), default=0)
+    sized = size(
+        machine,
+        Demand(
+            n_jobs=options.n_jobs,
+            n_parallel=max(len(choice.groups), n_parts) * n_splits,
+            job_bytes=per_fit,
+            room=max(0, limit - shared),
+            threads_help=bool(choice.groups) and grouper.takes_threads(choice.groups[0]),
+            needs_worker=options.fit_timeout is not None,
+            may_spawn=not multiprocessing.current_process().daemon,
+        ),
+    )
+    shortcuts = defaultdict(list)
+    for group in choice.groups:
+        shortcuts[group.method.name].extend(group.members)
+    memory = (
+        f"Memory: limit {format_bytes(limit)}, data {format_bytes(grouper.data_bytes)}, "
+        f"about {format_bytes(per_fit)} more per fit until one is measured."
+    )
+    return Plan(
+        n_workers=sized.n_workers,
+        n_threads=sized.n_threads,
+        in_process=sized.in_process,
+        memory_limit=limit,
+        memory_per_fit=per_fit,
+        shortcuts={name: sorted(members) for name, members in shortcuts.items()},
+        reasons=(_described(machine), *sized.reasons, memory, *_methods(choice)),
+    )
+
+
+def _machine_less_other_searches(options: Options) -> Machine:
+    machine = Machine.here()
+    if options.n_jobs is None and LENDER.n_lent:
+        return replace(machine, affinity=max(1, machine.cores - LENDER.n_lent))
+    return machine
+
+
+def _described(machine: Machine) -> str:
+    quota = "no cgroup quota" if machine.quota is None else f"a cgroup quota of {machine.quota:g}"
+    allowed = "" if machine.allowance is None else f", {machine.allowance} allowed to this process"
+    return (
+        f"Cores: {machine.logical} logical, {machine.affinity} open to this search "
+        f"({machine.physical} physical), {quota}{allowed}: {machine.cores} usable."
+    )
+
+
+def _methods(choice: Choice) -> list[str]:
+    jobs = Counter(group.method.name for group in choice.groups)
+    served: Counter[str] = Counter()
+    for group in choice.groups:
+        served[group.method.name] += len(group.members)
+    refused: Counter[str] = Counter()
+    for refusal in choice.refusals:
+        refused[refusal.reason] += len(refusal.members)
+    lines = [f"{name}: {served[name]} candidate(s) in {jobs[name]} job(s) a fold." for name in jobs]
+    lines += [f"Declined for {count} candidate(s): {why}." for why, count in refused.items()]
+    if list(jobs) == ["plain"] and not refused:
+        lines.append("No shortcut knows this estimator.")
+    return lines

@@ -1,0 +1,83 @@
+"""How many workers and threads a search gets, and why. A pure function of described values."""
+
+from dataclasses import dataclass
+
+from shmtune.memory.usage import format_bytes
+from shmtune.workers.machine import Machine
+
+WORKER_BYTES = 120 << 20  # private memory of a worker that has imported its libraries
+
+
+@dataclass(frozen=True)
+class Demand:
+    n_jobs: int | None  # as the user gave it
+    n_parallel: int  # jobs that could run at once
+    job_bytes: int  # private memory of one job
+    room: int  # bytes left for workers once the data and folds are shared
+    threads_help: bool
+    needs_worker: bool = False  # only a process can be stopped in time
+    may_spawn: bool = True
+
+
+@dataclass(frozen=True)
+class Size:
+    n_workers: int
+    n_threads: int
+    in_process: bool
+    reasons: tuple[str, ...]
+
+
+def size(machine: Machine, demand: Demand) -> Size:
+    n_workers, why = _workers(machine, demand)
+    n_threads, why_threads = _threads(machine.cores, n_workers, demand.threads_help)
+    why_here = _why_in_process(machine, demand)
+    if why_here:
+        n_threads, why_threads = _threads(machine.cores, 1, demand.threads_help)
+        return Size(1, n_threads, True, (why_here, why_threads))
+    return Size(n_workers, n_threads, False, (*why, why_threads))
+
+
+def _why_in_process(machine: Machine, demand: Demand) -> str | None:
+    if not demand.may_spawn:
+        return "Fits run in the calling process: it is a daemon, which may start no workers."
+    if demand.needs_worker:
+        return None
+    if demand.n_jobs == 1:
+        return "Fits run in the calling process, as n_jobs=1 asks."
+    if machine.allowance == 1 and (demand.n_jobs is None or demand.n_jobs < 0):
+        return "Fits run in the calling process, which is itself allowed one core."
+    return None
+
+
+def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
+    cores, each = machine.cores, WORKER_BYTES + demand.job_bytes
+    carried = max(1, demand.room // each)
+    if demand.n_jobs is None:
+        count, why = cores, [f"One worker for each of the {cores} usable cores."]
+        if carried < count:
+            count = carried
+            why = [f"{format_bytes(demand.room)} holds {count} of {format_bytes(each)} each."]
+    else:
+        count = demand.n_jobs if demand.n_jobs > 0 else max(1, cores + 1 + demand.n_jobs)
+        why = [f"n_jobs={demand.n_jobs} asks for {count}."]
+    if demand.n_parallel < count:
+        count = max(1, demand.n_parallel)
+        why.append(f"Only {count} can be kept busy: there are no more jobs.")
+    if count > cores:
+        why.append(
+            f"That is more workers than the {cores} usable cores. The search gets no faster: each "
+            f"fit takes about {count / cores:.1f} times as long, and the extra workers hold "
+            f"{format_bytes((count - cores) * each)}."
+        )
+    if count > carried:
+        why.append(f"Memory holds only about {carried} fits at once, so the others will wait.")
+    return count, why
+
+
+def _threads(cores: int, n_workers: int, threads_help: bool) -> tuple[int, str]:
+    share = max(1, cores // n_workers)
+    if share == 1:
+        return 1, "One thread each: no cores are spare."
+    if threads_help:
+        return share, f"The spare cores become {share} threads each."
+    return 1, "One thread each: with more, this estimator's scores could depend on their number."

@@ -1,0 +1,57 @@
+"""The order of jobs: whole candidates finish steadily while few folds are alive."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
+
+from shmtune.shortcuts.contract import Group
+
+N_WAVES = 4
+GOLDEN = 0.6180339887498949
+
+
+def job_order(
+    groups: Sequence[Group], n_splits: int, n_workers: int
+) -> Iterator[tuple[Group, int]]:
+    """Every (group, split) once."""
+    if not any(group.stages for group in groups):
+        # One process keeps scikit-learn's order, on which the global random state depends.
+        spread = groups if n_workers == 1 else _longest_first(_spread(groups))
+        yield from ((group, split) for group in spread for split in range(n_splits))
+        return
+    waves = _waves(groups, n_workers)
+    for wave in waves:
+        keeps_folds = not any(stage.cheap for group in wave for stage in group.stages)
+        if wave is waves[-1] and len(waves) > 1 and keeps_folds:
+            # The search should end on short jobs, or workers idle beside the last long one.
+            yield from ((group, split) for group in wave for split in range(n_splits))
+        else:
+            yield from ((group, split) for split in range(n_splits) for group in wave)
+
+
+def chain(group: Group) -> tuple[Hashable, ...]:
+    return tuple(stage.key for stage in group.stages)
+
+
+def _waves(groups: Sequence[Group], n_workers: int) -> list[list[Group]]:
+    """Groups with the same stages stay together, so that what is derived is soon done with."""
+    by_chain: dict[Hashable, list[Group]] = defaultdict(list)
+    for group in groups:
+        by_chain[chain(group)].append(group)
+    ordered = [group for alike in by_chain.values() for group in _spread(alike)]
+    count = max(1, min(N_WAVES, len(groups) // n_workers))
+    edges = [len(groups) * wave // count for wave in range(count + 1)]
+    place = {key: position for position, key in enumerate(by_chain)}
+    return [
+        sorted(ordered[first:end], key=lambda group: (place[chain(group)], -group.cost))
+        for first, end in pairwise(edges)
+    ]
+
+
+def _spread(groups: Sequence[Group]) -> list[Group]:
+    """An order whose every beginning samples the whole grid, for the estimate of time left."""
+    return [groups[i] for i in sorted(range(len(groups)), key=lambda i: i * GOLDEN % 1)]
+
+
+def _longest_first(groups: Sequence[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: -group.cost)

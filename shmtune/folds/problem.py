@@ -1,0 +1,42 @@
+"""All that a search's fits have in common."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from shmtune.folds.fold import Data, Fold, Rows
+from shmtune.folds.sklearn_private import count_rows
+
+Split = tuple[Rows, Rows]
+
+
+@dataclass(frozen=True)
+class Problem:
+    estimator: Any
+    data: Data
+    scorer: Any
+    error_score: float | str
+    train_scores: bool
+    verbose: int
+    config: dict[str, Any]  # scikit-learn's
+
+    def fold(self, split: Split) -> Fold:
+        return Fold(self.data, *split, self.estimator)
+
+    def rows(self, chosen: Any) -> Rows:
+        """A splitter's list, mask or indices as row numbers that are sure to be in range."""
+        n_rows = count_rows(self.data.X)
+        is_indices = isinstance(chosen, np.ndarray) and chosen.dtype == np.intp and chosen.ndim == 1
+        if is_indices and chosen.size and chosen.min() >= 0 and chosen.max() < n_rows:
+            return np.ascontiguousarray(chosen)
+        if not isinstance(chosen, slice):
+            chosen = np.asarray(chosen) if len(chosen) else slice(0)
+        return np.arange(n_rows)[chosen]
+
+
+class Hook(Protocol):
+    """Surrounds one plain fit and its scoring, to call scikit-learn's callbacks."""
+
+    def __call__(self, estimator: Any, fold: Fold) -> AbstractContextManager[None]: ...

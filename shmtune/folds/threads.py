@@ -1,0 +1,59 @@
+"""Keeps an estimator to its worker's threads, and gives spare ones only where scores stay equal."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from threadpoolctl import threadpool_limits
+
+from shmtune.folds.fitting import final_step, is_xgboost
+
+# Trees of a forest are grown apart. (Their predictions are summed in any order, hence `n_jobs=1`
+# while scoring.)
+FORESTS = ("RandomForestClassifier", "RandomForestRegressor")
+FORESTS += ("ExtraTreesClassifier", "ExtraTreesRegressor")
+HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+
+
+def can_use_threads(estimator: Any, y: Any) -> bool:
+    """Whether the fit is sooner with more threads, and gives the same model."""
+    model = final_step(estimator)
+    if is_xgboost(model):
+        # Its multiclass intercept is summed per thread in float32, and `gblinear` races by design.
+        multiclass = is_classifier(model) and len(np.unique(np.asarray(y, str))) > 2
+        return model.booster != "gblinear" and not multiclass
+    is_sklearn = type(model).__module__.startswith("sklearn.")
+    return is_sklearn and type(model).__name__ in FORESTS + HISTOGRAM_BOOSTERS
+
+
+def limit_threads(estimator: Any, n_threads: int) -> None:
+    """Set every `n_jobs` inside the estimator to one thread, and its last step's to `n_threads`."""
+    if not hasattr(estimator, "get_params"):
+        return
+    model = final_step(estimator)
+    if model is not estimator or not is_xgboost(model):  # XGBoost's get_params takes a millisecond
+        greedy = {
+            name: 1
+            for name, value in estimator.get_params().items()
+            if name.rpartition("__")[2] == "n_jobs"
+            and isinstance(value, int)
+            and value not in (0, 1)
+        }
+        if greedy:
+            estimator.set_params(**greedy)
+    # To these two libraries, n_jobs=None means every core.
+    takes_all = type(model).__module__.partition(".")[0] in ("xgboost", "lightgbm")
+    if hasattr(model, "n_jobs") and (takes_all or n_threads > 1):
+        model.n_jobs = n_threads
+
+
+def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:
+    """Jobs start from one thread in every pool. BLAS stays there, as its sums depend on threads."""
+    return threadpool_limits(n_threads, "openmp") if n_threads > 1 else nullcontext()
+
+
+def predict_on_one_thread(estimator: Any) -> None:
+    model = final_step(estimator)
+    if type(model).__name__ in FORESTS and getattr(model, "n_jobs", None) not in (None, 1):
+        model.n_jobs = 1

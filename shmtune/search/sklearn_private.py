@@ -1,0 +1,126 @@
+"""The steps of scikit-learn's own `fit` that a search reuses, all of them private there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from inspect import signature
+from numbers import Real
+from os import PathLike
+from typing import Any
+
+from sklearn.base import _fit_context
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._validation import (
+    _insert_error_scores,
+    _warn_or_raise_about_fit_failures,
+)
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from shmtune.folds.fold import Fold
+from shmtune.folds.sklearn_private import take_params
+
+# Validates the search's arguments, and tears down its callbacks afterwards.
+fit_method = _fit_context(prefer_skip_nested_validation=False)
+
+CONSTRAINTS = {
+    "progress": ["boolean", StrOptions({"auto"})],
+    "on_result": [callable, None],
+    "shortcuts": ["boolean"],
+    "fit_timeout": [Interval(Real, 0, None, closed="neither"), None],
+    "checkpoint": [str, PathLike, None],
+    "memory_limit": [Interval(Real, 1, None, closed="left"), str, None],
+}
+
+Metadata = dict[str, dict[str, Any] | None]  # for callbacks, by the name of the hook
+BEGIN, END = "on_fit_task_begin", "on_fit_task_end"
+
+
+def constraints(parent: type[BaseSearchCV]) -> dict[str, Any]:
+    return {**parent._parameter_constraints, **CONSTRAINTS}
+
+
+def validate(search: BaseSearchCV) -> None:
+    search._validate_params()
+
+
+def scorer_of(search: BaseSearchCV) -> Any:
+    return search._get_scorers()[0]
+
+
+def scorers_by_name(scorer: Any) -> Any:
+    """What `scorer_` holds."""
+    return getattr(scorer, "_scorers", scorer)
+
+
+def route(search: BaseSearchCV, X: Any, params: dict[str, Any]) -> tuple[Any, Metadata]:
+    """The parameters of `fit` by where they go, and those for callbacks."""
+    params = take_params(X, params)
+    routed = search._get_routed_params_for_fit(params)
+    if "callback" in routed:  # from scikit-learn 1.10
+        return routed, {hook: routed.callback[hook] for hook in (BEGIN, END)}
+    weight = params.get("sample_weight")
+    return routed, dict.fromkeys(
+        (BEGIN, END), None if weight is None else {"sample_weight": weight}
+    )
+
+
+def check_input(search: BaseSearchCV, cv: Any, X: Any, y: Any, split_params: Any) -> None:
+    search._checked_cv_orig = cv
+    search._check_input_parameters(X=X, y=y, split_params=split_params)
+
+
+def root_context(search: BaseSearchCV) -> Any:
+    return search._init_callback_context(max_subtasks=1 + (search.refit is not False))
+
+
+def run_search(search: BaseSearchCV, evaluate: Callable[..., Any], context: Any) -> None:
+    """Subclasses may override `_run_search`, with or without a context."""
+    takes_context = "callback_ctx" in signature(search._run_search).parameters
+    search._run_search(evaluate, **({"callback_ctx": context} if takes_context else {}))
+
+
+def has_callbacks(*estimators: Any) -> bool:
+    return any(getattr(estimator, "_skl_callbacks", None) for estimator in estimators)
+
+
+def report_failures(search: BaseSearchCV, rows: list[dict[str, Any]]) -> None:
+    _warn_or_raise_about_fit_failures(rows, search.error_score)
+
+
+def format_results(
+    search: BaseSearchCV, candidates: list[Any], rows: list[dict[str, Any]], more: Any
+) -> dict[str, Any]:
+    if callable(search.scoring):
+        _insert_error_scores(rows, search.error_score)
+    return search._format_results(candidates, search.n_splits_, rows, more)
+
+
+def check_refit(search: BaseSearchCV, scores: dict[str, float]) -> None:
+    search._check_refit_for_multimetric(scores)
+
+
+def best_index(search: BaseSearchCV, metric: str, results: dict[str, Any]) -> int:
+    return search._select_best_index(search.refit, metric, results)
+
+
+@dataclass(frozen=True)
+class CallbackHook:
+    """Tells the search's callbacks of one fit, in whichever process it runs."""
+
+    search: BaseSearchCV
+    context: Any
+    metadata: Metadata
+
+    @contextmanager
+    def __call__(self, estimator: Any, fold: Fold) -> Iterator[None]:
+        begin, end = (
+            values and take_params(fold.data.X, values, fold.train)
+            for values in (self.metadata[BEGIN], self.metadata[END])
+        )
+        task = {"estimator": self.search, "X": fold.X_train, "y": fold.y_train}
+        try:
+            with self.context.propagate_callback_context(estimator):
+                self.context.call_on_fit_task_begin(**task, metadata=begin)
+                yield
+        finally:
+            self.context.call_on_fit_task_end(**task, metadata=end)

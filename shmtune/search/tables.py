@@ -1,0 +1,53 @@
+"""Turns trials into `cv_results_` rows and `trials_` columns."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shmtune.engine.ledger import Ledger
+
+
+def result_rows(ledger: Ledger) -> list[dict[str, Any]]:
+    """One per trial, as scikit-learn's own fits return them."""
+    rows = []
+    for trial in ledger.trials():
+        test, train = ledger.scores(trial)
+        ran = trial.status != "skipped"
+        row = {
+            "fit_error": trial.error,
+            "test_scores": test,
+            "fit_time": trial.fit_time if ran else math.nan,
+            "score_time": trial.score_time if ran else math.nan,
+        }
+        rows.append(row if train is None else row | {"train_scores": train})
+    # Only its answers tell that a callable scorer gives several metrics.
+    names = next((row["test_scores"] for row in rows if isinstance(row["test_scores"], dict)), None)
+    for row in rows if names else ():
+        for key in {"test_scores", "train_scores"} & row.keys():
+            if not isinstance(row[key], dict):
+                row[key] = dict.fromkeys(names, row[key])  # type: ignore[arg-type]
+    return rows
+
+
+def trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    placed = [(i, book.first, trial) for i, book in enumerate(ledgers) for trial in book.trials()]
+    trials = [trial for _, _, trial in placed]
+    scores = [row["test_scores"] for row in rows]
+    if isinstance(scores[0], dict):
+        metrics = {f"test_{name}": [each[name] for each in scores] for name in scores[0]}
+    else:
+        metrics = {"test_score": scores}
+    return {
+        "candidate": np.array([first + trial.candidate for _, first, trial in placed]),
+        "iter": np.array([iteration for iteration, _, _ in placed]),
+        "split": np.array([trial.split for trial in trials]),
+        **{name: np.array(values, float) for name, values in metrics.items()},
+        "status": np.array([trial.status for trial in trials], object),
+        "error": np.array([trial.error for trial in trials], object),
+        "method": np.array([trial.method for trial in trials], object),
+        "worker": np.array([trial.worker for trial in trials]),
+        "fit_time": np.array([row["fit_time"] for row in rows], float),
+        "n_rounds": np.array([trial.n_rounds for trial in trials], float),
+    }

@@ -1,0 +1,73 @@
+"""The arguments of one call of `fit`, checked and sorted by where they go."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sklearn import get_config
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import indexable
+
+from shmtune.folds.fold import Data
+from shmtune.folds.problem import Problem, Split
+from shmtune.records import Params
+from shmtune.search import sklearn_private as private
+
+MAX_FITS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: Problem
+    cv: Any
+    split_params: dict[str, Any]
+    n_splits: int
+    metadata: private.Metadata
+
+    @classmethod
+    def of(cls, search: Any, X: Any, y: Any, params: dict[str, Any]) -> Self:
+        scorer = private.scorer_of(search)
+        X, y = indexable(X, y)
+        routed, metadata = private.route(search, X, params)
+        cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
+        problem = Problem(
+            estimator=clone(search.estimator),
+            data=Data(X, y, dict(routed.estimator.fit), dict(routed.scorer.score)),
+            scorer=scorer,
+            error_score=search.error_score,
+            train_scores=search.return_train_score,
+            verbose=search.verbose,
+            config=get_config(),
+        )
+        split_params = dict(routed.splitter.split)
+        return cls(problem, cv, split_params, cv.get_n_splits(X, y, **split_params), metadata)
+
+    def splits(self, cv: Any = None) -> list[Split]:
+        data, rows = self.problem.data, self.problem.rows
+        splits = (cv or self.cv).split(data.X, data.y, **self.split_params)
+        listed = [(rows(train), rows(test)) for train, test in splits]
+        if len(listed) != self.n_splits:
+            raise ValueError(
+                "cv.split and cv.get_n_splits return inconsistent results. "
+                f"Expected {self.n_splits} splits, got {len(listed)}"
+            )
+        return listed
+
+    def check_size(self, n_candidates: int) -> None:
+        if n_candidates * self.n_splits > MAX_FITS:
+            raise ValueError(
+                f"{n_candidates:,} candidates on {self.n_splits} splits are "
+                f"{n_candidates * self.n_splits:,} fits, and the limit is {MAX_FITS:,}. Use fewer "
+                "values, or RandomizedSearchCV with a smaller n_iter."
+            )
+
+    def check_candidates(self, candidates: Iterable[Params]) -> None:
+        """Raise scikit-learn's error for an unknown parameter before any worker starts."""
+        by_names = {tuple(params): params for params in candidates}
+        if not by_names or not self.n_splits:
+            raise ValueError(
+                "No fits were performed. Was the CV iterator empty? Were there no candidates?"
+            )
+        for params in by_names.values():
+            clone(self.problem.estimator).set_params(**clone(dict(params), safe=False))

@@ -1,0 +1,118 @@
+"""One worker process, so that a death or a timeout touches one job.
+
+caller ── loky call ──────▶ worker     a function and its arguments
+       ◀─ message pipe ───             results, each as soon as it exists
+       ◀─ ring ───────────             progress; the cancel flag goes the other way
+       ── lifeline pipe ──▶            never written; closing it kills the worker
+"""
+
+import os
+import pickle
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import cloudpickle
+from loky import ProcessPoolExecutor
+
+from shmtune.workers import child
+from shmtune.workers.ring import Ring
+
+# Thread pools start at one thread; a job raises the ones it may use.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES += ("BLIS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS")
+ENVIRONMENT = dict.fromkeys((*THREAD_VARIABLES, "LOKY_MAX_CPU_COUNT"), "1") | {
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)  # loky would count shared pages as a leak
+}
+
+
+class Slot:
+    def __init__(self, preload: str) -> None:
+        """Start a worker that imports the module `preload`. Does not wait for it."""
+        with ExitStack() as stack:
+            self.ring = Ring()
+            stack.callback(self.ring.close)
+            lifeline, self._lifeline = os.pipe()
+            self._messages, messages = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            for descriptor in (lifeline, self._lifeline, self._messages, messages):
+                stack.callback(os.close, descriptor)
+            here = f"/proc/{os.getpid()}/fd"
+            self._wiring = child.Wiring(
+                f"{here}/{lifeline}", f"{here}/{messages}", self.ring.ticket
+            )
+            self._executor = ProcessPoolExecutor(
+                1, initializer=child.boot, initargs=(self._wiring, preload), env=ENVIRONMENT
+            )
+            stack.callback(self._executor.shutdown, kill_workers=True)
+            self.future: Future[Any] = self._executor.submit(int)
+            (self._process,) = self._executor._processes.values()
+            stack.callback(self._kill)
+            self._resources = stack.pop_all()
+        self.pid: int = self._process.pid
+        self._unread = bytearray()
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while the worker lives; minus the signal's number if one killed it."""
+        return self._process.exitcode
+
+    @property
+    def broken(self) -> bool:
+        failed = self.future.done() and self.future.exception() is not None
+        return failed or self.exit_code is not None
+
+    def submit(self, function: Callable[..., None], *arguments: object) -> None:
+        """Run `function(link, *arguments)`. If the worker has died, `broken` will say so."""
+        payload = cloudpickle.dumps((function, arguments))
+        self.ring.cancel(False)
+        try:
+            self.future = self._executor.submit(child.call, self._wiring, payload)
+        except RuntimeError as error:  # loky's BrokenProcessPool among them
+            self.future = Future()
+            self.future.set_exception(error)
+
+    def receive(self) -> list[Any]:
+        """The whole messages that have arrived. Never waits, even for a half-written one."""
+        self._read()
+        messages, start = [], 0
+        while (body := start + child.LENGTH.size) <= len(self._unread):
+            end = body + child.LENGTH.unpack_from(self._unread, start)[0]
+            if end > len(self._unread):
+                break
+            messages.append(self._unread[body:end])
+            start = end
+        del self._unread[:start]
+        return [pickle.loads(message) for message in messages]
+
+    def discard_unread(self) -> None:
+        self._read()
+        self._unread.clear()
+        self.ring.drain()
+
+    def wait_for_exit(self) -> int | None:
+        """The exit code of a worker that is dead or dying."""
+        deadline = time.monotonic() + 2
+        while self.exit_code is None and time.monotonic() < deadline:
+            time.sleep(0.005)  # loky's own thread may be the one to reap it
+        return self.exit_code
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def disown(self) -> None:
+        """In a forked copy of the caller: let the worker die with the real one."""
+        self._resources.pop_all()
+        os.close(self._lifeline)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            while True:
+                self._unread += os.read(self._messages, 1 << 16)
+
+    def _kill(self) -> None:
+        if self._process.exitcode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)

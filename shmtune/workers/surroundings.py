@@ -1,0 +1,77 @@
+"""Carries the caller's path, environment and warning filters to a worker, and warnings back."""
+
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import invalidate_caches
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
+
+from shmtune.workers.slot import ENVIRONMENT
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What may have changed in the caller since a warm worker started."""
+
+    path: list[str]
+    folder: str
+    environment: dict[str, str]
+    filters: list[bytes]  # pickled one by one, as their categories may need `path`
+
+    @classmethod
+    def here(cls) -> Self:
+        filters = [cloudpickle.dumps(entry) for entry in warnings.filters]
+        return cls(list(sys.path), os.getcwd(), dict(os.environ), filters)
+
+    def adopt(self) -> list[Any]:
+        """Take these surroundings on, and return the warning filters."""
+        sys.path[:] = self.path
+        invalidate_caches()
+        os.chdir(self.folder)
+        os.environ.clear()
+        os.environ.update(self.environment | ENVIRONMENT)
+        filters = []
+        for entry in self.filters:
+            with suppress(ImportError, AttributeError):  # such a category cannot be raised here
+                filters.append(pickle.loads(entry))
+        return filters
+
+
+class Warned(NamedTuple):
+    warning: Warning
+    filename: str
+    line: int
+
+    def replay(self, registry: dict[Any, Any]) -> None:
+        """Warn in this process. `registry` remembers what has been shown already."""
+        category = type(self.warning)
+        warnings.warn_explicit(self.warning, category, self.filename, self.line, registry=registry)
+
+
+@contextmanager
+def forwarding_warnings(filters: list[Any], send: Any) -> Iterator[None]:
+    """Apply the caller's filters, and `send` each warning that they let through."""
+
+    def forward(message: Any, category: Any, filename: str, line: int, *_: Any, **__: Any) -> None:
+        send(Warned(portable(message, UserWarning), filename, line))
+
+    with warnings.catch_warnings():
+        warnings.resetwarnings()
+        warnings.filters[:] = filters  # type: ignore[index]
+        warnings.showwarning = forward  # type: ignore[assignment]
+        yield
+
+
+def portable(error: Any, otherwise: type[Exception]) -> Any:
+    """The exception itself if it survives pickling, or else its text in another."""
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return otherwise(f"{type(error).__name__}: {error}")
+    return error
