@@ -75,9 +75,9 @@ WORKLOADS = {
     "wide": Workload(
         "a small XGBoost grid on a generated table",
         generated,
-        5000,
+        4000,
         300,
-        _xgboost({**_GRID, "colsample_bytree": [0.8]}, scoring="neg_log_loss"),
+        _xgboost({**_GRID, "max_depth": [4, 6], "colsample_bytree": [0.8]}, scoring="neg_log_loss"),
     ),
     "grid": Workload(
         "an XGBoost grid in which candidates share rounds",
