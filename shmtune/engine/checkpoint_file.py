@@ -104,7 +104,7 @@ class CheckpointFile:
             raise ValueError(self._say("is not a regular file", _OTHER_PATH))
         if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise self._read_only()
-        if self._size() == 1:  # SQLite would take it for an empty file, and overwrite it
+        if 0 < self._size() < 512:  # less than any page; SQLite overwrites a file of one byte
             raise self._not_sqlite()
 
     def _has_pending_writes(self) -> bool:
@@ -170,8 +170,6 @@ class CheckpointFile:
             raise self._damaged("its version, tables, views or triggers are not shmtune's")
 
     def _check_contents(self) -> None:
-        if self._size() % self._pragma("page_size"):
-            raise self._damaged("it ends in the middle of a page")
         if self._db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
             raise self._damaged("it fails SQLite's integrity check")
         with closing(self._db.execute(f"SELECT {_COLUMNS} FROM records")) as rows:
@@ -227,7 +225,7 @@ class CheckpointFile:
                 return self._damaged(f"SQLite reports: {error}")
 
     def _not_sqlite(self) -> ValueError:
-        cause = "is not a SQLite file, or its start is damaged"
+        cause = "is not a SQLite file, or is truncated or damaged at its start"
         return ValueError(self._say(cause, "Pass another path, or delete it if it is of no use."))
 
     def _foreign(self) -> ValueError:

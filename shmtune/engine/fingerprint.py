@@ -16,6 +16,10 @@ from shmtune.engine.fingerprint_data import array_blocks, data_parts
 from shmtune.engine.fingerprint_objects import object_parts
 
 _TEXTS_AT_ONCE = 4096
+_FIX = (
+    "Create it inside the function that uses it, give its class a __getstate__ that returns "
+    "plain values, or search without a checkpoint."
+)
 
 
 def fingerprint(*objects: object) -> str:
@@ -26,6 +30,8 @@ def fingerprint(*objects: object) -> str:
             walk.add(value)
     except _Opaque as opaque:
         raise TypeError(opaque.explain()) from opaque.__cause__
+    except RecursionError:
+        raise TypeError(f"Cannot fingerprint a value that is nested too deeply. {_FIX}") from None
     return walk.hash.hexdigest()
 
 
@@ -40,8 +46,7 @@ class _Opaque(Exception):
         way = "".join(f" in {holder}" for holder in holders[:6])
         return (
             f"Cannot fingerprint {culprit}{way} ({self.__cause__}), so a checkpoint could not "
-            "tell when it changes. Create it inside the function that uses it, give its class "
-            "a __getstate__ that returns plain values, or search without a checkpoint."
+            f"tell when it changes. {_FIX}"
         )
 
 
@@ -67,6 +72,8 @@ class _Walk:
             self.hash.update(b"N" if value is None else b"T" if value else b"F")
         elif kind is bytes or kind is bytearray:
             self._add_bytes(b"b" if kind is bytes else b"B", value)
+        elif kind is np.float64 or kind is np.int64:  # as distributions draw them
+            self._add_bytes(b"n" if kind is np.float64 else b"m", value.tobytes())
         elif id(value) in self._definitions:
             self.hash.update(b"@%x;" % self._definitions[id(value)][0])
         elif id(value) in self._enclosing:
@@ -150,7 +157,7 @@ class _Walk:
         except _Opaque as opaque:
             opaque.trail.append(_name(value))
             raise
-        except MemoryError:
+        except (MemoryError, RecursionError):
             raise
         except Exception as error:  # from the object's own __reduce__, so of any type
             failure = _Opaque()

@@ -1,15 +1,12 @@
 """Functions, classes and modules: a library's by name and version, the user's own by content."""
 
-import dis
-import importlib
-import importlib.util
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from shmtune.engine.fingerprint_libraries import compiled_content, library_version
+from shmtune.engine.fingerprint_references import closure_values, global_values
 
 # What the interpreter keeps in classes and modules: places, prose and caches.
 _BOOKKEEPING = frozenset(
@@ -37,7 +34,6 @@ _BOOKKEEPING = frozenset(
 )
 # A class written in Python has the first of these flags and not the second.
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-_LOOKUP_BY_TEXT = frozenset({"getattr", "vars", "__dict__"})
 
 
 class Attributes(dict[str, Any]):
@@ -53,13 +49,13 @@ def is_own(definition: Any) -> bool:
     return library_version(_home(definition)) is None
 
 
-def definition_parts(definition: Any) -> Iterator[object]:
+def definition_parts(definition: Any) -> Iterable[object]:
     if isinstance(definition, ModuleType):
         yield from ("module", definition.__name__, _origin(definition.__name__))
         if library_version(definition.__name__) is None:
             yield _contents(definition)
     elif not is_own(definition) and _is_importable(definition):
-        yield from name_parts(_home(definition), definition.__qualname__)
+        yield from name_parts(definition.__module__, definition.__qualname__)
     elif isinstance(definition, type):
         yield from name_parts(_home(definition), definition.__qualname__)
         if definition.__flags__ & _HEAP_TYPE and not definition.__flags__ & _IMMUTABLE_TYPE:
@@ -108,55 +104,11 @@ def _contents(holder: type | ModuleType) -> Attributes:
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
-    code = function.__code__
-    yield from ("function", _origin(_home(function)), function.__name__, code)
+    if _home(function) == "functools" and hasattr(function, "registry"):
+        yield from ("singledispatch", dict(function.registry))  # its closure holds a cache
+        return
+    yield from ("function", _origin(_home(function)), function.__name__, function.__code__)
     yield from (function.__defaults__, Attributes(function.__kwdefaults__ or {}))
-    yield Attributes(vars(function))
-    steps = list(_instructions(code))
-    used = _closure(code, function.__closure__ or ())
+    yield from (Attributes(vars(function)), Attributes(closure_values(function)))
     if is_own(function):
-        names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-        used |= {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-        used |= _imports(steps, function.__globals__.get("__package__"))
-    mentioned = {step.argval for step in steps if step.opcode in dis.hasname}
-    yield Attributes({name: _narrow(value, mentioned) for name, value in used.items()})
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _closure(code: CodeType, cells: tuple[CellType, ...]) -> dict[str, object]:
-    values = {}
-    for name, cell in zip(code.co_freevars, cells, strict=True):
-        with suppress(ValueError):  # the variable has no value yet
-            values[f"nonlocal {name}"] = cell.cell_contents
-    return values
-
-
-def _imports(steps: list[dis.Instruction], package: str | None) -> dict[str, object]:
-    """What import statements inside a function bring in, whether or not they have run yet."""
-    modules: dict[str, object] = {}
-    for at, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            level, members = steps[at - 2].argval, steps[at - 1].argval
-            with suppress(ImportError):  # the function may well expect that
-                name = importlib.util.resolve_name("." * level + step.argval, package)
-                module = library_version(name) or __import__(name, fromlist=members)
-                modules[f"import {name} {members}"] = module
-    return modules
-
-
-def _narrow(value: object, names: set[str], outer: tuple[object, ...] = ()) -> object:
-    """Of one of the user's modules, only the members that a function mentions."""
-    if not isinstance(value, ModuleType) or library_version(value.__name__) is not None:
-        return value
-    if any(value is module for module in outer):
-        return value.__name__
-    members = names & vars(value).keys()
-    if not members or names & _LOOKUP_BY_TEXT:
-        return value
-    return Attributes({m: _narrow(vars(value)[m], names, (*outer, value)) for m in members})
+        yield Attributes(global_values(function))

@@ -4,7 +4,6 @@ import copy
 import copyreg
 import functools
 import io
-import pickle
 import random
 import sys
 import threading
@@ -38,7 +37,7 @@ def object_parts(value: Any) -> Iterable[object]:
         return ("output",)
     if isinstance(value, CallbackSupportMixin):
         value = copy.copy(value)
-        value.set_callbacks()
+        CallbackSupportMixin.set_callbacks(value)  # an estimator's own version may warn
     return _callable_parts(value) or _pickled_parts(value)
 
 
@@ -87,7 +86,8 @@ def _global_parts(value: Any, name: str) -> tuple[object, ...]:
         return type(value), value.__wrapped__
     if isinstance(value, np.ufunc) and name.endswith("(vectorized)"):
         raise TypeError("np.frompyfunc hides its function")
-    module = getattr(value, "__module__", None) or pickle.whichmodule(value, name)
+    # SciPy's ufuncs name no module, and to search for one would depend on what is imported.
+    module = getattr(value, "__module__", None) or "builtins"
     return type(value), *name_parts(module, name)
 
 
