@@ -1,5 +1,7 @@
 """The private scikit-learn functions that make a fold's fit and score the same as its own."""
 
+from typing import Any
+
 from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
 from sklearn.model_selection._validation import _score as score
 from sklearn.utils import _safe_indexing as take_rows
@@ -9,6 +11,7 @@ from sklearn.utils.validation import _num_samples as count_rows
 
 __all__ = [
     "count_rows",
+    "keep_iterations",
     "metric_names",
     "reads_predictions_only",
     "score",
@@ -36,3 +39,8 @@ def strict(scorer: object) -> object:
     if isinstance(scorer, _MultimetricScorer):
         return _MultimetricScorer(scorers=scorer._scorers, raise_exc=True)
     return scorer
+
+
+def keep_iterations(model: Any, count: int) -> None:
+    """Make a fitted histogram booster forget all but its first iterations."""
+    model._predictors = model._predictors[:count]

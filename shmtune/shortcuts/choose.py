@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.plain import plain_groups
+from shmtune.shortcuts.rounds import rounds_groups
 
 # Best first. The name is the one that the shortcut's method carries.
-SHORTCUTS: dict[str, Shortcut] = {}
+SHORTCUTS: dict[str, Shortcut] = {
+    "rounds": rounds_groups,
+}
 
 
 @dataclass(frozen=True)

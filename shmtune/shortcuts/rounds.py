@@ -1,0 +1,61 @@
+"""Candidates that differ only in their number of trees: the longest fit serves the shorter."""
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import Candidate, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.rounds_families import Family, family_of
+
+
+@dataclass(frozen=True)
+class Rounds:
+    family: Family
+    name = "rounds"
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        sizes = [int(self.family.size(vars(estimator))) for estimator in estimators]
+        start = time.perf_counter()
+        cut = self.family.grow(estimators[sizes.index(max(sizes))], fold, pulse)
+        per_round = (time.perf_counter() - start) / max(sizes)
+        for position, size in enumerate(sizes):
+            yield Fitted(position, cut(size), n_rounds=size, seconds=per_round * size)
+
+
+def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
+    for family, alike in _alike(candidates):
+        sizes = {each.index: family.size(_settings(each)) for each in alike}
+        # A size that is no count of trees is left to the estimator's own checks.
+        members = sorted(filter(lambda i: _is_count(sizes[i]), sizes), key=sizes.__getitem__)
+        if len(members) < 2 or sizes[members[0]] == sizes[members[-1]]:
+            continue
+        if reason := family.objection(alike[0].base, _settings(alike[0]), setting):
+            yield Refusal(tuple(members), reason)
+        else:
+            yield Group(Rounds(family), tuple(members), cost=float(sizes[members[-1]]))
+
+
+def _alike(candidates: Sequence[Candidate]) -> Iterator[tuple[Family, list[Candidate]]]:
+    families = {kind: family_of(kind) for kind in {type(each.base) for each in candidates}}
+    likeness = Likeness()
+    found: dict[tuple[Family, Hashable], list[Candidate]] = defaultdict(list)
+    for each in candidates:
+        if family := families[type(each.base)]:
+            key = likeness.of_estimator(each.base, each.params, but=family.counter)
+            found[family, key].append(each)
+    return ((family, alike) for (family, _), alike in found.items() if len(alike) > 1)
+
+
+def _settings(candidate: Candidate) -> dict[str, Any]:
+    """The attributes that the candidate's estimator would have, without the cost of a clone."""
+    return {**vars(candidate.base), **candidate.params}
+
+
+def _is_count(size: object) -> bool:
+    return isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0
