@@ -14,12 +14,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.callback import CallbackSupportMixin
+from sklearn.dummy import DummyRegressor
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from shmtune.engine.fingerprint_code import Attributes, code_parts, name_parts
 
 # These belong to the process. What draws from them is unseeded, and resumes as such.
 _GLOBAL_GENERATORS = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
 _STATELESS = (
+    # The scorer of scoring=None holds the user's estimator, fitted or not, but never scores it.
+    type(check_scoring(DummyRegressor())),
     type(threading.Lock()),
     type(threading.RLock()),
     types.GetSetDescriptorType,
@@ -32,7 +37,7 @@ def object_parts(value: Any) -> Iterable[object]:
     if any(value is generator for generator in _GLOBAL_GENERATORS):
         return "global generator", type(value)
     if isinstance(value, _STATELESS):
-        return ("stateless",)
+        return "stateless", type(value).__name__
     if _is_output(value):
         return ("output",)
     if isinstance(value, CallbackSupportMixin):
@@ -95,6 +100,9 @@ def _relevant(value: Any, state: dict[str, Any]) -> Attributes:
     if hasattr(value, "get_params") and hasattr(value, "set_params"):
         # clone() goes by the parameters, even those that __getstate__ leaves out.
         state = value.get_params(deep=False) | state
+    if type(value).__module__ == MetadataRequest.__module__:
+        # A request names its owner in messages. After clone(), that is a copy, fitted or not.
+        return Attributes({k: v for k, v in state.items() if k != "owner"})
     if any(base.__module__.startswith("scipy.stats.") for base in type(value).__mro__):
         # A search draws from a distribution with a generator of its own.
         return Attributes({k: v for k, v in state.items() if k != "_random_state"})

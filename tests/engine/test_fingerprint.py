@@ -25,7 +25,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.callback import ProgressBar
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.metrics import check_scoring, f1_score, fbeta_score, get_scorer, make_scorer
 from sklearn.model_selection import KFold, PredefinedSplit, RepeatedKFold
 from sklearn.pipeline import make_pipeline
@@ -274,10 +274,18 @@ def test_caches_blocks_and_chunks_do_not_matter():
 
 
 def test_callbacks_are_neither_counted_nor_removed():
-    watched = LogisticRegression().set_callbacks(ProgressBar())
+    watched = StandardScaler().set_callbacks(ProgressBar())
     attributes = dict(vars(watched))
-    assert fingerprint(make_pipeline(watched)) == fingerprint(make_pipeline(LogisticRegression()))
+    assert fingerprint(make_pipeline(watched)) == fingerprint(make_pipeline(StandardScaler()))
     assert vars(watched) == attributes
+
+
+def test_an_earlier_fit_leaves_no_trace_in_a_clone_or_its_scorer():
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=True)
+        before = fingerprint(clone(model), check_scoring(model))
+        model.fit([[0], [1]], [0, 1])
+        assert fingerprint(clone(model), check_scoring(model)) == before
 
 
 def test_the_global_random_state_does_not_matter():
