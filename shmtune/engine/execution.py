@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -91,7 +92,8 @@ class Executor:
         fold, start = self._fold(order), time.perf_counter()
         for fitted in order.method.fit(estimators, fold, pulse):
             seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
-            yield self._scored(order, fitted, fitted.fold or fold, seconds)
+            yield (trial := self._scored(order, fitted, fitted.fold or fold, seconds))
+            yield from (replace(trial, candidate=order.members[twin][0]) for twin in fitted.twins)
             start = time.perf_counter()
 
     def _estimator(self, params: Params, n_threads: int) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from shmtune.engine.options import Options
+from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.shape import count_bytes, count_columns
@@ -65,7 +66,7 @@ class Grouper:
         """A guess at a job's private memory, until one has been measured."""
         if group.scratch is not None:
             return group.scratch
-        is_xgboost = type(self._base).__module__.startswith("xgboost")
+        is_xgboost = type(final_step(self._base)).__module__.startswith("xgboost")
         own_slice = 0 if group.stages else self.data_bytes
         return own_slice + self.fold_bytes * (7 if is_xgboost else 1)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from shmtune.engine import causes
 from shmtune.engine.backlog import Backlog, Excess
 from shmtune.engine.cache import Cache, Entry, inputs
-from shmtune.engine.grouping import GATHER, Grouper
+from shmtune.engine.grouping import Grouper
 from shmtune.engine.jobs import FitJob, Job, StageJob
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.messages import Ended, FitOrder, Order, StageOrder
@@ -184,7 +184,7 @@ class Scheduler:
             for orphan in orphans:
                 self._listener.forget(orphan.work, 1)
         for orphan in reversed(orphans):
-            culprit = GATHER if failed and failed.stage.key == GATHER else _culprit(orphan)
+            culprit = (failed.stage.shortcut if failed else None) or _culprit(orphan)
             self.setbacks[f"{culprit} gave way to another method: {reason}"] = None
             excluded = orphan.excluded | {culprit}
             groups = self._grouper.group(orphan.members, excluded).groups

@@ -38,6 +38,8 @@ class Fold:
         self.data, self.train, self.test = data, train, test
         self.whole = True
         self.derived: Any = None  # left by a stage for the method that follows it
+        self.shared_steps: dict[str, Any] = {}  # what a pipeline's stages have left, by step
+        self.X_scored: Any = None  # the training rows as they are scored, if not `X_train`
         self._estimator = estimator  # its tags say whether X is a precomputed kernel
 
     @cached_property
@@ -62,6 +64,10 @@ class Fold:
 
     def score_params(self, rows: Rows) -> dict[str, Any]:
         return take_params(self.data.X, self.data.score_params, rows)
+
+    def original(self) -> Fold:
+        """The same split of the data, as it was before any stage."""
+        return Fold(self.data, self.train, self.test, self._estimator)
 
     def replace(self, **attributes: Any) -> Fold:
         """A fold like this one with other values, such as `X_train` or `derived`."""

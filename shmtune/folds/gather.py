@@ -16,7 +16,7 @@ LARGE = 4 << 20
 
 class Gather(Stage):
     label = "gathering"
-    key = "gather"
+    key = shortcut = "gather"
     replaces_X = True
     cheap = True
 

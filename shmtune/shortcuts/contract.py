@@ -59,6 +59,7 @@ class Fitted:
     fold: Fold | None = None  # whose X the model expects, if not that of the job's fold
     n_rounds: int | None = None
     seconds: float | None = None  # by default, the time since the member before
+    twins: tuple[int, ...] = ()  # positions of equal members, which get the same scores
 
 
 class Method(Protocol):

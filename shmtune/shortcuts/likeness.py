@@ -1,14 +1,17 @@
 """Tells whether two values are the same in every respect that a fit could notice."""
 
 import hashlib
-import io
 import pickle
 import uuid
 from collections.abc import Hashable
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from shmtune.records import Params
+
+_TOLD_BY_REPR = frozenset({type(None), bool, int, float, str})
 
 
 class Likeness:
@@ -21,18 +24,20 @@ class Likeness:
         self._seen: dict[int, tuple[Any, Hashable]] = {}  # holding a value keeps its address taken
 
     def of(self, value: Any) -> Hashable:
-        if value is None or type(value) in (str, int, bool):
+        if type(value) in _TOLD_BY_REPR:
             return repr(value)
-        if isinstance(value, float):
-            return type(value).__name__, value.hex()
+        if isinstance(value, (np.float64, np.int64)):
+            return type(value), value.tobytes()
         if id(value) not in self._seen:
-            self._seen[id(value)] = value, _digest(value)
+            self._seen[id(value)] = value, digest(value)
         return self._seen[id(value)][1]
+
+    def of_params(self, params: Params, but: str = "") -> frozenset[tuple[str, Hashable]]:
+        return frozenset([(name, self.of(value)) for name, value in params.items() if name != but])
 
     def of_estimator(self, base: Any, params: Params, but: str = "") -> Hashable:
         """The key of `base` with `params` set on it, leaving the parameter `but` aside."""
-        changes = frozenset((name, self.of(value)) for name, value in params.items() if name != but)
-        return self.of(base), changes
+        return self.of(base), self.of_params(params, but)
 
 
 class _Describer(pickle.Pickler):
@@ -44,12 +49,17 @@ class _Describer(pickle.Pickler):
         return NotImplemented
 
 
-def _digest(value: Any) -> bytes:
-    described = io.BytesIO()
-    describer = _Describer(described, protocol=5)
+def digest(value: Any) -> bytes:
+    """A hash of all that the value holds now. It is good within this process only."""
+    hashed = hashlib.sha256()
+    describer = _Describer(SimpleNamespace(write=lambda part: hashed.update(_flat(part))), 5)
     describer.fast = True  # or equal values differ by which of their parts are one object
     try:
         describer.dump(value)
     except Exception:  # a lock, a file or a cycle: like nothing else
         return uuid.uuid4().bytes
-    return hashlib.blake2b(described.getbuffer(), digest_size=16).digest()
+    return hashed.digest()
+
+
+def _flat(part: Any) -> memoryview:
+    return pickle.PickleBuffer(part).raw()
