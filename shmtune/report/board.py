@@ -20,6 +20,7 @@ class Board:
         self.title = title
         self.began = now
         self.phase_name = "starting"
+        self.has_begun = False  # whether any job has
         self.n_fits = 0
         self.statuses: Counter[str] = Counter()
         self.best: list[Result] = []
@@ -70,6 +71,7 @@ class Board:
         self._time_left.forget(work, n_jobs)
 
     def begin(self, now: float, worker: int, work: Work, split: int) -> None:
+        self.has_begun = True
         self._time_left.begin(now, worker, work, split)
 
     def beat(self, now: float, worker: int, activity: Activity, done: int, total: int) -> None:

@@ -12,7 +12,7 @@ Floats = NDArray[np.float64]
 
 # Prior standard deviations, all in log seconds.
 _POWER_OF_COST = 0.3
-_PARAMETER = 0.5  # across half of its range
+_PARAMETER = 0.8  # across half of its range
 _PARAMETER_BESIDE_COST = 0.1  # a cost has already accounted for the parameters that matter most
 _WORK = 0.15  # what no parameter explains
 

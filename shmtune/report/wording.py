@@ -42,7 +42,10 @@ def status(board: Board, left: float | None) -> str:
     """The phase, how far it has come and its time left."""
     name, caller = board.phase_name, board.jobs.get(CALLER)
     if name == "fitting":
-        parts = [f"{_stage(board) or name}, {fits(board)}"]
+        parts = [
+            (_stage(board) or name) if board.has_begun else "starting the workers",
+            fits(board),
+        ]
     else:
         parts = [_PHASES.get(name, name), count(caller) if caller else ""]
     if left is not None:
