@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def object_parts(value: Any) -> Iterable[object]:
     if isinstance(value, CallbackSupportMixin):
         value = copy.copy(value)
         CallbackSupportMixin.set_callbacks(value)  # an estimator's own version may warn
-    return _callable_parts(value) or _pickled_parts(value)
+    return _unpicklable_parts(value) or _pickled_parts(value)
 
 
 def _is_output(value: Any) -> bool:
@@ -52,7 +52,7 @@ def _is_output(value: Any) -> bool:
     return is_log or any(value is stream for stream in streams)
 
 
-def _callable_parts(value: Any) -> tuple[object, ...] | None:
+def _unpicklable_parts(value: Any) -> tuple[object, ...] | None:
     """What pickle refuses, or reduces to a name that hides the code behind it."""
     match value:
         case types.CodeType():
@@ -65,8 +65,12 @@ def _callable_parts(value: Any) -> tuple[object, ...] | None:
             return type(value), value.fget, value.fset, value.fdel
         case functools.cached_property():
             return type(value), value.func
+        case np.vectorize():
+            return type(value), value.pyfunc, value.otypes, value.excluded, value.signature
         case types.MappingProxyType():
             return "mapping proxy", dict(value)
+        case KeysView() | ValuesView() | ItemsView():
+            return "view", list(value)
         case weakref.ref():
             return "weak reference", value()
     if type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):

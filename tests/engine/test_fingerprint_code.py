@@ -46,6 +46,8 @@ def times(factor):
     return lambda x: x * factor
 
 triple = times(110)
+each = np.vectorize(lambda x: x + 126, otypes=[int])
+KEYS = {127: 0}.keys()
 
 @functools.cache
 def cached(x):
@@ -97,6 +99,7 @@ class Model(Base, TransformerMixin, BaseEstimator):
         self.UNUSED = [SCALE * x for x in TABLE if x not in {"a", "b", 122}]
         self.parts_ = WORDS, list(COLUMNS), PATTERN, Point(0), Mode.FAST, Settings(), even(2)
         self.calls_ = triple(1), cached(1), compiled(1), vectorized(1), dispatched(1)
+        self.more_ = each(1), list(KEYS)
         return self
 
     def transform(self, X):
@@ -124,7 +127,7 @@ def original():
     return model_print(SCRIPT)
 
 
-EDITS = [(str(number), "999") for number in range(101, 126)] + [
+EDITS = [(str(number), "999") for number in range(101, 128)] + [
     ("np.log", "np.exp"),
     ("x * factor", "x + factor"),
     ('"three"', '"four"'),
