@@ -24,6 +24,7 @@ class Entry:
     parcel: Parcel | None = None
     parts: list[int] = field(default_factory=list)  # that no worker has been given
     kills: int = 0
+    failed: bool = False  # until its last reader leaves; then it may be tried afresh
 
     @property
     def ready(self) -> bool:
@@ -83,7 +84,7 @@ class Cache:
 
     def tidy(self, entries: tuple[Entry, ...]) -> None:
         for entry in entries:
-            if not entry.wanted and not entry.readers:
+            if (entry.failed or not entry.wanted) and not entry.readers:
                 self.evict(entry)
 
     def evictable(self, pinned: Collection[Entry]) -> Iterator[Entry]:
@@ -96,6 +97,7 @@ class Cache:
         if entry.parcel is not None:
             entry.parcel.close()
         entry.parcel, entry.begun, entry.unfilled, entry.parts = None, False, 0, []
+        entry.failed = False
         self._alive.pop(entry, None)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Runs a scheduler's jobs on worker processes, and watches their clocks and memory."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -17,11 +18,13 @@ from shmtune.engine.scheduler import Scheduler
 from shmtune.engine.shipping import pickling
 from shmtune.records import Activity, Listener, Trial
 from shmtune.workers.lending import LENDER
+from shmtune.workers.ring import Beat
 from shmtune.workers.slot import Slot
 from shmtune.workers.surroundings import Warned
 
 TICK = 0.05  # seconds between looks at the workers
 GRACE = 0.3  # seconds that a cancelled job gets to stop by itself
+PATIENCE = 1.0  # seconds before a worker that has not begun is looked at
 FALSE_STARTS = 3  # of one worker, in a row
 
 
@@ -34,6 +37,7 @@ class _Worker:
     index: int
     slot: Slot
     jobs: deque[tuple[int, Job]] = field(default_factory=deque)  # the first is running or next
+    given: float = 0.0  # when it got them
     begun: bool = False  # whether the first has been reported as started
     since: float = 0.0  # when it started, moved on by time spent compiling
     compiling_since: float | None = None
@@ -101,7 +105,7 @@ class Crew:
             if not jobs:
                 return
             worker.jobs.extend((next(self._numbers), job) for job in jobs)
-            worker.begun, worker.served = False, True
+            worker.begun, worker.served, worker.given = False, True, time.monotonic()
             orders = [self._scheduler.order(job, number) for number, job in worker.jobs]
             with pickling("a candidate's parameters or a callback"):
                 worker.slot.submit(serving.serve, brief, orders)
@@ -130,22 +134,25 @@ class Crew:
 
     def _attend(self, worker: _Worker) -> None:
         slot = worker.slot
-        # In this order, all that the worker wrote before it stopped is read below.
-        returned, broken = slot.future.done(), slot.broken
+        # In this order, all that the worker wrote before it stopped is read below, and no beat
+        # is of a job whose predecessor has not been seen to end.
+        returned, broken, beats = slot.future.done(), slot.broken, slot.ring.drain()
         try:
             for message in slot.receive():
                 self._handle(worker, message)
         except _MakerGone:
             slot.wait_for_exit()
             broken = True
-        for beat in slot.ring.drain():
+        for beat in beats:
             if worker.jobs and beat.job == worker.jobs[0][0]:
-                self._beat(worker, Activity(beat.activity), beat.done, beat.total, beat.time)
+                self._beat(worker, beat)
         if broken:
             self._bury(worker)
         elif returned:
             self._scheduler.unstarted([job for _, job in worker.jobs])
             worker.jobs.clear()
+        elif self._stuck(worker):
+            slot.kill()  # the next look buries it
         elif self._overdue(worker):
             assert self._timeout is not None
             self._scheduler.timed_out(self._replace(worker), worker.index, self._timeout)
@@ -178,14 +185,18 @@ class Crew:
             self._scheduler.started(job, worker.index)
         return job
 
-    def _beat(
-        self, worker: _Worker, activity: Activity, done: int, total: int, when: float
-    ) -> None:
-        self._begin(worker, when)
+    def _beat(self, worker: _Worker, beat: Beat) -> None:
+        self._begin(worker, beat.time)
         if worker.compiling_since is not None:
-            worker.since += when - worker.compiling_since
-        worker.compiling_since = when if activity == Activity.COMPILING else None
-        self._listener.beat(worker.index, activity, done, total)
+            worker.since += beat.time - worker.compiling_since
+        worker.compiling_since = beat.time if beat.activity == Activity.COMPILING else None
+        self._listener.beat(worker.index, beat.activity, beat.done, beat.total)
+
+    def _stuck(self, worker: _Worker) -> bool:
+        """Whether it was suspended where no fit's clock runs, so that nothing else would tell."""
+        job = worker.job
+        untimed = job is not None and (not worker.begun or math.isinf(job.n_fits))
+        return untimed and time.monotonic() - worker.given > PATIENCE and worker.slot.stopped
 
     def _overdue(self, worker: _Worker) -> bool:
         job = worker.job

@@ -67,7 +67,7 @@ def make_plan(
             may_spawn=not multiprocessing.current_process().daemon,
         ),
     )
-    shortcuts = defaultdict(list)
+    shortcuts: dict[str, list[int]] = defaultdict(list)
     for group in choice.groups:
         shortcuts[group.method.name].extend(group.members)
     memory = (

@@ -58,11 +58,13 @@ class Scheduler:
 
     def take(self, excess: Excess, idle: bool) -> list[Job]:
         batch = 1 if self._pace is None else int(BATCH_SECONDS / max(self._pace, 1e-6))
-        return self._backlog.take(excess, min(max(batch, 1), MAX_BATCH), idle)
+        jobs = self._backlog.take(excess, min(max(batch, 1), MAX_BATCH), idle)
+        assert jobs or not (idle and self.waiting), "jobs wait for a stage that nobody makes"
+        return jobs
 
     def order(self, job: Job, number: int) -> Order:
         if isinstance(job, StageJob):
-            made = job.entry.parcel and job.entry.parcel.ticket
+            made = job.entry.parcel.ticket if job.entry.parcel else None
             stage, part = job.entry.stage, job.part or 0
             return StageOrder(number, job.split, inputs(job.reads), stage, made, part)
         group, threads = job.group, self._plan.n_threads
@@ -160,6 +162,8 @@ class Scheduler:
         for job in jobs:
             if isinstance(job, StageJob) and job.part is None:
                 self.cache.evict(job.entry)
+            elif isinstance(job, StageJob) and job.entry.failed:
+                self.cache.tidy((job.entry,))
             elif isinstance(job, StageJob) and job.part is not None:
                 job.entry.parts.append(job.part)
 
@@ -181,6 +185,7 @@ class Scheduler:
             orphans = [job]
         else:
             failed, orphans = job.entry, self._backlog.withdraw(job.entry)
+            failed.failed, failed.parts = True, []
             for orphan in orphans:
                 self._listener.forget(orphan.work, 1)
         for orphan in reversed(orphans):

@@ -11,8 +11,12 @@ from shmtune.folds.fitting import final_step, is_xgboost
 
 # Trees of a forest are grown apart. (Their predictions are summed in any order, hence `n_jobs=1`
 # while scoring.)
-FORESTS = ("RandomForestClassifier", "RandomForestRegressor")
-FORESTS += ("ExtraTreesClassifier", "ExtraTreesRegressor")
+FORESTS = (
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+)
 HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
 

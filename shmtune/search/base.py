@@ -24,8 +24,19 @@ from shmtune.search.evaluation import Evaluation
 from shmtune.search.tables import trial_columns
 from shmtune.search.task import Task
 
-FITTED = ("best_estimator_", "best_index_", "best_params_", "best_score_", "cv_results_")
-FITTED += ("feature_names_in_", "memory_", "multimetric_", "plan_", "refit_time_", "trials_")
+FITTED = (
+    "best_estimator_",
+    "best_index_",
+    "best_params_",
+    "best_score_",
+    "cv_results_",
+    "feature_names_in_",
+    "memory_",
+    "multimetric_",
+    "plan_",
+    "refit_time_",
+    "trials_",
+)
 
 
 class Search:
@@ -79,7 +90,8 @@ class Search:
         return measure_plan(plan, task.problem, options, candidates, splits) if measure else plan
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"on_result": None}  # type: ignore[misc]
+        state: Any = super().__getstate__()
+        return state | {"on_result": None}
 
     def __sklearn_clone__(self) -> Self:
         shell = object.__new__(type(self))
@@ -138,6 +150,7 @@ class Search:
                 if not isinstance(ending, Stopped):
                     self._keep(evaluation)
                     raise
+                private.report_failures(self, evaluation.rows)
         self._record(evaluation)
         self._choose(evaluation)
 

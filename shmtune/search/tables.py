@@ -11,11 +11,11 @@ from shmtune.engine.ledger import Ledger
 
 def result_rows(ledger: Ledger) -> list[dict[str, Any]]:
     """One per trial, as scikit-learn's own fits return them."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     for trial in ledger.trials():
         test, train = ledger.scores(trial)
         ran = trial.status != "skipped"
-        row = {
+        row: dict[str, Any] = {
             "fit_error": trial.error,
             "test_scores": test,
             "fit_time": trial.fit_time if ran else math.nan,

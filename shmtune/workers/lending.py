@@ -18,7 +18,7 @@ class Lender:
         self._lent: set[Slot] = set()
         self._timer: threading.Timer | None = None
         self._modules: dict[str, Any] = {}
-        self._farewell: multiprocessing.util.Finalize[[], None] | None = None
+        self._farewell: object = None
 
     @property
     def n_lent(self) -> int:

@@ -13,17 +13,24 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from loky import ProcessPoolExecutor
 
 from shmtune.workers import child
+from shmtune.workers.executor import single_worker
 from shmtune.workers.ring import Ring
 
 # Thread pools start at one thread; a job raises the ones it may use.
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-THREAD_VARIABLES += ("BLIS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS")
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
 ENVIRONMENT = dict.fromkeys((*THREAD_VARIABLES, "LOKY_MAX_CPU_COUNT"), "1") | {
     "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)  # loky would count shared pages as a leak
 }
@@ -43,13 +50,11 @@ class Slot:
             self._wiring = child.Wiring(
                 f"{here}/{lifeline}", f"{here}/{messages}", self.ring.ticket
             )
-            self._executor = ProcessPoolExecutor(
-                1, initializer=child.boot, initargs=(self._wiring, preload), env=ENVIRONMENT
-            )
+            self._executor = single_worker(child.boot, self._wiring, preload, env=ENVIRONMENT)
             stack.callback(self._executor.shutdown, kill_workers=True)
             self.future: Future[Any] = self._executor.submit(int)
             (self._process,) = self._executor._processes.values()
-            stack.callback(self._kill)
+            stack.callback(self.kill)
             self._resources = stack.pop_all()
         self.pid: int = self._process.pid
         self._unread = bytearray()
@@ -63,6 +68,13 @@ class Slot:
     def broken(self) -> bool:
         failed = self.future.done() and self.future.exception() is not None
         return failed or self.exit_code is not None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a signal has suspended the worker."""
+        with suppress(OSError):
+            return "State:\tT" in Path(f"/proc/{self.pid}/status").read_text()
+        return False
 
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the worker has died, `broken` will say so."""
@@ -112,7 +124,7 @@ class Slot:
             while True:
                 self._unread += os.read(self._messages, 1 << 16)
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         if self._process.exitcode is None:
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, signal.SIGKILL)

@@ -8,10 +8,17 @@ import shmtune
 for name in ("GridSearchCV", "RandomizedSearchCV"):
     setattr(sklearn.model_selection, name, getattr(shmtune, name))
 
-EXCLUDED = {}
+IN_PROCESS = "needs fits in the calling process, which n_jobs=None does not mean here: "
+EXCLUDED = {
+    "test_custom_run_search": "expects no fitted attribute beyond scikit-learn's, such as trials_",
+    "test_multi_metric_search_forwards_metadata": IN_PROCESS + "the scorer appends to a list",
+    "test_search_callbacks_receive_search_instance": IN_PROCESS + "it compares identities",
+    "test_search_callbacks_with_partial_fit_failures": IN_PROCESS + "it records a local class",
+}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
+        assert item.module.GridSearchCV is shmtune.GridSearchCV
         if reason := EXCLUDED.get(item.originalname):
             item.add_marker(pytest.mark.skip(reason=reason))

@@ -1,0 +1,98 @@
+"""A fault costs one fit."""
+
+import warnings
+
+import numpy as np
+import pytest
+from chaos import survives
+from sklearn.exceptions import FitFailedWarning
+from troubles import Trouble, table
+
+from shmtune import GridSearchCV
+from shmtune.workers import slot
+from shmtune.workers.lending import LENDER
+
+ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
+pytestmark = pytest.mark.filterwarnings("ignore:One or more of the test scores")
+
+
+@pytest.mark.parametrize(
+    ("act", "status", "message"),
+    [
+        ("segfault", "crashed", "Candidate 1 (act='segfault') was killed by SIGSEGV on split 0"),
+        ("exit", "crashed", "Candidate 1 (act='exit') exited with code 3 on split 0"),
+        ("kill", "crashed", "out-of-memory killer"),
+        ("quit", "failed", "SystemExit: 4"),
+        ("unpicklable", "failed", "Unpicklable: holds a lock"),
+        ("hang", "timeout", "Candidate 1 (act='hang') was stopped on split 0"),
+    ],
+)
+def test_the_other_fits_go_on(act, status, message):
+    grid = {"act": [None, act, None]}
+    search = GridSearchCV(Trouble(), grid, cv=ONE_SPLIT, error_score=-1, fit_timeout=2)
+    with pytest.warns(FitFailedWarning, match="1 fits failed out of a total of 3"):
+        trials = search.fit(*table()).trials_
+    assert trials["status"].tolist() == ["ok", status, "ok"]
+    assert message in trials["error"][1]
+    assert search.cv_results_["mean_test_score"][1] == -1
+
+
+def test_a_crash_inside_a_batch_of_tiny_fits_costs_only_itself():
+    grid = [{"value": range(300)}, {"act": ["exit"]}, {"value": range(300, 600)}]
+    with pytest.warns(FitFailedWarning):
+        search = GridSearchCV(Trouble(), grid, cv=ONE_SPLIT).fit(*table())
+    assert np.flatnonzero(search.trials_["status"] != "ok").tolist() == [300]
+
+
+def test_a_fit_that_was_killed_once_is_tried_again(tmp_path):
+    search = GridSearchCV(Trouble(folder=tmp_path), {"act": ["kill_once", None]}, cv=2)
+    assert set(search.fit(*table()).trials_["status"]) == {"ok"}
+    assert (tmp_path / "killed").exists()
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "message"),
+    [
+        ("raise", ZeroDivisionError, "as asked"),
+        ("unpicklable", RuntimeError, "Unpicklable: holds a lock"),
+        ("exit", RuntimeError, "exited with code 3"),
+        ("hang", TimeoutError, "fit_timeout"),
+    ],
+)
+def test_error_score_raise_raises(act, error, message):
+    search = GridSearchCV(Trouble(act), {}, cv=ONE_SPLIT, error_score="raise", fit_timeout=1)
+    with pytest.raises(error, match=message):
+        search.fit(*table())
+
+
+def test_the_clock_starts_with_the_fit_not_with_the_worker_or_the_queue():
+    LENDER.close()
+    search = GridSearchCV(Trouble(seconds=0.1), {"value": range(6)}, n_jobs=1, fit_timeout=1, cv=2)
+    assert set(search.fit(*table()).trials_["status"]) == {"ok"}
+    assert not search.plan_.in_process
+
+
+def test_a_refit_that_fails_leaves_the_results():
+    search = GridSearchCV(Trouble(), {"value": [1, 2]}).fit(*table())
+    with pytest.raises(ZeroDivisionError):
+        search.set_params(estimator__act="refuse_all_rows").fit(*table())
+    assert search.best_params_ == {"value": 2}
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+    assert not hasattr(search, "best_estimator_")
+
+
+def test_workers_that_cannot_start_end_the_search_with_one_error(monkeypatch):
+    LENDER.close()
+    monkeypatch.setitem(slot.ENVIRONMENT, "PYTHONHOME", "/nowhere")
+    with pytest.raises(RuntimeError, match=r"Workers cannot start.*n_jobs=1"):
+        GridSearchCV(Trouble(), {"value": [1, 2]}).fit(*table())
+    LENDER.close()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_kills_and_stalls_touch_no_other_fit(seed):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        outcome = survives(seed)
+    assert outcome.n_faults > 0
+    assert outcome.problems == []

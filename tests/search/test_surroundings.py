@@ -1,0 +1,157 @@
+"""What workers take over from the caller, and how they are kept."""
+
+import importlib
+import multiprocessing
+import os
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import sklearn
+from leaks import eventually, segments, workers
+from sklearn.datasets import make_classification
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
+from threadpoolctl import threadpool_info
+from troubles import Trouble, table
+
+from shmtune import GridSearchCV
+from shmtune.workers import lending
+
+
+def seen_by_workers(look, estimator=None, data=None):
+    estimator = Trouble() if estimator is None else estimator
+    search = GridSearchCV(estimator, {}, scoring=look, cv=4, n_jobs=2, refit=False)
+    return set(search.fit(*(data or table())).trials_["test_score"])
+
+
+def test_classes_and_scorers_of_a_script_need_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from sklearn.dummy import DummyRegressor\n"
+        "from shmtune import GridSearchCV\n"
+        "BONUS = 10\n"
+        "class Mine(DummyRegressor): pass\n"
+        "def mine(model, X, y): return model.constant + BONUS\n"
+        "search = GridSearchCV(Mine(strategy='constant'), {'constant': [1, 2]}, scoring=mine)\n"
+        "search.fit([[0]] * 10, [0] * 10)\n"
+        "print(search.best_score_, type(search.best_estimator_) is Mine)\n"
+    )
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert run.stdout == "12.0 True\n"
+    assert "Warning" not in run.stderr
+
+
+def test_importing_a_search_loads_neither_numba_nor_xgboost():
+    code = "from shmtune import *; import sys; print({'numba', 'xgboost'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_config_environment_and_folder_reach_warm_workers(monkeypatch, tmp_path):
+    seen_by_workers(lambda *_: 0)
+    monkeypatch.setenv("BONUS", "7")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "here").touch()
+
+    def look(*_):
+        config = sklearn.get_config()["working_memory"]
+        return config + int(os.environ["BONUS"]) + os.path.exists("here")
+
+    with sklearn.config_context(working_memory=100):
+        assert seen_by_workers(look) == {108}
+
+
+def test_warnings_follow_the_callers_filters():
+    search = GridSearchCV(Trouble("warn"), {"value": [0, 1]}, refit=False)
+    for action, count in (("ignore", 0), ("always", 10)):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter(action)
+            search.fit(*table())
+        assert [str(warning.message) for warning in caught] == ["as asked"] * count
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(ValueError, match="All the 10 fits failed"):
+            search.fit(*table())
+
+
+def test_a_reloaded_module_is_not_scored_with_its_old_code(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited.py").write_text("def look(*_): return 1")
+    module = importlib.import_module("edited")
+    assert seen_by_workers(module.look) == {1}
+    (tmp_path / "edited.py").write_text("def look(*_): return 20")
+    assert seen_by_workers(importlib.reload(module).look) == {20}
+
+
+def test_an_estimator_that_asks_for_every_core_gets_its_workers_share():
+    def threads(model, X, y):
+        return max(model.n_jobs, *(pool["num_threads"] for pool in threadpool_info()))
+
+    greedy = BaggingClassifier(n_estimators=2, n_jobs=-1)
+    assert seen_by_workers(threads, greedy, make_classification()) == {1}
+
+
+def test_an_openmp_fit_in_the_caller_does_not_hang_the_search():
+    data = make_classification(random_state=0)
+    model = HistGradientBoostingClassifier(max_iter=3).fit(*data)
+    assert GridSearchCV(model, {"max_depth": [2, 3]}).fit(*data).best_score_ > 0.5
+
+
+def test_workers_stay_warm_hold_no_data_and_leave_when_idle(monkeypatch):
+    lending.LENDER.close()
+    seen_by_workers(lambda *_: 0)
+    pids = {worker.pid for worker in workers()}
+    assert seen_by_workers(lambda *_: os.getpid(), data=table(400_000)) <= pids
+    assert eventually(lambda: not any(map(segments, pids)))
+    monkeypatch.setattr(lending, "IDLE_SECONDS", 0.1)
+    seen_by_workers(lambda *_: 0)
+    assert eventually(lambda: not workers())
+
+
+def test_a_hundred_searches_leave_descriptors_processes_and_memory_flat():
+    def state(searches):
+        for _ in range(searches):
+            GridSearchCV(Trouble(), {"value": [0, 1]}, cv=2, n_jobs=2).fit(*table(2000))
+        processes = [psutil.Process(), *workers()]
+        descriptors = psutil.Process().num_fds()
+        return len(processes), descriptors, sum(p.memory_info().rss for p in processes)
+
+    *before, memory = state(10)
+    *after, later = state(100)
+    assert after[0] == before[0]
+    assert after[1] <= before[1]
+    assert later < memory + 10e6
+
+
+def test_searches_from_two_threads_both_finish():
+    def best(values):
+        return GridSearchCV(Trouble(seconds=0.01), {"value": values}).fit(*table()).best_params_
+
+    with ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(best, [range(10), range(20)]))
+    assert found == [{"value": 9}, {"value": 19}]
+
+
+def _search_and_exit():
+    GridSearchCV(Trouble(), {"value": [1, 2]}, n_jobs=2).fit(*table())
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_forked_child_searches_and_exits_without_touching_the_parents_workers(daemon):
+    _search_and_exit()
+    pids = {worker.pid for worker in workers()}
+    child = multiprocessing.get_context("fork").Process(target=_search_and_exit, daemon=daemon)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert seen_by_workers(lambda *_: os.getpid()) <= pids
+
+
+@pytest.mark.parametrize("first", ["import joblib", "import shmtune.workers.slot"])
+def test_joblib_keeps_its_own_loky(first):
+    code = f"{first}; import joblib, shmtune.workers.slot, multiprocessing as m;"
+    code += "print(type(m.get_context('loky')).__module__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith("joblib")
