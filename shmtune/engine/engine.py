@@ -42,7 +42,7 @@ class Engine:
         with ExitStack() as stack:
             if self._options.checkpoint is not None:
                 checkpoint = stack.enter_context(Checkpoint(self._options.checkpoint))
-                self.resumption = Resumption(checkpoint, self._problem)
+                self.resumption = Resumption(checkpoint, self._problem, self._options.shortcuts)
             self._resources = stack.pop_all()
         return self
 

@@ -19,14 +19,14 @@ _DISPLAY_SETTINGS = "display", "print_changed_only"
 
 
 class Resumption:
-    def __init__(self, checkpoint: Checkpoint, problem: Problem) -> None:
+    def __init__(self, checkpoint: Checkpoint, problem: Problem, shortcuts: bool) -> None:
         self._checkpoint = checkpoint
         data = problem.data
         self._data = fingerprint(data.X, data.y)
         self._problem = fingerprint(
             self._data,
             (dict(data.fit_params), dict(data.score_params)),
-            (problem.estimator, problem.scorer, problem.train_scores),
+            (problem.estimator, problem.scorer, problem.train_scores, bool(shortcuts)),
             {
                 name: value
                 for name, value in problem.config.items()

@@ -37,9 +37,13 @@ class Gather(Stage):
 
 def gathered(matrix: Any, rows: Rows) -> Any:
     """`matrix[rows]`, in shared memory."""
+    out = empty((len(rows), matrix.shape[1]), matrix.dtype)
+    if matrix.flags.c_contiguous:
+        # Whole rows copy as fast without the kernel, and Numba would add 30 MB to every worker.
+        # "clip" only spares the buffer that "raise" needs: the rows are in range.
+        return np.take(matrix, rows, axis=0, out=out, mode="clip")
     from shmtune.folds.gather_kernel import gather_rows
 
-    out = empty((len(rows), matrix.shape[1]), matrix.dtype)
     bits = np.dtype(f"u{matrix.itemsize}")  # one compiled kernel serves all dtypes of a size
     gather_rows(matrix.view(bits), rows, out.view(bits))
     return out

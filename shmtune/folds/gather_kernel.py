@@ -1,4 +1,4 @@
-"""The compiled copy behind `Gather`. In a file of its own because importing Numba is slow."""
+"""The compiled copy behind `Gather`, for layouts that `np.take` would first copy whole."""
 
 from typing import Any
 
