@@ -12,8 +12,8 @@ from shmtune.folds.sklearn_private import count_rows, reads_predictions_only
 from shmtune.folds.stage import Stage
 from shmtune.folds.threads import can_use_threads
 from shmtune.records import Params
-from shmtune.shortcuts.choose import Choice, choose
-from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting
+from shmtune.shortcuts.choose import choose
+from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting
 from shmtune.shortcuts.plain import plain_groups
 
 GATHER = "gather"  # among the excluded names, once gathering has failed

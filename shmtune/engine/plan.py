@@ -9,7 +9,7 @@ from shmtune.engine.grouping import Grouper
 from shmtune.engine.options import Options
 from shmtune.engine.sizing import Demand, size
 from shmtune.memory.usage import format_bytes
-from shmtune.shortcuts.choose import Choice
+from shmtune.shortcuts.contract import Choice
 from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
 

@@ -1,22 +1,27 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting, Shortcut
+from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
+from shmtune.shortcuts.duplicates import duplicate_groups
+from shmtune.shortcuts.gram import gram_groups
+from shmtune.shortcuts.kernel import kernel_groups
+from shmtune.shortcuts.neighbours import neighbours_groups
+from shmtune.shortcuts.pipeline import pipeline_groups
 from shmtune.shortcuts.plain import plain_groups
+from shmtune.shortcuts.ridge import ridge_groups
 from shmtune.shortcuts.rounds import rounds_groups
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
+    "duplicates": lambda candidates, setting: duplicate_groups(choose, candidates, setting),
+    "pipeline": lambda candidates, setting: pipeline_groups(choose, candidates, setting),
     "rounds": rounds_groups,
+    "ridge": ridge_groups,
+    "gram": gram_groups,
+    "neighbours": neighbours_groups,
+    "kernel": kernel_groups,
 }
-
-
-@dataclass(frozen=True)
-class Choice:
-    groups: list[Group]
-    refusals: list[Refusal]
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:

@@ -92,8 +92,15 @@ class Refusal:
     reason: str
 
 
+@dataclass(frozen=True)
+class Choice:
+    groups: list[Group]
+    refusals: list[Refusal]
+
+
 class Declined(Exception):
     """Raised in a worker by a shortcut that finds it cannot be exact. The message says why."""
 
 
 Shortcut = Callable[[Sequence[Candidate], Setting], Iterable[Group | Refusal]]
+Choose = Callable[[Sequence[Candidate], Setting], Choice]  # for shortcuts that wrap the others

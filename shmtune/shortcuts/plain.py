@@ -6,7 +6,7 @@ from typing import Any
 from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
-from shmtune.shortcuts.contract import Candidate, Fitted, Group
+from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method
 
 
 class Plain:
@@ -19,6 +19,11 @@ class Plain:
 
 
 PLAIN = Plain()
+
+
+def wrapping(name: str, inner: Method) -> str:
+    """The name of a method that runs another."""
+    return name if isinstance(inner, Plain) else f"{name}+{inner.name}"
 
 
 def plain_groups(candidates: Sequence[Candidate]) -> list[Group]:

@@ -1,0 +1,92 @@
+"""Equal candidates of an estimator that always fits the same way are fitted and scored once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import Candidate, Choose, Fitted, Group, Method, Refusal, Setting
+from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.plain import wrapping
+from shmtune.shortcuts.randomness import is_repeatable, parts
+
+NAME = "duplicates"
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    inner: Method
+    twins: tuple[tuple[int, ...], ...]  # for each of the first members, where its copies are
+
+    @property
+    def name(self) -> str:
+        return wrapping(NAME, self.inner)
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        for fitted in self.inner.fit(estimators[: len(self.twins)], fold, pulse):
+            copies = [
+                twin for each in (fitted.position, *fitted.twins) for twin in self.twins[each]
+            ]
+            yield replace(fitted, twins=(*fitted.twins, *copies))
+
+
+def duplicate_groups(
+    choose: Choose, candidates: Sequence[Candidate], setting: Setting
+) -> Iterator[Group | Refusal]:
+    copies: dict[int, list[int]] = {}  # by the first of their kind
+    for first, *others in _equal(candidates):
+        if reason := _objection(first, setting):
+            yield Refusal(tuple(each.index for each in (first, *others)), reason)
+        else:
+            copies[first.index] = [each.index for each in others]
+    if not copies:
+        return
+    spare = {index for indices in copies.values() for index in indices}
+    distinct = [each for each in candidates if each.index not in spare]
+    choice = choose(distinct, replace(setting, excluded=setting.excluded | {NAME}))
+    yield from choice.refusals
+    yield from (_with_copies(group, copies) for group in choice.groups)
+
+
+def _equal(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    likeness = Likeness()
+    found: dict[Hashable, list[Candidate]] = defaultdict(list)
+    # Only where grids name different parameters can one spell out what another leaves as it is.
+    mixed = len({tuple(each.params) for each in candidates}) > 1
+    for each in candidates:
+        changes = likeness.of_params(each.params)
+        if mixed:
+            changes -= likeness.of_params(_present(each))
+        found[likeness.of(each.base), changes].append(each)
+    return [equal for equal in found.values() if len(equal) > 1]
+
+
+def _present(candidate: Candidate) -> dict[str, Any]:
+    """What the base has now, for the candidate's parameters that are no other estimator's."""
+    own = getattr(candidate.base, "__dict__", {})
+    return {name: own[name] for name in candidate.params if name in own}
+
+
+def _objection(candidate: Candidate, setting: Setting) -> str | None:
+    try:
+        inside = list(parts(candidate.estimator))
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    for part in inside:
+        if not is_repeatable(part, setting.n_train):
+            name = getattr(part, "__name__", type(part).__name__)
+            return f"{name} has no seed, so equal candidates may score differently"
+    return None
+
+
+def _with_copies(group: Group, copies: dict[int, list[int]]) -> Group:
+    members, twins = list(group.members), []
+    for member in group.members:
+        start = len(members)
+        members += copies.get(member, ())
+        twins.append(tuple(range(start, len(members))))
+    if not any(twins):
+        return group
+    return replace(group, method=Duplicates(group.method, tuple(twins)), members=tuple(members))

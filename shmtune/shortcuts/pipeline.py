@@ -1,0 +1,178 @@
+"""Each distinct start of a pipeline is fitted once a fold; other shortcuts serve the last step.
+
+The candidates' transformers form a tree. Wherever it forks, a stage keeps the rows so far:
+
+    scale ── pca(5) ── [C=1, C=10]        stages: scale, then pca(5); a job for each C
+          └─ pca(9) ── [C=1]              stage: scale; the job fits pca(9) itself
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from sklearn import get_config
+from sklearn.pipeline import Pipeline
+
+from shmtune.folds.shape import count_bytes
+from shmtune.folds.stage import Stage
+from shmtune.shortcuts.contract import Candidate, Choose, Declined, Group, Refusal, Setting
+from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.pipeline_branches import Branches, common_heads
+from shmtune.shortcuts.pipeline_method import Pipelined
+from shmtune.shortcuts.pipeline_prefix import NAME, Needs, Prefix
+from shmtune.shortcuts.pipeline_steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
+from shmtune.shortcuts.plain import PLAIN
+
+Answers = Iterator[Group | Refusal]
+Steps = tuple[Step, ...]
+
+
+@dataclass
+class _Node:
+    """The candidates that begin with the same transformers."""
+
+    steps: Steps = ()
+    members: list[int] = field(default_factory=list)
+    children: dict[Hashable, _Node] = field(default_factory=dict)
+    ends: list[Candidate] = field(default_factory=list)  # last steps that follow at once
+
+    def below(self) -> Iterator[tuple[Steps, Candidate]]:
+        yield from ((self.steps, end) for end in self.ends)
+        for child in self.children.values():
+            yield from child.below()
+
+
+def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Setting) -> Answers:
+    likeness = Likeness()
+    trees: dict[str, _Node] = defaultdict(_Node)  # by the path of the last step
+    for candidate in (each for each in candidates if type(each.base) is Pipeline):
+        try:
+            steps, last = steps_of(candidate.base, candidate.params)
+            _check_fit_params(steps, last, setting)
+        except Declined as reason:
+            yield Refusal((candidate.index,), str(reason))
+            continue
+        node = trees[last.path]
+        for depth, step in enumerate(steps, start=1):
+            if (key := step.key(likeness)) not in node.children:
+                node.children[key] = _Node(tuple(steps[:depth]))
+            node = node.children[key]
+            node.members.append(candidate.index)
+        node.ends.append(Candidate(candidate.index, last.base, last.params))
+    for path, root in trees.items():
+        yield from _Planner(choose, setting, path, likeness).shared(root, (), ())
+
+
+def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> None:
+    for name in setting.fit_params:
+        if get_config()["enable_metadata_routing"]:
+            raise Declined(f"{name} reaches the steps by metadata routing")
+        path, _, own_name = name.rpartition("__")
+        if own_name in TRANSFORMED_PARAMS:
+            raise Declined(f"the pipeline may transform {own_name}")
+        if not steps or all(path != step.path for step in (*steps, last)):
+            raise Declined(f"it is not known where {name} goes")
+
+
+class _Planner:
+    def __init__(self, choose: Choose, setting: Setting, last: str, likeness: Likeness) -> None:
+        self._choose, self._last, self._likeness = choose, last, likeness
+        self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory)
+        self._nbytes = _guess_bytes(setting)
+        self._seeded: dict[Hashable, bool] = {}
+        self._bare = replace(setting, excluded=setting.excluded | {NAME})
+        self._behind = replace(
+            self._bare,
+            X=None,
+            fit_params=params_under(last, setting.fit_params),
+            memory=max(0, setting.memory - self._nbytes),
+        )
+
+    def shared(self, node: _Node, stages: tuple[Stage, ...], run: Steps) -> Answers:
+        """Plan a node whose steps are shared: those in `run` have no stage yet."""
+        if node.children and 3 * self._nbytes > self._needs.memory:
+            members = tuple(end.index for _, end in node.below())
+            yield Refusal(members, "memory_limit leaves no room for a transformed fold")
+            return
+        children = list(node.children.values())
+        sharing = [len(c.members) > 1 and self._is_seeded(c.steps[-1]) for c in children]
+        if run and (node.ends or sharing != [True]):
+            stages, run = (*stages, self._prefix(run)), ()
+        yield from self._ends(node, stages)
+        branches, heads = self._branches(children, sharing)
+        for child, shares, own_heads in zip(children, sharing, heads, strict=True):
+            step = child.steps[-1]._replace(heads=own_heads)
+            before = (*stages, *branches) if own_heads else stages
+            if shares:
+                yield from self.shared(child, before, (*run, step))
+                continue
+            if len(child.members) > 1:
+                reason = f"the step {step.path} has no random_state, so each fit draws its own"
+                yield Refusal(tuple(child.members), reason)
+            elif not before:
+                yield Refusal(tuple(child.members), "no other candidate begins with its first step")
+            for steps, end in child.below():
+                yield from self._alone(steps, end, before, (step, *steps[len(child.steps) :]))
+
+    def _ends(self, node: _Node, stages: tuple[Stage, ...]) -> Answers:
+        if node.ends:
+            choice = self._choose(node.ends, self._setting_after(node.steps))
+            yield from choice.refusals
+            gaining = (group for group in choice.groups if stages or group.method is not PLAIN)
+            yield from (self._wrapped(group, stages) for group in gaining)
+
+    def _alone(
+        self, steps: Steps, end: Candidate, stages: tuple[Stage, ...], own: Steps
+    ) -> Answers:
+        choice = self._choose([end], self._setting_after(steps))
+        yield from choice.refusals
+        (group,) = choice.groups
+        if group.method is not PLAIN:
+            yield self._wrapped(group, (*stages, self._prefix(own, only=end.index)))
+        elif stages:
+            yield self._wrapped(group, stages, own)
+
+    def _wrapped(self, group: Group, stages: tuple[Stage, ...], own: Steps = ()) -> Group:
+        method = Pipelined(group.method, self._last, self._needs, own)
+        # A stage slices the fold for itself, once: gathering it first would only add a copy.
+        slices_X = group.slices_X and not stages
+        return replace(group, method=method, stages=(*stages, *group.stages), slices_X=slices_X)
+
+    def _setting_after(self, steps: Steps) -> Setting:
+        if not steps:
+            return self._bare
+        if self._needs.train_scores and any(step.has_own_fit_transform() for step in steps):
+            return replace(self._behind, needs_estimator=True)  # to predict on other rows
+        return self._behind
+
+    def _prefix(self, steps: Steps, only: int | None = None) -> Prefix:
+        key = (self._last, only, *(step.key(self._likeness) for step in steps))
+        return Prefix(
+            steps, self._last, only is None, self._needs, key, self._nbytes, 3 * self._nbytes
+        )
+
+    def _branches(
+        self, children: Sequence[_Node], sharing: Sequence[bool]
+    ) -> tuple[tuple[Stage, ...], list[tuple[int, ...]]]:
+        if self._needs.estimators:  # a joiner with replays in it is not for a scorer's eyes
+            return (), [() for _ in children]
+        fits = [
+            (c.steps[-1], 1 if one else len(c.members))
+            for c, one in zip(children, sharing, strict=True)
+        ]
+        heads, chosen = common_heads(fits, self._likeness, self._is_seeded)
+        needs = self._needs._replace(estimators=True)  # for the names of their columns
+        stage = Branches(list(heads.values()), needs, tuple(heads), self._nbytes, 3 * self._nbytes)
+        return (stage,), chosen
+
+    def _is_seeded(self, step: Step) -> bool:
+        if (key := step.key(self._likeness)) not in self._seeded:
+            self._seeded[key] = step.is_seeded(self._bare.n_train)
+        return self._seeded[key]
+
+
+def _guess_bytes(setting: Setting) -> int:
+    """As large as X, and twice that for train scores. The engine measures what is made."""
+    return count_bytes(setting.X) * (2 if setting.train_scores else 1)

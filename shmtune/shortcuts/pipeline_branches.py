@@ -1,0 +1,89 @@
+"""Where candidates differ inside a `ColumnTransformer`, the branches' common starts are shared."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shmtune.folds.fold import Fold
+from shmtune.folds.shape import count_columns
+from shmtune.folds.sklearn_private import take_rows
+from shmtune.folds.stage import Stage
+from shmtune.records import Pulse
+from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.pipeline_prefix import NAME, Needs, Transformed, transform
+from shmtune.shortcuts.pipeline_steps import Step, branches_of
+from shmtune.shortcuts.randomness import drawing_nothing
+
+
+class Head(NamedTuple):
+    """The first steps of a branch."""
+
+    steps: tuple[Step, ...]
+    columns: Any
+
+
+@dataclass(eq=False)
+class Branches(Stage):
+    heads: Sequence[Head]
+    needs: Needs
+    key: Hashable
+    nbytes: int
+    scratch: int
+    label = "transforming"
+    shortcut = NAME
+
+    def make(self, fold: Fold, pulse: Pulse) -> dict[int, Transformed]:
+        """A head that is left out is fitted by each joiner that has it, errors and all."""
+        made: dict[int, Transformed] = {}
+        room = self.needs.memory
+        for number, head in enumerate(self.heads):
+            with suppress(Exception):
+                with drawing_nothing("a branch"):
+                    out = transform(
+                        head.steps, _narrowed(fold, head.columns, self.needs), self.needs
+                    )
+                out.check_size(room)
+                made[number], room = out, room - 2 * out.nbytes
+        return made
+
+
+def common_heads(
+    joiners: Sequence[tuple[Step, int]], likeness: Likeness, seeded: Callable[[Step], bool]
+) -> tuple[dict[Hashable, Head], list[tuple[int, ...]]]:
+    """Given steps and how often each is fitted: the heads worth sharing, and each step's own."""
+    starts = [[list(_starts(*each, likeness)) for each in branches_of(step)] for step, _ in joiners]
+    uses: Counter[Hashable] = Counter()
+    for branches, (_, n_fits) in zip(starts, joiners, strict=True):
+        uses.update({key: n_fits for branch in branches for key, _ in branch})
+    heads: dict[Hashable, Head] = {}
+    chosen = []
+    for branches in starts:
+        longest = [
+            shared[-1]
+            for branch in branches
+            if (shared := [(k, h) for k, h in branch if uses[k] > 1 and all(map(seeded, h.steps))])
+        ]
+        heads.update(longest)
+        chosen.append([key for key, _ in longest])
+    numbers = {key: number for number, key in enumerate(heads)}
+    return heads, [tuple(numbers[key] for key in keys) for keys in chosen]
+
+
+def _starts(steps: list[Step], columns: Any, likeness: Likeness) -> Iterator[tuple[Hashable, Head]]:
+    key = likeness.of(columns)
+    for count, step in enumerate(steps, start=1):
+        key = key, step.key(likeness)
+        yield key, Head(tuple(steps[:count]), columns)
+
+
+def _narrowed(fold: Fold, columns: Any, needs: Needs) -> Fold:
+    chosen = columns(fold.X_train) if callable(columns) else columns
+    sides = {"X_train": fold.X_train, "X_test": fold.X_test}
+    if needs.train_scores:
+        sides["X_scored"] = fold.X_train if fold.whole else fold.X_scored
+    narrow = {side: take_rows(X, chosen, axis=1) for side, X in sides.items()}
+    if not count_columns(narrow["X_train"]):
+        raise ValueError("the branch has no columns")
+    return fold.replace(**narrow, shared_steps={})

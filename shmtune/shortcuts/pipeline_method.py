@@ -1,0 +1,57 @@
+"""Runs another method on a pipeline's last step, behind transformers that are already fitted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from sklearn import get_config
+from sklearn.utils.validation import check_is_fitted
+
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import Declined, Fitted, Method
+from shmtune.shortcuts.likeness import digest
+from shmtune.shortcuts.pipeline_prefix import NAME, Needs, transform
+from shmtune.shortcuts.pipeline_steps import Step
+from shmtune.shortcuts.plain import wrapping
+from shmtune.shortcuts.stand_in import StandIn
+
+
+@dataclass(frozen=True)
+class Pipelined:
+    inner: Method
+    last: str  # the path of the last step
+    needs: Needs
+    own: tuple[Step, ...] = ()  # transformers that the group's one member shares with nobody
+
+    @property
+    def name(self) -> str:
+        return wrapping(NAME, self.inner)
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        if fold.data.score_params and get_config()["enable_metadata_routing"]:
+            raise Declined("metadata is routed to the scorer")
+        if self.own:
+            fold = transform(self.own, fold, self.needs).onto(fold, self.last)
+        scored_as_fitted = cache(lambda: digest(fold.X_scored) == digest(fold.X_train))
+        for fitted in self.inner.fit([self._last_of(each) for each in estimators], fold, pulse):
+            if not isinstance(fitted.model, StandIn):
+                check_is_fitted(fitted.model)  # as a pipeline does before it predicts
+            if self.needs.estimators:
+                whole = estimators[fitted.position]
+                whole.set_params(**fold.shared_steps, **{self.last: fitted.model})
+                yield replace(fitted, model=whole, fold=fold.original())
+            elif fold.X_scored is None:
+                yield fitted
+            elif fitted.fold is None and not isinstance(fitted.model, StandIn):
+                yield replace(fitted, fold=fold.replace(X_train=fold.X_scored))
+            elif scored_as_fitted():
+                yield fitted
+            else:
+                raise Declined("train scores need transform's rows, which are not fit_transform's")
+
+    def _last_of(self, pipeline: Any) -> Any:
+        for name in self.last.split("__"):
+            pipeline = dict(pipeline.steps)[name]
+        return pipeline

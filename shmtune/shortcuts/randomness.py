@@ -1,0 +1,91 @@
+"""Whether two fits of one estimator come out the same. Unseeded draws are never shared."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Number
+from typing import Any
+
+import numpy as np
+
+from shmtune.shortcuts.contract import Declined
+
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm")
+_PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
+
+
+def _takes_all_rows(model: Any, n_rows: int) -> bool:
+    return model.subsample is None or (
+        isinstance(model.subsample, Integral) and model.subsample >= n_rows
+    )
+
+
+def _solves_directly(model: Any, n_rows: int) -> bool:
+    return model.solver not in ("sag", "saga", "liblinear")
+
+
+# scikit-learn's estimators that have a `random_state`, and when they make no use of it.
+_NEEDS_NO_SEED: dict[str, Callable[[Any, int], bool]] = {
+    "ElasticNet": lambda model, _: model.selection == "cyclic",
+    "KBinsDiscretizer": _takes_all_rows,
+    "KFold": lambda splitter, _: not splitter.shuffle,
+    "Lasso": lambda model, _: model.selection == "cyclic",
+    "LogisticRegression": _solves_directly,
+    "PCA": lambda model, _: model.svd_solver in ("full", "covariance_eigh"),
+    "QuantileTransformer": _takes_all_rows,
+    "Ridge": _solves_directly,
+    "RidgeClassifier": _solves_directly,
+    "SVC": lambda model, _: getattr(model, "probability", False) in (False, "deprecated"),
+    "StratifiedKFold": lambda splitter, _: not splitter.shuffle,
+    "TargetEncoder": lambda model, _: not isinstance(model.cv, Integral) or model.shuffle is False,
+}
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """The estimators, functions and other objects in a value, itself included."""
+    if isinstance(value, (list, tuple, set, frozenset, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts(item)
+    elif not (value is None or isinstance(value, (Number, str, slice, range, type, np.generic))):
+        yield value
+        if hasattr(value, "get_params"):
+            yield from parts(value.get_params(deep=False))
+
+
+def lacks_seed(part: Any, n_rows: int) -> bool:
+    """Whether it takes a `random_state`, may use it, and has no number there."""
+    seed = getattr(part, "random_state", 0)
+    if isinstance(seed, Integral):
+        return False
+    if library(part) in ("xgboost", "lightgbm"):
+        return seed is not None  # they have a fixed seed of their own
+    needs_none = _NEEDS_NO_SEED.get(type(part).__name__) if library(part) == "sklearn" else None
+    return not (needs_none and needs_none(part, n_rows))
+
+
+def is_repeatable(part: Any, n_rows: int) -> bool:
+    """Whether it is seeded, or known to draw nothing."""
+    if hasattr(part, "random_state"):
+        return not lacks_seed(part, n_rows)
+    if getattr(part, "__name__", None) in _PURE_FUNCTIONS:
+        return part.__module__.startswith("sklearn.")
+    return library(part) in _LIBRARIES or isinstance(part, (np.ndarray, np.ufunc))
+
+
+def library(part: Any) -> str:
+    return type(part).__module__.partition(".")[0]
+
+
+@contextmanager
+def drawing_nothing(what: str) -> Iterator[None]:
+    """Declines if the block draws from the generators that unseeded code falls back on."""
+    before = _global_state()
+    yield
+    if _global_state() != before:
+        raise Declined(f"{what} draws random numbers without a seed; give it a random_state")
+
+
+def _global_state() -> tuple[Any, ...]:
+    state: Any = np.random.get_state(legacy=False)
+    counters = [np.asarray(value).tolist() for value in state.pop("state").values()]
+    return random.getstate(), counters, state
