@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from shmtune.shortcuts.booster import booster_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.duplicates import duplicate_groups
 from shmtune.shortcuts.gram import gram_groups
@@ -14,6 +15,7 @@ from shmtune.shortcuts.rounds import rounds_groups
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
+    "booster": booster_groups,
     "duplicates": lambda candidates, setting: duplicate_groups(choose, candidates, setting),
     "pipeline": lambda candidates, setting: pipeline_groups(choose, candidates, setting),
     "rounds": rounds_groups,

@@ -1,0 +1,14 @@
+"""Grows the trees of XGBoost's CPU `hist` method, and keeps only their predictions.
+
+    recipe, tables, labels      what is asked for, and whether it is covered      (no Numba)
+    cuts, sketch, bins          XGBoost's bin edges, and each cell's code
+    training                    one fit: its memory, its threads and its rounds
+      objectives, sampling      gradients; XGBoost's random stream
+      tree                      the order of growth, and the routing of rows
+        screen, vectors         cheap integer histograms put a ceiling on each column's gain
+        splits, gains           XGBoost's own arithmetic, on the few columns that could win
+    stopping                    early stopping on the estimator's `eval_set`
+    probe                       compares all this with the installed XGBoost
+
+Nothing is imported here, so that planning a search does not load Numba.
+"""

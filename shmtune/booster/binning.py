@@ -1,0 +1,71 @@
+"""Bins the rows of one fold, a block of columns at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+
+from shmtune.booster import cuts, sketch
+from shmtune.booster.codes import write_column
+from shmtune.booster.layout import Bins, Shape, block_width
+from shmtune.booster.recipe import Uncovered
+from shmtune.booster.sketch import Floats
+from shmtune.booster.tables import Rows, Table
+from shmtune.records import Activity, Pulse
+
+
+@dataclass(frozen=True)
+class Piece:
+    table: Table
+    rows: Rows
+
+    @classmethod
+    def whole(cls, table: Table) -> "Piece":
+        return cls(table, np.arange(table.n_rows))
+
+
+@dataclass(frozen=True)
+class Source:
+    """The rows to train on, and those to predict."""
+
+    train: Piece
+    weights: Floats | None
+    max_bin: int
+    predicted: tuple[Piece, ...]
+    watched: Piece | None = None  # an `eval_set`; XGBoost puts its outliers in the outer bins
+
+    @property
+    def held(self) -> tuple[Piece, ...]:
+        return (*self.predicted, self.watched) if self.watched else self.predicted
+
+    def shape(self) -> Shape:
+        table = self.train.table
+        if not all(table.matches(piece.table) for piece in self.held):
+            raise Uncovered("the rows to predict have other columns or categories")
+        if table.categories:  # XGBoost has rules for the types that categories may have
+            head = table.X.iloc[:1, list(table.categories)]
+            xgboost.DMatrix(head, enable_categorical=True, nthread=1)
+        wide = self.max_bin > 256 or any(len(known) > 255 for known in table.categories.values())
+        wide = wide or (self.max_bin == 256 and table.may_have_gaps())
+        n_held = sum(len(piece.rows) for piece in self.held)
+        return Shape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
+
+    def write(self, bins: Bins, columns: range, own_cuts: bool, pulse: Pulse) -> None:
+        width = block_width(bins.shape.n_train + bins.shape.n_held)
+        n_clamped = len(self.watched.rows) if self.watched else 0
+        for start in columns[::width]:
+            block = slice(start, min(start + width, columns.stop))
+            train = self.train.table.read(block, self.train.rows)
+            held = np.hstack([piece.table.read(block, piece.rows) for piece in self.held])
+            for at, edges in enumerate(self._edges(train, own_cuts)):
+                numeric = start + at not in self.train.table.categories
+                write_column(
+                    bins, start + at, edges if numeric else None, train[at], held[at], n_clamped
+                )
+            pulse(Activity.COLUMNS, block.stop - columns.start, len(columns))
+
+    def _edges(self, block: Floats, own_cuts: bool) -> list[Floats]:
+        counted = self.weights is None or bool((self.weights == 1).all())
+        if own_cuts and counted and block.shape[1] <= sketch.MAX_ROWS:
+            return cuts.own_edges(block, self.max_bin)
+        return cuts.xgboost_edges(block, self.weights, self.max_bin)

@@ -1,0 +1,85 @@
+"""Turns a column of values into codes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmtune.booster.compiled import entry
+from shmtune.booster.layout import BELOW, FIRST_BIN, MISSING, Bins
+from shmtune.booster.sketch import Floats
+
+Codes = NDArray[np.uint16]
+
+
+def write_column(
+    bins: Bins, column: int, edges: Floats | None, train: Floats, held: Floats, n_clamped: int
+) -> None:
+    """Bin one column, which is categorical if it has no `edges`.
+
+    The last `n_clamped` held-out rows fall into the outer bins if they lie beyond them.
+    """
+    shape, record = bins.shape, bins.columns[column]
+    record["categorical"] = edges is None
+    if edges is None:
+        edges = np.arange(np.nanmax(train, initial=0) + 2, dtype=np.float32)
+    n_bins = len(edges) - 1
+    padded = np.full(1 << (n_bins - 1).bit_length(), np.inf, np.float32)
+    padded[: n_bins - 1] = edges[1:-1]
+    out = bins.held.view(np.uint16)[column * shape.n_held :][: shape.n_held]
+    _encode(held, padded, edges[0], edges[-1], n_bins, len(held) - n_clamped, out)
+
+    codes = np.empty(shape.n_train, np.uint16)
+    _encode(train, padded, edges[0], edges[-1], n_bins, 0, codes)
+    tile, lane = divmod(column, shape.tile)
+    record["start"] = (tile * shape.n_train * shape.tile + lane) * shape.code_bytes
+    record["n_bins"] = n_bins
+    counts = np.zeros(n_bins + 1, np.int64)
+    _store(codes, record, shape.tile * shape.code_bytes, shape.code_bytes, bins.train, counts)
+    record["common"], record["n_uncommon"] = counts.argmax(), shape.n_train - counts.max()
+
+
+@entry
+def _encode(
+    values: Floats, inner: Floats, low: float, high: float, n_bins: int, n_free: int, out: Codes
+) -> None:
+    """Write held-out codes. `inner` is padded with inf to a power of two."""
+    for start in range(0, len(values), 2048):
+        piece, codes = values[start : start + 2048], out[start : start + 2048]
+        for i in range(len(piece)):
+            codes[i] = 0
+        step = len(inner) // 2
+        while step:  # all values take each step of the search together, so no load waits
+            probes = inner[step - 1 :]
+            for i in range(len(piece)):
+                codes[i] += step * (probes[codes[i]] <= piece[i])
+            step //= 2
+    for i in range(len(values)):
+        code = out[i] + FIRST_BIN
+        code = BELOW if (i < n_free) & (values[i] < low) else code
+        code = FIRST_BIN + n_bins if (i < n_free) & (values[i] >= high) else code
+        out[i] = code if values[i] == values[i] else MISSING
+
+
+@entry
+def _store(
+    codes: Codes,
+    column: Any,
+    stride: int,
+    code_bytes: int,
+    train: NDArray[np.uint8],
+    counts: NDArray[np.int64],
+) -> None:
+    """Rewrite clamped held-out codes as training codes, and count them."""
+    gap = False
+    for i in range(len(codes)):
+        gap |= codes[i] == MISSING
+    column.gap = gap
+    if column.n_bins + gap > 256 and code_bytes == 1:
+        raise OverflowError("a column has more codes than a byte holds")
+    for i in range(len(codes)):
+        code, at = max(codes[i] - FIRST_BIN + gap, 0), column.start + i * stride
+        counts[np.uint64(code)] += 1
+        train[np.uint64(at)] = code & 255
+        if code_bytes == 2:
+            train[np.uint64(at + 1)] = code >> 8

@@ -1,0 +1,67 @@
+"""XGBoost's weights and gains. Every rounding is its own, since near-ties decide later trees."""
+
+import numpy as np
+
+from shmtune.booster.compiled import kernel
+from shmtune.booster.state import Record
+
+_ZERO = np.float32(0)
+
+
+@kernel
+def shrunk(g: float, alpha: float) -> float:
+    return g - alpha if g > alpha else g + alpha if g < -alpha else 0.0
+
+
+@kernel
+def free_weight(fit: Record, g: float, h: float) -> np.float32:
+    """The weight before monotone constraints."""
+    if h <= 0 or (fit.older_gain and h < fit.min_child_weight):
+        return _ZERO
+    weight = -shrunk(g, np.float64(fit.reg_alpha)) / (h + fit.reg_lambda)
+    if fit.max_delta_step and abs(weight) > fit.max_delta_step:
+        return fit.max_delta_step if weight > 0 else -fit.max_delta_step
+    return np.float32(weight)
+
+
+@kernel
+def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, np.float32]:
+    """The weight and gain of rows with these sums, within the bounds of `node`."""
+    w = free_weight(fit, g, h)
+    w = node.lowest if w < node.lowest else node.highest if w > node.highest else w
+    if h <= 0:
+        return w, _ZERO
+    if not fit.older_gain:
+        penalty = 2.0 * fit.reg_alpha * abs(w)
+        return w, np.float32(-(2.0 * g * w + (h + fit.reg_lambda) * (w * w) + penalty))
+    if fit.max_delta_step or fit.constrained:
+        return w, -(np.float32(2) * np.float32(g) * w + (np.float32(h) + fit.reg_lambda) * (w * w))
+    top = shrunk(g, np.float64(fit.reg_alpha))
+    return w, np.float32(top * top) / np.float32(h + fit.reg_lambda)
+
+
+@kernel
+def offer(
+    fit: Record, node: Record, column: int, sign: int, g: float, h: float, is_left: bool
+) -> bool:
+    """Make this the node's best split if it is. One side has sums (g, h), the other the rest.
+
+    Ties go to the lowest column, and within a column to the first offer.
+    """
+    left_g, left_h, right_g, right_h = g, h, node.g - g, node.h - h
+    if not is_left:
+        left_g, left_h, right_g, right_h = right_g, right_h, g, h
+    lighter = min(left_h, right_h)
+    if lighter < fit.min_child_weight or lighter <= 0:
+        return False
+    left_weight, left_gain = weigh(fit, node, left_g, left_h)
+    right_weight, right_gain = weigh(fit, node, right_g, right_h)
+    if (sign > 0 and left_weight > right_weight) or (sign < 0 and left_weight < right_weight):
+        return False
+    change = left_gain + right_gain - node.gain
+    better = change > node.change or (change == node.change and column < node.column)
+    if not better or change == np.inf:
+        return False
+    node.change, node.column, node.missing_left = change, column, not is_left
+    node.left_g, node.left_h, node.right_g, node.right_h = left_g, left_h, right_g, right_h
+    return True

@@ -1,0 +1,81 @@
+"""Where the binned rows of one fold lie in one buffer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+TILE = 16  # columns whose training codes lie side by side
+BLOCK_CELLS = 2**22
+
+COLUMN = np.dtype(
+    [
+        ("start", np.int64),  # in bytes, of the first training row's code
+        ("n_bins", np.int64),
+        ("gap", np.int64),  # 1 if a training row is missing, else 0
+        ("categorical", np.int64),
+        ("common", np.int64),  # the most frequent training code
+        ("n_uncommon", np.int64),  # training rows with any other
+    ]
+)
+
+# A held-out row's code is one of these, or its bin plus FIRST_BIN, or one more if above all bins.
+MISSING, BELOW, FIRST_BIN = range(3)
+
+
+@dataclass(frozen=True)
+class Shape:
+    n_train: int
+    n_held: int  # rows that only follow the splits
+    n_columns: int
+    code_bytes: int  # 256 bins and a gap do not fit in one
+
+    @property
+    def tile(self) -> int:
+        return min(TILE, self.n_columns)
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """Bytes of the column records, the training codes and the held-out codes."""
+        padded = -(-self.n_columns // self.tile) * self.tile
+        train = padded * self.n_train * self.code_bytes + 1  # codes are loaded two bytes at a time
+        sizes = self.n_columns * COLUMN.itemsize, train, 2 * self.n_columns * self.n_held
+        first, second, third = (-(-size // 64) * 64 for size in sizes)
+        return first, second, third
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.sizes)
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Views of the buffer. A training row's code is 0 if missing, else its bin plus `gap`."""
+
+    shape: Shape
+    buffer: NDArray[np.uint8]
+
+    @classmethod
+    def private(cls, shape: Shape) -> "Bins":
+        return cls(shape, np.zeros(shape.nbytes, np.uint8))
+
+    @property
+    def columns(self) -> NDArray[Any]:
+        return self.buffer[: self.shape.n_columns * COLUMN.itemsize].view(COLUMN)
+
+    @property
+    def train(self) -> NDArray[np.uint8]:
+        """The bytes of [tile][row][column in the tile]."""
+        before, size, _ = self.shape.sizes
+        return self.buffer[before : before + size]
+
+    @property
+    def held(self) -> NDArray[np.uint8]:
+        """The bytes of [column][row], two to a code."""
+        return self.buffer[sum(self.shape.sizes[:2]) :]
+
+
+def block_width(n_rows: int) -> int:
+    """How many columns are read and binned together."""
+    return min(max(BLOCK_CELLS // n_rows, 1), 2 * TILE)

@@ -1,0 +1,169 @@
+"""Gradients, starting margins and predictions, in XGBoost's order of float32 operations.
+
+`math.exp` of a float32 is the C library's `expf`, as in XGBoost. NumPy's rounds differently.
+"""
+
+import math
+
+import numpy as np
+
+from shmtune.booster import recipe as names
+from shmtune.booster.compiled import entry, kernel
+from shmtune.booster.labels import Labels
+from shmtune.booster.recipe import Recipe, Uncovered
+from shmtune.booster.state import (
+    EPSILON,
+    LOGISTIC,
+    POISSON,
+    SOFTMAX,
+    SQUARED,
+    TWEEDIE,
+    Array,
+    Record,
+)
+
+CODES = {
+    "reg:squarederror": SQUARED,
+    "count:poisson": POISSON,
+    "reg:tweedie": TWEEDIE,
+    **dict.fromkeys(names.LOGISTIC, LOGISTIC),
+    **dict.fromkeys(names.MULTICLASS, SOFTMAX),
+}
+_ONE, _TWO = np.float32(1), np.float32(2)
+_LEAST_HESSIAN = np.float32(1e-16)
+_LEAST_NORMAL = np.finfo(np.float32).tiny
+
+
+def gradient_weights(recipe: Recipe, labels: Labels) -> Array:
+    if CODES[labels.objective] not in (SQUARED, LOGISTIC):
+        return labels.weights
+    scaled = labels.weights * np.float32(recipe.scale_pos_weight)
+    return np.where(labels.y == 1, scaled, labels.weights)
+
+
+def intercept(recipe: Recipe, labels: Labels) -> Array:
+    """The margin that each output starts from."""
+    objective = CODES[labels.objective]
+    if recipe.base_score is not None:
+        score = np.full(labels.n_outputs, recipe.base_score, np.float32)
+    elif objective == SOFTMAX:
+        return _class_intercepts(labels)
+    else:
+        score = np.array([_mean_score(recipe, labels)], np.float32)
+    if objective in (SQUARED, SOFTMAX):
+        return score
+    if not 0 < score[0] < (1 if objective == LOGISTIC else np.inf):
+        raise Uncovered(f"a base score of {score[0]} is outside the range of {labels.objective}")
+    if objective == LOGISTIC:
+        return -_log(1 / np.clip(score, EPSILON, 1 - EPSILON) - 1)
+    return _log(score)
+
+
+def predictions(objective: str, margins: Array) -> Array:
+    """Turn margins shaped (outputs, rows) into predictions shaped (rows, outputs)."""
+    out = np.empty(margins.shape[::-1], np.float32)
+    _predict(CODES[objective], np.ascontiguousarray(margins), out)
+    return out
+
+
+def _mean_score(recipe: Recipe, labels: Labels) -> float:
+    objective, y = CODES[labels.objective], labels.y
+    scaled = abs(np.float32(recipe.scale_pos_weight) - _ONE) > EPSILON
+    if not scaled or objective not in (SQUARED, LOGISTIC):
+        return _total(y.astype(np.float64) / _total(labels.weights) * labels.weights)
+    weights = gradient_weights(recipe, labels)  # one Newton step from a margin of 0
+    guess, curvature = (0.5, 0.25) if objective == LOGISTIC else (0.0, 1.0)
+    step = -_total((guess - y) * weights) / max(_total(curvature * weights), float(EPSILON))
+    return predictions(labels.objective, np.array([[step]], np.float32)).item()
+
+
+def _class_intercepts(labels: Labels) -> Array:
+    mass = np.zeros(labels.n_outputs, np.float32)
+    np.add.at(mass, labels.y.astype(np.intp), labels.weights)
+    shares = mass.astype(np.float64) * (1 / _total(labels.weights))
+    logs = _log(shares.astype(np.float32) + EPSILON)
+    return logs - np.cumsum(logs / np.float32(len(logs)))[-1]
+
+
+def _total(values: Array) -> float:
+    """From left to right; `np.sum` adds pairwise."""
+    return float(np.cumsum(values, dtype=np.float64)[-1])
+
+
+def _log(values: Array) -> Array:
+    out = np.empty_like(values)
+    _write_logs(values, out)
+    return out
+
+
+@entry
+def _write_logs(values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i] = math.log(values[i])
+
+
+@kernel
+def _sigmoid(margin: np.float32) -> np.float32:
+    return _ONE / (math.exp(min(-margin, np.float32(88.7))) + _ONE)
+
+
+@entry
+def _predict(objective: int, margins: Array, out: Array) -> None:
+    for row in range(len(out)):
+        margin = margins[0, row]
+        if objective == SQUARED:
+            out[row, 0] = margin
+        elif objective == LOGISTIC:
+            out[row, 0] = _sigmoid(margin)
+        elif objective != SOFTMAX:
+            out[row, 0] = math.exp(margin)
+        else:
+            total = 0.0
+            for k in range(len(margins)):
+                margin = max(margin, margins[k, row])
+            for k in range(len(margins)):
+                out[row, k] = math.exp(margins[k, row] - margin)
+                total += out[row, k]
+            for k in range(len(margins)):
+                out[row, k] /= np.float32(total)
+
+
+@kernel
+def write_gradients(fit: Record, margins: Array, y: Array, weights: Array, out: Array) -> None:
+    """Fill `out[output, row]` with (gradient, hessian)."""
+    margin, pairs = margins[0], out[0]
+    if fit.objective == SQUARED:
+        for i in range(len(y)):
+            pairs[i, 0], pairs[i, 1] = (margin[i] - y[i]) * weights[i], weights[i]
+    elif fit.objective == LOGISTIC:
+        for i in range(len(y)):
+            p = _sigmoid(margin[i])
+            pairs[i, 0] = (p - y[i]) * weights[i]
+            pairs[i, 1] = max(p * (_ONE - p), _LEAST_HESSIAN) * weights[i]
+    elif fit.objective == POISSON:
+        for i in range(len(y)):
+            pairs[i, 0] = (math.exp(margin[i]) - y[i]) * weights[i]
+            pairs[i, 1] = math.exp(margin[i] + fit.max_delta_step) * weights[i]
+    elif fit.objective == TWEEDIE:
+        low, high = _ONE - fit.tweedie_variance_power, _TWO - fit.tweedie_variance_power
+        for i in range(len(y)):
+            falling, rising = math.exp(low * margin[i]), math.exp(high * margin[i])
+            pairs[i, 0] = (-y[i] * falling + rising) * weights[i]
+            pairs[i, 1] = (-y[i] * low * falling + high * rising) * weights[i]
+    else:
+        _write_softmax_gradients(margins, y, weights, out)
+
+
+@kernel
+def _write_softmax_gradients(margins: Array, y: Array, weights: Array, out: Array) -> None:
+    for i in range(len(y)):
+        highest, total = _LEAST_NORMAL, 0.0
+        for k in range(len(out)):
+            highest = max(highest, margins[k, i])
+        for k in range(len(out)):
+            out[k, i, 0] = math.exp(margins[k, i] - highest)
+            total += out[k, i, 0]
+        for k in range(len(out)):
+            p = out[k, i, 0] / np.float32(total)
+            out[k, i, 0] = (p - np.float32(y[i] == k)) * weights[i]
+            out[k, i, 1] = max(_TWO * p * (_ONE - p) * weights[i], _LEAST_HESSIAN)

@@ -1,0 +1,49 @@
+"""The compiled loop over rounds."""
+
+import numpy as np
+
+from shmtune.booster.compiled import entry
+from shmtune.booster.objectives import write_gradients
+from shmtune.booster.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
+from shmtune.booster.screen import arrange, list_entries, quantise
+from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree
+from shmtune.booster.tree import grow, plant
+
+
+@entry
+def run_trees(
+    fit: Record,
+    tree: Tree,
+    screen: Screen,
+    exact: Exact,
+    draws: Draws,
+    columns: Array,
+    train: Array,
+    held: Array,
+    y: Array,
+    weights: Array,
+    gradients: Array,
+    margins: Array,
+    halves: Array,
+    seed: int,
+    first: int,
+    stop: int,
+) -> None:
+    """Grow trees `first` to `stop`, counted over all rounds. A round has one for each output."""
+    for number in range(first, stop):
+        if number == 0:
+            start_stream(fit, draws, seed)
+        output = number % len(margins)
+        if output == 0:
+            write_gradients(fit, margins, y, weights, gradients)
+        rows, root, pairs = tree.rows[0], tree.nodes[0], gradients[output]
+        n_sampled = draw_rows(fit, draws, rows)
+        draw_tree_columns(fit, draws)
+        if number == 0 or (fit.colsample_bytree < 1 and not fit.sparse):
+            # Entries name cells, so a sparse table keeps all its columns in their lanes.
+            arrange(fit, screen, columns, draws.chosen[np.int64(NODE if fit.sparse else TREE)])
+        if number == 0 and fit.sparse:
+            list_entries(fit, screen, columns, train)
+        quantise(fit, root, pairs, rows[:n_sampled], screen.dither, halves)
+        plant(fit, root, n_sampled, rows)
+        grow(fit, tree, screen, exact, draws, columns, train, held, pairs, margins[output])

@@ -1,0 +1,233 @@
+"""Puts a ceiling on the gain that each column can give a node, from integer histograms.
+
+Each gradient is rounded up or down at random, to a unit so small that a tree's sums just fit in
+32 bits. The error of a sum of m rows is then below m units, and by Hoeffding's inequality below
+6 √m units in all but 1e-31 of cases. Ceilings allow for that and for their own rounding, so the
+screen decides which columns are looked at, and never which split is taken.
+"""
+
+import math
+
+import numpy as np
+
+from shmtune.booster import vectors
+from shmtune.booster.compiled import inlined, kernel
+from shmtune.booster.instructions import load_code
+from shmtune.booster.splits import sort_order
+from shmtune.booster.state import Array, Exact, Record, Screen
+from shmtune.booster.vectors import (
+    G_ERROR,
+    H_ERROR,
+    H_SCALE,
+    LAMBDA,
+    LANES,
+    LEAST,
+    MAX_STEP,
+    MAYBE_VALID,
+    TOTAL_G,
+)
+
+FIRST_CELL, HAS_GAPS, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
+_RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row
+_ROUNDING = 5e-7  # of a few float32 operations
+
+
+@kernel
+def arrange(fit: Record, screen: Screen, columns: Array, chosen: Array) -> None:
+    """Give each chosen column a lane, and each group of lanes its cells."""
+    groups, n = screen.groups, 0
+    for at in screen.by_height:
+        if not chosen[at]:
+            continue
+        column, group = columns[at], n // LANES
+        if n % LANES == 0:
+            groups[group + 1, FIRST_CELL] = groups[group, HAS_GAPS] = 0
+            groups[group, HAS_CATEGORIES] = 0
+        end = groups[group, FIRST_CELL] + LANES * (column.n_bins + column.gap)
+        groups[group + 1, FIRST_CELL] = max(groups[group + 1, FIRST_CELL], end)
+        groups[group, HAS_GAPS] |= column.gap
+        groups[group, HAS_CATEGORIES] |= column.categorical
+        screen.lanes[n], screen.starts[n], screen.gaps[n] = at, column.start, -column.gap
+        n += 1
+    fit.n_lanes = n
+    fit.few_rows = groups[(n + LANES - 1) // LANES, FIRST_CELL] // (4 * n)
+
+
+@kernel
+def list_entries(fit: Record, screen: Screen, columns: Array, train: Array) -> None:
+    """For a sparse table, list each row's cells, leaving out every column's most common code."""
+    n = 0
+    for row in range(fit.n_train):
+        for lane in range(fit.n_lanes):
+            column = columns[screen.lanes[lane]]
+            code = load_code(train, column.start + row * fit.stride) & fit.code_mask
+            first = screen.groups[lane // LANES, FIRST_CELL]
+            screen.entries[n] = first + code * LANES + lane % LANES
+            n += code != column.common
+        screen.entry_starts[row + 1] = n
+
+
+@kernel
+def quantise(
+    fit: Record, root: Record, pairs: Array, rows: Array, dither: Array, packed: Array
+) -> None:
+    """Sum the sampled rows into the root, choose the tree's units, and round every row."""
+    g = h = size = 0.0
+    lightest = np.float32(np.inf)
+    for i in range(len(rows)):
+        row_g, row_h = pairs[rows[i], 0], pairs[rows[i], 1]
+        g, h, size = g + row_g, h + row_h, size + abs(row_g)
+        lightest = row_h if row_h < lightest else lightest
+    if not size + h < 1e30:
+        raise OverflowError("the gradients overflow")
+    root.g, root.h = g, h
+    fit.g_unit, fit.h_unit = max(size, 1e-60) / _RANGE, max(h, 1e-60) / _RANGE
+    fit.least_h = max(lightest, fit.min_child_weight)
+    g_scale, h_scale = 1 / fit.g_unit, 1 / fit.h_unit
+    for row in range(len(dither)):
+        packed[2 * row] = np.floor(pairs[row, 1] * h_scale + dither[row])
+        packed[2 * row + 1] = np.floor(pairs[row, 0] * g_scale + dither[row])
+
+
+@kernel
+def set_terms(fit: Record, node: Record, n_rows: int, terms: Array) -> None:
+    """Work out the formula for a node's ceilings, and what they stand for."""
+    mass = node.h + 2.0 * fit.reg_lambda
+    total_g, error = node.g / fit.g_unit, min(n_rows, 6 * math.sqrt(n_rows)) + 1
+    h_error = error * fit.h_unit / mass + _ROUNDING
+    least = min((fit.least_h + fit.reg_lambda) / mass, 0.5)
+    unit = fit.g_unit * fit.g_unit / mass
+    if _is_penalised(fit):
+        alpha = fit.screen_alpha / fit.g_unit
+        terms[G_ERROR] = error + _ROUNDING * (abs(total_g) + alpha) - alpha
+        terms[MAYBE_VALID] = least - h_error
+        step = fit.max_delta_step * mass / fit.g_unit * (1 + _ROUNDING)
+        # Monotone bounds lie within the largest step too.
+        terms[MAX_STEP] = min(step, 1e30) if step else 1e30
+        node.base, node.factor = 0.0, unit * (1 + 4 * _ROUNDING)
+    else:
+        least *= 1 - least
+        terms[G_ERROR] = error + abs(total_g) * h_error
+        terms[MAYBE_VALID] = least - 2 * h_error
+        node.base, node.factor = node.g * node.g / mass, unit * (1 + 4 * _ROUNDING)
+    terms[H_SCALE], terms[LAMBDA] = fit.h_unit / mass, fit.reg_lambda / mass
+    terms[TOTAL_G], terms[H_ERROR], terms[LEAST] = total_g, h_error, max(least, 1e-37)
+
+
+@kernel
+def _is_penalised(fit: Record) -> bool:
+    return fit.screen_alpha > 0 or fit.max_delta_step > 0
+
+
+@inlined
+def screen_rows(
+    fit: Record,
+    screen: Screen,
+    exact: Exact,
+    columns: Array,
+    train: Array,
+    rows: Array,
+    child: int,
+    slot: int,
+    parent_slot: int,
+) -> None:
+    """Write one child's ceilings, and keep its histogram in `slot` unless that is -1.
+
+    With a `parent_slot`, that histogram becomes the sibling's, whose ceilings are written too.
+    A thread takes its own share of the groups.
+    """
+    groups, passing = screen.groups, screen.slots[0]
+    ceilings, penalised = screen.ceilings[fit.n_meetings % 2], _is_penalised(fit)
+    total = _gather(fit, screen, rows)
+    n_groups = (fit.n_lanes + LANES - 1) // LANES
+    share = n_groups * fit.thread, n_groups * (fit.thread + 1)
+    for group in range(share[0] // fit.n_threads, share[1] // fit.n_threads):
+        first, lane = groups[group, FIRST_CELL], group * LANES
+        height = (groups[group + 1, FIRST_CELL] - first) // LANES
+        end = min(lane + LANES, fit.n_lanes)
+        cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
+        if fit.sparse:
+            _restore_common(cells, height, total, columns, screen.lanes[lane:end])
+        else:
+            starts = screen.starts[lane:end]
+            vectors.add_rows(cells, train, starts, screen.work, len(rows), fit.code_mask)
+        for turn in range(parent_slot < 0, 2):  # the sibling first, while `cells` is still full
+            side = child if turn else 1 - child
+            own = cells if turn else screen.slots[parent_slot][first:]
+            terms, out = screen.terms[side], ceilings[side][lane:]
+            for i in range(LANES):
+                out[i] = 0
+            if not turn:
+                vectors.subtract_and_scan(own, cells, height, terms, out, penalised)
+            if groups[group, HAS_GAPS]:
+                vectors.scan(own, screen.gaps[lane:], height, terms, out, penalised)
+            if groups[group, HAS_CATEGORIES]:
+                _raise_for_categories(fit, own, columns, screen.lanes[lane:end], terms, exact, out)
+            if turn:
+                target = cells if slot < 0 else screen.slots[slot][first:]
+                vectors.scan_and_move(cells, target, height, terms, out, penalised)
+
+
+@inlined
+def _gather(fit: Record, screen: Screen, rows: Array) -> int:
+    """Line the rows up for the dense groups; or add them all, if sparse, and return their sum."""
+    packed, work, stride = screen.packed, screen.work, fit.stride
+    if not fit.sparse:
+        for i in range(len(rows)):
+            work[i, 0], work[i, 1] = rows[i] * stride, packed[rows[i]]
+        return 0
+    cells, starts, total = screen.slots[0], screen.entry_starts, 0
+    for i in range(len(rows)):
+        pair, entries = packed[rows[i]], screen.entries
+        total += pair
+        for at in range(starts[rows[i]], starts[rows[i] + np.uint32(1)]):
+            cells[entries[at]] += pair
+    return total
+
+
+@kernel
+def _restore_common(cells: Array, height: int, total: int, columns: Array, lanes: Array) -> None:
+    for lane in range(len(lanes)):
+        rest = total
+        for code in range(height):
+            rest -= cells[code * LANES + lane]
+        cells[columns[lanes[lane]].common * LANES + lane] = rest
+
+
+@inlined
+def _raise_for_categories(
+    fit: Record, cells: Array, columns: Array, lanes: Array, terms: Array, exact: Exact, out: Array
+) -> None:
+    for lane in range(len(lanes)):
+        column = columns[lanes[lane]]
+        if column.categorical:
+            n = 0
+            for code in range(column.n_bins + column.gap):
+                cell = cells[code * LANES + lane]
+                exact.sums[n, 0], exact.sums[n, 1] = cell >> 32, cell & 0xFFFFFFFF
+                n += cell != 0
+            out[lane] = _subset_ceiling(fit, exact.sums, exact.keys, exact.order[:n], terms)
+
+
+@kernel
+def _subset_ceiling(fit: Record, sums: Array, keys: Array, order: Array, terms: Array) -> float:
+    """The ceiling over all subsets. It is quasiconvex, so it peaks at a prefix by g / h."""
+    for i in range(len(order)):
+        keys[i] = sums[i, 0] / (sums[i, 1] + 1e-12)
+    sort_order(keys, order)
+    total_g, error = np.float64(terms[TOTAL_G]), np.float64(terms[G_ERROR])
+    base = 0.0
+    if _is_penalised(fit):  # penalties only lower the gain: restate the plain formula's terms
+        error += fit.screen_alpha / fit.g_unit * (1 + _ROUNDING) + abs(total_g) * terms[H_ERROR]
+        base = total_g * total_g
+    g = h = highest = 0.0
+    for i in range(len(order) + 1):
+        share = h * terms[H_SCALE] + terms[LAMBDA]
+        spread = share * (1 - share) - terms[H_ERROR]
+        if spread <= 0:
+            return np.inf
+        excess = abs(g - total_g * share) + error
+        highest = max(highest, excess * excess / spread)
+        if i < len(order):
+            g, h = g + sums[order[i], 0], h + sums[order[i], 1]
+    return base + highest

@@ -1,0 +1,132 @@
+"""Plans XGBoost's candidates for the booster: which it covers, and which are one fit.
+
+Planning must not load Numba, so the stage and the method import their work only when they run.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from shmtune.booster.layout import BLOCK_CELLS, TILE, Shape
+from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, Uncovered, read_recipe
+from shmtune.booster.tables import open_table
+from shmtune.folds.fitting import is_xgboost
+from shmtune.folds.fold import Fold
+from shmtune.folds.stage import Stage
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import Candidate, Fitted, Group, Refusal, Setting
+
+_FIT_PARAMS = {"sample_weight", "eval_set", "sample_weight_eval_set", "verbose"}
+_CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
+
+
+class Binning(Stage):
+    label = "binning"
+
+    def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
+        self.spec, self.example, self.key = spec, example, ("binning", spec)
+        self.nbytes = _guess_shape(spec, setting).nbytes
+        n_cells = (setting.n_train + setting.n_test) * setting.n_columns
+        self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train))
+        n_tiles = math.ceil(setting.n_columns / TILE)
+        self.n_parts = max(min(math.ceil(n_cells / _CELLS_PER_PART), n_tiles), 1)
+
+    def make(self, fold: Fold, pulse: Pulse) -> Any:
+        from shmtune.shortcuts.booster_bins import make_bins
+
+        return make_bins(self.spec, self.example, fold, pulse)
+
+    def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
+        from shmtune.shortcuts.booster_bins import fill_bins
+
+        fill_bins(self.spec, made, part, self.n_parts, fold, pulse)
+
+
+class Boosting:
+    name = "booster"
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        from shmtune.shortcuts.booster_fit import fit_together
+
+        return fit_together(estimators, fold, pulse)
+
+
+BOOSTING = Boosting()
+
+
+def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
+    together: dict[Recipe, list[Candidate]] = defaultdict(list)
+    refused: dict[str, list[int]] = defaultdict(list)
+    for candidate in candidates:
+        if is_xgboost(candidate.base):
+            try:
+                together[read_recipe(candidate.estimator)].append(candidate)
+            except Uncovered as reason:
+                refused[str(reason)].append(candidate.index)
+    stages: dict[BinSpec, Binning] = {}
+    for recipe, members in together.items():
+        spec, indices = BinSpec.of(recipe, setting.train_scores), [m.index for m in members]
+        try:
+            if spec not in stages:
+                _check_setting(spec, setting)
+                stages[spec] = Binning(spec, recipe, setting)
+        except Uncovered as reason:
+            refused[str(reason)].extend(indices)
+            continue
+        n_outputs = _guess_outputs(recipe, setting)
+        n_rounds = max(member.estimator.get_num_boosting_rounds() for member in members)
+        cost = n_rounds * n_outputs * _tree_cost(recipe, setting)
+        scratch = _scratch(recipe, n_outputs, setting)
+        yield Group(BOOSTING, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
+    for text, indices in refused.items():
+        yield Refusal(tuple(indices), text)
+
+
+def _check_setting(spec: BinSpec, setting: Setting) -> None:
+    given = {name for name, value in setting.fit_params.items() if value is not None}
+    if setting.needs_estimator:
+        raise Uncovered("a scorer or callback may look inside the estimator")
+    if unknown := given - _FIT_PARAMS:
+        raise Uncovered(f"the fit parameter {min(unknown)} is not covered")
+    if spec.watches and "eval_set" not in given:
+        raise Uncovered("early_stopping_rounds needs an eval_set")
+    if setting.X is not None:
+        open_table(setting.X, spec.missing, spec.categorical)
+    if _guess_shape(spec, setting).nbytes > setting.memory:
+        raise Uncovered("a fold's bins would not fit in memory")
+
+
+def _guess_shape(spec: BinSpec, setting: Setting) -> Shape:
+    """Looking for gaps, which widen the codes, would cost a pass over the data."""
+    wide = spec.max_bin > 256 or hasattr(setting.X, "nnz")
+    return Shape(setting.n_train, setting.n_test, max(setting.n_columns, 1), 1 + wide)
+
+
+def _guess_outputs(recipe: Recipe, setting: Setting) -> int:
+    labels = np.asarray(setting.y) if recipe.classifier else np.empty(0)
+    if labels.dtype.kind not in "iuf" or not labels.size or not 2 <= labels.max() < labels.size:
+        return 1
+    return int(labels.max()) + 1
+
+
+def _tree_cost(recipe: Recipe, setting: Setting) -> float:
+    """Roughly the nanoseconds that one tree takes."""
+    n_rows = setting.n_train * recipe.subsample
+    n_leaves = min(2.0 ** min(recipe.max_depth or 30, 30), recipe.max_leaves or math.inf)
+    n_leaves = 1 / (1 / n_leaves + 25 / max(n_rows, 1)) + 1  # light nodes stop splitting
+    depth = math.log2(n_leaves)
+    per_column = 0.5 * n_rows * (0.65 + 0.35 * depth) + 0.25 * n_leaves * recipe.max_bin
+    per_row = 8 + 2 * depth
+    n_columns = setting.n_columns * recipe.colsample_bytree
+    return per_column * n_columns + per_row * (setting.n_train + setting.n_test) + 1000 * n_leaves
+
+
+def _scratch(recipe: Recipe, n_outputs: int, setting: Setting) -> int:
+    histogram = 8 * (recipe.max_bin + 1) * setting.n_columns
+    depth_first = recipe.colsample_bynode == 1 and not recipe.max_leaves
+    n_kept = (recipe.max_depth or 20) if depth_first else 2 ** min(recipe.max_depth or 20, 20)
+    histograms = min(n_kept * histogram, max(HISTOGRAM_BYTES, 5 * histogram))
+    return histograms + (48 + 24 * n_outputs) * (setting.n_train + setting.n_test)

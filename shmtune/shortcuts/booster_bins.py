@@ -1,0 +1,119 @@
+"""The booster's stage, in a worker: a fold's rows become shared bins."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shmtune import memory
+from shmtune.booster import probe
+from shmtune.booster.binning import Piece, Source
+from shmtune.booster.compiled import announcing_compiles
+from shmtune.booster.labels import read_labels, read_vector, read_weights
+from shmtune.booster.layout import TILE, Bins, block_width
+from shmtune.booster.recipe import BinSpec, Recipe, Uncovered
+from shmtune.booster.state import Array
+from shmtune.booster.tables import Rows, Table, open_table
+from shmtune.folds.fold import Fold
+from shmtune.records import Activity, Pulse
+from shmtune.shortcuts.contract import Declined
+
+
+@dataclass(frozen=True)
+class Binned:
+    """Held-out rows are the test rows, then the `weightless` ones, then the last `eval_set`."""
+
+    bins: Bins
+    n_test: int
+    weightless: Rows  # training rows that may lie beyond the cuts, if training rows are scored
+    names: tuple[str, ...] | None
+    categorical: bool
+    own_cuts: bool
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    X: Any
+    y: Array
+    weights: Array | None
+
+
+@contextmanager
+def declining(pulse: Pulse) -> Iterator[None]:
+    """Run booster code: announce its compiles, and decline what it does not cover."""
+    try:
+        with announcing_compiles(pulse):
+            yield
+    except (Uncovered, OverflowError) as reason:
+        raise Declined(str(reason)) from reason
+
+
+def make_bins(spec: BinSpec, example: Recipe, fold: Fold, pulse: Pulse) -> Binned:
+    with declining(pulse):
+        source, weightless = _source(spec, fold)
+        shape, table = source.shape(), source.train.table
+        for unwatched in eval_sets(fold)[: -1 if spec.watches else None]:
+            _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
+        labels = read_labels(example, fold.y_train, source.weights, shape.n_train)
+        probe.check(example, labels, bool(table.categories))
+    pulse(Activity.COLUMNS, 0, shape.n_columns)
+    bins = Bins(shape, memory.empty((shape.nbytes,), np.dtype(np.uint8)))
+    n_test, own_cuts = len(source.predicted[0].rows), probe.own_cuts_agree()
+    return Binned(bins, n_test, weightless, table.names, bool(table.categories), own_cuts)
+
+
+def fill_bins(
+    spec: BinSpec, made: Binned, part: int, n_parts: int, fold: Fold, pulse: Pulse
+) -> None:
+    """Parts own whole tiles, so no two workers write to one cache line."""
+    columns = range(made.bins.shape.n_columns)
+    n_tiles = len(columns[::TILE])
+    start, stop = (TILE * (n_tiles * at // n_parts) for at in (part, part + 1))
+    with declining(pulse):
+        _source(spec, fold)[0].write(made.bins, columns[start:stop], made.own_cuts, pulse)
+
+
+def eval_sets(fold: Fold) -> list[EvalSet]:
+    pairs = fold.fit_params.get("eval_set")
+    weights = fold.fit_params.get("sample_weight_eval_set")
+    if pairs is None and weights is None:
+        return []
+    weights = [None] * len(pairs) if weights is None else weights
+    if not all(isinstance(given, list | tuple) for given in (pairs, weights)) or not pairs:
+        raise Uncovered("eval_set or its weights are not a list")
+    sets = []
+    for (X, y), weight in zip(pairs, weights, strict=True):
+        own = None if weight is None else read_weights(weight, X.shape[0])
+        sets.append(EvalSet(X, read_vector(y, "the y of eval_set", X.shape[0]), own))
+    return sets
+
+
+def _source(spec: BinSpec, fold: Fold) -> tuple[Source, Rows]:
+    def opened(X: Any) -> Table:
+        return open_table(X, spec.missing, spec.categorical)
+
+    if fold.whole:
+        table = opened(fold.data.X)
+        train, test = Piece(table, fold.train), Piece(table, fold.test)
+    else:
+        train, test = Piece.whole(opened(fold.X_train)), Piece.whole(opened(fold.X_test))
+    if not len(train.rows) or not len(test.rows):
+        raise Uncovered("a side of the split is empty")
+    weights, weightless = fold.fit_params.get("sample_weight"), np.empty(0, np.intp)
+    if weights is not None:
+        weights = read_weights(weights, len(train.rows))
+        weightless = np.flatnonzero(weights == 0) if spec.train_scores else weightless
+    predicted = (test, Piece(train.table, train.rows[weightless])) if len(weightless) else (test,)
+    watched = Piece.whole(opened(eval_sets(fold)[-1].X)) if spec.watches else None
+    return Source(train, weights, spec.max_bin, predicted, watched), weightless
+
+
+def _check_rows(train: Table, other: Table) -> None:
+    """An `eval_set` that decides nothing must still be one that XGBoost accepts."""
+    if not train.matches(other):
+        raise Uncovered("an eval_set has other columns or categories")
+    width = block_width(other.n_rows)
+    for start in range(0, other.n_columns, width):
+        other.read(slice(start, start + width), np.arange(other.n_rows))

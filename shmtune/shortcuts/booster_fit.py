@@ -1,0 +1,103 @@
+"""The booster's method, in a worker: one fit on a fold's bins, read at each candidate's size."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from shmtune.booster import objectives, probe
+from shmtune.booster.labels import Labels, read_labels
+from shmtune.booster.recipe import Recipe, read_recipe
+from shmtune.booster.state import Array
+from shmtune.booster.stopping import Judge, Stopper
+from shmtune.booster.training import Training
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.booster_bins import Binned, declining, eval_sets
+from shmtune.shortcuts.contract import Fitted
+from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
+
+
+def fit_together(estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    """Recipes differ within a group only where each clone draws its seed from a generator."""
+    sizes: dict[Recipe, list[tuple[int, int]]] = defaultdict(list)
+    for position, estimator in enumerate(estimators):
+        sizes[read_recipe(estimator)].append((estimator.get_num_boosting_rounds(), position))
+    n_threads = estimators[0].n_jobs or 1
+    for recipe, members in sizes.items():
+        yield from _fit(recipe, sorted(members), n_threads, fold, pulse)
+
+
+def _fit(
+    recipe: Recipe, members: list[tuple[int, int]], n_threads: int, fold: Fold, pulse: Pulse
+) -> Iterator[Fitted]:
+    binned: Binned = fold.derived
+    with declining(pulse):
+        weights = fold.fit_params.get("sample_weight")
+        labels = read_labels(recipe, fold.y_train, weights, binned.bins.shape.n_train)
+        probe.check(recipe, labels, binned.categorical)
+        began = time.perf_counter()
+        fit = _start(recipe, labels, binned, n_threads, fold)
+    seconds = 0.0
+    for n_rounds, position in members:
+        with declining(pulse):
+            fit.advance(n_rounds, pulse, members[-1][0])
+        seconds += time.perf_counter() - began
+        model = _Answers(labels, binned, fit.train_margins, fit.held_margins).model(recipe)
+        yield Fitted(position, model, n_rounds=fit.n_rounds, seconds=seconds)
+        began = time.perf_counter()
+
+
+def _start(
+    recipe: Recipe, labels: Labels, binned: Binned, n_threads: int, fold: Fold
+) -> Training | Stopper:
+    training = Training(recipe, labels, binned.bins, binned.names, n_threads)
+    judges = [Judge(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
+    for judge in judges:  # fails where XGBoost's first evaluation would
+        judge.loss(np.zeros((labels.n_outputs, judge.n_rows), np.float32))
+    if recipe.early_stopping_rounds:
+        return Stopper(training, judges[-1], recipe.early_stopping_rounds)
+    return training
+
+
+class _Answers:
+    """What XGBoost's estimators make of margins, to the dtype."""
+
+    def __init__(self, labels: Labels, binned: Binned, train: Array, held: Array) -> None:
+        self._objective, self._n_classes = labels.objective, max(labels.n_outputs, 2)
+        self._binned, self._train, self._held = binned, train, held
+
+    def model(self, recipe: Recipe) -> StandIn:
+        if not recipe.classifier:
+            return StandInRegressor(predict=self._values)
+        classes = np.arange(self._n_classes)
+        return StandInClassifier(classes, predict=self._classes, predict_proba=self._probabilities)
+
+    def _margins(self, side: Side) -> Array:
+        n_test, weightless = self._binned.n_test, self._binned.weightless
+        if side is Side.TEST:
+            return self._held[:, :n_test]
+        margins = self._train.copy()
+        margins[:, weightless] = self._held[:, n_test : n_test + len(weightless)]
+        return margins
+
+    def _values(self, side: Side) -> Array:
+        return objectives.predictions(self._objective, self._margins(side))[:, 0]
+
+    def _probabilities(self, side: Side) -> Array:
+        if self._objective == "multi:softmax":
+            return softmax(np.ascontiguousarray(self._margins(side).T), axis=1)
+        if self._n_classes > 2:
+            return objectives.predictions(self._objective, self._margins(side))
+        positive = self._values(side)
+        return np.vstack((1 - positive, positive)).T
+
+    def _classes(self, side: Side) -> Array:
+        if self._objective == "multi:softmax":
+            return self._margins(side).argmax(axis=0).astype(np.int32)
+        if self._n_classes > 2:
+            return self._probabilities(side).argmax(axis=1)
+        return (self._values(side) > 0.5).astype(np.int64)

@@ -1,0 +1,171 @@
+"""Runs the booster on one split without a search, and draws awkward problems for it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from xgboost import XGBClassifier, XGBRegressor
+
+from shmtune.folds.fold import Data, Fold
+from shmtune.records import no_pulse
+from shmtune.shortcuts.booster import booster_groups
+from shmtune.shortcuts.contract import Candidate, Declined, Refusal, Setting
+from shmtune.shortcuts.stand_in import Side
+
+
+@dataclass
+class Problem:
+    estimator: Any
+    X: Any
+    y: Any
+    fit_params: dict = field(default_factory=dict)
+
+    def fold(self):
+        rows = np.arange(self.X.shape[0])
+        data = Data(self.X, self.y, self.fit_params, {})
+        return Fold(data, rows[rows % 4 > 0], rows[::4], self.estimator)
+
+    def plan(self, grid=({},), **changes):
+        fold = self.fold()
+        setting = {
+            "X": self.X,
+            "y": self.y,
+            "fit_params": self.fit_params,
+            "n_train": len(fold.train),
+            "n_test": len(fold.test),
+            "n_columns": self.X.shape[-1],
+            "n_splits": 1,
+            "needs_estimator": False,
+            "train_scores": True,
+            "memory": 2**40,
+        }
+        candidates = [Candidate(i, self.estimator, params) for i, params in enumerate(grid)]
+        return candidates, list(booster_groups(candidates, Setting(**setting | changes)))
+
+    def boost(self, grid=({},), pulse=no_pulse):
+        """Yield what the booster fits for candidates of one group. A refusal raises too."""
+        candidates, (group,) = self.plan(grid)
+        if isinstance(group, Refusal):
+            raise Declined(group.reason)
+        fold, (stage,) = self.fold(), group.stages
+        made = stage.make(fold, pulse)
+        for part in range(stage.n_parts):
+            stage.fill(made, part, fold, pulse)
+        estimators = [candidate.estimator for candidate in candidates]
+        yield from group.method.fit(estimators, stage.apply(made, fold), pulse)
+
+    def fit_plainly(self, **params):
+        fold = self.fold()
+        estimator = clone(self.estimator).set_params(**params | {"n_jobs": 1})
+        return estimator.fit(fold.X_train, fold.y_train, **fold.fit_params)
+
+    def assert_equal(self, grid=({},)):
+        fold, n_checked = self.fold(), 0
+        for fitted in self.boost(grid):
+            real = self.fit_plainly(**grid[fitted.position])
+            assert fitted.n_rounds == real.get_booster().num_boosted_rounds()
+            for method in {"predict", "predict_proba"} & set(dir(real)):
+                for side, X in ((Side.TEST, fold.X_test), (Side.TRAIN, fold.X_train)):
+                    ours, theirs = getattr(fitted.model, method)(side), getattr(real, method)(X)
+                    assert_array_equal(ours, theirs, strict=True)
+            n_checked += 1
+        assert n_checked == len(grid)
+
+
+def awkward_table(random, n_rows, n_columns, gaps=True):
+    """Columns with ties, twins, constants, skew and gaps, and a signal that depends on them."""
+    X = random.standard_normal((n_rows, n_columns))
+    for column, kind in enumerate(random.integers(10, size=n_columns)):
+        values = X[:, column]
+        twin, rare = X[:, column // 2], np.where(values > 1.3, values, 0)
+        kinds = [values.round(), values > 0, np.full(n_rows, -3.0), twin, rare, np.exp(3 * values)]
+        X[:, column] = kinds[kind] if kind < len(kinds) else values
+    signal = np.tanh(X[:, :6]) @ random.standard_normal(min(n_columns, 6))
+    signal += np.sign(X[:, 0] * X[:, -1]) + random.standard_normal(n_rows)
+    X[::12] *= 40  # test rows beyond the outer edges
+    if gaps:
+        holes = random.random(X.shape) < random.choice([0, 0, 0.02, 0.4, 1], n_columns)
+        signal += 2 * holes[:, 0] - 2 * holes[:, -1]
+        X[holes] = X[::20, 0] = np.nan
+    return X, signal
+
+
+def with_categories(random, X, signal):
+    frame = pd.DataFrame(X).add_prefix("x")
+    for name in ("a", "b", "c"):
+        size = int(random.choice([1, 2, 3, 4, 9, 70, 300]))
+        codes = (size * random.random(len(X)) ** 3).astype(int)
+        signal = signal + random.standard_normal(size)[codes]
+        codes[random.random(len(X)) < random.choice([0, 0.1])] = -1
+        codes[::28] = size  # a category that no training row has
+        column = pd.Categorical.from_codes(codes, [f"k{i}" for i in range(size + 1)])
+        frame.insert(int(random.integers(frame.shape[1] + 1)), name, column)
+    return frame, signal
+
+
+def estimator_for(objective, signal, **params):
+    if objective == "binary:logistic":
+        return XGBClassifier(**params), (signal > np.median(signal)).astype(int)
+    if objective.startswith("multi"):
+        y = np.digitize(signal, np.quantile(signal, [0.2, 0.5, 0.7]))
+        return XGBClassifier(objective=objective, **params), y
+    if objective == "reg:logistic":
+        signal = 1 / (1 + np.exp(-signal))
+    elif objective != "reg:squarederror":
+        signal = np.maximum(signal - np.median(signal), 0).round()
+    return XGBRegressor(objective=objective, **params), signal
+
+
+OBJECTIVES = (
+    *("reg:squarederror", "binary:logistic", "multi:softprob") * 2,
+    *("reg:logistic", "multi:softmax", "count:poisson", "reg:tweedie"),
+)
+
+
+def random_params(random, n_columns):
+    choices = {
+        "learning_rate": 10 ** random.uniform(-2, 0),
+        "max_depth": int(random.choice([0, 1, 3, 8, 12])),
+        "max_leaves": int(random.choice([1, 2, 7, 40])),
+        "grow_policy": "lossguide",
+        "max_bin": int(random.choice([2, 7, 64, 255, 257, 700])),
+        "min_child_weight": random.choice([0, 0.01, 3, 10 ** random.uniform(-2, 2)]),
+        "gamma": 10 ** random.uniform(-5, 1),
+        "reg_lambda": random.choice([0, 10 ** random.uniform(-5, 3)]),
+        "reg_alpha": 10 ** random.uniform(-5, 1),
+        "max_delta_step": random.uniform(0, 2),
+        "scale_pos_weight": random.uniform(0.2, 5),
+        "subsample": random.uniform(0.2, 1),
+        "colsample_bytree": random.uniform(0.2, 1),
+        "colsample_bylevel": random.uniform(0.2, 1),
+        "colsample_bynode": random.uniform(0.2, 1),
+        "base_score": random.uniform(0.1, 0.9),
+        "random_state": int(random.integers(-(2**40), 2**40)),
+        "max_cat_to_onehot": int(random.choice([1, 5, 100])),
+        "max_cat_threshold": int(random.choice([1, 2, 6, 500])),
+        "monotone_constraints": tuple(random.integers(-1, 2, n_columns).tolist()),
+    }
+    return {name: value for name, value in choices.items() if random.random() < 0.25}
+
+
+def random_problem(seed, n_rounds=8):
+    random = np.random.default_rng(seed)
+    n_rows, n_columns = int(random.choice([40, 300, 2500])), int(random.choice([1, 5, 9, 35]))
+    X, signal = awkward_table(random, n_rows, n_columns, gaps=random.random() < 0.6)
+    params = random_params(random, n_columns) | {"n_estimators": n_rounds}
+    form = random.choice(["array", "array", "sparse", "categories"])
+    if form == "sparse":
+        X = sparse.csr_matrix(np.nan_to_num(X) * (random.random(X.shape) < 0.2))
+    elif form == "categories":
+        X, signal = with_categories(random, X, signal)
+        params["enable_categorical"] = True
+    objective = str(random.choice(OBJECTIVES))
+    if objective == "reg:tweedie":
+        params["tweedie_variance_power"] = random.uniform(1, 1.9)
+    estimator, y = estimator_for(objective, signal, verbosity=0, **params)
+    weights = random.exponential(size=n_rows) * (random.random(n_rows) > 0.1)
+    return Problem(estimator, X, y, {"sample_weight": weights} if random.random() < 0.3 else {})
