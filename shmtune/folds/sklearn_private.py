@@ -1,5 +1,7 @@
 """The private scikit-learn functions that make a fold's fit and score the same as its own."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
@@ -7,18 +9,26 @@ from sklearn.model_selection._validation import _score as score
 from sklearn.utils import _safe_indexing as take_rows
 from sklearn.utils.metaestimators import _safe_split as split_rows
 from sklearn.utils.validation import _check_method_params as take_params
+from sklearn.utils.validation import _check_sample_weight as check_weights
 from sklearn.utils.validation import _num_samples as count_rows
 
 __all__ = [
+    "calls_own_score",
+    "centre_and_weigh",
+    "check_weights",
     "count_rows",
+    "encode_ridge_labels",
+    "has_valid_params",
     "keep_iterations",
     "metric_names",
     "reads_predictions_only",
     "score",
+    "searches_by_tree",
     "split_rows",
     "strict",
     "take_params",
     "take_rows",
+    "with_metrics",
 ]
 
 
@@ -41,6 +51,48 @@ def strict(scorer: object) -> object:
     return scorer
 
 
+def calls_own_score(scorer: object) -> bool:
+    return type(scorer) is _PassthroughScorer
+
+
+def with_metrics(scorer: Any, swap: Callable[[Any], Any]) -> Any:
+    """A copy of a scorer of scikit-learn's in which each metric is `swap(metric)`."""
+    if type(scorer) is _MultimetricScorer:
+        scorer = copy.copy(scorer)
+        scorer._scorers = {name: with_metrics(one, swap) for name, one in scorer._scorers.items()}
+    elif type(scorer) is _Scorer:
+        scorer = copy.copy(scorer)
+        scorer._score_func = swap(scorer._score_func)
+    return scorer
+
+
 def keep_iterations(model: Any, count: int) -> None:
     """Make a fitted histogram booster forget all but its first iterations."""
     model._predictors = model._predictors[:count]
+
+
+def has_valid_params(estimator: Any) -> bool:
+    """Whether the estimator's `fit` would accept each of its parameters."""
+    try:
+        estimator._validate_params()
+    except ValueError:
+        return False
+    return True
+
+
+def encode_ridge_labels(classifier: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """X, targets of -1 and 1, and weights by row and class. The classifier learns its classes."""
+    X, _, weights, targets = classifier._prepare_data(X, y, weights, classifier.solver)
+    return X, targets, weights
+
+
+def centre_and_weigh(X: Any, y: Any, weights: Any, *, centre: bool, copy: bool) -> Any:
+    """X and y as a linear model solves for them, and the means taken from each."""
+    from sklearn.linear_model._base import _preprocess_data
+
+    return _preprocess_data(X, y, fit_intercept=centre, copy=copy, sample_weight=weights)[:4]
+
+
+def searches_by_tree(neighbours: Any) -> bool:
+    """Whether a fitted neighbours model has a tree, which answers each query on its own."""
+    return bool(neighbours._fit_method != "brute")

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection
 from sklearn.utils import resample
+from threadpoolctl import threadpool_limits
 
 import shmtune
 from shmtune.shortcuts.choose import SHORTCUTS
@@ -42,7 +43,7 @@ def outcome(library, case, X, y, **options):
     params, error = dict(case.fit_params), None
     if case.weighted:
         params["sample_weight"] = np.random.default_rng(0).integers(0, 5, len(y)) / 1.7
-    with warnings.catch_warnings(record=True) as caught:
+    with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             search.fit(X, y, **params)

@@ -1,0 +1,177 @@
+"""KNeighborsClassifier and KNeighborsRegressor: one query at the largest k serves every k.
+
+Which of two equally distant neighbours a query keeps depends on its k. So where a tie could change
+a prediction, those rows alone are asked again with the candidate's own k.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import groupby
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier
+
+from shmtune.folds.fold import Fold
+from shmtune.folds.sklearn_private import count_rows, has_valid_params
+from shmtune.folds.stage import Stage
+from shmtune.records import Activity, Params, Pulse
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
+from shmtune.shortcuts.neighbours_ties import Nearest, Ties, ask_again
+from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
+
+# A tree prunes by the triangle inequality, so with other measures its answers depend on k.
+METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
+JOB_SIZES = 4  # values of k in one job, each of which may need a query of its own
+
+
+class Query(Stage):
+    label = "querying"
+
+    def __init__(self, kin: Kin, setting: Setting) -> None:
+        self._sizes = sorted({int(params["n_neighbors"]) for params in kin.params})
+        self._template = kin.template().set_params(n_jobs=None)
+        self._sides = (Side.TEST, Side.TRAIN) if setting.train_scores else (Side.TEST,)
+        self.key = ("neighbours", kin.key, tuple(self._sizes))
+        n_rows = setting.n_test + setting.n_train * setting.train_scores
+        self.nbytes = 16 * n_rows * self._sizes[-1]
+        self.scratch = 2 * self.nbytes + 16 * (setting.n_train + setting.n_test) * setting.n_columns
+
+    def make(self, fold: Fold, pulse: Pulse) -> dict[bool, dict[Side, Nearest]]:
+        """By `_is_most`, since algorithm="auto" gives up its tree for such a k."""
+        n_train = count_rows(fold.X_train)
+        largest = {_is_most(k, n_train): k for k in self._sizes if k <= n_train}
+        return {most: self._query(k, fold) for most, k in largest.items()}
+
+    def _query(self, k: int, fold: Fold) -> dict[Side, Nearest]:
+        model = clone(self._template).set_params(n_neighbors=k).fit(fold.X_train, fold.y_train)
+        return {side: Nearest(*model.kneighbors(_rows(fold, side))) for side in self._sides}
+
+
+class Votes:
+    name = "neighbours"
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        n_train = count_rows(fold.X_train)
+        valid = [
+            (int(estimator.n_neighbors), position)
+            for position, estimator in enumerate(estimators)
+            if has_valid_params(estimator) and estimator.n_neighbors <= n_train
+        ]
+        if valid:
+            voter, ties = _voter(estimators[0], fold), Ties(fold.y_train, estimators[0])
+        for k, alike in groupby(sorted(valid), key=lambda pair: pair[0]):
+            members = {position: estimators[position] for _, position in alike}
+            found = fold.derived[_is_most(k, n_train)]
+            nearest = cache(_Cut(k, list(members.values()), found, ties, fold).nearest)
+            for position, estimator in members.items():
+                pulse(Activity.ROUNDS, position, len(estimators))
+                yield Fitted(position, _stand_in(voter, estimator.weights, nearest))
+        if len(valid) < len(estimators):
+            raise Declined(INVALID)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The neighbours that the members, which have one k, would find for themselves."""
+
+    k: int
+    members: Sequence[Any]
+    found: Mapping[Side, Nearest]
+    ties: Ties
+    fold: Fold
+
+    def nearest(self, side: Side) -> Nearest:
+        found = self.found[side]
+        if found.indices.shape[1] == self.k:
+            return found
+        cut = Nearest(found.distances[:, : self.k].copy(), found.indices[:, : self.k].copy())
+        by_distance = any(member.weights == "distance" for member in self.members)
+        by_order = self.ties.within(cut, by_distance)
+        rows = np.flatnonzero(by_order | self.ties.at_the_edge(found, self.k))
+        if len(rows):
+            X, in_order = _rows(self.fold, side), bool(by_order.any())
+            again = ask_again(self._fitted, self.fold.X_train, X, rows, in_order=in_order)
+            cut.distances[rows], cut.indices[rows] = again
+        return cut
+
+    @cached_property
+    def _fitted(self) -> Any:
+        return self.members[0].fit(self.fold.X_train, self.fold.y_train)
+
+
+def _voter(estimator: Any, fold: Fold) -> Any:
+    """An estimator that knows the targets, and predicts from whatever `kneighbors` tells it."""
+    n_train = count_rows(fold.X_train)
+    voter = type(estimator)(1, algorithm="kd_tree", leaf_size=n_train)  # brute force bypasses it
+    return voter.fit(np.zeros((n_train, 1)), fold.y_train)
+
+
+def _stand_in(voter: Any, weights: Any, nearest: Any) -> Any:
+    def ask(method: str, side: Side) -> NDArray[Any]:
+        found = nearest(side)
+        voter.weights = weights
+        voter.kneighbors = lambda X, return_distance=True: found if return_distance else found[1]
+        return getattr(voter, method)(found.indices)  # which stand for X by their number of rows
+
+    if not is_classifier(voter):
+        return StandInRegressor(predict=partial(ask, "predict"))
+    answers = {method: partial(ask, method) for method in ("predict", "predict_proba")}
+    return StandInClassifier(voter.classes_, **answers)
+
+
+def _rows(fold: Fold, side: Side) -> Any:
+    return fold.X_test if side is Side.TEST else fold.X_train
+
+
+def _is_most(k: int, n_train: int) -> bool:
+    return k >= n_train // 2
+
+
+def _objection(params: Params, setting: Setting) -> str | None:
+    k, p = params["n_neighbors"], params["p"]
+    if setting.needs_estimator:
+        return NEEDS_ESTIMATOR
+    if not isinstance(k, Integral) or not 1 <= int(k) <= setting.n_train:
+        return "n_neighbors is not between 1 and the number of training rows"
+    if not is_one_of(params["weights"], "uniform", "distance", None):
+        return "weights is neither uniform nor distance"
+    is_metric = is_one_of(params["metric"], *METRICS) and isinstance(p, Real) and float(p) >= 1
+    if not is_metric or params["metric_params"] is not None:
+        return "it knows only Minkowski distances with p of 1 or more, and cosine"
+    return None
+
+
+def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
+    if len(kin.members) < 2:
+        yield kin.refusal("no other candidate would share its query")
+        return
+    stage = Query(kin, setting)
+    if stage.nbytes + stage.scratch > setting.memory:
+        yield kin.refusal(NO_ROOM)
+        return
+    by_size: dict[int, list[int]] = {}
+    for member, params in zip(kin.members, kin.params, strict=True):
+        by_size.setdefault(int(params["n_neighbors"]), []).append(member)
+    sizes = sorted(by_size)
+    for first in range(0, len(sizes), JOB_SIZES):
+        members = tuple(m for k in sizes[first : first + JOB_SIZES] for m in by_size[k])
+        yield Group(Votes(), members, (stage,), len(members), stage.scratch)
+
+
+neighbours_groups = Kinship(
+    module="sklearn.neighbors",
+    types=("KNeighborsClassifier", "KNeighborsRegressor"),
+    known=frozenset(
+        {"algorithm", "leaf_size", "metric", "metric_params", "n_jobs", "n_neighbors", "p"}
+        | {"weights"}
+    ),
+    fit_params=frozenset(),
+    objection=_objection,
+    shared=lambda params: (params["algorithm"], params["leaf_size"], params["metric"], params["p"]),
+    groups=_groups,
+)
