@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits
+from sklearn.linear_model import Lasso, Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -40,6 +43,23 @@ def generated(rows: int, columns: int) -> Table:
     X = random.standard_normal((rows, columns), dtype=np.float32)
     signal = X[:, :20] @ random.standard_normal(min(columns, 20)) + 2 * X[:, :2].prod(axis=1)
     return X, (signal + 2 * random.standard_normal(rows) > 0).astype(np.int64)
+
+
+def regression(rows: int, columns: int) -> Table:
+    """Normal float64 columns. The target is noise plus a weighted sum of twenty of them."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, columns))
+    signal = X[:, :20] @ random.standard_normal(min(columns, 20))
+    return X, signal + 2 * random.standard_normal(rows)
+
+
+def classification(rows: int, columns: int) -> Table:
+    X, y = regression(rows, columns)
+    return X, (y > 0).astype(np.int64)
+
+
+def _sharing(estimator: Any, **grid: Any) -> Search:
+    return Search(estimator, grid, cv=5, tolerance=1e-8, peer_jobs=2)
 
 
 def _xgboost(grid: dict[str, list[Any]], **options: Any) -> Search:
@@ -92,6 +112,36 @@ WORKLOADS = {
         15_000,
         500,
         _xgboost(_SPACE, n_iter=10, cv=5, refit=True),
+    ),
+    "ridge": Workload(
+        "40 alphas of Ridge, which share the normal equations",
+        regression,
+        100_000,
+        200,
+        _sharing(Ridge(), alpha=np.logspace(-2, 5, 40)),
+    ),
+    "lasso": Workload(
+        "30 alphas of Lasso, which share a Gram matrix",
+        regression,
+        100_000,
+        200,
+        _sharing(Lasso(), alpha=np.logspace(-4, 0, 30)),
+    ),
+    "neighbours": Workload(
+        "15 values of k and two weightings, which share one query",
+        classification,
+        20_000,
+        30,
+        _sharing(
+            KNeighborsClassifier(), n_neighbors=range(1, 30, 2), weights=["uniform", "distance"]
+        ),
+    ),
+    "svc": Workload(
+        "an SVC grid in which four values of C share each of three kernel matrices",
+        classification,
+        3000,
+        300,
+        _sharing(SVC(), C=[0.1, 1, 10, 100], gamma=[3e-4, 1e-3, 3e-3]),
     ),
     "plain": Workload(
         "a grid of decision trees, which no shortcut serves",
