@@ -22,7 +22,7 @@ _TIMING = "Times are of fit() in a fresh process, with worker start-up and a war
 
 
 def _parser() -> argparse.ArgumentParser:
-    listing = [f"  {n:<8}{w.summary} ({w.rows:,} x {w.columns})" for n, w in WORKLOADS.items()]
+    listing = [f"  {n:<12}{w.summary} ({w.rows:,} x {w.columns})" for n, w in WORKLOADS.items()]
     parser = argparse.ArgumentParser(
         prog="shmtune bench",
         description="Run the same search on shmtune and on scikit-learn, check that every\n"

@@ -45,10 +45,12 @@ class Grouper:
             train_scores=problem.train_scores,
             memory=max(0, limit - self.data_bytes),
         )
-        # A single reader is better off with a private slice, and so is one short of memory.
+        # A single reader is better off with a private slice, and so is one with no room for more.
         self._gather: Stage | None = None
-        if LARGE <= self.data_bytes <= limit // 3 and len(candidates) > 1 and options.n_jobs != 1:
-            self._gather = Gather(X, self.data_bytes, problem.estimator)
+        if self.data_bytes >= LARGE and len(candidates) > 1 and options.n_jobs != 1:
+            gather = Gather(X, self.data_bytes, problem.estimator)
+            if self.data_bytes + gather.nbytes + gather.scratch <= limit:
+                self._gather = gather
 
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
