@@ -13,6 +13,7 @@ from sklearn.base import clone
 from shmtune.engine.messages import Ended, FitOrder, Made, Order, StageOrder
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
+from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import score, strict
 from shmtune.folds.threads import limit_threads, openmp_threads, predict_on_one_thread
 from shmtune.memory import Parcel
@@ -27,6 +28,7 @@ class Executor:
     def __init__(self, problem: Problem, splits: Sequence[Split], link: Link) -> None:
         self._problem, self._splits, self._link = problem, splits, link
         self._made: list[Parcel] = []
+        self._scorer = quickened(problem.scorer)
 
     def run(self, order: Order) -> None:
         """Send the order's answers and then `Ended`. What this raises ends the search."""
@@ -132,7 +134,7 @@ class Executor:
             X, y, rows = side if stands_in else fold.X_test, fold.y_test, fold.test
         else:
             X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
-        scorer, on_error = self._problem.scorer, self._problem.error_score
+        scorer, on_error = self._scorer, self._problem.error_score
         if shared:
             scorer, on_error = strict(scorer), "raise"
         return score(model, X, y, scorer, fold.score_params(rows), on_error)

@@ -27,7 +27,7 @@ class Likeness:
         if type(value) in _TOLD_BY_REPR:
             return repr(value)
         if isinstance(value, (np.float64, np.int64)):
-            return type(value), value.tobytes()
+            return value.dtype.char, value.tobytes()
         if id(value) not in self._seen:
             self._seen[id(value)] = value, digest(value)
         return self._seen[id(value)][1]

@@ -15,9 +15,8 @@ _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of sc
 
 
 def _takes_all_rows(model: Any, n_rows: int) -> bool:
-    return model.subsample is None or (
-        isinstance(model.subsample, Integral) and model.subsample >= n_rows
-    )
+    limit = model.subsample
+    return limit is None or (isinstance(limit, Integral) and int(limit) >= n_rows)
 
 
 def _solves_directly(model: Any, n_rows: int) -> bool:
