@@ -69,8 +69,11 @@ def boot(wiring: Wiring, preload: str) -> None:
     """Run once in a new worker."""
     _die_with(wiring.lifeline)
     _link(wiring)
+    # The libraries' own objects are never garbage, so no collection need look at them.
+    gc.disable()
     import_module(preload)
-    gc.freeze()  # collections then skip the libraries' own objects
+    gc.freeze()
+    gc.enable()
 
 
 def call(wiring: Wiring, payload: bytes) -> None:
