@@ -90,7 +90,7 @@ def _case(name: str, arguments: argparse.Namespace) -> tuple[Search, Table]:
 def _describe(name: str, c: Comparison) -> str:
     methods = ", ".join(f"{n} {method}" for method, n in c.methods.items())
     first = c.first_progress_seconds
-    progress = "" if first is None else f"; first progress line after {first:.1f} s"
+    progress = "none, it ended too soon" if first is None else f"after {first:.1f} s"
     gap = "NaN" if c.largest_difference is None else f"{c.largest_difference:.1e}"
     return (
         f"{name}: {c.rows:,} x {c.columns:,}, {c.candidates} candidates x {c.splits} splits"
@@ -98,7 +98,7 @@ def _describe(name: str, c: Comparison) -> str:
         f"  scikit-learn {c.peer_seconds:7.1f} s  peak PSS {c.peer_peak_pss / 1e9:.2f} GB  "
         f"workers x threads: {c.peer_workers} x {c.peer_threads}\n"
         f"  shmtune      {c.seconds:7.1f} s  peak PSS {c.peak_pss / 1e9:.2f} GB  "
-        f"fits: {methods}{progress}\n"
+        f"fits: {methods}; first progress line: {progress}\n"
         f"  ratio        {c.ratio:7.2f} x  {'scores agree' if c.agree else 'SCORES DISAGREE'}: "
         f"largest difference {gap} (allowed {c.tolerance:g}), "
         f"{'same' if c.same_winner else 'another'} winner\n"

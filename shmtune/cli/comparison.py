@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from loky import cpu_count
 from sklearn import model_selection
-from sklearn.dummy import DummyRegressor
 
 import shmtune
 from shmtune.cli.fresh_process import Fit, Run, run_fresh
@@ -91,14 +90,11 @@ def _best_peer_jobs(short: Sample, cores: int) -> int:
     if len(settings) == 1:
         return 1
     _say(f"trying scikit-learn on a short sample with n_jobs in {settings}")
-    nothing = np.zeros((2 * cores, 1))
-    start_up = Search(DummyRegressor(), {}, cv=cores)
-    fits: list[Fit] = []
-    for jobs in settings:
-        fits.append((start_up.build(model_selection, n_jobs=jobs), nothing, nothing[:, 0]))
-        fits.append((short.search.build(model_selection, n_jobs=jobs), short.X, short.y))
-    seconds = np.array([outcome["seconds"] for outcome in run_fresh(fits).outcomes])
-    return settings[int(np.argmin(seconds[::2] + short.scale * seconds[1::2]))]
+    # Each setting runs twice, because only the first run starts workers and imports libraries.
+    searches = [short.search.build(model_selection, n_jobs=jobs) for jobs in settings]
+    run = run_fresh([(search, short.X, short.y) for search in searches for _ in range(2)])
+    cold, warm = np.reshape([outcome["seconds"] for outcome in run.outcomes], (-1, 2)).T
+    return settings[int(np.argmin(cold + (short.scale - 1) * warm))]
 
 
 def _largest_difference(ours: Any, theirs: Any) -> float | None:

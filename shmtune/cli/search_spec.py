@@ -9,8 +9,8 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import resample
 
-_SAMPLE_CELLS = 8_000_000
-_SAMPLE_ROUNDS = 10
+_SAMPLE_CELLS = 4_000_000
+_SAMPLE_ROUNDS = 30
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Lasso, Ridge
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
@@ -142,6 +148,30 @@ WORKLOADS = {
         3000,
         300,
         _sharing(SVC(), C=[0.1, 1, 10, 100], gamma=[3e-4, 1e-3, 3e-3]),
+    ),
+    "pipeline": Workload(
+        "12 values of a last step, behind three transformers that they share",
+        classification,
+        10_000,
+        100,
+        _sharing(
+            make_pipeline(QuantileTransformer(), StandardScaler(), PCA(20), GaussianNB()),
+            gaussiannb__var_smoothing=np.logspace(-9, 2, 12),
+        ),
+    ),
+    "rounds": Workload(
+        "five sizes of a random forest, which share the largest one's trees",
+        classification,
+        5000,
+        30,
+        _sharing(RandomForestClassifier(random_state=0), n_estimators=range(40, 201, 40)),
+    ),
+    "tiny": Workload(
+        "1,500 candidates of DummyClassifier, whose fits take next to no time",
+        classification,
+        700,
+        20,
+        _sharing(DummyClassifier(strategy="stratified"), random_state=range(1500)),
     ),
     "plain": Workload(
         "a grid of decision trees, which no shortcut serves",
