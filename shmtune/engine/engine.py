@@ -9,6 +9,7 @@ from shmtune.engine.budget import Budget
 from shmtune.engine.checkpoint import Checkpoint
 from shmtune.engine.crew import Crew
 from shmtune.engine.grouping import Grouper
+from shmtune.engine.head_start import time_for_workers
 from shmtune.engine.inline import Inline
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
@@ -73,6 +74,13 @@ class Engine:
                 scheduler.queue(choice.groups)
                 inline = Inline(scheduler, self._listener, self.peaks, settle)
                 inline.run(problem, splits, self._limit)
+            elif plan.head_start:
+                self._listener.phase("fitting")
+                scheduler.queue(choice.groups)
+                inline = Inline(scheduler, self._listener, self.peaks, settle)
+                inline.run(problem, splits, self._limit, time_for_workers(scheduler.setbacks))
+                if scheduler.waiting:
+                    self._on_workers(scheduler, lambda: None, splits, settle)
             else:
                 self._check_room(grouper.data_bytes)
                 self._on_workers(scheduler, partial(scheduler.queue, choice.groups), splits, settle)

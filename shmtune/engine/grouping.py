@@ -8,7 +8,7 @@ from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.shape import count_bytes, count_columns
-from shmtune.folds.sklearn_private import count_rows, reads_predictions_only
+from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, runs_no_user_code
 from shmtune.folds.stage import Stage
 from shmtune.folds.threads import can_use_threads
 from shmtune.records import Params
@@ -29,6 +29,7 @@ class Grouper:
         limit: int,
     ) -> None:
         self._base, self._candidates, self._options = problem.estimator, candidates, options
+        self.trusts_scorer = runs_no_user_code(problem.scorer)
         X = problem.data.X
         self.data_bytes = count_bytes(X)
         n_train = max(len(train) for train, _ in splits)

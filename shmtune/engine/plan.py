@@ -6,12 +6,18 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shmtune.engine.grouping import Grouper
+from shmtune.engine.head_start import is_brief
 from shmtune.engine.options import Options
 from shmtune.engine.sizing import Demand, size
 from shmtune.memory.usage import format_bytes
 from shmtune.shortcuts.contract import Choice
 from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
+
+HEAD_START = (
+    "The shortcuts should be done before workers could start, so they begin in the calling "
+    "process. Workers take over if that takes longer, or if a shortcut declines."
+)
 
 
 class Timing(NamedTuple):
@@ -32,6 +38,7 @@ class Plan:
     shortcuts: dict[str, list[int]]  # by method, the candidates that it serves
     reasons: tuple[str, ...]
     timings: tuple[Timing, ...] = field(default=())  # fastest first
+    head_start: bool = False  # it begins in this process, and may never need its workers
 
     def __repr__(self) -> str:
         workers = "In this process" if self.in_process else f"{self.n_workers} worker(s)"
@@ -74,6 +81,14 @@ def make_plan(
         f"Memory: limit {format_bytes(limit)}, data {format_bytes(grouper.data_bytes)}, "
         f"about {format_bytes(per_fit)} more per fit until one is measured."
     )
+    free_to_choose = options.n_jobs is None and options.fit_timeout is None and not sized.in_process
+    head_start = (
+        free_to_choose
+        and grouper.trusts_scorer
+        and not LENDER.n_idle
+        and is_brief(choice, n_splits)
+    )
+    why = [*sized.reasons, HEAD_START] if head_start else sized.reasons
     return Plan(
         n_workers=sized.n_workers,
         n_threads=sized.n_threads,
@@ -81,7 +96,8 @@ def make_plan(
         memory_limit=limit,
         memory_per_fit=per_fit,
         shortcuts={name: sorted(members) for name, members in shortcuts.items()},
-        reasons=(_described(machine), *sized.reasons, memory, *_methods(choice)),
+        reasons=(_described(machine), *why, memory, *_methods(choice)),
+        head_start=head_start,
     )
 
 

@@ -22,6 +22,7 @@ __all__ = [
     "keep_iterations",
     "metric_names",
     "reads_predictions_only",
+    "runs_no_user_code",
     "score",
     "searches_by_tree",
     "split_rows",
@@ -42,6 +43,15 @@ def reads_predictions_only(scorer: object) -> bool:
     if isinstance(scorer, _MultimetricScorer):
         return all(map(reads_predictions_only, scorer._scorers.values()))
     return type(scorer) in (_Scorer, _PassthroughScorer)
+
+
+def runs_no_user_code(scorer: Any) -> bool:
+    """Whether the scorer is made of scikit-learn's own metrics, or the estimator's `score`."""
+    if isinstance(scorer, _MultimetricScorer):
+        return all(map(runs_no_user_code, scorer._scorers.values()))
+    if type(scorer) is _Scorer:
+        return str(getattr(scorer._score_func, "__module__", "")).startswith("sklearn.")
+    return type(scorer) is _PassthroughScorer
 
 
 def strict(scorer: object) -> object:

@@ -1,5 +1,6 @@
 """Something derived from a fold once and then read by every job on that fold."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
@@ -20,6 +21,8 @@ class Stage(ABC):
     key: Hashable  # equal keys, after equal earlier stages, make equal things
     nbytes: int  # a guess at the size of what is made
     scratch: int = 0  # a guess at the private bytes that `make` or `fill` needs
+    # A guess at its time and its readers' on one fold, if they run none of the user's code.
+    seconds: float = math.inf
     n_parts: int = 0
     replaces_X: bool = False  # true if later jobs need nothing from earlier stages
     cheap: bool = False  # true if making it again is better than keeping it

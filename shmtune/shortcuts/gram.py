@@ -56,6 +56,9 @@ class MakeGram(Stage):
         self._template, self._memory = kin.template(), setting.memory
         self._n_members = len(kin.members)
         self.nbytes, self.scratch = _bytes(setting.X, setting.n_train, setting.n_columns)
+        cells = setting.n_columns**2
+        product, descent = cells * setting.n_train, cells * 500  # a hundred sweeps, without BLAS 3
+        self.seconds = linear.guess_seconds(setting, self._n_members, product, descent)
 
     def objection(self, X: Any, n_rows: int, n_columns: int) -> str | None:
         if getattr(X, "dtype", None) == np.float32:

@@ -41,6 +41,13 @@ def scoring_bytes(setting: Setting, n_members: int) -> int:
     return int(n_rows * (row + 8 * n_members))
 
 
+def guess_seconds(setting: Setting, n_members: int, product: float, solve: float) -> float:
+    """Of one fold, given the multiplications in its shared product and in one member's solve."""
+    n_scored = setting.n_test + setting.n_train * setting.train_scores
+    each = 1e-3 + 6e-11 * solve + 5e-10 * n_scored * setting.n_columns
+    return 6e-9 * setting.n_train * setting.n_columns + 3.5e-11 * product + n_members * each
+
+
 def training_rows(fold: Fold) -> tuple[Any, bool]:
     """The fold's training rows, and whether they are a fresh copy that nobody else will read."""
     if fold.whole and type(fold.data.X) is np.ndarray:

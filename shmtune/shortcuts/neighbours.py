@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 
 from shmtune.folds.fold import Fold
-from shmtune.folds.sklearn_private import count_rows, has_valid_params
+from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
@@ -40,10 +40,14 @@ class Query(Stage):
         n_rows = setting.n_test + setting.n_train * setting.train_scores
         self.nbytes = 16 * n_rows * self._sizes[-1]
         self.scratch = 2 * self.nbytes + 16 * (setting.n_train + setting.n_test) * setting.n_columns
+        by_blas = self._template.p == 2 and self._template.metric in ("minkowski", "euclidean")
+        per_pair = 2.5e-9 + setting.n_columns * (3e-11 if by_blas else 7e-10)
+        votes = len(kin.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
+        self.seconds = n_rows * setting.n_train * per_pair + votes
 
     def make(self, fold: Fold, pulse: Pulse) -> dict[bool, dict[Side, Nearest]]:
         """By `_is_most`, since algorithm="auto" gives up its tree for such a k."""
-        n_train = count_rows(fold.X_train)
+        n_train = len(fold.y_train)
         largest = {_is_most(k, n_train): k for k in self._sizes if k <= n_train}
         return {most: self._query(k, fold) for most, k in largest.items()}
 
@@ -56,7 +60,7 @@ class Votes:
     name = "neighbours"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
-        n_train = count_rows(fold.X_train)
+        n_train = len(fold.y_train)
         valid = [
             (int(estimator.n_neighbors), position)
             for position, estimator in enumerate(estimators)
@@ -106,7 +110,7 @@ class _Cut:
 
 def _voter(estimator: Any, fold: Fold) -> Any:
     """An estimator that knows the targets, and predicts from whatever `kneighbors` tells it."""
-    n_train = count_rows(fold.X_train)
+    n_train = len(fold.y_train)
     voter = type(estimator)(1, algorithm="kd_tree", leaf_size=n_train)  # brute force bypasses it
     return voter.fit(np.zeros((n_train, 1)), fold.y_train)
 
@@ -160,7 +164,7 @@ def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
     sizes = sorted(by_size)
     for first in range(0, len(sizes), JOB_SIZES):
         members = tuple(m for k in sizes[first : first + JOB_SIZES] for m in by_size[k])
-        yield Group(Votes(), members, (stage,), len(members), stage.scratch)
+        yield Group(Votes(), members, (stage,), len(members), stage.scratch, slices_X=False)
 
 
 neighbours_groups = Kinship(

@@ -78,6 +78,9 @@ class Prepare(Stage):
         self.key = ("ridge", kin.key)
         self._template, self._memory = kin.template(), setting.memory
         self.nbytes, self.scratch = self._bytes(setting.X, setting.n_train, setting.n_columns)
+        order, length = sorted((setting.n_train, setting.n_columns))
+        product = order**2 * length * (20 if self._template.solver == "svd" else 1)
+        self.seconds = linear.guess_seconds(setting, len(kin.members), product, order**3 / 3)
 
     def make(self, fold: Fold, pulse: Pulse) -> Prepared:
         model = clone(self._template)

@@ -24,6 +24,10 @@ class Lender:
     def n_lent(self) -> int:
         return len(self._lent)
 
+    @property
+    def n_idle(self) -> int:
+        return len(self._idle)
+
     def borrow(self, count: int, preload: str) -> list[Slot]:
         with self._lock:
             if self._farewell is None:

@@ -1,0 +1,58 @@
+import pytest
+from numpy.testing import assert_allclose
+from shortcut_cases import table
+from sklearn import model_selection
+from sklearn.linear_model import Lasso, Ridge
+from sklearn.metrics import make_scorer
+
+from shmtune import GridSearchCV
+from shmtune.engine import head_start
+from shmtune.workers.lending import LENDER
+
+GRID = {"alpha": [0.01, 0.1, 1]}
+
+
+@pytest.fixture(autouse=True)
+def no_warm_workers():
+    LENDER.close()
+
+
+def searched(estimator, X, y):
+    search = GridSearchCV(estimator, GRID, progress=False).fit(X, y)
+    expected = model_selection.GridSearchCV(estimator, GRID).fit(X, y).cv_results_
+    assert search.plan_.head_start
+    assert_allclose(search.cv_results_["mean_test_score"], expected["mean_test_score"], 1e-8)
+    return search
+
+
+def test_a_brief_search_starts_no_worker():
+    search = searched(Ridge(), *table()())
+    assert "begin in the calling process" in str(search.plan_)
+    assert LENDER.n_idle == 0
+
+
+def test_workers_take_over_when_a_shortcut_declines():
+    search = searched(Lasso(), *table("timestamp")())
+    assert "plain" in search.trials_["method"]
+    assert LENDER.n_idle > 0
+
+
+def test_workers_take_over_a_search_that_turns_out_long(monkeypatch):
+    monkeypatch.setattr(head_start, "PATIENCE", 0.002)
+    searched(Ridge(), *table()())
+    assert LENDER.n_idle > 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n_jobs": 2},
+        {"fit_timeout": 60},
+        {"shortcuts": False},
+        {"cv": model_selection.ShuffleSplit(2000)},
+        {"scoring": make_scorer(lambda y, predicted: 0.0)},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_other_searches_begin_on_workers(options):
+    assert not GridSearchCV(Ridge(), GRID, **options).plan(*table()()).head_start
