@@ -43,7 +43,7 @@ class Pipelined:
                 whole.set_params(**fold.shared_steps, **{self.last: fitted.model})
                 yield replace(fitted, model=whole, fold=fold.original())
             elif fold.X_scored is None:
-                yield fitted
+                yield replace(fitted, fold=fitted.fold or fold)
             elif fitted.fold is None and not isinstance(fitted.model, StandIn):
                 yield replace(fitted, fold=fold.replace(X_train=fold.X_scored))
             elif scored_as_fitted():

@@ -257,5 +257,20 @@ CASES = [
         scoring=None,
         fit_params={"model__sample_weight": np.arange(1200) % 3 + 0.5},
     ),
+    case(
+        "a kernel behind a scaler",
+        chain(SVC(), scale=StandardScaler()),
+        {"model__C": [0.1, 0.3, 1, 3, 10, 30]},
+        table(target="binary", rows=300, columns=300),
+        "pipeline+kernel",
+        scoring=None,
+    ),
+    case(
+        "neighbours behind steps that differ",
+        chain(KNeighborsClassifier(), scale=StandardScaler()),
+        {"model__n_neighbors": [3, 5, 9], "scale__with_std": [True, False]},
+        methods="pipeline+neighbours",
+        scoring="roc_auc",
+    ),
     case("a real table", REDUCED, {**SMOOTH, "pca__n_components": [2, 4]}, "adult"),
 ]

@@ -1,0 +1,138 @@
+"""What pipelines, rounds and duplicates fit only once, and what they must fit every time."""
+
+import threading
+from collections import Counter
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from shortcut_cases import table
+from sklearn import model_selection
+from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.random_projection import GaussianRandomProjection
+
+import shmtune
+from shmtune.shortcuts.likeness import Likeness
+
+X, y = table(target="binary")()
+FITS = Counter()
+
+
+class Counted(StandardScaler):
+    def __init__(self, name="", *, with_std=True):
+        super().__init__(with_std=with_std)
+        self.name = name
+
+    def fit(self, X, y=None):
+        FITS[self.name] += 1
+        return super().fit(X)
+
+
+def search(estimator, grid, library=shmtune, params=None, **options):
+    FITS.clear()
+    options = {"cv": 2, "n_jobs": 1, "refit": False, "scoring": "neg_log_loss", **options}
+    return library.GridSearchCV(estimator, grid, **options).fit(X, y, **params or {})
+
+
+def scores(found):
+    return found.cv_results_["mean_test_score"]
+
+
+def test_each_distinct_prefix_is_fitted_once_a_fold():
+    pipeline = Pipeline([("a", Counted("a")), ("b", Counted("b")), ("model", GaussianNB())])
+    search(pipeline, {"b__with_std": [True, False], "model__var_smoothing": [0.1, 1, 10]})
+    assert FITS == {"a": 2, "b": 4}
+
+
+def test_a_candidates_own_steps_transform_the_test_rows_too():
+    pipeline = make_pipeline(StandardScaler(), FunctionTransformer(), GaussianNB())
+    grid = {"functiontransformer__func": [np.tanh, np.exp]}
+    found = search(pipeline, grid)
+    assert set(found.trials_["method"]) == {"pipeline"}
+    assert list(scores(found)) == list(scores(search(pipeline, grid, model_selection)))
+
+
+@pytest.mark.parametrize("smoothings", [[1], [1, 2]])
+def test_the_start_of_each_branch_is_fitted_once_a_fold(smoothings):
+    varied = Pipeline([("first", Counted("first")), ("second", Counted("second"))])
+    joiner = ColumnTransformer([("fixed", Counted("fixed"), [0, 1]), ("varied", varied, [2, 3])])
+    pipeline = Pipeline([("start", Counted("start")), ("join", joiner), ("model", GaussianNB())])
+    grid = {"join__varied__second__with_std": [True, False], "model__var_smoothing": smoothings}
+    expected = scores(search(pipeline, grid, model_selection))
+    assert_allclose(scores(search(pipeline, grid)), expected, rtol=1e-12)
+    assert FITS == {"start": 2, "fixed": 2, "first": 2, "second": 4}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        GaussianRandomProjection(2),
+        PCA(2, svd_solver="randomized", n_oversamples=1, iterated_power=0),
+        FunctionTransformer(lambda X: X + np.random.standard_normal(X.shape)),
+        ColumnTransformer([("a", GaussianRandomProjection(2), [0, 1, 2]), ("b", PCA(), [3])]),
+    ],
+)
+def test_each_fit_of_an_unseeded_step_draws_its_own_numbers(step):
+    grid = {"gaussiannb__var_smoothing": [1e-30, 2e-30, 3e-30]}
+    found = search(make_pipeline(StandardScaler(), step, GaussianNB()), grid)
+    assert len(set(scores(found))) == 3
+    assert "random_state" in str(found.plan_)
+
+
+@pytest.mark.parametrize("seed", [None, np.random.RandomState(0)])
+def test_equal_candidates_without_a_seed_are_each_fitted(seed):
+    found = search(DummyClassifier(random_state=seed), {"strategy": ["stratified", "stratified"]})
+    assert set(found.trials_["method"]) == {"plain"}
+    assert "DummyClassifier has no seed" in str(found.plan_)
+
+
+@pytest.mark.parametrize("kind", [RandomForestClassifier, GradientBoostingClassifier])
+def test_unseeded_ensembles_share_no_trees(kind):
+    found = search(kind(), {"n_estimators": [1, 2]})
+    assert set(found.trials_["method"]) == {"plain"}
+    assert "without a random_state" in str(found.plan_)
+
+
+def test_a_short_ensemble_is_scored_although_the_long_one_times_out():
+    booster = GradientBoostingClassifier(random_state=0, learning_rate=1e-6)
+    one_split = [(np.arange(100), np.arange(100, 200))]
+    with pytest.warns(Warning):
+        found = search(booster, {"n_estimators": [2, 10**6]}, cv=one_split, fit_timeout=1)
+    assert list(found.trials_["status"]) == ["ok", "timeout"]
+
+
+def test_routed_weights_and_a_cache_get_plain_fits(tmp_path):
+    grid = {"gaussiannb__var_smoothing": [0.1, 1]}
+    cached = make_pipeline(StandardScaler(), GaussianNB(), memory=str(tmp_path))
+    assert "memory is set" in str(search(cached, grid).plan_)
+    with sklearn.config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=False),
+            GaussianNB().set_fit_request(sample_weight=True).set_score_request(sample_weight=True),
+        )
+        options = {"params": {"sample_weight": 1 + y / 2}, "scoring": None}
+        ours = search(pipeline, grid, **options)
+        assert list(scores(ours)) == list(
+            scores(search(pipeline, grid, model_selection, **options))
+        )
+    assert "metadata routing" in str(ours.plan_)
+
+
+def test_values_are_alike_only_if_no_fit_could_tell_them_apart():
+    def values():
+        numbers = [1, 1.0, True, "1", np.int64(1), np.float64(1), np.float32(1), 0.0, -0.0, np.nan]
+        steps = [StandardScaler(), StandardScaler().set_output(transform="pandas"), StandardScaler]
+        return [*numbers, *steps, [1], (1,), {1: 1}, np.ones(2), np.ones((2, 1)), np.log, None]
+
+    likeness = Likeness()
+    keys = [likeness.of(value) for value in values()]
+    assert keys == [likeness.of(value) for value in values()]
+    strangers = [lambda: 1, lambda: 2, threading.Lock(), threading.Lock()]
+    assert len({*keys, *map(likeness.of, strangers)}) == len(keys) + len(strangers)
