@@ -171,7 +171,7 @@ WORKLOADS = {
         classification,
         700,
         20,
-        _sharing(DummyClassifier(strategy="stratified"), random_state=range(1500)),
+        _sharing(DummyClassifier(), random_state=range(1500)),
     ),
     "plain": Workload(
         "a grid of decision trees, which no shortcut serves",

@@ -8,16 +8,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sklearn.base import clone
-
 from shmtune.engine.messages import Ended, FitOrder, Made, Order, StageOrder
+from shmtune.folds.building import Builder
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import score, strict
-from shmtune.folds.threads import limit_threads, openmp_threads, predict_on_one_thread
+from shmtune.folds.threads import openmp_threads, predict_on_one_thread
 from shmtune.memory import Parcel
-from shmtune.records import Activity, Params, Pulse, Scores, Trial
+from shmtune.records import Activity, Pulse, Scores, Trial
 from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.plain import Plain
 from shmtune.shortcuts.stand_in import Side, StandIn
@@ -28,6 +27,7 @@ class Executor:
     def __init__(self, problem: Problem, splits: Sequence[Split], link: Link) -> None:
         self._problem, self._splits, self._link = problem, splits, link
         self._made: list[Parcel] = []
+        self._builder = Builder(problem.estimator)
         self._scorer = quickened(problem.scorer)
 
     def run(self, order: Order) -> None:
@@ -49,7 +49,7 @@ class Executor:
 
     def _plain_trial(self, order: FitOrder, pulse: Pulse) -> Trial:
         ((candidate, params),) = order.members
-        estimator, fold = self._estimator(params, order.n_threads), self._fold(order)
+        estimator, fold = self._builder.build(params, order.n_threads), self._fold(order)
         start = time.perf_counter()
         # As in scikit-learn, data that cannot be sliced is an error of the search, not of a fit.
         _ = fold.X_train, fold.y_train, fold.fit_params
@@ -90,18 +90,13 @@ class Executor:
             order.stage.fill(order.made.open(private=False), order.part, fold, pulse)
 
     def _shared_trials(self, order: FitOrder, pulse: Pulse) -> Iterator[Trial]:
-        estimators = [self._estimator(params, order.n_threads) for _, params in order.members]
+        estimators = [self._builder.build(params, order.n_threads) for _, params in order.members]
         fold, start = self._fold(order), time.perf_counter()
         for fitted in order.method.fit(estimators, fold, pulse):
             seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
             yield (trial := self._scored(order, fitted, fitted.fold or fold, seconds))
             yield from (replace(trial, candidate=order.members[twin][0]) for twin in fitted.twins)
             start = time.perf_counter()
-
-    def _estimator(self, params: Params, n_threads: int) -> Any:
-        estimator = clone(self._problem.estimator).set_params(**clone(params, safe=False))
-        limit_threads(estimator, n_threads)
-        return estimator
 
     def _fold(self, order: Order) -> Fold:
         fold = self._problem.fold(self._splits[order.split])

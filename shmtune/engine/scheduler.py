@@ -133,7 +133,8 @@ class Scheduler:
     def timed_out(self, job: Job, worker: int, limit: float) -> None:
         self._listener.end(worker, None)
         self._release(job)
-        if isinstance(job, FitJob):
+        # Shared rounds wait for their longest member, and the short ones may well be in time.
+        if isinstance(job, FitJob) and not job.group.method.name.endswith("rounds"):
             self._lose(job, "timeout", worker, lambda who: causes.timeout(who, job.split, limit))
         else:
             self._fall_back(job, "it ran past fit_timeout")

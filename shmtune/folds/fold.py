@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import get_tags
 
 from shmtune.folds.sklearn_private import split_rows, take_params, take_rows
 from shmtune.records import Params
@@ -44,19 +45,19 @@ class Fold:
 
     @cached_property
     def X_train(self) -> Any:
-        return split_rows(self._estimator, self.data.X, None, self.train)[0]
+        return self._slice_X(self.train)
 
     @cached_property
     def X_test(self) -> Any:
-        return split_rows(self._estimator, self.data.X, None, self.test, self.train)[0]
+        return self._slice_X(self.test, self.train)
 
     @cached_property
     def y_train(self) -> Any:
-        return None if self.data.y is None else take_rows(self.data.y, self.train)
+        return None if self.data.y is None else _take(self.data.y, self.train)
 
     @cached_property
     def y_test(self) -> Any:
-        return None if self.data.y is None else take_rows(self.data.y, self.test)
+        return None if self.data.y is None else _take(self.data.y, self.test)
 
     @cached_property
     def fit_params(self) -> dict[str, Any]:
@@ -76,3 +77,13 @@ class Fold:
         if "X_train" in attributes:
             fold.whole = False
         return fold
+
+    def _slice_X(self, rows: Rows, columns: Rows | None = None) -> Any:
+        if get_tags(self._estimator).input_tags.pairwise:
+            return split_rows(self._estimator, self.data.X, None, rows, columns)[0]
+        return _take(self.data.X, rows)
+
+
+def _take(values: Any, rows: Rows) -> Any:
+    """scikit-learn takes longer to find out that it holds an array than to slice a small one."""
+    return values[rows, ...] if type(values) is np.ndarray else take_rows(values, rows)

@@ -15,7 +15,11 @@ from shmtune.folds.metrics_input import Array, encode, numbers, require, vector,
 
 
 def accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
-    _, (true, predicted) = encode(y_true, y_pred)
+    true, predicted = vector(y_true), vector(y_pred)
+    if not (true.dtype.kind == predicted.dtype.kind == "i" and len(true) == len(predicted)):
+        _, (true, predicted) = encode(true, predicted)
+    if sample_weight is None:
+        return int(np.count_nonzero(true == predicted)) / len(true)
     return float(np.average(true == predicted, weights=weights(sample_weight, true)))
 
 

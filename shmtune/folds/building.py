@@ -1,0 +1,55 @@
+"""Makes each fit's fresh estimator, kept to its threads."""
+
+from inspect import isfunction, signature
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+
+from shmtune.folds.threads import limit_threads
+from shmtune.records import Params
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
+
+
+class Builder:
+    """`clone` and `set_params` read the constructor's signature four times, which a tiny fit feels.
+
+    Where one of scikit-learn's estimators holds immutable values only, a copy of them is a clone.
+    """
+
+    def __init__(self, base: Any) -> None:
+        self._base = base
+        self._values = _plain_values(base)
+        if self._values is not None and isfunction(constructor := type(base).__init__):
+            # `fit` reads it once more, to check the parameters, and would work it out each time.
+            vars(constructor).setdefault("__signature__", signature(constructor))
+
+    def build(self, params: Params, n_threads: int) -> Any:
+        values = self._values
+        if values is None or params.keys() - values.keys() or not _are_immutable(params):
+            estimator = clone(self._base).set_params(**clone(params, safe=False))
+            limit_threads(estimator, n_threads)
+            return estimator
+        estimator = object.__new__(type(self._base))
+        vars(estimator).update(values, **params)
+        if n_threads > 1 or vars(estimator).get("n_jobs") is not None:
+            limit_threads(estimator, n_threads)
+        return estimator
+
+
+def _plain_values(base: Any) -> dict[str, Any] | None:
+    """The attributes of a clone, if they are its parameters and nothing else."""
+    kind: Any = type(base)
+    if not kind.__module__.startswith("sklearn.") or not isinstance(base, BaseEstimator):
+        return None
+    methods = ("set_params", "__sklearn_clone__", "__setattr__")
+    if any(getattr(kind, name) is not getattr(BaseEstimator, name) for name in methods):
+        return None
+    values = vars(clone(base))
+    is_plain = values.keys() == base.get_params(deep=False).keys() and _are_immutable(values)
+    return values if is_plain else None
+
+
+def _are_immutable(params: Params) -> bool:
+    return _IMMUTABLE.issuperset(map(type, params.values()))

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from shmtune.folds.building import Builder
+from shmtune.shortcuts.likeness import digest
+
+
+@pytest.mark.parametrize(
+    ("base", "params"),
+    [
+        (DummyClassifier(), {"random_state": np.int64(3)}),
+        (DummyClassifier().fit([[0], [1]], [0, 1]), {"strategy": "uniform"}),
+        (RandomForestClassifier(), {"max_depth": 3}),
+        (StandardScaler().set_output(transform="pandas"), {"with_std": False}),
+        (make_pipeline(StandardScaler(), DummyClassifier()), {"standardscaler__copy": False}),
+    ],
+)
+def test_a_built_estimator_is_a_clone_with_the_parameters_set(base, params):
+    builder = Builder(base)
+    builder.build(params, 1).mark = "of an earlier fit"
+    assert digest(builder.build(params, 1)) == digest(clone(base).set_params(**params))
+    assert digest(builder.build({}, 1)) == digest(clone(base))
+
+
+def test_no_fit_shares_a_mutable_parameter():
+    weights = {0: 1, 1: 2}
+    built = Builder(DecisionTreeClassifier()).build({"class_weight": weights}, 1)
+    assert built.class_weight == weights
+    assert built.class_weight is not weights
+
+
+def test_a_bad_name_is_scikit_learns_error():
+    with pytest.raises(ValueError, match="Invalid parameter 'depth'"):
+        Builder(DecisionTreeClassifier()).build({"depth": 1}, 1)
+
+
+def test_a_built_estimator_keeps_to_its_threads():
+    assert Builder(KNeighborsClassifier()).build({"n_jobs": -1}, 1).n_jobs == 1
