@@ -13,6 +13,8 @@ from shmtune.cli.fresh_process import Fit, Run, run_fresh
 from shmtune.cli.search_spec import Sample, Search, sample
 from shmtune.report.wording import COMPILING
 
+_BRIEF = 20.0  # seconds; a search this short is cheap to time twice, and its sample is noisy
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -45,11 +47,10 @@ def compare(search: Search, X: Any, y: Any) -> Comparison:
     _say("warming the compile cache on a short sample; the first time, kernels compile now")
     run_fresh([(short.search.build(shmtune), short.X, short.y)])
     ours = _time_shmtune((search.build(shmtune), X, y))
-    jobs = search.peer_jobs or _best_peer_jobs(short, cores)
+    settings = [search.peer_jobs] if search.peer_jobs else _promising_jobs(short, cores)
+    peers = {jobs: _time_peer(search, X, y, jobs) for jobs in settings}
+    jobs, peer = min(peers.items(), key=lambda item: item[1].outcomes[0]["seconds"])
     workers = jobs if jobs > 0 else max(cores + 1 + jobs, 1)
-    _say(f"timing scikit-learn with n_jobs={jobs}")
-    # joblib gives each worker its share of the threads, and the refit keeps them all.
-    peer = run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
     mine, theirs = ours.outcomes[0], peer.outcomes[0]
     difference = _largest_difference(mine["scores"], theirs["scores"])
     same_winner = mine["winner"] == theirs["winner"]
@@ -84,17 +85,24 @@ def _time_shmtune(fit: Fit) -> Run:
     return run
 
 
-def _best_peer_jobs(short: Sample, cores: int) -> int:
-    """The workers for which start-up plus the sample, scaled to the whole search, is least."""
+def _time_peer(search: Search, X: Any, y: Any, jobs: int) -> Run:
+    _say(f"timing scikit-learn with n_jobs={jobs}")
+    # joblib gives each worker its share of the threads, and the refit keeps them all.
+    return run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
+
+
+def _promising_jobs(short: Sample, cores: int) -> list[int]:
+    """The `n_jobs` whose sample predicts the shortest search, and the runner-up if it is brief."""
     settings = sorted({max(cores >> halvings, 1) for halvings in range(4)} | {1})
     if len(settings) == 1:
-        return 1
+        return settings
     _say(f"trying scikit-learn on a short sample with n_jobs in {settings}")
     # Each setting runs twice, because only the first run starts workers and imports libraries.
     searches = [short.search.build(model_selection, n_jobs=jobs) for jobs in settings]
     run = run_fresh([(search, short.X, short.y) for search in searches for _ in range(2)])
     cold, warm = np.reshape([outcome["seconds"] for outcome in run.outcomes], (-1, 2)).T
-    return settings[int(np.argmin(cold + (short.scale - 1) * warm))]
+    predicted = cold + (short.scale - 1) * warm
+    return [settings[i] for i in np.argsort(predicted)[: 2 if predicted.min() < _BRIEF else 1]]
 
 
 def _largest_difference(ours: Any, theirs: Any) -> float | None:
