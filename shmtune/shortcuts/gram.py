@@ -146,6 +146,10 @@ def _sparse_moments(X: Any, y: Floats, weights: Floats | None, centre: bool) -> 
 
 
 def _solve(moments: Moments, model: Any) -> None:
+    # Centring leaves such a column at 0 or at 1e-17, and only the second takes part in the draws.
+    constant = moments.gram.diagonal() < moments.y.shape[1] * (1e-12 * moments.X_mean) ** 2
+    if model.selection == "random" and constant.any():
+        raise Declined("with a constant column, rounding decides the random order")
     coef = np.array([_descend(moments, model, target) for target in range(len(moments.y))])
     intercept = moments.y_mean - coef @ moments.X_mean
     if len(coef) == 1:

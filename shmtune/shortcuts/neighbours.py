@@ -6,14 +6,13 @@ a prediction, those rows alone are asked again with the candidate's own k.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from itertools import groupby
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import has_valid_params
@@ -21,8 +20,9 @@ from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
 from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
-from shmtune.shortcuts.neighbours_ties import Nearest, Ties, ask_again
-from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
+from shmtune.shortcuts.neighbours_ties import Ties, ask_again
+from shmtune.shortcuts.neighbours_votes import Nearest, Voter
+from shmtune.shortcuts.stand_in import Side
 
 # A tree prunes by the triangle inequality, so with other measures its answers depend on k.
 METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
@@ -67,14 +67,17 @@ class Votes:
             if has_valid_params(estimator) and estimator.n_neighbors <= n_train
         ]
         if valid:
-            voter, ties = _voter(estimators[0], fold), Ties(fold.y_train, estimators[0])
+            voter, ties = (
+                Voter(type(estimators[0]), fold.y_train),
+                Ties(fold.y_train, estimators[0]),
+            )
         for k, alike in groupby(sorted(valid), key=lambda pair: pair[0]):
             members = {position: estimators[position] for _, position in alike}
             found = fold.derived[_is_most(k, n_train)]
             nearest = cache(_Cut(k, list(members.values()), found, ties, fold).nearest)
             for position, estimator in members.items():
                 pulse(Activity.ROUNDS, position, len(estimators))
-                yield Fitted(position, _stand_in(voter, estimator.weights, nearest))
+                yield Fitted(position, voter.stand_in(estimator.weights, nearest))
         if len(valid) < len(estimators):
             raise Declined(INVALID)
 
@@ -106,26 +109,6 @@ class _Cut:
     @cached_property
     def _fitted(self) -> Any:
         return self.members[0].fit(self.fold.X_train, self.fold.y_train)
-
-
-def _voter(estimator: Any, fold: Fold) -> Any:
-    """An estimator that knows the targets, and predicts from whatever `kneighbors` tells it."""
-    n_train = len(fold.y_train)
-    voter = type(estimator)(1, algorithm="kd_tree", leaf_size=n_train)  # brute force bypasses it
-    return voter.fit(np.zeros((n_train, 1)), fold.y_train)
-
-
-def _stand_in(voter: Any, weights: Any, nearest: Any) -> Any:
-    def ask(method: str, side: Side) -> NDArray[Any]:
-        found = nearest(side)
-        voter.weights = weights
-        voter.kneighbors = lambda X, return_distance=True: found if return_distance else found[1]
-        return getattr(voter, method)(found.indices)  # which stand for X by their number of rows
-
-    if not is_classifier(voter):
-        return StandInRegressor(predict=partial(ask, "predict"))
-    answers = {method: partial(ask, method) for method in ("predict", "predict_proba")}
-    return StandInClassifier(voter.classes_, **answers)
 
 
 def _rows(fold: Fold, side: Side) -> Any:

@@ -1,6 +1,6 @@
 """Finds the rows whose prediction hangs on tied distances, and asks again for those alone."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,12 @@ from sklearn.utils.validation import check_array
 
 from shmtune.folds.fold import Rows
 from shmtune.folds.sklearn_private import searches_by_tree, take_rows
+from shmtune.shortcuts.neighbours_votes import Nearest, is_draw, tally
 
 Mask = NDArray[np.bool_]
 
 TIED = 1e-12  # relative; rounding in its bounds lets a tree skip a neighbour that is this near
 ORDERED_CHUNKS = 5  # with fewer, brute force merges its heaps and so orders ties another way
-
-
-class Nearest(NamedTuple):
-    """One row per query, nearest first."""
-
-    distances: NDArray[Any]
-    indices: Rows
 
 
 class Ties:
@@ -57,7 +51,8 @@ class Ties:
         if self._classifies:
             doubtful &= distances[:, 0] > 0  # an exact match makes every weight 0 or 1
             rows = np.flatnonzero(doubtful)
-            draws = [_draws(labels[indices[rows]], 1 / distances[rows]) for labels in self._y.T]
+            weights = 1 / distances[rows]
+            draws = [is_draw(tally(labels[indices[rows]], weights)) for labels in self._y.T]
             doubtful[rows] = np.any(draws, axis=0)
         return doubtful
 
@@ -125,14 +120,6 @@ def _sums_round(y: NDArray[Any]) -> bool:
     precision = np.finfo(y.dtype if y.dtype.kind == "f" else np.float64).eps
     y = y.astype(np.float64)
     return bool((precision * abs(y).max(axis=0) > 1e-12 * y.std(axis=0)).any())
-
-
-def _draws(labels: Rows, weights: NDArray[Any]) -> Mask:
-    """Rows where the two leading classes are level but for rounding."""
-    votes = np.zeros((len(labels), labels.max(initial=1) + 1))
-    np.add.at(votes, (np.arange(len(labels))[:, None], labels), weights)
-    second, first = np.sort(votes, axis=1)[:, -2:].T
-    return first - second <= 100 * np.finfo(weights.dtype).eps * first
 
 
 def _tied(these: NDArray[Any], those: NDArray[Any]) -> Mask:

@@ -33,6 +33,12 @@ CASES = [
     lasso("no convergence", table("collinear"), Lasso(max_iter=2)),
     lasso("zero and bad alphas", table(), grid={"alpha": [0, -1, 1, 2]}, methods={"gram", "plain"}),
     lasso("NaN", table("nan"), methods="plain"),
+    declined(
+        "random order with a constant column",
+        table("constant"),
+        "random order",
+        ElasticNet(selection="random", random_state=0),
+    ),
     declined("a tiny tol", table(), "tol below", Lasso(tol=1e-14)),
     declined("a scorer that looks inside", table(), "inside", scoring=lambda m, X, y: m.n_iter_),
     declined("no memory", table(), "not fit in", options={"memory_limit": 20_000}),
