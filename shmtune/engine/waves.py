@@ -7,6 +7,7 @@ from itertools import pairwise
 from shmtune.shortcuts.contract import Group
 
 N_WAVES = 4
+FREE_WAVE = 16  # groups in a wave, where no fold has to be gathered or kept for it
 GOLDEN = 0.6180339887498949
 
 
@@ -14,12 +15,13 @@ def job_order(
     groups: Sequence[Group], n_splits: int, n_workers: int
 ) -> Iterator[tuple[Group, int]]:
     """Every (group, split) once."""
-    if not any(group.stages for group in groups):
+    staged = any(group.stages for group in groups)
+    if n_workers == 1 and not staged:
         # One process keeps scikit-learn's order, on which the global random state depends.
-        spread = groups if n_workers == 1 else _longest_first(_spread(groups))
-        yield from ((group, split) for group in spread for split in range(n_splits))
+        yield from ((group, split) for group in groups for split in range(n_splits))
         return
-    waves = _waves(groups, n_workers)
+    count = N_WAVES if staged else max(N_WAVES, len(groups) // FREE_WAVE)
+    waves = _waves(groups, max(1, min(count, len(groups) // n_workers)))
     for wave in waves:
         keeps_folds = not any(stage.cheap for group in wave for stage in group.stages)
         if wave is waves[-1] and len(waves) > 1 and keeps_folds:
@@ -33,13 +35,12 @@ def chain(group: Group) -> tuple[Hashable, ...]:
     return tuple(stage.key for stage in group.stages)
 
 
-def _waves(groups: Sequence[Group], n_workers: int) -> list[list[Group]]:
+def _waves(groups: Sequence[Group], count: int) -> list[list[Group]]:
     """Groups with the same stages stay together, so that what is derived is soon done with."""
     by_chain: dict[Hashable, list[Group]] = defaultdict(list)
     for group in groups:
         by_chain[chain(group)].append(group)
     ordered = [group for alike in by_chain.values() for group in _spread(alike)]
-    count = max(1, min(N_WAVES, len(groups) // n_workers))
     edges = [len(groups) * wave // count for wave in range(count + 1)]
     place = {key: position for position, key in enumerate(by_chain)}
     return [
@@ -51,7 +52,3 @@ def _waves(groups: Sequence[Group], n_workers: int) -> list[list[Group]]:
 def _spread(groups: Sequence[Group]) -> list[Group]:
     """An order whose every beginning samples the whole grid, for the estimate of time left."""
     return [groups[i] for i in sorted(range(len(groups)), key=lambda i: i * GOLDEN % 1)]
-
-
-def _longest_first(groups: Sequence[Group]) -> list[Group]:
-    return sorted(groups, key=lambda group: -group.cost)
