@@ -111,8 +111,6 @@ class _Planner:
             if len(child.members) > 1:
                 reason = f"the step {step.path} has no random_state, so each fit draws its own"
                 yield Refusal(tuple(child.members), reason)
-            elif not before:
-                yield Refusal(tuple(child.members), "no other candidate begins with its first step")
             for steps, end in child.below():
                 yield from self._alone(steps, end, before, (step, *steps[len(child.steps) :]))
 
@@ -133,6 +131,8 @@ class _Planner:
             yield self._wrapped(group, (*stages, self._prefix(own, only=end.index)))
         elif stages:
             yield self._wrapped(group, stages, own)
+        else:
+            yield Refusal((end.index,), "it shares its first step with no other candidate")
 
     def _wrapped(self, group: Group, stages: tuple[Stage, ...], own: Steps = ()) -> Group:
         method = Pipelined(group.method, self._last, self._needs, own)

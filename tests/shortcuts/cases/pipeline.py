@@ -25,6 +25,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC
+from xgboost import XGBClassifier
 
 BINARY = table(target="binary")
 SMOOTH = {"model__var_smoothing": [1e-9, 0.5]}
@@ -212,7 +213,7 @@ CASES = [
         SCALED,
         {"scale__with_std": [True, False]},
         methods="plain",
-        reason="no other candidate begins",
+        reason="with no other candidate",
     ),
     case(
         "a verbose pipeline",
@@ -250,7 +251,7 @@ CASES = [
     ),
     case(
         "ridge behind a scaler",
-        chain(Ridge(), scale=StandardScaler()),
+        chain(Ridge(), fill=SimpleImputer(), scale=StandardScaler()),
         {"model__alpha": [0.1, 1, 10, 100]},
         "housing",
         "pipeline+ridge",
@@ -272,5 +273,18 @@ CASES = [
         methods="pipeline+neighbours",
         scoring="roc_auc",
     ),
-    case("a real table", REDUCED, {**SMOOTH, "pca__n_components": [2, 4]}, "adult"),
+    case(
+        "the booster behind a joiner",
+        chain(XGBClassifier(n_estimators=4, n_jobs=1), join=joiner()),
+        {**IMPUTED, "model__max_depth": [2, 3]},
+        mixed,
+        "pipeline+booster",
+        tolerance=1e-5,
+    ),
+    case(
+        "a real table",
+        chain(fill=SimpleImputer(), scale=StandardScaler(), pca=PCA()),
+        {**SMOOTH, "pca__n_components": [2, 4]},
+        "adult",
+    ),
 ]
