@@ -69,7 +69,8 @@ def compare_rounds(kind, X, y, n_rounds, columns=0.8):
 @numba.njit
 def add_all_groups(cells, codes, starts, work, n_rows, mask):
     for lane in range(0, len(starts), vectors.LANES):
-        vectors.add_rows(cells, codes, starts[lane : lane + vectors.LANES], work, n_rows, mask)
+        own, upcoming = starts[lane : lane + vectors.LANES], starts[lane : lane + 2 * vectors.LANES]
+        vectors.add_rows(cells, codes, own, work, n_rows, mask, upcoming[-1])
 
 
 @numba.njit
@@ -82,8 +83,8 @@ def dependent_steps(state, n):
 
 def report_updates(bins):
     shape, starts = bins.shape, bins.columns["start"].copy()
-    work = np.ones((shape.n_train + vectors.AHEAD, 2), np.int64)
-    work[: shape.n_train, 0] = np.arange(shape.n_train) * shape.tile * shape.code_bytes
+    work = np.ones((shape.n_train, 2), np.int64)
+    work[:, 0] = np.arange(shape.n_train) * shape.tile * shape.code_bytes
     cells = np.zeros(257 * vectors.LANES, np.int64)
     args = cells, bins.train, starts, work, shape.n_train, 256**shape.code_bytes - 1
     seconds = min(timed(add_all_groups, *args)[1] for _ in range(10))

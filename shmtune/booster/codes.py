@@ -1,5 +1,6 @@
 """Turns a column of values into codes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,12 @@ def write_column(
     n_bins = len(edges) - 1
     padded = np.full(1 << (n_bins - 1).bit_length(), np.inf, np.float32)
     padded[: n_bins - 1] = edges[1:-1]
+    heap = padded[_heap_order(len(padded))]
     out = bins.held.view(np.uint16)[column * shape.n_held :][: shape.n_held]
-    _encode(held, padded, edges[0], edges[-1], n_bins, len(held) - n_clamped, out)
+    _encode(held, heap, edges[0], edges[-1], n_bins, len(held) - n_clamped, out)
 
     codes = np.empty(shape.n_train, np.uint16)
-    _encode(train, padded, edges[0], edges[-1], n_bins, 0, codes)
+    _encode(train, heap, edges[0], edges[-1], n_bins, 0, codes)
     tile, lane = divmod(column, shape.tile)
     record["start"] = (tile * shape.n_train * shape.tile + lane) * shape.code_bytes
     record["n_bins"] = n_bins
@@ -39,23 +41,29 @@ def write_column(
     record["common"], record["n_uncommon"] = counts.argmax(), shape.n_train - counts.max()
 
 
+@cache
+def _heap_order(size: int) -> NDArray[np.intp]:
+    """For each node of a search tree, its position in sorted order. Node 0 is not used."""
+    steps = [size >> level for level in range(size.bit_length() - 1)]
+    return np.concatenate([[0], *(np.arange(step // 2 - 1, size - 1, step) for step in steps)])
+
+
 @entry
 def _encode(
-    values: Floats, inner: Floats, low: float, high: float, n_bins: int, n_free: int, out: Codes
+    values: Floats, heap: Floats, low: float, high: float, n_bins: int, n_free: int, out: Codes
 ) -> None:
-    """Write held-out codes. `inner` is padded with inf to a power of two."""
+    """Write held-out codes. `heap` is a full search tree of the inner edges, from 1 on."""
     for start in range(0, len(values), 2048):
-        piece, codes = values[start : start + 2048], out[start : start + 2048]
+        piece, nodes = values[start : start + 2048], out[start : start + 2048]
         for i in range(len(piece)):
-            codes[i] = 0
-        step = len(inner) // 2
-        while step:  # all values take each step of the search together, so no load waits
-            probes = inner[step - 1 :]
+            nodes[i] = 1
+        n_leaves = 1
+        while n_leaves < len(heap):  # all values take each step together, so no load waits
             for i in range(len(piece)):
-                codes[i] += step * (probes[codes[i]] <= piece[i])
-            step //= 2
+                nodes[i] = 2 * nodes[i] + (heap[nodes[i]] <= piece[i])
+            n_leaves *= 2
     for i in range(len(values)):
-        code = out[i] + FIRST_BIN
+        code = out[i] - len(heap) + FIRST_BIN
         code = BELOW if (i < n_free) & (values[i] < low) else code
         code = FIRST_BIN + n_bins if (i < n_free) & (values[i] >= high) else code
         out[i] = code if values[i] == values[i] else MISSING

@@ -51,6 +51,44 @@ def add_pair(_: Any, cells: Any, cell: Any, pairs: Any, row: Any) -> Any:
     return types.void(cells, types.int64, pairs, types.int64), emit
 
 
+def _arrangements() -> list[int]:
+    """For each set of 8 flags: the flagged positions ascending, then the others descending."""
+    order = []
+    for flags in range(256):
+        order += [i for i in range(8) if flags >> i & 1]
+        order += [i for i in range(7, -1, -1) if not flags >> i & 1]
+    return order
+
+
+@intrinsic
+def spread_eight(_: Any, rows: Any, at: Any, flags: Any, out: Any, front: Any, back: Any) -> Any:
+    """Of 8 rows, write the flagged from `out[front]` on and the others just before `out[back]`.
+
+    Returns how many were flagged. Both stores are 8 rows long, so they must be that far apart.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        eight, packed = ir.VectorType(I32, 8), ir.VectorType(I8, 8)
+        table = context.insert_unique_const(
+            builder.module, "arrangements", cgutils.make_bytearray(bytes(_arrangements()))
+        )
+        order = builder.zext(builder.load(element(builder, table, packed, args[2]), align=1), eight)
+        source = element(builder, data_of(context, builder, signature, args, 0), I32, args[1])
+        given, arranged = (
+            builder.load(element(builder, source, eight, I64(0)), align=4),
+            eight(None),
+        )
+        for lane in map(I32, range(8)):  # LLVM finds the one instruction that does this
+            row = builder.extract_element(given, builder.extract_element(order, lane))
+            arranged = builder.insert_element(arranged, row, lane)
+        for position in (args[4], builder.sub(args[5], I64(8))):
+            target = element(builder, data_of(context, builder, signature, args, 3), I32, position)
+            builder.store(arranged, element(builder, target, eight, I64(0)), align=4)
+        return builder.ctpop(args[2])
+
+    return types.int64(rows, types.int64, types.int64, out, types.int64, types.int64), emit
+
+
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 TILE = 16  # columns whose training codes lie side by side
+CACHED_CELLS = 2**22
 BLOCK_CELLS = 2**22
 
 COLUMN = np.dtype(
@@ -33,7 +34,9 @@ class Shape:
 
     @property
     def tile(self) -> int:
-        return min(TILE, self.n_columns)
+        """Tiles save cache misses in deep nodes; a small table has none, and reads best by column."""
+        small = self.n_columns < 2 * TILE or self.n_train * self.n_columns <= CACHED_CELLS
+        return 1 if small else TILE
 
     @property
     def sizes(self) -> tuple[int, int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from shmtune.booster import recipe as names
 from shmtune.booster.compiled import entry, kernel
+from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.labels import Labels
 from shmtune.booster.recipe import Recipe, Uncovered
 from shmtune.booster.state import (
@@ -29,6 +30,9 @@ CODES = {
     **dict.fromkeys(names.LOGISTIC, LOGISTIC),
     **dict.fromkeys(names.MULTICLASS, SOFTMAX),
 }
+PIECE = 496  # rows; not a power of two, so that the rows of `scratch` share no cache sets
+N_SCRATCH = 3  # rows of `scratch`, besides one for each output
+_LARGEST_POWER = np.float32(88.7)
 _ONE, _TWO = np.float32(1), np.float32(2)
 _LEAST_HESSIAN = np.float32(1e-16)
 _LEAST_NORMAL = np.finfo(np.float32).tiny
@@ -104,7 +108,7 @@ def _write_logs(values: Array, out: Array) -> None:
 
 @kernel
 def _sigmoid(margin: np.float32) -> np.float32:
-    return _ONE / (math.exp(min(-margin, np.float32(88.7))) + _ONE)
+    return _ONE / (math.exp(min(-margin, _LARGEST_POWER)) + _ONE)
 
 
 @entry
@@ -129,41 +133,76 @@ def _predict(objective: int, margins: Array, out: Array) -> None:
 
 
 @kernel
-def write_gradients(fit: Record, margins: Array, y: Array, weights: Array, out: Array) -> None:
-    """Fill `out[output, row]` with (gradient, hessian)."""
-    margin, pairs = margins[0], out[0]
-    if fit.objective == SQUARED:
-        for i in range(len(y)):
-            pairs[i, 0], pairs[i, 1] = (margin[i] - y[i]) * weights[i], weights[i]
-    elif fit.objective == LOGISTIC:
-        for i in range(len(y)):
-            p = _sigmoid(margin[i])
-            pairs[i, 0] = (p - y[i]) * weights[i]
-            pairs[i, 1] = max(p * (_ONE - p), _LEAST_HESSIAN) * weights[i]
-    elif fit.objective == POISSON:
-        for i in range(len(y)):
-            pairs[i, 0] = (math.exp(margin[i]) - y[i]) * weights[i]
-            pairs[i, 1] = math.exp(margin[i] + fit.max_delta_step) * weights[i]
-    elif fit.objective == TWEEDIE:
-        low, high = _ONE - fit.tweedie_variance_power, _TWO - fit.tweedie_variance_power
-        for i in range(len(y)):
-            falling, rising = math.exp(low * margin[i]), math.exp(high * margin[i])
-            pairs[i, 0] = (-y[i] * falling + rising) * weights[i]
-            pairs[i, 1] = (-y[i] * low * falling + high * rising) * weights[i]
-    else:
-        _write_softmax_gradients(margins, y, weights, out)
+def write_gradients(
+    fit: Record, margins: Array, y: Array, weights: Array, scratch: Array, out: Array
+) -> None:
+    """Fill `out[output]` with each row's gradient, then its hessian.
+
+    Rows go in pieces that stay in the cache, through loops simple enough to become vector code.
+    """
+    for start in range(0, len(y), PIECE):
+        stop = min(start + PIECE, len(y))
+        own_y, own_weights = y[start:stop], weights[start:stop]
+        if fit.objective == SOFTMAX:
+            _softmax_piece(margins, start, own_y, own_weights, scratch, out)
+        else:
+            _piece(fit, margins[0][start:stop], own_y, own_weights, scratch, out[0][2 * start :])
 
 
 @kernel
-def _write_softmax_gradients(margins: Array, y: Array, weights: Array, out: Array) -> None:
-    for i in range(len(y)):
-        highest, total = _LEAST_NORMAL, 0.0
-        for k in range(len(out)):
-            highest = max(highest, margins[k, i])
-        for k in range(len(out)):
-            out[k, i, 0] = math.exp(margins[k, i] - highest)
-            total += out[k, i, 0]
-        for k in range(len(out)):
-            p = out[k, i, 0] / np.float32(total)
-            out[k, i, 0] = (p - np.float32(y[i] == k)) * weights[i]
-            out[k, i, 1] = max(_TWO * p * (_ONE - p) * weights[i], _LEAST_HESSIAN)
+def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: Array) -> None:
+    n = len(y)
+    powers, exponentials = scratch[0][:n], scratch[1]
+    if fit.objective == SQUARED:
+        for i in range(n):
+            out[2 * i], out[2 * i + 1] = (margin[i] - y[i]) * w[i], w[i]
+    elif fit.objective == LOGISTIC:
+        for i in range(n):
+            powers[i] = min(-margin[i], _LARGEST_POWER)
+        write_exponentials(powers, exponentials)
+        for i in range(n):
+            p = _ONE / (exponentials[i] + _ONE)
+            out[2 * i], out[2 * i + 1] = (
+                (p - y[i]) * w[i],
+                max(p * (_ONE - p), _LEAST_HESSIAN) * w[i],
+            )
+    elif fit.objective == POISSON:
+        for i in range(n):
+            out[2 * i] = (math.exp(margin[i]) - y[i]) * w[i]
+            out[2 * i + 1] = math.exp(margin[i] + fit.max_delta_step) * w[i]
+    else:
+        low, high = _ONE - fit.tweedie_variance_power, _TWO - fit.tweedie_variance_power
+        for i in range(n):
+            falling, rising = math.exp(low * margin[i]), math.exp(high * margin[i])
+            out[2 * i] = (-y[i] * falling + rising) * w[i]
+            out[2 * i + 1] = (-y[i] * low * falling + high * rising) * w[i]
+
+
+@kernel
+def _softmax_piece(
+    margins: Array, start: int, y: Array, w: Array, scratch: Array, out: Array
+) -> None:
+    n, n_classes = len(y), len(margins)
+    powers, highest, totals = scratch[0][:n], scratch[1], scratch[2]
+    for i in range(n):
+        highest[i] = _LEAST_NORMAL
+    for k in range(n_classes):
+        margin = margins[k][start:]
+        for i in range(n):
+            highest[i] = max(highest[i], margin[i])
+    for k in range(n_classes):
+        margin = margins[k][start:]
+        for i in range(n):
+            powers[i] = margin[i] - highest[i]
+        write_exponentials(powers, scratch[N_SCRATCH + k])
+    for i in range(n):
+        total = 0.0
+        for k in range(n_classes):
+            total += scratch[N_SCRATCH + k, i]
+        totals[i] = total
+    for k in range(n_classes):
+        exponentials, pairs, label = scratch[N_SCRATCH + k], out[k][2 * start :], np.float32(k)
+        for i in range(n):
+            p = exponentials[i] / totals[i]
+            g, h = (p - np.float32(y[i] == label)) * w[i], _TWO * p * (_ONE - p) * w[i]
+            pairs[2 * i], pairs[2 * i + 1] = g, max(h, _LEAST_HESSIAN)

@@ -13,7 +13,7 @@ import xgboost
 from shmtune.booster import cuts, objectives
 from shmtune.booster.binning import Piece, Source
 from shmtune.booster.labels import Labels, read_labels
-from shmtune.booster.layout import TILE, Bins
+from shmtune.booster.layout import Bins
 from shmtune.booster.recipe import LOG_LINK, LOGISTIC, Recipe, Uncovered, parse_float
 from shmtune.booster.state import Array
 from shmtune.booster.stopping import Judge, objective_params
@@ -130,10 +130,10 @@ def _long_shuffles_agree() -> bool:
 
     They are copies of a few, and share those columns' codes.
     """
-    X = np.random.default_rng(2).standard_normal((12, TILE), np.float32)
-    y, n_copies = X.sum(axis=1), 4096 // TILE
+    X = np.random.default_rng(2).standard_normal((12, _N_COLUMNS), np.float32)
+    y, n_copies = X.sum(axis=1), 400
     few = _bins(X, len(X), None, categorical=False)
-    bins = Bins.private(replace(few.shape, n_columns=n_copies * TILE))
+    bins = Bins.private(replace(few.shape, n_columns=n_copies * _N_COLUMNS))
     bins.columns[:], bins.train[: len(few.train)] = np.tile(few.columns, n_copies), few.train
     labels = read_labels(Recipe(), y, None, len(y))
     training = Training(

@@ -22,9 +22,9 @@ def run_trees(
     held: Array,
     y: Array,
     weights: Array,
+    scratch: Array,
     gradients: Array,
     margins: Array,
-    halves: Array,
     seed: int,
     first: int,
     stop: int,
@@ -35,7 +35,7 @@ def run_trees(
             start_stream(fit, draws, seed)
         output = number % len(margins)
         if output == 0:
-            write_gradients(fit, margins, y, weights, gradients)
+            write_gradients(fit, margins, y, weights, scratch, gradients)
         rows, root, pairs = tree.rows[0], tree.nodes[0], gradients[output]
         n_sampled = draw_rows(fit, draws, rows)
         draw_tree_columns(fit, draws)
@@ -43,7 +43,7 @@ def run_trees(
             # Entries name cells, so a sparse table keeps all its columns in their lanes.
             arrange(fit, screen, columns, draws.chosen[np.int64(NODE if fit.sparse else TREE)])
         if number == 0 and fit.sparse:
-            list_entries(fit, screen, columns, train)
-        quantise(fit, root, pairs, rows[:n_sampled], screen.dither, halves)
+            list_entries(fit, screen, train)
+        quantise(fit, root, pairs, rows[:n_sampled], screen.dither, screen.packed)
         plant(fit, root, n_sampled, rows)
         grow(fit, tree, screen, exact, draws, columns, train, held, pairs, margins[output])

@@ -48,22 +48,24 @@ def arrange(fit: Record, screen: Screen, columns: Array, chosen: Array) -> None:
         groups[group, HAS_GAPS] |= column.gap
         groups[group, HAS_CATEGORIES] |= column.categorical
         screen.lanes[n], screen.starts[n], screen.gaps[n] = at, column.start, -column.gap
+        screen.commons[n] = column.common
         n += 1
     fit.n_lanes = n
     fit.few_rows = groups[(n + LANES - 1) // LANES, FIRST_CELL] // (4 * n)
 
 
 @kernel
-def list_entries(fit: Record, screen: Screen, columns: Array, train: Array) -> None:
+def list_entries(fit: Record, screen: Screen, train: Array) -> None:
     """For a sparse table, list each row's cells, leaving out every column's most common code."""
-    n = 0
+    n, stride, mask, entries = 0, fit.stride, fit.code_mask, screen.entries
+    starts, commons = screen.starts[: fit.n_lanes], screen.commons
     for row in range(fit.n_train):
-        for lane in range(fit.n_lanes):
-            column = columns[screen.lanes[lane]]
-            code = load_code(train, column.start + row * fit.stride) & fit.code_mask
-            first = screen.groups[lane // LANES, FIRST_CELL]
-            screen.entries[n] = first + code * LANES + lane % LANES
-            n += code != column.common
+        codes = train[row * stride :]
+        for lane in range(len(starts)):
+            code = load_code(codes, starts[lane]) & mask
+            if code != commons[lane]:
+                first = screen.groups[lane // LANES, FIRST_CELL]
+                entries[np.uint64(n)], n = first + code * LANES + lane % LANES, n + 1
         screen.entry_starts[row + 1] = n
 
 
@@ -75,7 +77,7 @@ def quantise(
     g = h = size = 0.0
     lightest = np.float32(np.inf)
     for i in range(len(rows)):
-        row_g, row_h = pairs[rows[i], 0], pairs[rows[i], 1]
+        row_g, row_h = pairs[2 * np.int64(rows[i])], pairs[2 * np.int64(rows[i]) + 1]
         g, h, size = g + row_g, h + row_h, size + abs(row_g)
         lightest = row_h if row_h < lightest else lightest
     if not size + h < 1e30:
@@ -85,8 +87,9 @@ def quantise(
     fit.least_h = max(lightest, fit.min_child_weight)
     g_scale, h_scale = 1 / fit.g_unit, 1 / fit.h_unit
     for row in range(len(dither)):
-        packed[2 * row] = np.floor(pairs[row, 1] * h_scale + dither[row])
-        packed[2 * row + 1] = np.floor(pairs[row, 0] * g_scale + dither[row])
+        rounded_g = np.int32(np.floor(pairs[2 * row] * g_scale + dither[row]))
+        rounded_h = np.int32(pairs[2 * row + 1] * h_scale + dither[row])
+        packed[row] = (np.int64(rounded_g) << 32) | rounded_h
 
 
 @kernel
@@ -147,10 +150,11 @@ def screen_rows(
         end = min(lane + LANES, fit.n_lanes)
         cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
         if fit.sparse:
-            _restore_common(cells, height, total, columns, screen.lanes[lane:end])
+            _restore_common(cells, height, total, screen.commons[lane:end])
         else:
             starts = screen.starts[lane:end]
-            vectors.add_rows(cells, train, starts, screen.work, len(rows), fit.code_mask)
+            upcoming = screen.starts[min(end + LANES, fit.n_lanes) - 1]
+            vectors.add_rows(cells, train, starts, screen.work, len(rows), fit.code_mask, upcoming)
         for turn in range(parent_slot < 0, 2):  # the sibling first, while `cells` is still full
             side = child if turn else 1 - child
             own = cells if turn else screen.slots[parent_slot][first:]
@@ -186,12 +190,12 @@ def _gather(fit: Record, screen: Screen, rows: Array) -> int:
 
 
 @kernel
-def _restore_common(cells: Array, height: int, total: int, columns: Array, lanes: Array) -> None:
-    for lane in range(len(lanes)):
+def _restore_common(cells: Array, height: int, total: int, commons: Array) -> None:
+    for lane in range(len(commons)):
         rest = total
         for code in range(height):
             rest -= cells[code * LANES + lane]
-        cells[columns[lanes[lane]].common * LANES + lane] = rest
+        cells[commons[lane] * LANES + lane] = rest
 
 
 @inlined

@@ -8,6 +8,7 @@ from shmtune.booster.instructions import add_pair, load_code, lowest_bit
 from shmtune.booster.state import EPSILON, LEVEL_BY_LEVEL, Array, Exact, Record
 
 COPIES = 4  # of a histogram, so that adding to one frequent code does not wait for itself
+_1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices are not checked for a sign
 _ROUNDING = 1 + 1e-6  # XGBoost's float32 gains can exceed the true ones by this factor
 
 
@@ -69,9 +70,19 @@ def _sum_by_code(
             exact.touched[code >> 6] |= 1 << (code & 63)
         return _collect_touched(cells, exact.touched[: n_codes // 64 + 1], exact.codes, exact.sums)
     spread = COPIES - 1 if len(rows) > 8 * n_codes else 0
-    for i in range(len(rows)):
-        code = load_code(train, start + rows[i] * stride) & mask
-        add_pair(cells, code + (i & spread) * n_codes, pairs, rows[i])
+    step, codes = n_codes * (spread > 0), train[start:]
+    n_rounded = len(rows) - len(rows) % COPIES
+    for i in range(0, n_rounded, COPIES):  # all loads come first, so that none waits for a store
+        at = np.uint64(i)
+        a, b, c, d = rows[at], rows[at + _1], rows[at + _2], rows[at + _3]
+        code_a, code_b = load_code(codes, a * stride) & mask, load_code(codes, b * stride) & mask
+        code_c, code_d = load_code(codes, c * stride) & mask, load_code(codes, d * stride) & mask
+        add_pair(cells, code_a, pairs, a)
+        add_pair(cells, code_b + step, pairs, b)
+        add_pair(cells, code_c + 2 * step, pairs, c)
+        add_pair(cells, code_d + 3 * step, pairs, d)
+    for row in rows[n_rounded:]:
+        add_pair(cells, load_code(codes, row * stride) & mask, pairs, row)
     return _collect_all(cells, n_codes, spread, exact.codes, exact.sums)
 
 

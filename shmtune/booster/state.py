@@ -100,6 +100,7 @@ class Screen(NamedTuple):
     lanes: Array  # the column in each lane of this tree's histograms
     starts: Array  # by lane: where its codes start
     gaps: Array  # by lane: all ones if code 0 means missing
+    commons: Array  # by lane: the most frequent code
     groups: Array  # by group of lanes: [first cell, has gaps, has categories]
     dither: Array  # by row: uniform in [0, 1)
     packed: Array  # by row: the gradient and hessian as one integer
@@ -130,3 +131,4 @@ class Tree(NamedTuple):
     batch: Array  # nodes that are split next
     rows: Array  # [depth % 2][training rows, then held-out rows]
     goes_left: Array  # [training, held-out][code]
+    values: Array  # of a right and a left leaf; looking one up is quicker than branching

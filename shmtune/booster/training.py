@@ -52,9 +52,11 @@ class Training:
                     workspace.new_exact(recipe, bins, signs),
                     workspace.new_draws(recipe, bins),
                     *(bins.columns, bins.train, bins.held, labels.y, weights),
-                    np.empty((labels.n_outputs, self._n_train, 2), np.float32),
+                    np.empty(
+                        (objectives.N_SCRATCH + labels.n_outputs, objectives.PIECE), np.float32
+                    ),
+                    np.empty((labels.n_outputs, 2 * self._n_train), np.float32),
                     self._margins,
-                    screen.packed.view(np.int32),
                     recipe.random_state % 2**32,
                 )
             )

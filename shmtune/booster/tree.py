@@ -4,7 +4,7 @@ import numpy as np
 
 from shmtune.booster.compiled import inlined, kernel
 from shmtune.booster.gains import weigh
-from shmtune.booster.instructions import load_code, meet
+from shmtune.booster.instructions import load_code, meet, spread_eight
 from shmtune.booster.layout import FIRST_BIN
 from shmtune.booster.sampling import draw_node_columns
 from shmtune.booster.screen import screen_rows, set_terms
@@ -249,7 +249,8 @@ def _route(
     margins: Array,
 ) -> None:
     """Hand the parent's rows to its children; or their values to the rows, if they are `last`."""
-    values = right.weight * fit.learning_rate, left.weight * fit.learning_rate
+    values = tree.values
+    values[0], values[1] = right.weight * fit.learning_rate, left.weight * fit.learning_rate
     for part in range(3):
         start, stop = parent.start[part], parent.stop[part]
         rows = tree.rows[parent.depth % 2][start:stop]
@@ -261,7 +262,7 @@ def _route(
         if last:
             for i in range(len(rows)):
                 side = goes_left[load_code(codes, rows[i] * stride) & mask]
-                own[rows[i]] += values[np.intp(side != 0)]
+                own[rows[i]] += values[side]
         else:
             out = tree.rows[left.depth % 2][start:stop]
             middle = start + _divide(rows, codes, stride, mask, goes_left, out)
@@ -272,10 +273,17 @@ def _route(
 @inlined
 def _divide(rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, out: Array) -> int:
     """Fill `out` from both ends without a branch, and return how many rows went left."""
-    n_left, end = 0, len(rows) - 1
-    for i in range(len(rows)):
-        row = rows[i]
-        out[np.uint64(n_left)] = out[np.uint64(end - i + n_left)] = row
+    n, n_left, done = len(rows), 0, 0
+    while n - done >= 16:
+        flags = 0
+        for i in range(8):
+            row = rows[np.uint64(done + 7 - i)]
+            flags = 2 * flags + goes_left[load_code(codes, row * stride) & mask]
+        n_left += spread_eight(rows, done, flags, out, n_left, n - done + n_left)
+        done += 8
+    for i in range(done, n):
+        row = rows[np.uint64(i)]
+        out[np.uint64(n_left)] = out[np.uint64(n - 1 - i + n_left)] = row
         n_left += goes_left[load_code(codes, row * stride) & mask]
     return n_left
 

@@ -17,7 +17,6 @@ from numba.extending import intrinsic
 from shmtune.booster.instructions import F32, I8, I16, I32, I64, call, data_of, element
 
 LANES = 8
-AHEAD = 16  # rows between fetching codes and using them
 
 # Terms of the ceiling. Gradients are in the histogram's units, and hessians are shares of the
 # node's hessian plus twice lambda.
@@ -29,12 +28,18 @@ _SHUFFLED = (0, 1, 4, 5, 2, 3, 6, 7)  # the order of lanes that AVX2 unpacks in 
 
 
 @intrinsic
-def add_rows(_: Any, cells: Any, codes: Any, starts: Any, work: Any, n_rows: Any, mask: Any) -> Any:
-    """Add each row in `work` to one cell in every lane. `starts` has one entry for each lane."""
+def add_rows(
+    _: Any, cells: Any, codes: Any, starts: Any, work: Any, n_rows: Any, mask: Any, upcoming: Any
+) -> Any:
+    """Add each row in `work` to one cell in every lane. `starts` has one entry for each lane.
+
+    Meanwhile, fetch the same rows of the column that starts at `upcoming`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         addresses = [data_of(context, builder, signature, args, i) for i in range(4)]
         n_lanes = context.make_array(signature.args[2])(context, builder, args[2]).nitems
+        addresses.append(element(builder, addresses[1], I8, args[6]))
         done = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.shl(args[5], I64(4)), n_lanes), done)
         for kind in (I8, I16):
@@ -46,22 +51,20 @@ def add_rows(_: Any, cells: Any, codes: Any, starts: Any, work: Any, n_rows: Any
                 builder.branch(done)
         builder.position_at_end(done)
 
-    return types.void(cells, codes, starts, work, types.int64, types.int64), emit
+    return types.void(cells, codes, starts, work, types.int64, types.int64, types.int64), emit
 
 
 def _emit_adding(builder: Any, addresses: list[Any], n_rows: Any, kind: Any, n_lanes: int) -> None:
-    cells, codes, starts, work = addresses
+    cells, codes, starts, work, upcoming = addresses
     columns = [
         element(builder, codes, I8, builder.load(element(builder, starts, I64, I64(lane))))
         for lane in range(n_lanes)
     ]
     with cgutils.for_range(builder, n_rows) as loop:
         item = element(builder, work, I64, builder.shl(loop.index, I64(1)))
-        offset, pair, later = (
-            builder.load(element(builder, item, I64, I64(at))) for at in (0, 1, 2 * AHEAD)
-        )
-        coming = element(builder, columns[-1], I8, later)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), coming, I32(0), I32(3), I32(1))
+        offset, pair = (builder.load(element(builder, item, I64, I64(at))) for at in (0, 1))
+        later = element(builder, upcoming, I8, offset)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), later, I32(0), I32(2), I32(1))
         for lane, column in enumerate(columns):
             address = element(builder, element(builder, column, I8, offset), kind, I64(0))
             code = builder.zext(builder.load(address, align=1), I64)

@@ -12,7 +12,7 @@ from shmtune.booster.recipe import HISTOGRAM_BYTES, Recipe, xgboost_version
 from shmtune.booster.splits import COPIES
 from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree
 from shmtune.booster.tree import BATCH
-from shmtune.booster.vectors import AHEAD, LANES, N_TERMS
+from shmtune.booster.vectors import LANES, N_TERMS
 
 _SPARSE_SHARE = 0.25  # of cells; with fewer uncommon codes than this, listing them pays
 _MAX_ENTRIES = 2**26
@@ -73,6 +73,7 @@ def new_tree(recipe: Recipe, bins: Bins) -> Tree:
         batch=np.zeros(BATCH, np.int64),
         rows=np.zeros((2, bins.shape.n_train + bins.shape.n_held), np.uint32),
         goes_left=np.zeros((2, _heights(bins).max() + FIRST_BIN + 1), np.uint8),
+        values=np.zeros(2, np.float32),
     )
 
 
@@ -119,10 +120,11 @@ def new_screen(recipe: Recipe, bins: Bins, n_threads: int, first: Screen | None)
         lanes=np.zeros(n_lanes, np.int64),
         starts=np.zeros(n_lanes, np.int64),
         gaps=np.zeros(n_lanes, np.int64),
+        commons=np.zeros(n_lanes, np.int64),
         groups=np.zeros((n_lanes // LANES + 1, 3), np.int64),
         dither=first.dither if first else np.random.default_rng(0).random(n_rows, np.float32),
         packed=np.zeros(n_rows, np.int64),
-        work=np.zeros((n_rows + AHEAD, 2), np.int64),
+        work=np.zeros((n_rows, 2), np.int64),
         slots=_aligned(n_slots * n_cells).reshape(n_slots, n_cells),
         free=np.zeros(n_slots, np.int64),
         terms=np.zeros((2, N_TERMS), np.float32),
