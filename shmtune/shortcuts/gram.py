@@ -30,6 +30,7 @@ Floats = NDArray[np.float64]
 FLOAT32 = "in float32, rounding decides where the descent stops"
 ILL_CONDITIONED = "large terms cancel, so rounding would show in the scores; scale the columns"
 MAX_ROUNDING = 1e-10  # of a prediction, in standard deviations of the target
+MAX_SCALES = 1e7  # between columns; beyond it, the largest one's rounding shows in the duality gap
 MIN_TOL = 1e-10  # below this, the duality gap that ends the descent is mostly rounding
 COLUMNS_PER_FIT = 100  # a Gram matrix of this many columns costs about one short plain fit
 JOB_MEMBERS = 32
@@ -175,8 +176,11 @@ def _descend(moments: Moments, model: Any, target: int) -> Floats:
         return_n_iter=True,
     )
     coef = coefs[:, 0]
+    scales = np.sqrt(moments.gram.diagonal() / len(y))
+    if (MAX_SCALES * scales[coef != 0] < scales.max()).any():
+        raise Declined(ILL_CONDITIONED)
     # Each sweep may add the rounding of the terms of a prediction; the intercept adds its own.
-    terms = n_sweeps * np.sqrt(moments.gram.diagonal() / len(y)) + 10 * abs(moments.X_mean)
+    terms = n_sweeps * scales + 10 * abs(moments.X_mean)
     if not linear.EPSILON * terms @ abs(coef) <= MAX_ROUNDING * moments.y_spread[target]:
         raise Declined(ILL_CONDITIONED)
     return coef

@@ -39,6 +39,13 @@ CASES = [
         "random order",
         ElasticNet(selection="random", random_state=0),
     ),
+    lasso(
+        "a timestamp without an intercept",
+        table("timestamp"),
+        Lasso(fit_intercept=False),
+        methods=None,
+        reason="scale the columns",
+    ),
     declined("a tiny tol", table(), "tol below", Lasso(tol=1e-14)),
     declined("a scorer that looks inside", table(), "inside", scoring=lambda m, X, y: m.n_iter_),
     declined("no memory", table(), "not fit in", options={"memory_limit": 20_000}),
