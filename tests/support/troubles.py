@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.callback import FitCallback
 
 
 class Unpicklable(Exception):
@@ -103,7 +104,7 @@ class Describer(BaseEstimator):
         return self.seen_
 
 
-class Recorder:
+class Recorder(FitCallback):
     """A scikit-learn callback that writes a line per task, from whichever process."""
 
     def __init__(self, path):
