@@ -61,10 +61,10 @@ class Fold:
 
     @cached_property
     def fit_params(self) -> dict[str, Any]:
-        return take_params(self.data.X, self.data.fit_params, self.train)
+        return self._take_params(self.data.fit_params, self.train)
 
     def score_params(self, rows: Rows) -> dict[str, Any]:
-        return take_params(self.data.X, self.data.score_params, rows)
+        return self._take_params(self.data.score_params, rows)
 
     def original(self) -> Fold:
         """The same split of the data, as it was before any stage."""
@@ -78,12 +78,21 @@ class Fold:
             fold.whole = False
         return fold
 
+    @cached_property
+    def _is_pairwise(self) -> bool:
+        return get_tags(self._estimator).input_tags.pairwise
+
+    def _take_params(self, params: Params, rows: Rows) -> dict[str, Any]:
+        return take_params(self.data.X, params, rows) if params else {}
+
     def _slice_X(self, rows: Rows, columns: Rows | None = None) -> Any:
-        if get_tags(self._estimator).input_tags.pairwise:
+        if self._is_pairwise:
             return split_rows(self._estimator, self.data.X, None, rows, columns)[0]
         return _take(self.data.X, rows)
 
 
 def _take(values: Any, rows: Rows) -> Any:
     """scikit-learn takes longer to find out that it holds an array than to slice a small one."""
-    return values[rows, ...] if type(values) is np.ndarray else take_rows(values, rows)
+    if type(values) is not np.ndarray:
+        return take_rows(values, rows)
+    return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows, ...]

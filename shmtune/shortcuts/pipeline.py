@@ -20,6 +20,7 @@ from shmtune.folds.stage import Stage
 from shmtune.shortcuts.contract import Candidate, Choose, Declined, Group, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline_branches import Branches, common_heads
+from shmtune.shortcuts.pipeline_costs import guess_seconds
 from shmtune.shortcuts.pipeline_method import Pipelined
 from shmtune.shortcuts.pipeline_prefix import NAME, Needs, Prefix
 from shmtune.shortcuts.pipeline_steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
@@ -119,7 +120,8 @@ class _Planner:
             choice = self._choose(node.ends, self._setting_after(node.steps))
             yield from choice.refusals
             gaining = (group for group in choice.groups if stages or group.method is not PLAIN)
-            yield from (self._wrapped(group, stages) for group in gaining)
+            ends = {end.index: end for end in node.ends}
+            yield from (self._wrapped(group, ends[group.members[0]], stages) for group in gaining)
 
     def _alone(
         self, steps: Steps, end: Candidate, stages: tuple[Stage, ...], own: Steps
@@ -128,13 +130,18 @@ class _Planner:
         yield from choice.refusals
         (group,) = choice.groups
         if group.method is not PLAIN:
-            yield self._wrapped(group, (*stages, self._prefix(own, only=end.index)))
+            yield self._wrapped(group, end, (*stages, self._prefix(own, only=end.index)))
         elif stages:
-            yield self._wrapped(group, stages, own)
+            yield self._wrapped(group, end, stages, own)
         else:
             yield Refusal((end.index,), "it shares its first step with no other candidate")
 
-    def _wrapped(self, group: Group, stages: tuple[Stage, ...], own: Steps = ()) -> Group:
+    def _wrapped(
+        self, group: Group, first: Candidate, stages: tuple[Stage, ...], own: Steps = ()
+    ) -> Group:
+        if stages and not group.stages:  # a stage's time includes that of its readers
+            bases = [*(step.base for step in own), first.base]
+            stages[-1].seconds += len(group.members) * guess_seconds(bases, self._bare)
         method = Pipelined(group.method, self._last, self._needs, own)
         # A stage slices the fold for itself, once: gathering it first would only add a copy.
         slices_X = group.slices_X and not stages
@@ -149,9 +156,10 @@ class _Planner:
 
     def _prefix(self, steps: Steps, only: int | None = None) -> Prefix:
         key = (self._last, only, *(step.key(self._likeness) for step in steps))
-        return Prefix(
-            steps, self._last, only is None, self._needs, key, self._nbytes, 3 * self._nbytes
-        )
+        sizes = self._nbytes, 3 * self._nbytes
+        prefix = Prefix(steps, self._last, only is None, self._needs, key, *sizes)
+        prefix.seconds = guess_seconds([step.base for step in steps], self._bare)
+        return prefix
 
     def _branches(
         self, children: Sequence[_Node], sharing: Sequence[bool]

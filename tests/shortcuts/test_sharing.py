@@ -19,6 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
 import shmtune
+from shmtune.shortcuts.choose import choose
+from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.likeness import Likeness
 
 X, y = table(target="binary")()
@@ -106,6 +108,20 @@ def test_a_short_ensemble_is_scored_although_the_long_one_times_out():
     with pytest.warns(Warning):
         found = search(booster, {"n_estimators": [2, 10**6]}, cv=one_split, fit_timeout=1)
     assert list(found.trials_["status"]) == ["ok", "timeout"]
+
+
+def test_only_steps_of_a_known_cost_may_begin_in_the_calling_process():
+    def stage_seconds(*steps):
+        pipeline = make_pipeline(*steps)
+        candidates = [Candidate(index, pipeline, {}) for index in range(2)]
+        setting = Setting(
+            X, y, {}, 120, 120, 8, 2, False, False, 1 << 30, frozenset({"duplicates"})
+        )
+        return choose(candidates, setting).groups[0].stages[0].seconds
+
+    assert stage_seconds(StandardScaler(), GaussianNB()) < 0.1
+    assert stage_seconds(Counted(), GaussianNB()) == np.inf
+    assert stage_seconds(StandardScaler(), RandomForestClassifier()) == np.inf
 
 
 def test_routed_weights_and_a_cache_get_plain_fits(tmp_path):
