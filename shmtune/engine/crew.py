@@ -5,14 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
 
-from shmtune.engine import causes, serving
+from shmtune.engine import causes, global_random, serving
 from shmtune.engine.budget import Budget
 from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Ended, Made, Raised
+from shmtune.engine.messages import Drew, Ended, Made, Raised
 from shmtune.engine.peaks import Peaks
 from shmtune.engine.scheduler import Scheduler
 from shmtune.engine.shipping import pickling
@@ -59,7 +59,7 @@ class Crew:
         slots = LENDER.borrow(size, serving.__name__)
         self._workers = [_Worker(index, slot) for index, slot in enumerate(slots)]
         self._numbers = count()
-        self._warned: dict[Any, Any] = {}
+        self._drew = False
         self._sampled = 0.0
 
     def run(
@@ -76,23 +76,38 @@ class Crew:
             settle()
 
     def close(self) -> None:
-        """Stop what runs, and give back the workers that are fit for another search."""
-        workers, self._workers = self._workers, []
-        for worker in workers:
-            worker.slot.ring.cancel(True)
-        used = [worker for worker in workers if worker.served]
+        """Stop what runs, keep what it had scored, and give back the workers that are sound."""
+        workers = [worker for worker in self._workers if not worker.slot.closed]
+        self._workers, sound = [], []
         try:
-            wait([worker.slot.future for worker in used], GRACE)
+            for worker in workers:
+                worker.slot.ring.cancel(True)
+            wait([worker.slot.future for worker in workers if worker.served], GRACE)
+            for worker in workers:
+                # Ctrl-C in the middle of a read can tear the stream of messages.
+                with suppress(Exception):
+                    if self._wind_up(worker):
+                        sound.append(worker)
         finally:
             for worker in workers:
-                slot = worker.slot
-                if slot.broken or (worker.served and not slot.future.done()):
-                    LENDER.discard(slot)
-                    continue
-                slot.discard_unread()
-                if worker.served:
-                    slot.submit(serving.leave)
-                LENDER.give_back(slot)
+                if worker in sound:
+                    LENDER.give_back(worker.slot)
+                else:
+                    LENDER.discard(worker.slot)
+
+    def _wind_up(self, worker: _Worker) -> bool:
+        """Return whether the worker can serve another search."""
+        slot = worker.slot
+        if not worker.served:
+            return not slot.broken
+        sound = slot.future.done() and not slot.broken
+        for message in slot.receive():
+            if isinstance(message, Trial):
+                self._scheduler.enter(message, worker.index)
+        if sound:
+            slot.forget()
+            slot.submit(serving.leave)
+        return sound
 
     def _busy(self) -> list[_Worker]:
         return [worker for worker in self._workers if worker.jobs]
@@ -159,7 +174,12 @@ class Crew:
 
     def _handle(self, worker: _Worker, message: object) -> None:
         if isinstance(message, Warned):
-            message.replay(self._warned)
+            message.replay()
+            return
+        if isinstance(message, Drew):
+            if not self._drew:
+                self._drew = True
+                global_random.move_on()
             return
         if isinstance(message, Raised):
             raise message.error from WorkerTraceback(f"\n\n{message.traceback}")

@@ -8,6 +8,7 @@ from typing import Self
 from shmtune.engine.budget import Budget
 from shmtune.engine.checkpoint import Checkpoint
 from shmtune.engine.crew import Crew
+from shmtune.engine.global_random import callers_seed
 from shmtune.engine.grouping import Grouper
 from shmtune.engine.head_start import time_for_workers
 from shmtune.engine.inline import Inline
@@ -122,7 +123,7 @@ class Engine:
             rows = stack.enter_context(Parcel(list(splits)))
             self._listener.phase("fitting")
             queue()
-            brief = Brief(surroundings.ticket, self._shared.ticket, rows.ticket)
+            brief = Brief(surroundings.ticket, self._shared.ticket, rows.ticket, callers_seed())
             crew.run(scheduler, brief, self._shared.nbytes + rows.nbytes, settle)
 
     def _check_room(self, data_bytes: int) -> None:

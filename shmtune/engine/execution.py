@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shmtune.engine.messages import Ended, FitOrder, Made, Order, StageOrder
+from shmtune.engine import global_random
+from shmtune.engine.messages import Drew, Ended, FitOrder, Made, Order, StageOrder
 from shmtune.folds.building import Builder
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
@@ -24,7 +25,11 @@ from shmtune.workers.child import Link
 
 
 class Executor:
-    def __init__(self, problem: Problem, splits: Sequence[Split], link: Link) -> None:
+    def __init__(
+        self, problem: Problem, splits: Sequence[Split], link: Link, seed: int | None = None
+    ) -> None:
+        """`seed` is for NumPy's global generator, which in the calling process is left alone."""
+        self._seed = seed
         self._problem, self._splits, self._link = problem, splits, link
         self._made: list[Parcel] = []
         self._builder = Builder(problem.estimator)
@@ -34,12 +39,16 @@ class Executor:
         """Send the order's answers and then `Ended`. What this raises ends the search."""
         pulse = partial(self._link.beat, order.job)
         pulse(Activity.STARTED)
+        if self._seed is not None:
+            global_random.seed_job(self._seed, order)
         start, failure = time.perf_counter(), None
         with openmp_threads(order.n_threads if isinstance(order, FitOrder) else 1):
             if isinstance(order, FitOrder) and isinstance(order.method, Plain):
                 self._link.send(self._plain_trial(order, pulse))
             else:
                 failure = self._shared(order, pulse)
+        if self._seed is not None and global_random.job_drew():
+            self._link.send(Drew())
         self._link.send(Ended(time.perf_counter() - start, failure))
 
     def release(self) -> None:

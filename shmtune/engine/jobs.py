@@ -50,8 +50,8 @@ class StageJob:
 
     @property
     def n_fits(self) -> float:
-        """Gathering runs no user code, so it is not timed."""
-        return math.inf if self.entry.stage.cheap else max(1, self.entry.wanted)
+        """A plain fit would pay for the whole stage. Gathering is our own, and is not timed."""
+        return math.inf if self.entry.stage.cheap else 1
 
     @property
     def alone(self) -> bool:

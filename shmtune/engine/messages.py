@@ -50,6 +50,10 @@ class Ended(NamedTuple):
     failure: str | None = None
 
 
+class Drew(NamedTuple):
+    """The job has used NumPy's global generator."""
+
+
 class Raised(NamedTuple):
     """An exception that ends the search, as it would end scikit-learn's."""
 

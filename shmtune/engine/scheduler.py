@@ -86,6 +86,9 @@ class Scheduler:
 
     def answered(self, job: FitJob, trial: Trial, worker: int) -> None:
         job.answered += (trial.candidate,)
+        self.enter(trial, worker)
+
+    def enter(self, trial: Trial, worker: int) -> None:
         self._ledger.enter(replace(trial, worker=worker))
 
     def made(self, job: StageJob, ticket: Ticket) -> None:

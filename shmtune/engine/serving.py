@@ -26,6 +26,7 @@ class Brief(NamedTuple):
     surroundings: Ticket
     problem: Ticket
     splits: Ticket
+    seed: int
 
 
 class _Opened(NamedTuple):
@@ -75,7 +76,8 @@ def _open(link: Link, brief: Brief) -> _Opened:
             "importable, or pass n_jobs=1 to fit in this process."
         )
         raise
-    _opened[brief] = _Opened(Executor(problem, brief.splits.open(), link), problem.config, filters)
+    executor = Executor(problem, brief.splits.open(), link, brief.seed)
+    _opened[brief] = _Opened(executor, problem.config, filters)
     return _opened[brief]
 
 

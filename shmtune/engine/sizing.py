@@ -38,6 +38,11 @@ def size(machine: Machine, demand: Demand) -> Size:
 
 
 def _why_in_process(machine: Machine, demand: Demand) -> str | None:
+    if not demand.may_spawn and demand.needs_worker:
+        raise ValueError(
+            "fit_timeout needs a worker process, and a daemon process may start none. Drop "
+            "fit_timeout, or search from another kind of process, such as one of joblib's."
+        )
     if not demand.may_spawn:
         return "Fits run in the calling process: it is a daemon, which may start no workers."
     if demand.needs_worker:

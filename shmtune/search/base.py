@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -21,7 +21,7 @@ from shmtune.records import Listener, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.tables import trial_columns
+from shmtune.search.tables import rows_of, trial_columns
 from shmtune.search.task import Task
 
 FITTED = (
@@ -43,6 +43,7 @@ class Search:
     """Mixed in before one of scikit-learn's search classes, whose `fit` it replaces."""
 
     estimator: Any
+    cv: Any
     scoring: Any
     refit: Any
     n_jobs: int | None
@@ -82,8 +83,12 @@ class Search:
         whole search at each. Neither changes the search.
         """
         private.validate(self)
+        if isinstance(self.cv, Iterator):
+            raise ValueError(
+                "Planning would use up cv, which is an iterator. Pass list(cv) instead."
+            )
         task, options = Task.of(self, X, y, params), self._options()
-        candidates, splits = list(self._candidates(task, seed=0, peek=True)), task.splits()
+        candidates, splits = list(self._candidates(task, seed=0, peek=True)), task.peek_splits()
         task.check_candidates(candidates)
         with watch(False, "") as listener:
             plan = Engine(task.problem, options, listener).foresee(candidates, splits)
@@ -168,7 +173,14 @@ class Search:
         if not self.refit and self.multimetric_:
             return
         metric, results = self.refit if self.multimetric_ else "score", self.cv_results_
-        self.best_index_ = private.best_index(self, metric, results)
+        skipped = (self.trials_["status"] == "skipped").reshape(-1, self.n_splits_).any(axis=1)
+        if skipped.any():
+            finished = np.flatnonzero(~skipped)
+            self.best_index_ = finished[
+                private.best_index(self, metric, rows_of(results, finished))
+            ]
+        else:
+            self.best_index_ = private.best_index(self, metric, results)
         if not callable(self.refit):
             self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]
@@ -180,7 +192,7 @@ class Search:
         self._record(evaluation)
         all_ok = (self.trials_["status"] == "ok").reshape(-1, self.n_splits_).all(axis=1)
         if np.any(all_ok):
-            with suppress(Exception):  # a callable refit may not expect NaN
+            with suppress(Exception):  # from a refit that is callable, or names no metric
                 self._choose(evaluation)
 
     def _refit(self, task: Task, listener: Listener, context: Any) -> None:

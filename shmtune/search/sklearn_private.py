@@ -10,10 +10,7 @@ from typing import Any
 
 from sklearn.base import _fit_context
 from sklearn.model_selection._search import BaseSearchCV
-from sklearn.model_selection._validation import (
-    _insert_error_scores,
-    _warn_or_raise_about_fit_failures,
-)
+from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from shmtune.folds.fold import Fold
@@ -90,8 +87,6 @@ def report_failures(search: BaseSearchCV, rows: list[dict[str, Any]]) -> None:
 def format_results(
     search: BaseSearchCV, candidates: list[Any], rows: list[dict[str, Any]], more: Any
 ) -> dict[str, Any]:
-    if callable(search.scoring):
-        _insert_error_scores(rows, search.error_score)
     return search._format_results(candidates, search.n_splits_, rows, more)
 
 

@@ -31,6 +31,14 @@ def result_rows(ledger: Ledger) -> list[dict[str, Any]]:
     return rows
 
 
+def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
+    """`cv_results_` with only some of its candidates."""
+    return {
+        name: [column[row] for row in chosen] if isinstance(column, list) else column[chosen]
+        for name, column in results.items()
+    }
+
+
 def trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     placed = [(i, book.first, trial) for i, book in enumerate(ledgers) for trial in book.trials()]
     trials = [trial for _, _, trial in placed]

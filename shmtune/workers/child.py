@@ -18,7 +18,7 @@ import cloudpickle
 from shmtune.records import Activity
 from shmtune.workers.ring import Writer
 
-LENGTH = struct.Struct("<Q")  # precedes each message in the pipe
+HEADER = struct.Struct("<QQ")  # of each message in the pipe: its call's number, and its length
 BEAT_INTERVAL = 0.02  # seconds
 
 
@@ -47,10 +47,11 @@ class _WorkerLink:
         self._pipe = open(wiring.messages, "wb")  # noqa: SIM115 (lives as long as the process)
         self._ring = Writer(wiring.ring)
         self._last = (Activity.STARTED, 0.0)
+        self.call = 0
 
     def send(self, message: object) -> None:
         payload = cloudpickle.dumps(message)
-        self._pipe.write(LENGTH.pack(len(payload)) + payload)
+        self._pipe.write(HEADER.pack(self.call, len(payload)) + payload)
         self._pipe.flush()
 
     def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
@@ -76,9 +77,10 @@ def boot(wiring: Wiring, preload: str) -> None:
     gc.enable()
 
 
-def call(wiring: Wiring, payload: bytes) -> None:
+def call(wiring: Wiring, number: int, payload: bytes) -> None:
     function: Callable[..., None]
     function, arguments = pickle.loads(payload)
+    _link(wiring).call = number
     try:
         function(_link(wiring), *arguments)
     except Cancelled:

@@ -10,7 +10,7 @@ import os
 import pickle
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -58,6 +58,8 @@ class Slot:
             self._resources = stack.pop_all()
         self.pid: int = self._process.pid
         self._unread = bytearray()
+        self._call = 0
+        self.closed = False
 
     @property
     def exit_code(self) -> int | None:
@@ -79,28 +81,31 @@ class Slot:
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the worker has died, `broken` will say so."""
         payload = cloudpickle.dumps((function, arguments))
+        # Ctrl-C may come once loky has the call. This future then stays, and the slot looks busy.
+        self.future = Future()
+        self._call += 1
         self.ring.cancel(False)
         try:
-            self.future = self._executor.submit(child.call, self._wiring, payload)
+            self.future = self._executor.submit(child.call, self._wiring, self._call, payload)
         except RuntimeError as error:  # loky's BrokenProcessPool among them
-            self.future = Future()
             self.future.set_exception(error)
 
-    def receive(self) -> list[Any]:
-        """The whole messages that have arrived. Never waits, even for a half-written one."""
-        self._read()
-        messages, start = [], 0
-        while (body := start + child.LENGTH.size) <= len(self._unread):
-            end = body + child.LENGTH.unpack_from(self._unread, start)[0]
-            if end > len(self._unread):
-                break
-            messages.append(self._unread[body:end])
-            start = end
-        del self._unread[:start]
-        return [pickle.loads(message) for message in messages]
+    def receive(self) -> Iterator[Any]:
+        """The latest call's messages so far. Never waits, even for a half-written one."""
+        with suppress(BlockingIOError):
+            while True:
+                self._unread += os.read(self._messages, 1 << 16)
+        while len(self._unread) >= (start := child.HEADER.size):
+            call, length = child.HEADER.unpack_from(self._unread)
+            if len(self._unread) < start + length:
+                return
+            payload = self._unread[start : start + length]
+            del self._unread[: start + length]
+            if call == self._call:
+                yield pickle.loads(payload)
 
-    def discard_unread(self) -> None:
-        self._read()
+    def forget(self) -> None:
+        """Drop what an idle worker has left behind, once `receive` has emptied the pipe."""
         self._unread.clear()
         self.ring.drain()
 
@@ -112,17 +117,13 @@ class Slot:
         return self.exit_code
 
     def close(self) -> None:
+        self.closed = True
         self._resources.close()
 
     def disown(self) -> None:
         """In a forked copy of the caller: let the worker die with the real one."""
         self._resources.pop_all()
         os.close(self._lifeline)
-
-    def _read(self) -> None:
-        with suppress(BlockingIOError):
-            while True:
-                self._unread += os.read(self._messages, 1 << 16)
 
     def kill(self) -> None:
         if self._process.exitcode is None:

@@ -48,10 +48,9 @@ class Warned(NamedTuple):
     filename: str
     line: int
 
-    def replay(self, registry: dict[Any, Any]) -> None:
-        """Warn in this process. `registry` remembers what has been shown already."""
-        category = type(self.warning)
-        warnings.warn_explicit(self.warning, category, self.filename, self.line, registry=registry)
+    def replay(self) -> None:
+        """Show it in this process. It has passed the filters already, where its module is known."""
+        warnings.showwarning(self.warning, type(self.warning), self.filename, self.line)
 
 
 @contextmanager

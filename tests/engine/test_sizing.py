@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -54,3 +55,8 @@ def test_one_job_runs_in_process_unless_it_may_have_to_be_stopped():
     assert size(machine(8), demand(n_jobs=1)).in_process
     assert size(machine(8, allowance=1), demand()).in_process
     assert not size(machine(8), demand(n_jobs=1, needs_worker=True)).in_process
+
+
+def test_a_timeout_that_could_not_be_kept_is_refused():
+    with pytest.raises(ValueError, match="fit_timeout needs a worker"):
+        size(machine(8), demand(needs_worker=True, may_spawn=False))

@@ -65,6 +65,32 @@ def test_error_score_raise_raises(act, error, message):
         search.fit(*table())
 
 
+def test_a_timeout_is_raised_as_itself_under_a_scorer_of_several_metrics():
+    search = GridSearchCV(Trouble(), {"act": [None, "hang"]}, cv=ONE_SPLIT, error_score="raise")
+    search.set_params(scoring=lambda *_: {"a": 1, "b": 2}, refit="a", fit_timeout=1, n_jobs=1)
+    with pytest.raises(TimeoutError):
+        search.fit(*table())
+    assert search.trials_["status"].tolist() == ["ok", "timeout"]
+
+
+def test_ctrl_c_while_a_job_is_handed_over_leaves_nothing_to_the_next_search(monkeypatch):
+    from loky import ProcessPoolExecutor
+
+    submit = ProcessPoolExecutor.submit
+
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        submit(*arguments)
+        raise KeyboardInterrupt
+
+    search = GridSearchCV(Trouble(seconds=0.4), {"value": [1, 2]}, cv=2, n_jobs=2, refit=False)
+    expected = search.fit(*table()).trials_["test_score"].tolist()
+    monkeypatch.setattr(ProcessPoolExecutor, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        GridSearchCV(Trouble(seconds=0.6), {"value": [100]}, cv=2, n_jobs=2).fit(*table())
+    assert search.fit(*table()).trials_["test_score"].tolist() == expected
+
+
 def test_the_clock_starts_with_the_fit_not_with_the_worker_or_the_queue():
     LENDER.close()
     search = GridSearchCV(Trouble(seconds=0.1), {"value": range(6)}, n_jobs=1, fit_timeout=1, cv=2)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from leaks import segments
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
 from sklearn.utils.validation import check_is_fitted
 from troubles import Trouble, table
 from xgboost import XGBRegressor
@@ -76,3 +77,16 @@ def test_a_measured_plan_estimates_the_whole_search_from_a_sample():
     assert [timing.n_workers for timing in plan.timings][-1] == 1
     assert plan.timings[-1].seconds >= 1000 * 0.05  # a sleep is never shorter than asked
     assert "the fastest" in str(plan)
+
+
+def test_planning_leaves_the_splitter_as_it_was():
+    def scores(plan_first):
+        cv = KFold(2, shuffle=True, random_state=np.random.RandomState(0))
+        search = GridSearchCV(Trouble(), {}, cv=cv, n_jobs=1)
+        if plan_first:
+            search.plan(*table())
+        return search.fit(*table()).trials_["test_score"].tolist()
+
+    assert scores(True) == scores(False)
+    with pytest.raises(ValueError, match=r"Pass list\(cv\)"):
+        GridSearchCV(Trouble(), {}, cv=KFold(2).split(range(20))).plan(*table())

@@ -1,7 +1,10 @@
 """`on_result` and `trials_`."""
 
+import time
+
 import numpy as np
 import pytest
+from leaks import eventually
 from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier
 from troubles import Trouble, table
@@ -72,3 +75,25 @@ def test_counting_xgboosts_rounds_leaves_no_trace_in_the_model():
     assert search.trials_["n_rounds"].tolist() == [2, 2, 3, 3]
     assert set(search.trials_["method"]) == {"plain"}
     assert search.best_estimator_.callbacks is None
+
+
+def test_a_callable_refit_chooses_among_finished_candidates():
+    def argmax(results):
+        return int(np.argmax(results["mean_test_score"]))
+
+    search = GridSearchCV(Trouble(), {"value": [1, 2, 3]}, refit=argmax, n_jobs=1)
+    assert search.set_params(on_result=lambda _: True).fit(*table()).best_params_ == {"value": 1}
+
+
+def test_fits_that_finish_during_on_result_are_kept(tmp_path):
+    def scorer(model, X, y):
+        time.sleep(0.2 * model.value)
+        (tmp_path / str(model.value)).touch()
+        return model.value
+
+    def stop_once_both_are_scored(_):
+        return eventually(lambda: len(list(tmp_path.iterdir())) == 2)
+
+    search = GridSearchCV(Trouble(), {"value": [0, 1]}, cv=[([0], [1])], scoring=scorer, n_jobs=2)
+    search.set_params(on_result=stop_once_both_are_scored).fit(*table())
+    assert search.trials_["status"].tolist() == ["ok", "ok"]

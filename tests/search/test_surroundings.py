@@ -8,6 +8,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
 import sklearn
@@ -155,3 +156,29 @@ def test_joblib_keeps_its_own_loky(first):
     code = f"{first}; import joblib, shmtune.workers.slot, multiprocessing as m;"
     code += "print(type(m.get_context('loky')).__module__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith("joblib")
+
+
+def test_the_global_seed_decides_unseeded_fits_on_any_number_of_workers():
+    def drawn(n_jobs):
+        search = GridSearchCV(Trouble(), {"value": [0, 1]}, scoring=lambda *_: np.random.rand())
+        return search.set_params(n_jobs=n_jobs).fit(*table()).trials_["test_score"].tolist()
+
+    np.random.seed(0)
+    first, second = drawn(2), drawn(2)
+    np.random.seed(0)
+    assert drawn(3) == first
+    assert len({*first, *second}) == 20
+
+
+def test_a_search_that_draws_nothing_leaves_the_global_generator_alone():
+    np.random.seed(0)
+    _search_and_exit()
+    assert np.random.rand() == np.random.RandomState(0).rand()
+
+
+def test_a_filter_by_module_is_honoured():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("error")
+        warnings.filterwarnings("always", module="troubles")
+        GridSearchCV(Trouble("warn"), {}, cv=2, refit=False).fit(*table())
+    assert [str(warning.message) for warning in caught] == ["as asked"] * 2
