@@ -1,29 +1,31 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
 from llvmlite import binding
+from numba import extending
 from numba.core import event
 
 from shmtune.records import Activity, Pulse
 
 # Kernels allocate nothing, so they need no reference counts. Division by zero gives inf, as in C.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def _fingerprint() -> str:
     digest = hashlib.sha256()
     for source in sorted(Path(__file__).parent.glob("*.py")):
-        code = source.read_bytes()
-        if b"booster.compiled" in code or b"numba" in code:
-            digest.update(code)
+        digest.update(source.read_bytes())
     host = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    digest.update(repr((host, numba.config.CPU_NAME, numba.config.CPU_FEATURES)).encode())
+    target = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    digest.update(repr((host, target)).encode())
     return digest.hexdigest()[:16]
 
 
@@ -32,12 +34,17 @@ _FINGERPRINT = _fingerprint()
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that only other kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _jit(no_cpython_wrapper=True)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A kernel whose arguments would cost more to pass than its work does."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return _jit(no_cpython_wrapper=True, forceinline=True)(function)
+
+
+def intrinsic(typer: Callable[..., Any]) -> Any:
+    """Code written in LLVM's terms. Kernels call it without the typer's first argument."""
+    return extending.intrinsic(typer)
 
 
 def entry(function: Callable[..., Any]) -> Any:
@@ -47,7 +54,7 @@ def entry(function: Callable[..., Any]) -> Any:
     name carries a fingerprint of every kernel's source and of the CPU.
     """
     function.__qualname__ += f"_{_FINGERPRINT}"
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return _jit(cache=True, nogil=True)(function)
 
 
 @contextmanager

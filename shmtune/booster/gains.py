@@ -65,3 +65,22 @@ def offer(
     node.change, node.column, node.missing_left = change, column, not is_left
     node.left_g, node.left_h, node.right_g, node.right_h = left_g, left_h, right_g, right_h
     return True
+
+
+@kernel
+def hangs_on_order(fit: Record, g: float, h: float) -> bool:
+    """Whether XGBoost's order of addition could decide the gain of rows with these sums.
+
+    Before 3.4 it rounds sums to float32 as they are. A sum of a few float32 often lies exactly
+    between two of them, and then the least residue from other rows decides the way.
+    """
+    if not fit.older_gain:
+        return False
+    if fit.max_delta_step or fit.constrained:
+        return _straddles(g, fit.g_doubt) or _straddles(h, fit.h_doubt)
+    return _straddles(h + fit.reg_lambda, fit.h_doubt)
+
+
+@kernel
+def _straddles(value: float, doubt: float) -> bool:
+    return bool(np.float32(value - doubt) != np.float32(value + doubt))

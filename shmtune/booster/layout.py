@@ -34,7 +34,7 @@ class Shape:
 
     @property
     def tile(self) -> int:
-        """Tiles save cache misses in deep nodes; a small table has none, and reads best by column."""
+        """Tiles save cache misses in deep nodes. A small table reads best by column."""
         small = self.n_columns < 2 * TILE or self.n_train * self.n_columns <= CACHED_CELLS
         return 1 if small else TILE
 

@@ -147,7 +147,8 @@ def _long_shuffles_agree() -> bool:
 
 
 def _recipe(kind: _Kind, params: dict[str, Any]) -> Recipe:
-    read = {k: parse_float(v) if isinstance(v, float) else v for k, v in params.items()}
+    read = dict(params)
+    read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
     read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
     return replace(Recipe(kind.objective, kind.classifier), **read)
 
@@ -169,7 +170,9 @@ def _problem(kind: _Kind) -> tuple[Array, Array, Array | None]:
         signal = signal > 0
     elif kind.objective in LOG_LINK:
         signal = np.abs(signal).round()
-    weights = random.exponential(size=_N_TRAIN) * (random.random(_N_TRAIN) > 0.1)
+    weights = random.exponential(size=_N_TRAIN)
+    if kind.n_outputs == 1:  # in a softmax, weightless rows make sums depend on their order
+        weights[::9] = 0
     return X, signal.astype(np.float32), weights.astype(np.float32) if kind.weighted else None
 
 

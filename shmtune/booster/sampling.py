@@ -27,13 +27,13 @@ def draw_rows(fit: Record, draws: Draws, rows: Array) -> int:
         for row in range(n):
             rows[row] = row
         return n
-    state = max(_draw(draws.engines[MAIN]), 1)
+    state = np.int64(max(_draw(draws.engines[MAIN]), 1))
     limit = np.float64(fit.subsample) * 2.0**63
     kept = 0
     for row in range(n):
         state = np.int64(np.uint64(state) * np.uint64(16807))
         rows[np.uint64(kept)] = rows[np.uint64(n - 1 - row + kept)] = row
-        kept += np.float64((state & _LOW_63) - 1) < limit
+        kept += int(np.float64((state & _LOW_63) - 1) < limit)
     return kept
 
 

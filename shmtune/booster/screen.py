@@ -29,6 +29,8 @@ from shmtune.booster.vectors import (
 
 FIRST_CELL, HAS_GAPS, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
 _RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row
+_EXACT_RATIO = 2.0**-29  # float32 terms no smaller than this share of a sum add exactly in float64
+_INFINITY = np.float32(np.inf)
 _ROUNDING = 5e-7  # of a few float32 operations
 
 
@@ -75,16 +77,19 @@ def quantise(
 ) -> None:
     """Sum the sampled rows into the root, choose the tree's units, and round every row."""
     g = h = size = 0.0
-    lightest = np.float32(np.inf)
+    least_g = least_h = _INFINITY
     for i in range(len(rows)):
         row_g, row_h = pairs[2 * np.int64(rows[i])], pairs[2 * np.int64(rows[i]) + 1]
         g, h, size = g + row_g, h + row_h, size + abs(row_g)
-        lightest = row_h if row_h < lightest else lightest
+        least_g = min(least_g, abs(row_g) if row_g else _INFINITY)
+        least_h = min(least_h, row_h if row_h else _INFINITY)
     if not size + h < 1e30:
         raise OverflowError("the gradients overflow")
     root.g, root.h = g, h
     fit.g_unit, fit.h_unit = max(size, 1e-60) / _RANGE, max(h, 1e-60) / _RANGE
-    fit.least_h = max(lightest, fit.min_child_weight)
+    fit.least_h = max(least_h, fit.min_child_weight)
+    fit.g_doubt = size * 2.0**-53 if least_g < size * _EXACT_RATIO else 0.0
+    fit.h_doubt = h * 2.0**-53 if least_h < h * _EXACT_RATIO else 0.0
     g_scale, h_scale = 1 / fit.g_unit, 1 / fit.h_unit
     for row in range(len(dither)):
         rounded_g = np.int32(np.floor(pairs[2 * row] * g_scale + dither[row]))

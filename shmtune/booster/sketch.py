@@ -53,7 +53,7 @@ def summarise(
         if sizes[level]:
             size = _combine(result, n_result, space[level], sizes[level], current)
             n_result = _prune(current, size, limit, result)
-    return n_result
+    return int(n_result)
 
 
 @entry

@@ -53,6 +53,7 @@ FIT = _record(
     thread="i8",
     n_threads="i8",
     n_meetings="i8",
+    n_doubts="i8",
     # This tree.
     n_lanes="i8",  # columns in its histograms
     n_levels="i8",  # that have drawn their columns
@@ -60,6 +61,8 @@ FIT = _record(
     few_rows="i8",  # adding this many rows costs as much as subtracting one histogram
     g_unit="f8",  # what 1 stands for in an integer histogram
     h_unit="f8",
+    g_doubt="f8",  # how far the order of addition may move a sum
+    h_doubt="f8",
     least_h="f8",  # no side of a valid split is lighter
 )
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shmtune.booster.compiled import inlined, kernel
-from shmtune.booster.gains import weigh
+from shmtune.booster.gains import hangs_on_order, weigh
 from shmtune.booster.instructions import load_code, meet, spread_eight
 from shmtune.booster.layout import FIRST_BIN
 from shmtune.booster.sampling import draw_node_columns
@@ -25,6 +25,9 @@ from shmtune.booster.state import (
 )
 
 BATCH = 256  # XGBoost splits a level this many nodes at a time
+# Splits in one fit whose gain may be an ulp off XGBoost's. That matters only in a tie between two
+# ways to write the same division of the sampled rows; fits seen to differ had over 200.
+MAX_DOUBTS = 16
 _UNBOUNDED = np.finfo(np.float32).max
 
 
@@ -59,8 +62,8 @@ def grow(
     fit.n_free = len(screen.slots) - 1
     for i in range(fit.n_free):
         screen.free[i] = fit.n_free - i
-    n_nodes = n_leaves = np.int64(1)
-    head = tail = turn = n_batch = first = np.int64(0)
+    n_nodes = n_leaves = int(np.int64(1))  # Numba would compile callees again for a literal
+    head = tail = turn = n_batch = first = int(np.int64(0))
     parent_slot = np.int64(-1)
     while True:
         fresh = nodes[first:n_nodes]  # the root, or two children
@@ -125,6 +128,9 @@ def _make_children(fit: Record, parent: Record, left: Record, right: Record, sig
     parent.leaf = False
     _begin(fit, left, parent, parent.left_g, parent.left_h)
     _begin(fit, right, parent, parent.right_g, parent.right_h)
+    fit.n_doubts += hangs_on_order(fit, left.g, left.h) or hangs_on_order(fit, right.g, right.h)
+    if fit.n_doubts > MAX_DOUBTS:
+        raise OverflowError("before XGBoost 3.4, these trees depend on the order of its sums")
     middle = (left.weight + right.weight) / np.float32(2)
     if sign > 0:
         left.highest = right.lowest = middle

@@ -12,8 +12,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from shmtune.booster.compiled import intrinsic
 from shmtune.booster.instructions import F32, I8, I16, I32, I64, call, data_of, element
 
 LANES = 8

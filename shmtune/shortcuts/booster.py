@@ -91,7 +91,7 @@ def _check_setting(spec: BinSpec, setting: Setting) -> None:
         raise Uncovered("a scorer or callback may look inside the estimator")
     if unknown := given - _FIT_PARAMS:
         raise Uncovered(f"the fit parameter {min(unknown)} is not covered")
-    if spec.watches and "eval_set" not in given:
+    if spec.watches and not setting.fit_params.get("eval_set"):
         raise Uncovered("early_stopping_rounds needs an eval_set")
     if setting.X is not None:
         open_table(setting.X, spec.missing, spec.categorical)

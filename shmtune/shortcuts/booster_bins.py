@@ -80,9 +80,9 @@ def eval_sets(fold: Fold) -> list[EvalSet]:
     weights = fold.fit_params.get("sample_weight_eval_set")
     if pairs is None and weights is None:
         return []
-    weights = [None] * len(pairs) if weights is None else weights
-    if not all(isinstance(given, list | tuple) for given in (pairs, weights)) or not pairs:
+    if not isinstance(pairs, list | tuple) or not isinstance(weights, list | tuple | None):
         raise Uncovered("eval_set or its weights are not a list")
+    weights = [None] * len(pairs) if weights is None else weights
     sets = []
     for (X, y), weight in zip(pairs, weights, strict=True):
         own = None if weight is None else read_weights(weight, X.shape[0])

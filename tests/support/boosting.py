@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor
 
+from shmtune.booster.recipe import xgboost_version
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_pulse
 from shmtune.shortcuts.booster import booster_groups
@@ -152,9 +153,10 @@ def random_params(random, n_columns):
     return {name: value for name, value in choices.items() if random.random() < 0.25}
 
 
-def random_problem(seed, n_rounds=8):
+def random_problem(seed, n_rounds=8, sizes=((40, 300, 2500), (1, 5, 9, 35)), any_weights=False):
+    """Without `any_weights`, it leaves out the zero weights that the booster may decline."""
     random = np.random.default_rng(seed)
-    n_rows, n_columns = int(random.choice([40, 300, 2500])), int(random.choice([1, 5, 9, 35]))
+    n_rows, n_columns = (int(random.choice(choices)) for choices in sizes)
     X, signal = awkward_table(random, n_rows, n_columns, gaps=random.random() < 0.6)
     params = random_params(random, n_columns) | {"n_estimators": n_rounds}
     form = random.choice(["array", "array", "sparse", "categories"])
@@ -167,5 +169,7 @@ def random_problem(seed, n_rounds=8):
     if objective == "reg:tweedie":
         params["tweedie_variance_power"] = random.uniform(1, 1.9)
     estimator, y = estimator_for(objective, signal, verbosity=0, **params)
-    weights = random.exponential(size=n_rows) * (random.random(n_rows) > 0.1)
+    weights, weighted = random.exponential(size=n_rows), random.random(n_rows) > 0.1
+    if any_weights or not objective.startswith("multi") or xgboost_version() >= (3, 4):
+        weights *= weighted
     return Problem(estimator, X, y, {"sample_weight": weights} if random.random() < 0.3 else {})

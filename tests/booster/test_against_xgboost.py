@@ -1,0 +1,135 @@
+"""The booster's predictions are XGBoost's, bit for bit."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from boosting import Problem, awkward_table, estimator_for, random_problem, with_categories
+from sklearn.utils import resample
+from xgboost import XGBClassifier, XGBRegressor
+
+from shmtune.booster import layout, workspace
+from shmtune.booster.recipe import xgboost_version
+from shmtune.shortcuts.contract import Declined
+
+SAMPLING = {"subsample": 0.8, "colsample_bytree": 0.8, "learning_rate": 0.1}
+
+
+def problem(objective="binary:logistic", rows=600, columns=9, **params):
+    X, signal = awkward_table(np.random.default_rng(0), rows, columns)
+    estimator, y = estimator_for(objective, signal, **{"n_estimators": 6} | params)
+    return Problem(estimator, X, y)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_parameters_on_awkward_tables(seed):
+    random_problem(seed).assert_equal()
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_long_runs(seed):
+    random_problem(seed, n_rounds=80).assert_equal()
+
+
+@pytest.mark.parametrize("seed", [507, 546])
+def test_fits_that_hang_on_the_order_of_sums_are_declined(seed):
+    """Rows of weight 0 leave residues of 1e-16 in the sums of a softmax."""
+    declined = pytest.raises(Declined, match="order of its sums")
+    with declined if xgboost_version() < (3, 4) else nullcontext():
+        random_problem(seed, n_rounds=120, any_weights=True).assert_equal()
+
+
+@pytest.mark.parametrize("name", ["adult", "housing", "casp", "letter", "isolet", "a9a"])
+def test_real_tables(name, real_table):
+    X, y = resample(*real_table(name), n_samples=1500, replace=False, random_state=0)
+    kind = XGBRegressor if name in ("housing", "casp") else XGBClassifier
+    Problem(kind(n_estimators=1 if name == "isolet" else 15, **SAMPLING), X, y).assert_equal()
+
+
+@pytest.mark.parametrize("name", ["adult", "bank"])
+def test_real_frames_with_categories(name, real_frame):
+    estimator = XGBClassifier(n_estimators=15, max_depth=8, enable_categorical=True, **SAMPLING)
+    Problem(estimator, *real_frame(name)).assert_equal()
+
+
+def test_one_fit_serves_every_size():
+    problem(**SAMPLING).assert_equal([{"n_estimators": n} for n in (7, 2, None, 7)])
+
+
+@pytest.mark.parametrize("max_bin", [255, 256])
+def test_codes_in_tiles(max_bin, monkeypatch):
+    monkeypatch.setattr(layout, "CACHED_CELLS", 1000)
+    monkeypatch.setattr("shmtune.booster.probe.check", lambda *_: None)
+    problem(rows=7000, columns=150, max_bin=max_bin, n_estimators=2, **SAMPLING).assert_equal()
+
+
+def test_with_too_few_histograms_to_keep(monkeypatch):
+    monkeypatch.setattr(workspace, "HISTOGRAM_BYTES", 0)
+    problem(rows=6000, max_bin=16, max_depth=8, colsample_bynode=0.9).assert_equal()
+
+
+@pytest.mark.parametrize("n_threads", [2, 3])
+@pytest.mark.parametrize("params", [SAMPLING, {"colsample_bynode": 0.3, "colsample_bytree": 0.1}])
+def test_threads_change_nothing(n_threads, params):
+    problem(
+        "multi:softprob", columns=100, n_jobs=n_threads, n_estimators=2, **params
+    ).assert_equal()
+
+
+@pytest.mark.parametrize("n_columns", [3000, 3001])
+def test_sampling_among_many_columns(n_columns):
+    X = np.random.default_rng(0).standard_normal((12, n_columns))
+    estimator = XGBRegressor(n_estimators=2, colsample_bytree=0.01, max_depth=1, max_bin=4)
+    Problem(estimator, X, X[:, 0], {"sample_weight": np.arange(12.0)}).assert_equal()
+
+
+def test_a_batch_that_accepts_no_node_ends_the_tree():
+    X = np.repeat(np.indices([2] * 11).reshape(11, -1).T, 4, 0).astype(float)
+    y = X[:, :9] @ 1.2 ** np.arange(9, 0, -1) + X[:, 9:] @ [1, 0.8] * (1 - 0.9 * X[:, 0])
+    Problem(
+        XGBRegressor(n_estimators=6, max_depth=12, gamma=0.5, reg_lambda=0), X, y
+    ).assert_equal()
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e9])
+def test_gains_that_drown_in_rounding(scale):
+    X = np.random.default_rng(0).standard_normal((500, 6))
+    y = scale * (300 + X[:, 0] + X[:, 1] ** 2)
+    Problem(XGBRegressor(n_estimators=10, base_score=0, reg_lambda=0), X, y).assert_equal()
+
+
+@pytest.mark.parametrize("constraints", ["(1,0,-1)", (0, 0), {"x3": -1, "x0": 1}])
+def test_every_way_to_write_monotone_constraints(constraints):
+    random = np.random.default_rng(1)
+    X, y = with_categories(random, *awkward_table(random, 400, 5))
+    params = {"monotone_constraints": constraints, "enable_categorical": True}
+    Problem(XGBRegressor(n_estimators=5, **params), X, y).assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("objective", "metric"),
+    [
+        ("binary:logistic", None),
+        ("binary:logistic", ["logloss", "auc"]),
+        ("binary:logistic", "error"),
+        ("multi:softprob", None),
+        ("multi:softmax", "merror"),
+        ("reg:squarederror", None),
+        ("reg:squarederror", "mae"),
+        ("count:poisson", None),
+        ("reg:tweedie", None),
+    ],
+)
+@pytest.mark.parametrize("patience", [None, 3])
+def test_the_estimators_own_early_stopping(objective, metric, patience):
+    random = np.random.default_rng(2)
+    X, signal = with_categories(random, *awkward_table(random, 700, 7))
+    params = {"eval_metric": metric, "early_stopping_rounds": patience, "learning_rate": 0.5}
+    estimator, y = estimator_for(objective, signal, enable_categorical=True, **params)
+    fit_params = {
+        "eval_set": [(X[:100], y[:100]), (X[500:], y[500:])],
+        "sample_weight_eval_set": [np.ones(100), random.random(200)],
+        "verbose": False,
+    }
+    sizes = [{"n_estimators": n} for n in (2, 6, 30)]
+    Problem(estimator, X[:500], y[:500], fit_params).assert_equal(sizes)

@@ -1,0 +1,142 @@
+"""The booster inside searches: planning, the probe, progress and the compile cache."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from boosting import Problem, awkward_table
+from comparing import assert_same_results, both
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier
+
+import shmtune
+from shmtune.booster import cuts, probe, workspace
+from shmtune.records import Activity
+from shmtune.shortcuts import booster
+from shmtune.shortcuts.contract import Declined, Refusal
+
+X, SIGNAL = awkward_table(np.random.default_rng(0), 500, 40)
+Y = (np.median(SIGNAL) < SIGNAL).astype(int)
+GRID = {"n_estimators": [3, 8], "max_depth": [2, 5], "subsample": [0.8]}
+SCORING = ["neg_log_loss", "accuracy", "roc_auc"]
+
+
+def forget_probes():
+    for check in (probe._agrees, probe._long_shuffles_agree, probe.own_cuts_agree):
+        check.cache_clear()
+
+
+@pytest.fixture
+def fresh_probe():
+    forget_probes()
+    yield
+    forget_probes()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_search_equals_scikit_learns(n_jobs, monkeypatch):
+    monkeypatch.setattr(booster, "_CELLS_PER_PART", 1000)
+    arguments = {"cv": 3, "scoring": SCORING, "refit": False, "return_train_score": True}
+    options = {"n_jobs": n_jobs, "progress": False}
+    ours, theirs = both(XGBClassifier(n_jobs=1), GRID, X, Y, ours=options, **arguments)
+    assert_same_results(ours, theirs)
+    assert set(ours.trials_["method"]) == {"booster"}
+    assert set(ours.trials_["n_rounds"]) == {3, 8}
+
+
+def test_a_search_behind_a_transformer():
+    pipeline = make_pipeline(StandardScaler(), XGBClassifier(n_jobs=1))
+    grid = {f"xgbclassifier__{name}": values for name, values in GRID.items()}
+    options = {"n_jobs": 1, "progress": False}
+    ours, theirs = both(pipeline, grid, np.nan_to_num(X), Y, ours=options, cv=2)
+    assert_same_results(ours, theirs)
+    assert all("booster" in method for method in ours.trials_["method"])
+
+
+def test_candidates_that_differ_only_in_size_are_one_group_on_shared_bins():
+    grid = [{"n_estimators": n, "max_depth": depth} for depth in (2, 8) for n in (10, 20)]
+    _, (shallow, deep) = Problem(XGBClassifier(), X, Y).plan(grid)
+    assert (shallow.members, deep.members) == ((0, 1), (2, 3))
+    assert shallow.stages == deep.stages
+    assert shallow.cost < deep.cost
+
+
+@pytest.mark.parametrize("setting", [{"needs_estimator": True}, {"memory": 1000}])
+def test_settings_that_rule_it_out(setting):
+    _, (answer,) = Problem(XGBClassifier(), X, Y).plan(**setting)
+    assert isinstance(answer, Refusal)
+
+
+def test_rounds_are_reported_up_to_the_largest_size():
+    beats, grid = [], [{"n_estimators": n} for n in (5, 9)]
+    list(Problem(XGBClassifier(), X, Y).boost(grid, lambda *beat: beats.append(beat)))
+    rounds = [beat[1:] for beat in beats if beat[0] == Activity.ROUNDS]
+    assert rounds == sorted(rounds)
+    assert (rounds[0], rounds[-1]) == ((1, 9), (9, 9))
+    assert (Activity.COLUMNS, 40, 40) in beats
+
+
+def test_the_probe_notices_another_shuffle(fresh_probe, monkeypatch):
+    other = 12 if workspace._gcc_version() < 11 else 10
+    monkeypatch.setattr(workspace, "_gcc_version", lambda: other)
+    with pytest.raises(Declined, match="grows other trees"):
+        list(Problem(XGBClassifier(colsample_bytree=0.5), X, Y).boost())
+
+
+def test_after_a_failed_probe_real_xgboost_scores(fresh_probe, monkeypatch):
+    other = (3, 4) if workspace.xgboost_version() < (3, 3) else (3, 2)
+    monkeypatch.setattr(workspace, "xgboost_version", lambda: other)
+    options = {"n_jobs": 1, "progress": False}
+    ours, theirs = both(XGBClassifier(n_jobs=1), GRID, X, Y, ours=options, cv=2)
+    assert_same_results(ours, theirs)
+    assert "booster" not in ours.trials_["method"]
+
+
+def test_with_another_sketch_xgboost_makes_the_cuts(fresh_probe, monkeypatch):
+    own = cuts.own_edges
+    monkeypatch.setattr(cuts, "own_edges", lambda block, max_bin: own(block + 1, max_bin))
+    Problem(XGBClassifier(n_estimators=3), X, Y).assert_equal()
+
+
+def run(code, **environment):
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment
+    command = [sys.executable, "-P", "-c", code]
+    return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_planning_does_not_load_numba():
+    code = "import sys, boosting; boosting.random_problem(0).plan(); print('numba' in sys.modules)"
+    assert run(code) == "False\n"
+
+
+def test_the_cache_follows_every_source_file_and_the_cpu(tmp_path):
+    """Only a real compile is announced."""
+    package = tmp_path / "shmtune"
+    shutil.copytree(Path(shmtune.__file__).parent / "booster", package / "booster")
+    shutil.copy(Path(shmtune.__file__).with_name("records.py"), package)
+    (package / "__init__.py").touch()
+    code = """
+import numpy as np
+from shmtune.booster import compiled, sketch
+with compiled.announcing_compiles(print):
+    sketch.find_chunks(np.ones(3, "f4"), 2, np.zeros(3, int))
+"""
+    where = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert run(code, **where)
+    assert not run(code, **where)
+    with open(package / "booster" / "gains.py", "a") as file:
+        file.write("# changed\n")
+    assert run(code, **where)
+    assert run(code, **where, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
+def test_older_processors_grow_the_same_trees(cpu, features):
+    code = "import boosting\nfor seed in range(20): boosting.random_problem(seed).assert_equal()"
+    assert run(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == ""

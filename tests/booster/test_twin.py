@@ -1,0 +1,38 @@
+"""XGBoost, the plain twin and the kernels give the same margins."""
+
+import numpy as np
+import pytest
+import twin
+from boosting import random_problem
+from numpy.testing import assert_array_equal
+
+from shmtune.booster.binning import Piece, Source
+from shmtune.booster.labels import read_labels
+from shmtune.booster.layout import Bins
+from shmtune.booster.recipe import read_recipe
+from shmtune.booster.tables import open_table
+from shmtune.booster.training import Training
+from shmtune.records import no_pulse
+
+
+@pytest.mark.parametrize("seed", range(1000, 1040))
+def test_three_ways_agree(seed):
+    problem = random_problem(seed, n_rounds=2, sizes=((40, 150), (3, 7)))
+    fold, recipe = problem.fold(), read_recipe(problem.estimator)
+    labels = read_labels(
+        recipe, fold.y_train, fold.fit_params.get("sample_weight"), len(fold.train)
+    )
+    table = open_table(problem.X, categorical=True)
+
+    X, X_new = (table.read(slice(None), rows).T for rows in (fold.train, fold.test))
+    expected = twin.fit_predict(recipe, labels, X, X_new, 2, table.categories)
+    real = problem.fit_plainly().predict(fold.X_test, output_margin=True)
+    assert_array_equal(expected, np.reshape(real, expected.shape))
+
+    train, test = Piece(table, fold.train), Piece(table, fold.test)
+    source = Source(train, labels.weights, recipe.max_bin, (test,))
+    bins = Bins.private(source.shape())
+    source.write(bins, range(table.n_columns), True, no_pulse)
+    training = Training(recipe, labels, bins)
+    training.advance(2, no_pulse, 2)
+    assert_array_equal(training.held_margins.T, expected)
