@@ -1,8 +1,9 @@
 """Frozen values and small protocols that every layer passes around."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, Literal, Protocol
 
 Params = Mapping[str, Any]
@@ -25,6 +26,13 @@ class Trial:
     method: str = "plain"
     worker: int = -1
     n_rounds: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A frozen dataclass's own pickling is slow enough to show in a search of tiny fits.
+        return Trial, _trial_values(self)
+
+
+_trial_values = attrgetter(*(column.name for column in fields(Trial)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -37,6 +37,8 @@ class Entry:
 
 def read_by(chain: tuple[Entry, ...]) -> tuple[Entry, ...]:
     """The links that work at the end of a chain needs: none before the last to replace X."""
+    if not chain:
+        return chain
     first = max((i for i, entry in enumerate(chain) if entry.stage.replaces_X), default=0)
     return chain[first:]
 

@@ -39,15 +39,14 @@ class Executor:
         """Send the order's answers and then `Ended`. What this raises ends the search."""
         pulse = partial(self._link.beat, order.job)
         pulse(Activity.STARTED)
-        if self._seed is not None:
-            global_random.seed_job(self._seed, order)
+        first = None if self._seed is None else global_random.seed_job(self._seed, order)
         start, failure = time.perf_counter(), None
         with openmp_threads(order.n_threads if isinstance(order, FitOrder) else 1):
             if isinstance(order, FitOrder) and isinstance(order.method, Plain):
                 self._link.send(self._plain_trial(order, pulse))
             else:
                 failure = self._shared(order, pulse)
-        if self._seed is not None and global_random.job_drew():
+        if first is not None and global_random.job_drew(first):
             self._link.send(Drew())
         self._link.send(Ended(time.perf_counter() - start, failure))
 

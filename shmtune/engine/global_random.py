@@ -1,13 +1,12 @@
 """Makes `np.random.seed` in the caller decide what unseeded estimators draw in workers."""
 
 import pickle
+import struct
 import zlib
 
 import numpy as np
 
 from shmtune.engine.messages import FitOrder, Order
-
-_UNTOUCHED = 624  # the position of a freshly seeded Mersenne Twister
 
 
 def callers_seed() -> int:
@@ -15,14 +14,19 @@ def callers_seed() -> int:
     return zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
 
 
-def seed_job(seed: int, order: Order) -> None:
-    """By candidate and split, so that it does not matter which worker gets the job."""
-    candidate = order.members[0][0] + 1 if isinstance(order, FitOrder) else 0
-    np.random.seed([seed, candidate, order.split])
+def seed_job(seed: int, order: Order) -> float:
+    """By candidate and split, whichever worker has the job. Returns the first number to come."""
+    candidate = order.members[0][0] if isinstance(order, FitOrder) else -1
+    own = zlib.crc32(struct.pack("<qq", candidate, order.split), seed)
+    np.random.seed(own)
+    first = np.random.random()
+    np.random.seed(own)
+    return first
 
 
-def job_drew() -> bool:
-    return np.random.get_state(legacy=False)["state"]["pos"] != _UNTOUCHED
+def job_drew(first: float) -> bool:
+    """Reading the generator's state instead would take a tenth of a tiny fit's time."""
+    return np.random.random() != first
 
 
 def move_on() -> None:

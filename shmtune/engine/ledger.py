@@ -88,9 +88,9 @@ class Ledger:
 
     def _result(self, candidate: int) -> Result:
         trials = self._trials[candidate * self.n_splits : (candidate + 1) * self.n_splits]
-        scores = np.array([self._ranked(self.scores(t)[0]) for t in trials if t], float)
-        with np.errstate(invalid="ignore"):
-            mean, std = float(scores.mean()), float(scores.std())
+        scores = [float(self._ranked(self.scores(trial)[0])) for trial in trials if trial]
+        mean = sum(scores) / len(scores)
+        std = math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
         return Result(self.first + candidate, dict(self.candidates[candidate]), mean, std)
 
     def _ranked(self, scores: Scores) -> float:

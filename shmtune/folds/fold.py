@@ -53,11 +53,11 @@ class Fold:
 
     @cached_property
     def y_train(self) -> Any:
-        return None if self.data.y is None else _take(self.data.y, self.train)
+        return None if self.data.y is None else take(self.data.y, self.train)
 
     @cached_property
     def y_test(self) -> Any:
-        return None if self.data.y is None else _take(self.data.y, self.test)
+        return None if self.data.y is None else take(self.data.y, self.test)
 
     @cached_property
     def fit_params(self) -> dict[str, Any]:
@@ -88,10 +88,10 @@ class Fold:
     def _slice_X(self, rows: Rows, columns: Rows | None = None) -> Any:
         if self._is_pairwise:
             return split_rows(self._estimator, self.data.X, None, rows, columns)[0]
-        return _take(self.data.X, rows)
+        return take(self.data.X, rows)
 
 
-def _take(values: Any, rows: Rows) -> Any:
+def take(values: Any, rows: Rows) -> Any:
     """scikit-learn takes longer to find out that it holds an array than to slice a small one."""
     if type(values) is not np.ndarray:
         return take_rows(values, rows)

@@ -13,9 +13,9 @@ from sklearn import config_context
 from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
-from shmtune.folds.fold import Fold
+from shmtune.folds.fold import Fold, take
 from shmtune.folds.shape import count_bytes
-from shmtune.folds.sklearn_private import has_valid_params, take_rows
+from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Setting
 from shmtune.shortcuts.kin import INVALID
@@ -51,7 +51,7 @@ def guess_seconds(setting: Setting, n_members: int, product: float, solve: float
 def training_rows(fold: Fold) -> tuple[Any, bool]:
     """The fold's training rows, and whether they are a fresh copy that nobody else will read."""
     if fold.whole and type(fold.data.X) is np.ndarray:
-        return take_rows(fold.data.X, fold.train), True
+        return take(fold.data.X, fold.train), True
     return fold.X_train, False
 
 
