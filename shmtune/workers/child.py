@@ -50,7 +50,11 @@ class _WorkerLink:
         self.call = 0
 
     def send(self, message: object) -> None:
-        payload = cloudpickle.dumps(message)
+        # cloudpickle takes longer to set up than pickle takes to write a score.
+        try:
+            payload = pickle.dumps(message)
+        except (pickle.PicklingError, AttributeError):
+            payload = cloudpickle.dumps(message)
         self._pipe.write(HEADER.pack(self.call, len(payload)) + payload)
         self._pipe.flush()
 

@@ -50,6 +50,17 @@ def test_importing_a_search_loads_neither_numba_nor_xgboost():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+def test_an_exception_of_a_local_class_arrives_as_itself():
+    class Mine(Exception):
+        pass
+
+    def scorer(*_):
+        raise Mine
+
+    with pytest.raises(Mine):
+        GridSearchCV(Trouble(), {}, scoring=scorer, error_score="raise").fit(*table())
+
+
 def test_config_environment_and_folder_reach_warm_workers(monkeypatch, tmp_path):
     seen_by_workers(lambda *_: 0)
     monkeypatch.setenv("BONUS", "7")

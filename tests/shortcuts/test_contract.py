@@ -37,8 +37,7 @@ def outcome(library, case, X, y, **options):
         scoring=case.scoring,
         cv=3,
         refit=False,
-        return_train_score=True,
-        **options,
+        **{"return_train_score": True} | options,
     )
     params, error = dict(case.fit_params), None
     if case.weighted:
@@ -77,9 +76,14 @@ def test_a_search_with_shortcuts_equals_plain_fits(case, n_jobs, real_table):
     if case.methods is not None:
         assert set(ours.search.trials_["method"]) == methods_of(case), plan
     assert (case.reason or "") in plan
-    for key in (key for key in expected if key.startswith("split")):
-        scores = ours.search.cv_results_[key]
-        assert_allclose(scores, expected[key], case.tolerance, case.tolerance, err_msg=key)
+    # Shortcuts take other paths when they need not score the training rows.
+    options["return_train_score"] = False
+    test_only = outcome(shmtune, case, *data_of(case, real_table), **options)
+    for results in (ours.search.cv_results_, test_only.search.cv_results_):
+        for key in (key for key in results if key.startswith("split")):
+            assert_allclose(
+                results[key], expected[key], case.tolerance, case.tolerance, err_msg=key
+            )
 
 
 @pytest.mark.parametrize("name", sorted(set(SHORTCUTS) - {"booster"}))  # it has its own suite
