@@ -6,11 +6,12 @@ from functools import partial
 from typing import Self
 
 from shmtune.engine.budget import Budget
+from shmtune.engine.caller_threads import CallerThreads
 from shmtune.engine.checkpoint import Checkpoint
 from shmtune.engine.crew import Crew
 from shmtune.engine.global_random import callers_seed
 from shmtune.engine.grouping import Grouper
-from shmtune.engine.head_start import time_for_workers
+from shmtune.engine.head_start import count_threads, time_for_workers
 from shmtune.engine.inline import Inline
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
@@ -78,8 +79,12 @@ class Engine:
             elif plan.head_start:
                 self._listener.phase("fitting")
                 scheduler.queue(choice.groups)
-                inline = Inline(scheduler, self._listener, self.peaks, settle)
-                inline.run(problem, splits, self._limit, time_for_workers(scheduler.setbacks))
+                until, n_threads = (
+                    time_for_workers(scheduler.setbacks),
+                    count_threads(plan.n_workers),
+                )
+                threads = CallerThreads(scheduler, self._listener, self.peaks, settle)
+                threads.run(problem, splits, self._limit, n_threads, until)
                 if scheduler.waiting:
                     self._on_workers(scheduler, lambda: None, splits, settle)
             else:

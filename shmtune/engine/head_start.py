@@ -6,15 +6,24 @@ from collections.abc import Callable, Sized
 
 from shmtune.shortcuts.contract import Choice
 
-WORTH_WORKERS = 2.0  # seconds of work; about what a worker takes to import its libraries
-PATIENCE = 3.0  # seconds, after which the guess was wrong
+WORKER_START = 2.0  # seconds; about what a worker takes to import its libraries
+LONGEST = 8.0  # seconds that a search may be expected to run without the safety of workers
+PATIENCE = 15.0  # seconds, after which the guess was wrong
+MAX_THREADS = 4  # more would mostly wait for the GIL
 
 
-def is_brief(choice: Choice, n_splits: int) -> bool:
+def count_threads(n_workers: int) -> int:
+    return min(n_workers, MAX_THREADS)
+
+
+def is_brief(choice: Choice, n_splits: int, n_workers: int) -> bool:
     if not all(group.stages for group in choice.groups):
         return False
     stages = {stage.key: stage for group in choice.groups for stage in group.stages}
-    return n_splits * math.fsum(stage.seconds for stage in stages.values()) < WORTH_WORKERS
+    work = n_splits * math.fsum(stage.seconds for stage in stages.values())
+    if all(group.method.name == "booster" for group in choice.groups):  # it never holds the GIL
+        return work / count_threads(n_workers) < min(WORKER_START + work / n_workers, LONGEST)
+    return work < WORKER_START
 
 
 def time_for_workers(setbacks: Sized) -> Callable[[], bool]:

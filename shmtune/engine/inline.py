@@ -22,20 +22,14 @@ class Inline:
         self._scheduler, self._listener, self._peaks = scheduler, listener, peaks
         self._settle = settle
 
-    def run(
-        self,
-        problem: Problem,
-        splits: Sequence[Split],
-        limit: int,
-        until: Callable[[], bool] = lambda: False,
-    ) -> None:
+    def run(self, problem: Problem, splits: Sequence[Split], limit: int) -> None:
         scheduler, executor = self._scheduler, Executor(problem, splits, self)
 
         def excess(job: Job, adds: int) -> int:
             return scheduler.cache.nbytes + adds + job.guess - limit
 
         with threadpool_limits(1):
-            while scheduler.waiting and not until():
+            while scheduler.waiting:
                 for self._job in scheduler.take(excess, idle=True):
                     scheduler.started(self._job, 0)
                     try:

@@ -15,8 +15,8 @@ from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
 
 HEAD_START = (
-    "The shortcuts should be done before workers could start, so they begin in the calling "
-    "process. Workers take over if that takes longer, or if a shortcut declines."
+    "The search is too brief to wait for workers, so its shortcuts begin in the calling "
+    "process, on threads. Workers take over if that takes longer, or if a shortcut declines."
 )
 
 
@@ -86,7 +86,7 @@ def make_plan(
         free_to_choose
         and grouper.trusts_scorer
         and not LENDER.n_idle
-        and is_brief(choice, n_splits)
+        and is_brief(choice, n_splits, sized.n_workers)
     )
     why = [*sized.reasons, HEAD_START] if head_start else sized.reasons
     return Plan(

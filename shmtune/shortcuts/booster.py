@@ -21,6 +21,7 @@ from shmtune.shortcuts.contract import Candidate, Fitted, Group, Refusal, Settin
 
 _FIT_PARAMS = {"sample_weight", "eval_set", "sample_weight_eval_set", "verbose"}
 _CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
+_SECONDS_PER_CELL = 4e-8
 
 
 class Binning(Stage):
@@ -31,6 +32,7 @@ class Binning(Stage):
         self.nbytes = _guess_shape(spec, setting).nbytes
         n_cells = (setting.n_train + setting.n_test) * setting.n_columns
         self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train))
+        self.seconds = _SECONDS_PER_CELL * n_cells  # each group adds its fit
         n_tiles = math.ceil(setting.n_columns / TILE)
         self.n_parts = max(min(math.ceil(n_cells / _CELLS_PER_PART), n_tiles), 1)
 
@@ -79,6 +81,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
         n_outputs = _guess_outputs(recipe, setting)
         n_rounds = max(member.estimator.get_num_boosting_rounds() for member in members)
         cost = n_rounds * n_outputs * _tree_cost(recipe, setting)
+        stages[spec].seconds += 1e-9 * cost if setting.X is not None else math.inf
         scratch = _scratch(recipe, n_outputs, setting)
         yield Group(BOOSTING, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
     for text, indices in refused.items():

@@ -1,9 +1,15 @@
+import threading
+import warnings
+
 import pytest
+from leaks import eventually
 from numpy.testing import assert_allclose
 from shortcut_cases import table
 from sklearn import model_selection
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.metrics import make_scorer
+from threadpoolctl import threadpool_info
+from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV
 from shmtune.engine import head_start
@@ -29,6 +35,32 @@ def test_a_brief_search_starts_no_worker():
     search = searched(Ridge(), *table()())
     assert "begin in the calling process" in str(search.plan_)
     assert LENDER.n_idle == 0
+
+
+def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was(monkeypatch):
+    monkeypatch.setattr(head_start, "PATIENCE", 1000)  # the kernels may have to compile
+    X, y = table()()
+    grid = {"max_depth": [2, 3, 4], "n_estimators": [5, 10]}
+    expected = model_selection.GridSearchCV(XGBRegressor(n_jobs=1), grid).fit(X, y).cv_results_
+    before = list(warnings.filters), threadpool_info()
+    search = GridSearchCV(XGBRegressor(), grid, refit=False).fit(X, y)
+    assert set(search.trials_["method"]) == {"booster"}
+    assert LENDER.n_idle == 0
+    assert_allclose(search.cv_results_["mean_test_score"], expected["mean_test_score"], 1e-8)
+    assert (warnings.filters, threadpool_info()) == before
+
+
+def test_on_result_ends_a_head_start_and_its_threads():
+    before = threading.active_count()
+    search = GridSearchCV(XGBRegressor(), {"max_depth": range(1, 9)}, on_result=lambda _: True)
+    assert "skipped" in search.fit(*table()()).trials_["status"]
+    assert search.plan_.head_start
+    LENDER.close()
+    assert eventually(lambda: threading.active_count() <= before)
+
+
+def test_a_long_xgboost_search_begins_on_workers():
+    assert not GridSearchCV(XGBRegressor(), {"n_estimators": [10**6]}).plan(*table()()).head_start
 
 
 def test_workers_take_over_when_a_shortcut_declines():
