@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from leaks import eventually
+from leaks import eventually, is_gone
 
 SUPPORT = Path(__file__).parents[1] / "support"
 SCRIPT = """
@@ -62,11 +62,5 @@ def test_a_killed_caller_leaves_no_process_and_no_file(hanging, number):
     assert len(children) >= 2
     hanging.send_signal(number)
 
-    def gone(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    assert eventually(lambda: all(map(gone, children)), 10)
+    assert eventually(lambda: all(map(is_gone, children)), 10)
     assert list(Path("/dev/shm").glob(f"*-{hanging.pid}-*")) == []

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import psutil
 
+from shmtune._native import RING_BYTES
+
 
 def segments(pid="self"):
     """The shared memory that a process holds open or mapped, rings and semaphores aside."""
@@ -17,8 +19,6 @@ def segments(pid="self"):
             if os.readlink(path).startswith(("/dev/shm/#", "/memfd:shmtune")):
                 status = os.stat(path)
                 found[status.st_ino] = status.st_size
-    from shmtune._native import RING_BYTES
-
     return {inode for inode, size in found.items() if size != RING_BYTES}
 
 
@@ -29,6 +29,13 @@ def workers(pid=None):
             if " loky.backend.popen_loky_posix" in " ".join(child.cmdline()):
                 found.append(child)
     return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def eventually(condition, seconds=30):
