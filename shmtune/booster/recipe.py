@@ -88,6 +88,7 @@ _INTEGERS = {
     "early_stopping_rounds": (0, 2**30),
     "n_estimators": (1, 2**30),
     "n_jobs": (-(2**30), 2**30),
+    "nthread": (-(2**30), 2**30),
     "verbosity": (0, 3),
     "num_parallel_tree": (1, 1),
     "num_class": (3, 2**30),  # the classifier overwrites it when there are over two classes
@@ -102,6 +103,7 @@ _CHOICES = {
     "importance_type": ("weight", "gain", "cover", "total_gain", "total_cover"),
     "enable_categorical": (False, True),
     "validate_parameters": (False, True),
+    "use_label_encoder": (False, True),  # from old scripts; XGBoost ignores it
 }
 _ALIASES = {
     "eta": "learning_rate",
@@ -135,6 +137,8 @@ def read_recipe(estimator: Any) -> Recipe:
 
     if not (3, 2) <= xgboost_version() <= (3, 4):
         raise Uncovered(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.4")
+    if estimator.missing is None:
+        raise Uncovered("missing=None is not covered")
     classifier = isinstance(estimator, xgboost.XGBClassifier)
     values = {name: _read(name, value) for name, value in _given(estimator).items()}
     objective = values.get("objective")

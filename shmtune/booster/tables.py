@@ -19,7 +19,7 @@ _NUMBERS |= {"float32", "float64", "bool"}
 _FRAME_NUMBERS = _NUMBERS | {"boolean"}  # in lower case, the nullable types have the same names
 
 # Bins are dense. Past this many cells for each stored one, XGBoost's sparse index is better.
-_MAX_CELLS_PER_ENTRY = 200
+_MAX_CELLS_PER_ENTRY = 50
 _FEW_CELLS = 2**22
 
 

@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from shmtune.folds.building import Builder
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.scoring import quickened
-from shmtune.folds.sklearn_private import score, strict
+from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, score, strict
 from shmtune.folds.threads import openmp_threads, predict_on_one_thread
 from shmtune.memory import Parcel
 from shmtune.records import Activity, Pulse, Scores, Trial
@@ -57,7 +58,8 @@ class Executor:
 
     def _plain_trial(self, order: FitOrder, pulse: Pulse) -> Trial:
         ((candidate, params),) = order.members
-        estimator, fold = self._builder.build(params, order.n_threads), self._fold(order)
+        estimator = self._builder.build(params, order.n_threads)
+        fold = self._fold(order, estimator)
         start = time.perf_counter()
         # As in scikit-learn, data that cannot be sliced is an error of the search, not of a fit.
         _ = fold.X_train, fold.y_train, fold.fit_params
@@ -106,8 +108,8 @@ class Executor:
             yield from (replace(trial, candidate=order.members[twin][0]) for twin in fitted.twins)
             start = time.perf_counter()
 
-    def _fold(self, order: Order) -> Fold:
-        fold = self._problem.fold(self._splits[order.split])
+    def _fold(self, order: Order, estimator: Any = None) -> Fold:
+        fold = self._problem.fold(self._splits[order.split], estimator)
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
         return fold
@@ -140,4 +142,7 @@ class Executor:
         scorer, on_error = self._scorer, self._problem.error_score
         if shared:
             scorer, on_error = strict(scorer), "raise"
+            # The group's other members are scored on the same slices.
+            y = y if runs_no_user_code(self._problem.scorer) else deepcopy(y)
+            X = X if reads_predictions_only(self._problem.scorer) else deepcopy(X)
         return score(model, X, y, scorer, fold.score_params(rows), on_error)

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
+
+from sklearn.utils import get_tags
 
 from shmtune.engine.options import Options
 from shmtune.folds.fitting import final_step
@@ -17,6 +20,7 @@ from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Settin
 from shmtune.shortcuts.plain import plain_groups
 
 GATHER = "gather"  # among the excluded names, once gathering has failed
+OWN_SLICES = "the candidates say whether X is a precomputed kernel"
 
 
 class Grouper:
@@ -46,21 +50,26 @@ class Grouper:
             train_scores=problem.train_scores,
             memory=max(0, limit - self.data_bytes),
         )
+        self._objection = self._objection_to_shortcuts(X)
         # A single reader is better off with a private slice, and so is one with no room for more.
         self._gather: Stage | None = None
-        if self.data_bytes >= LARGE and len(candidates) > 1 and options.n_jobs != 1:
+        if (
+            self.data_bytes >= LARGE
+            and len(candidates) > 1
+            and options.n_jobs != 1
+            and self._objection != OWN_SLICES
+        ):
             gather = Gather(X, self.data_bytes, problem.estimator)
             if self.data_bytes + gather.nbytes + gather.scratch <= limit:
                 self._gather = gather
 
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
-        if self._options.shortcuts and not self._options.has_callbacks:
+        if self._objection is None:
             choice = choose(candidates, replace(self._setting, excluded=excluded))
         else:
-            reason = "callbacks see every fit" if self._options.shortcuts else "shortcuts=False"
             everyone = tuple(candidate.index for candidate in candidates)
-            choice = Choice(plain_groups(candidates), [Refusal(everyone, reason)])
+            choice = Choice(plain_groups(candidates), [Refusal(everyone, self._objection)])
         if self._gather is None or GATHER in excluded:
             return choice
         return replace(choice, groups=[self._gathering(group) for group in choice.groups])
@@ -79,6 +88,16 @@ class Grouper:
         first = group.members[0]
         estimator = Candidate(first, self._base, self._candidates[first]).estimator
         return can_use_threads(estimator, self._setting.y)
+
+    def _objection_to_shortcuts(self, X: Any) -> str | None:
+        if count_rows(X) == count_columns(X):  # only a square can be a precomputed kernel
+            candidates = (Candidate(0, self._base, params).estimator for params in self._candidates)
+            tags = {get_tags(each).input_tags.pairwise for each in (self._base, *candidates)}
+            if len(tags) > 1:
+                return OWN_SLICES
+        if not self._options.shortcuts:
+            return "shortcuts=False"
+        return "callbacks see every fit" if self._options.has_callbacks else None
 
     def _gathering(self, group: Group) -> Group:
         assert self._gather is not None

@@ -22,8 +22,9 @@ class Problem:
     verbose: int
     config: dict[str, Any]  # scikit-learn's
 
-    def fold(self, split: Split) -> Fold:
-        return Fold(self.data, *split, self.estimator)
+    def fold(self, split: Split, candidate: Any = None) -> Fold:
+        """A candidate's own parameters may say that X is a precomputed kernel."""
+        return Fold(self.data, *split, self.estimator if candidate is None else candidate)
 
     def rows(self, chosen: Any) -> Rows:
         """A splitter's list, mask or indices as row numbers that are sure to be in range."""

@@ -29,6 +29,7 @@ class Binning(Stage):
 
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
+        self.memory = setting.memory
         self.nbytes = _guess_shape(spec, setting).nbytes
         n_cells = (setting.n_train + setting.n_test) * setting.n_columns
         self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train))
@@ -39,7 +40,7 @@ class Binning(Stage):
     def make(self, fold: Fold, pulse: Pulse) -> Any:
         from shmtune.shortcuts.booster_bins import make_bins
 
-        return make_bins(self.spec, self.example, fold, pulse)
+        return make_bins(self.spec, self.example, self.memory, fold, pulse)
 
     def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
         from shmtune.shortcuts.booster_bins import fill_bins

@@ -50,10 +50,12 @@ def declining(pulse: Pulse) -> Iterator[None]:
         raise Declined(str(reason)) from reason
 
 
-def make_bins(spec: BinSpec, example: Recipe, fold: Fold, pulse: Pulse) -> Binned:
+def make_bins(spec: BinSpec, example: Recipe, room: int, fold: Fold, pulse: Pulse) -> Binned:
     with declining(pulse):
         source, weightless = _source(spec, fold)
         shape, table = source.shape(), source.train.table
+        if shape.nbytes > room:  # only now is the width behind a transformer known
+            raise Uncovered("a fold's bins would not fit in memory")
         for unwatched in eval_sets(fold)[: -1 if spec.watches else None]:
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
         labels = read_labels(example, fold.y_train, source.weights, shape.n_train)

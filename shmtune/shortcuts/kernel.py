@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise, starmap
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,6 +41,7 @@ PARAMETERS = {  # that each kernel depends on
     "poly": ("gamma", "coef0", "degree"),
 }
 NOT_WORTH_IT = "plain fits compute so little of the kernel matrix that they are sooner"
+TIES = "different rows have the same decision value, so rounding would order them"
 PROBE_ROWS = 300
 
 
@@ -50,6 +52,7 @@ class Scored:
     matrix: Floats
     rounding: float
     places: Rows  # of each row in `matrix`
+    largest: float  # in size, of its values
 
 
 @dataclass(frozen=True)
@@ -137,20 +140,52 @@ def _stand_in(model: Any, made: Matrices) -> Any:
         with config_context(assume_finite=True):
             return method(made.scored[side].matrix)[made.scored[side].places]
 
-    names = ("predict", "decision_function", "predict_proba", "predict_log_proba")
-    answers = {name: partial(ask, getattr(model, name)) for name in names if hasattr(model, name)}
-    if is_classifier(model):
-        return StandInClassifier(model.classes_, **answers)
-    return StandInRegressor(**answers)
+    if not is_classifier(model):
+        return StandInRegressor(predict=partial(ask, model.predict))
+    decisions = cache(partial(ask, model.decision_function))
+
+    def noise(side: Side) -> float:
+        size = abs(model.dual_coef_).sum() * made.scored[side].largest
+        return float(1e-13 * (size + abs(model.intercept_).max()))
+
+    def ranking(name: str, side: Side) -> NDArray[Any]:
+        if _ties_by_rounding(decisions(side), made.scored[side].places, noise(side)):
+            raise Declined(TIES)
+        return decisions(side) if name == "decision_function" else ask(getattr(model, name), side)
+
+    def predict(side: Side) -> NDArray[Any]:
+        if len(model.classes_) > 2 or model.break_ties:
+            return ask(model.predict, side)
+        if (abs(decisions(side)) <= noise(side)).any():
+            raise Declined(TIES)
+        return model.classes_[(decisions(side) > 0).astype(np.intp)]
+
+    names = ("decision_function", "predict_proba", "predict_log_proba")
+    answers = {name: partial(ranking, name) for name in names if hasattr(model, name)}
+    return StandInClassifier(model.classes_, predict=predict, **answers)
+
+
+def _ties_by_rounding(decisions: Floats, places: Rows, noise: float) -> bool:
+    """Whether rounding orders enough pairs of different rows to move a ranking metric."""
+    _, firsts, repeats = np.unique(places, return_index=True, return_counts=True)
+    for column in decisions[firsts].reshape(len(firsts), -1).T:
+        order = np.argsort(column)
+        close = np.diff(column[order]) <= noise
+        if (repeats[order][:-1] * repeats[order][1:])[close].sum() > 1e-6 * len(places) ** 2:
+            return True
+    return False
 
 
 def _scored(kernel: Kernel, X: Any, points: Points) -> Scored:
-    places = np.arange(X.shape[0])
-    if not sparse.issparse(X):  # sparse products round alike wherever the row stands
-        as_bytes = X.view(f"V{X.shape[1] * X.itemsize}").ravel()
-        _, firsts, places = np.unique(as_bytes, return_index=True, return_inverse=True)
-        X = X[firsts]
-    return Scored(*scoring_matrix(kernel, Points(_canonical(X)), points), places)
+    X = _canonical(X)
+    if sparse.issparse(X):
+        spans = starmap(slice, pairwise(X.indptr))
+        rows = np.array([X.indices[at].tobytes() + X.data[at].tobytes() for at in spans], object)
+    else:
+        rows = X.view(f"V{X.shape[1] * X.itemsize}").ravel()
+    _, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
+    matrix, rounding = scoring_matrix(kernel, Points(X[firsts]), points)
+    return Scored(matrix, rounding, places, float(max(matrix.max(), -matrix.min())))
 
 
 def _canonical(X: Any) -> Any:

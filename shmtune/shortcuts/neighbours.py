@@ -5,6 +5,7 @@ a prediction, those rows alone are asked again with the candidate's own k.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import groupby
@@ -112,7 +113,10 @@ class _Cut:
 
 
 def _rows(fold: Fold, side: Side) -> Any:
-    return fold.X_test if side is Side.TEST else fold.X_train
+    if side is Side.TEST:
+        return fold.X_test
+    # Behind a transformer they are not the fitted object, whose diagonal scikit-learn zeroes.
+    return fold.X_train if fold.X_scored is None else deepcopy(fold.X_scored)
 
 
 def _is_most(k: int, n_train: int) -> bool:

@@ -88,7 +88,10 @@ def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
     test = _pass_unharmed(chain, fold.X_test) if fold.whole else _pass(chain, fold.X_test)
     scored = None
     if needs.train_scores:
+        before = digest(train)  # it may be the very rows that are transformed again here
         scored = _pass(chain, fold.X_train if fold.whole else fold.X_scored)
+        if digest(train) != before:
+            raise Declined("a transformer writes into its input")
     return Transformed(train, test, scored, fold.shared_steps | fitted if needs.estimators else {})
 
 

@@ -1,6 +1,7 @@
 """Models that hold predictions only, for scorers that need nothing else."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from enum import Enum
 from typing import Any
 
@@ -40,7 +41,7 @@ def _named(name: str, answer: Answer) -> Answer:
     """Scorers tell prediction methods apart by `__name__`."""
 
     def method(side: Side) -> NDArray[Any]:
-        return answer(side)
+        return deepcopy(answer(side))  # a metric may write into it
 
     method.__name__ = name
     return method
