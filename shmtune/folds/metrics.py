@@ -60,7 +60,7 @@ def _counts(y_true: Any, y_pred: Any) -> tuple[list[Any], Array, Array, Array]:
         for codes in (true[true == predicted], true, predicted)
     )
     (occur,) = np.nonzero(n_true + n_predicted)
-    return [labels[code] for code in occur], hits[occur], n_true[occur], n_predicted[occur]
+    return [labels[code] for code in occur.tolist()], hits[occur], n_true[occur], n_predicted[occur]
 
 
 def log_loss(y_true: Any, y_proba: Any, sample_weight: Any = None) -> float:

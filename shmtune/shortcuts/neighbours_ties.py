@@ -54,7 +54,7 @@ class Ties:
             weights = 1 / distances[rows]
             draws = [is_draw(tally(labels[indices[rows]], weights)) for labels in self._y.T]
             doubtful[rows] = np.any(draws, axis=0)
-        return doubtful
+        return np.asarray(doubtful)
 
 
 def ask_again(model: Any, X_train: Any, X: Any, rows: Rows, *, in_order: bool) -> Nearest:
