@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xgboost
 
 from shmtune import memory
 from shmtune.booster import probe
@@ -44,7 +45,8 @@ class EvalSet:
 def declining(pulse: Pulse) -> Iterator[None]:
     """Run booster code: announce its compiles, and decline what it does not cover."""
     try:
-        with announcing_compiles(pulse):
+        # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
+        with announcing_compiles(pulse), xgboost.config_context():
             yield
     except (Uncovered, OverflowError) as reason:
         raise Declined(str(reason)) from reason

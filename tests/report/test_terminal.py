@@ -17,6 +17,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from shmtune import GridSearchCV
 
+sys.tracebacklimit = 0  # or a traceback would scroll the view off the screen
+
 class Gated(BaseEstimator):
     def __init__(self, gate="", level=0, text=""):
         self.gate, self.level, self.text = gate, level, text

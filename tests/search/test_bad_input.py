@@ -1,6 +1,8 @@
 """Bad input gets scikit-learn's error or a clearer one. The folder's fixture looks for leaks."""
 
 import pickle
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -49,6 +51,15 @@ def test_errors_of_xgboost(data, labels, message, error_score):
 def test_a_parameter_that_xgboost_ignores_gets_its_warning():
     with pytest.warns(UserWarning, match="max_dept.*not used"):
         GridSearchCV(XGBClassifier(), {"max_dept": [2], **ROUNDS}, cv=2, refit=False).fit(X, y)
+
+
+def test_the_booster_does_not_silence_xgboost():
+    code = (
+        "import numpy as np, shmtune, xgboost; X = np.arange(40.0).reshape(20, 2);"
+        "shmtune.GridSearchCV(xgboost.XGBRegressor(), {}, n_jobs=1, refit=False).fit(X, X[:, 0]);"
+        "print(xgboost.get_config()['verbosity'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 
 class Locked:
