@@ -1,5 +1,4 @@
 import os
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture
 def data_folder():
+    """Looked for only when a table is read, so that a test's other cases still run."""
     folder = os.environ.get("SHMTUNE_TEST_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("SHMTUNE_TEST_DATA names no folder of public tables")
@@ -19,10 +18,10 @@ def data_folder():
 
 
 @pytest.fixture
-def real_table(data_folder):
-    return partial(table_of, data_folder)
+def real_table():
+    return lambda name: table_of(data_folder(), name)
 
 
 @pytest.fixture
-def real_frame(data_folder):
-    return partial(frame_of, data_folder)
+def real_frame():
+    return lambda name: frame_of(data_folder(), name)
