@@ -4,7 +4,7 @@ from shmtune.memory.mapping import empty
 from shmtune.memory.parcel import Parcel, Ticket
 from shmtune.memory.segment import Handle, Segment
 from shmtune.memory.sharing import share
-from shmtune.memory.usage import Usage, format_bytes, free_bytes, parse_bytes, private_bytes, usage
+from shmtune.memory.usage import Usage, format_bytes, free_bytes, parse_bytes, usage
 
 __all__ = [
     "Handle",
@@ -16,7 +16,6 @@ __all__ = [
     "format_bytes",
     "free_bytes",
     "parse_bytes",
-    "private_bytes",
     "share",
     "usage",
 ]

@@ -31,6 +31,7 @@ class Loan(NamedTuple):
 
 # An array stands for its bytes in C order, which are yet to be copied.
 Piece = Loan | NDArray[Any]
+Packed = tuple[bytes, list[Piece]]
 
 
 class Packer(cloudpickle.Pickler):
@@ -44,7 +45,7 @@ class Packer(cloudpickle.Pickler):
         # A bound method of self here would be a cycle, and would keep the data until a collection.
         super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
 
-    def pack(self, obj: object) -> tuple[bytes, list[Piece]]:
+    def pack(self, obj: object) -> Packed:
         """The pickle, and the pieces in the order in which unpickling asks for them."""
         self.dump(obj)
         return self._file.getvalue(), [self._piece(buffer) for buffer in self._buffers]

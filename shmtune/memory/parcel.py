@@ -5,6 +5,7 @@ lent segments:  buffers that were in shared memory already
 """
 
 import pickle
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,7 +14,7 @@ import numpy as np
 
 from shmtune.memory.layout import Layout, Place
 from shmtune.memory.mapping import SharedMap
-from shmtune.memory.packing import Packer
+from shmtune.memory.packing import Packed, Packer
 from shmtune.memory.segment import Handle, Segment
 from shmtune.records import Pulse, no_pulse
 
@@ -31,7 +32,10 @@ class Ticket:
 
         Its arrays are writable. Writes stay in this object if `private`, else everyone sees them.
         """
-        maps = [_map(handle, private) for handle in self.handles]
+        return self.load([_map(handle, private) for handle in self.handles])
+
+    def load(self, maps: Sequence[memoryview]) -> Any:
+        """Rebuild the object on given maps, one for each handle."""
 
         def at(segment: int, offset: int, nbytes: int) -> memoryview:
             return maps[segment][offset : offset + nbytes]
@@ -51,11 +55,23 @@ class Parcel:
     """Owns the shared copy of an object. `nbytes` is all that it keeps alive, lent or not."""
 
     def __init__(self, obj: object, pulse: Pulse = no_pulse) -> None:
-        pickled, pieces = Packer().pack(obj)
-        layout = Layout(pieces)
-        payload = layout.add(np.frombuffer(pickled, np.uint8))
-        table = layout.add(np.array(layout.places, np.int64))
-        self._hold([layout.fill(pulse), *layout.lent], payload, table)
+        self._lay([Packer().pack(obj)], pulse)
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[Packed]) -> Self:
+        """Lay several objects in one segment. Each of `tickets` rebuilds one of them alone."""
+        parcel = cls.__new__(cls)
+        parcel._lay(parts, no_pulse)
+        return parcel
+
+    def _lay(self, parts: Sequence[Packed], pulse: Pulse) -> None:
+        layout = Layout([piece for _, pieces in parts for piece in pieces])
+        places, entries = iter(layout.places), []
+        for pickled, pieces in parts:
+            payload = layout.add(np.frombuffer(pickled, np.uint8))
+            table = layout.add(np.array([next(places) for _ in pieces], np.int64))
+            entries.append((payload, table))
+        self._hold([layout.fill(pulse), *layout.lent], entries)
 
     @classmethod
     def adopt(cls, ticket: Ticket) -> Self:
@@ -63,14 +79,16 @@ class Parcel:
         parcel = cls.__new__(cls)
         with ExitStack() as on_failure:
             segments = [on_failure.enter_context(Segment.open(each)) for each in ticket.handles]
-            parcel._hold(segments, ticket.payload, ticket.table)
+            parcel._hold(segments, [(ticket.payload, ticket.table)])
             on_failure.pop_all()
         return parcel
 
-    def _hold(self, segments: list[Segment], payload: Place, table: Place) -> None:
+    def _hold(self, segments: list[Segment], entries: list[tuple[Place, Place]]) -> None:
         self._segments = segments
         self.nbytes = sum(segment.nbytes for segment in segments)
-        self.ticket = Ticket(tuple(segment.handle for segment in segments), payload, table)
+        handles = tuple(segment.handle for segment in segments)
+        self.tickets = [Ticket(handles, payload, table) for payload, table in entries]
+        self.ticket = self.tickets[0]
 
     def close(self) -> None:
         """End the ticket. Objects that are open already keep their memory."""

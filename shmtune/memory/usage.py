@@ -30,11 +30,6 @@ def usage(pid: int) -> Usage:
     return Usage(1024 * _field(status, "RssShmem:"), 1024 * _field(status, "RssAnon:"))
 
 
-def private_bytes(pid: int) -> int:
-    """The memory that would come free if the process ended, or 0 if it is gone."""
-    return usage(pid).private
-
-
 def free_bytes(root: Path = ROOT) -> int:
     """How much more this process can take before the machine or one of its cgroups runs out."""
     available = 1024 * _field(read(f"{root}/proc/meminfo"), "MemAvailable:")

@@ -90,6 +90,10 @@ class Slot:
         except RuntimeError as error:  # loky's BrokenProcessPool among them
             self.future.set_exception(error)
 
+    def fileno(self) -> int:
+        """Readable while there are messages to `receive`."""
+        return self._messages
+
     def receive(self) -> Iterator[Any]:
         """The latest call's messages so far. Never waits, even for a half-written one."""
         with suppress(BlockingIOError):

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from shmtune.memory import empty, format_bytes, free_bytes, parse_bytes, private_bytes, usage
+from shmtune.memory import empty, format_bytes, free_bytes, parse_bytes, usage
 
 MEMINFO = {"proc/meminfo": "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:    1000 kB"}
 V2 = MEMINFO | {
@@ -78,14 +78,14 @@ def test_usage_tells_shared_from_private():
     private = np.frombuffer(mmap.mmap(-1, 20_000_000, mmap.MAP_PRIVATE), np.uint8)
     shared[:] = private[:] = 1
     assert usage(os.getpid()).shared - before.shared == pytest.approx(40e6, rel=0.2)
-    assert private_bytes(os.getpid()) - before.private == pytest.approx(20e6, rel=0.2)
+    assert usage(os.getpid()).private - before.private == pytest.approx(20e6, rel=0.2)
 
 
 def test_a_process_that_has_ended_uses_nothing():
     with subprocess.Popen(["true"]) as child:
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         assert usage(child.pid) == (0, 0)
-    assert private_bytes(child.pid) == 0
+    assert usage(child.pid).private == 0
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,146 @@
+"""`Pool`: any function over any items, on the workers and shared memory that the searches use."""
+
+import multiprocessing.util
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import closing, nullcontext
+from typing import Literal, NoReturn, Self, TypeVar
+
+from shmtune.workers.pool_map import ordered_map
+from shmtune.workers.pool_progress import counting
+from shmtune.workers.pool_team import Team, count_workers
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Pool:
+    """Worker processes that hold one copy of the data between them.
+
+    Use it as a context manager. Objects from `share` travel by reference, and everyone sees
+    everyone's writes to them. Other arrays are copied once per map, and writes to them stay in
+    the worker.
+
+    Parameters
+    ----------
+    n_jobs : int or None, default=None
+        The number of workers, each with one thread. None is one per usable core, and negative
+        numbers count as in joblib. Where that comes to 1, the calling process does the work.
+    progress : "auto" or bool, default="auto"
+        Show each map's progress on stderr. "auto" stays silent for a short map.
+
+    Attributes
+    ----------
+    n_workers : int
+        How many items can run at once.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shmtune import Pool, share
+    >>> table = share(np.arange(6).reshape(3, 2))
+    >>> with Pool(2) as pool:
+    ...     pool.map(lambda row: int(table[row].sum()), range(3))
+    [1, 5, 9]
+    """
+
+    def __init__(
+        self, n_jobs: int | None = None, *, progress: bool | Literal["auto"] = "auto"
+    ) -> None:
+        if not isinstance(progress, bool) and progress != "auto":
+            raise ValueError(f"progress is {progress!r}. Give 'auto', True or False.")
+        self._progress = progress
+        self._team = Team(count_workers(n_jobs))
+        self._turn = threading.RLock() if self._team.size else nullcontext()
+        self._closed = False
+        # For a pool that is dropped or still open at exit. It runs before the lender's own.
+        self._farewell = multiprocessing.util.Finalize(self, self._team.close, exitpriority=31)
+
+    @property
+    def n_workers(self) -> int:
+        return max(1, self._team.size)
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Call `function` on each item, and return the results in the items' order.
+
+        If the map fails or is interrupted, its other items are stopped and the pool stays usable.
+
+        Parameters
+        ----------
+        function : callable
+            Takes one item. It may be a lambda, a closure or a `functools.partial`.
+        items : iterable
+            Read to its end before the work starts.
+
+        Returns
+        -------
+        list
+
+        Raises
+        ------
+        Exception
+            What `function` raised, with a note that names the item.
+        RuntimeError
+            If a worker died. The message names the item.
+
+        Examples
+        --------
+        >>> with Pool(2) as pool:
+        ...     pool.map(abs, [-2, 1])
+        [2, 1]
+        """
+        if not callable(function):
+            raise TypeError(f"map takes a function and then the items, not {type(function)} first.")
+        listed = items if isinstance(items, range) else list(items)
+        with self._turn:
+            self._check_open()
+            with (
+                counting(self._progress, len(listed)) as advance,
+                closing(ordered_map(self._team, function, listed, advance=advance)) as results,
+            ):
+                values = list(results)
+            self._team.sample()
+        return values
+
+    def memory(self) -> dict[str, dict[str, int]]:
+        """The most memory that each process was seen to hold, in the form of a search's `memory_`.
+
+        Returns
+        -------
+        dict
+            For "caller", "worker 0" and so on, the resident bytes that are "shared" and "private".
+            A shared page counts in each process that has touched it, though it exists once.
+
+        Examples
+        --------
+        >>> with Pool(2) as pool:
+        ...     _ = pool.map(abs, [-2, 1])
+        ...     sorted(pool.memory())
+        ['caller', 'worker 0', 'worker 1']
+        """
+        if not self._closed:
+            self._team.sample()
+        return {name: peak._asdict() for name, peak in sorted(self._team.peaks.items(), key=_order)}
+
+    def __enter__(self) -> Self:
+        with self._turn:
+            self._check_open()
+            self._team.muster(self._team.size)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._turn:
+            self._closed = True
+            self._team.close()
+            self._farewell.cancel()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Pool belongs to one process, so open another inside the function")
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("This pool's `with` block has ended. Make a new Pool.")
+
+
+def _order(entry: tuple[str, object]) -> tuple[int, str]:
+    return len(entry[0]), entry[0]  # "worker 10" comes after "worker 9"

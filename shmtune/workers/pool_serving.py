@@ -1,0 +1,109 @@
+"""The functions that a pool calls in its workers."""
+
+import ctypes
+import gc
+import os
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from shmtune.memory import Parcel, Ticket, usage
+from shmtune.memory.mapping import SharedMap
+from shmtune.records import Activity
+from shmtune.workers.child import Cancelled, Link
+from shmtune.workers.pool_answers import Done, Failed, wrap
+from shmtune.workers.pool_cargo import Manifest
+from shmtune.workers.surroundings import forwarding_warnings
+
+# The rest of a call's items are handed back after this many seconds, or this many parcels.
+_CALL_SECONDS = 0.2
+_CALL_PARCELS = 16
+
+
+class _Map:
+    """This worker's view of one map."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._maps = manifest.maps()
+        _warm[:] = [view for view in self._maps if isinstance(view.obj, SharedMap)]
+        self.filters = manifest.surroundings.load(self._maps).adopt()
+        self._classes = manifest.classes.load(self._maps)
+        self.class_keys = {id(kind): key for key, kind in self._classes.items()}
+        self.function = manifest.function.load(self._maps)
+        self._group: tuple[Ticket, Sequence[Any]] | None = None
+
+    def items(self, group: Ticket) -> Sequence[Any]:
+        if self._group is None or self._group[0] != group:
+            self._group = group, group.load(self._maps)
+        return self._group[1]
+
+
+_opened: dict[Manifest, _Map] = {}  # the one map that this worker serves
+_parcels: list[Parcel] = []  # the last call's answers, until the caller has opened them
+_warm: list[memoryview] = []  # shared objects stay mapped, or each map would fault them in again
+
+
+def serve(link: Link, manifest: Manifest, group: Ticket, positions: range) -> None:
+    """Answer the items at `positions` of a group, one message each, and then say `Done`."""
+    _parcels.clear()
+    class_keys: dict[int, int] = {}
+    try:
+        if manifest not in _opened:
+            _opened.clear()
+            _opened[manifest] = _Map(manifest)
+        class_keys = _opened[manifest].class_keys
+        _answer(link, _opened[manifest], group, positions)
+    except Cancelled:
+        raise
+    except BaseException as error:
+        link.send(_failure(error, class_keys))
+
+
+def rest(link: Link) -> None:
+    """Let go of a map's function, items and answers."""
+    _opened.clear()
+    _parcels.clear()
+
+
+def leave(link: Link) -> None:
+    """Let go of all that the pool has sent."""
+    rest(link)
+    _warm.clear()
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+        trim(0)
+    os.chdir("/")  # an idle worker should not keep a folder busy
+
+
+def _answer(link: Link, work: _Map, group: Ticket, positions: range) -> None:
+    items, start = work.items(group), time.monotonic()
+    with forwarding_warnings(work.filters, link.send):
+        for position in positions:
+            link.beat(position, Activity.STARTED)  # raises once the map is cancelled
+            try:
+                value = work.function(items[position])
+            finally:
+                _flush()
+            link.send(wrap(value, work.class_keys, _parcels))
+            del value
+            if time.monotonic() - start > _CALL_SECONDS or len(_parcels) >= _CALL_PARCELS:
+                break
+    link.send(Done(time.monotonic() - start, usage(os.getpid())))
+
+
+def _flush() -> None:
+    """Workers end by being killed, which would lose what the function has printed."""
+    for stream in (sys.stdout, sys.stderr):
+        if stream:
+            stream.flush()
+
+
+def _failure(error: BaseException, class_keys: dict[int, int]) -> Failed:
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    trace = "".join(traceback.format_exception(error))
+    try:
+        return Failed(wrap(error, class_keys, _parcels), summary, trace)
+    except Exception:
+        return Failed(wrap(RuntimeError(summary), {}, _parcels), summary, trace)
