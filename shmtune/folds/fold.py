@@ -27,6 +27,14 @@ class Data:
     score_params: Params
 
 
+@dataclass(frozen=True)
+class Stopping:
+    """Rows that are neither fitted nor scored. They decide how many rounds a booster keeps."""
+
+    rows: Rows
+    patience: int
+
+
 class Fold:
     """A job's own view of one split. It may write into any slice without harming another job.
 
@@ -35,8 +43,12 @@ class Fold:
     matrices in place of `X_train` and `X_test`.
     """
 
-    def __init__(self, data: Data, train: Rows, test: Rows, estimator: Any) -> None:
-        self.data, self.train, self.test = data, train, test
+    def __init__(
+        self, data: Data, train: Rows, test: Rows, estimator: Any, stopping: Stopping | None = None
+    ) -> None:
+        self.data, self.train, self.test, self.stopping = data, train, test, stopping
+        self.keeps = False  # the same candidate may come again, and wants a `Fitted.carry`
+        self.carried: Any = None  # the `carry` of its earlier fit on this split, by any method
         self.whole = True
         self.derived: Any = None  # left by a stage for the method that follows it
         self.shared_steps: dict[str, Any] = {}  # what a pipeline's stages have left, by step
@@ -68,7 +80,7 @@ class Fold:
 
     def original(self) -> Fold:
         """The same split of the data, as it was before any stage."""
-        return Fold(self.data, self.train, self.test, self._estimator)
+        return Fold(self.data, self.train, self.test, self._estimator, self.stopping)
 
     def replace(self, **attributes: Any) -> Fold:
         """A fold like this one with other values, such as `X_train` or `derived`."""

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shmtune.folds.fold import Data, Fold, Rows
+from shmtune.folds.fold import Data, Fold, Rows, Stopping
 from shmtune.folds.sklearn_private import count_rows
 
-Split = tuple[Rows, Rows]
+Split = tuple[Rows, ...]  # training rows, test rows and, with early stopping, stopping rows
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,13 @@ class Problem:
     train_scores: bool
     verbose: int
     config: dict[str, Any]  # scikit-learn's
+    patience: int | None = None  # the search's `early_stopping_rounds`
 
     def fold(self, split: Split, candidate: Any = None) -> Fold:
         """A candidate's own parameters may say that X is a precomputed kernel."""
-        return Fold(self.data, *split, self.estimator if candidate is None else candidate)
+        estimator = self.estimator if candidate is None else candidate
+        stopping = Stopping(split[2], self.patience) if self.patience else None
+        return Fold(self.data, split[0], split[1], estimator, stopping)
 
     def rows(self, chosen: Any) -> Rows:
         """A splitter's list, mask or indices as row numbers that are sure to be in range."""

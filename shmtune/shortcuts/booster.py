@@ -17,7 +17,7 @@ from shmtune.folds.fitting import is_xgboost
 from shmtune.folds.fold import Fold
 from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
-from shmtune.shortcuts.contract import Candidate, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 
 _FIT_PARAMS = {"sample_weight", "eval_set", "sample_weight_eval_set", "verbose"}
 _CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
@@ -48,8 +48,9 @@ class Binning(Stage):
         fill_bins(self.spec, made, part, self.n_parts, fold, pulse)
 
 
-class Boosting:
+class Boosting(Method):
     name = "booster"
+    compiled = True
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         from shmtune.shortcuts.booster_fit import fit_together

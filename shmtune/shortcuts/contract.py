@@ -48,6 +48,8 @@ class Setting:
     train_scores: bool
     memory: int  # bytes that stages and one job may take
     excluded: frozenset[str] = frozenset()  # names of methods that have failed on these candidates
+    patience: int | None = None  # if set, every fit must stop early on `fold.stopping`
+    resource: str | None = None  # a parameter that will be larger when a candidate comes again
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Fitted:
     n_rounds: int | None = None
     seconds: float | None = None  # by default, the time since the member before
     twins: tuple[int, ...] = ()  # positions of equal members, which get the same scores
+    carry: Any = None  # if `fold.keeps`, whatever lets a later fit go on from here; picklable
 
 
 class Method(Protocol):
@@ -68,6 +71,16 @@ class Method(Protocol):
     @property
     def name(self) -> str:
         """As `trials_["method"]` shows it. Methods that wrap another join names with "+"."""
+
+    @property
+    def compiled(self) -> bool:
+        """Whether it leaves the GIL alone and gives the same result on any number of threads."""
+        return False
+
+    @property
+    def answers_late(self) -> bool:
+        """Whether short members wait for the longest, so other methods may beat a timeout."""
+        return False
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]: ...
 

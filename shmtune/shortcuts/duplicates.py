@@ -20,13 +20,21 @@ NAME = "duplicates"
 
 
 @dataclass(frozen=True)
-class Duplicates:
+class Duplicates(Method):
     inner: Method
     twins: tuple[tuple[int, ...], ...]  # for each of the first members, where its copies are
 
     @property
     def name(self) -> str:
         return wrapping(NAME, self.inner)
+
+    @property
+    def compiled(self) -> bool:
+        return self.inner.compiled
+
+    @property
+    def answers_late(self) -> bool:
+        return self.inner.answers_late
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         for fitted in self.inner.fit(estimators[: len(self.twins)], fold, pulse):

@@ -22,7 +22,7 @@ from shmtune.folds.sklearn_private import check_weights
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts import linear
-from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kin import NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
 
 Floats = NDArray[np.float64]
@@ -95,7 +95,7 @@ class MakeGram(Stage):
         return Moments(gram, Xy, y, X_mean, y_mean, y_spread, linear.learned(model))
 
 
-class Descents:
+class Descents(Method):
     name = "gram"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:

@@ -21,7 +21,7 @@ from shmtune.folds.shape import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
-from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kernel_matrix import (
     CANCELS,
     TILE,
@@ -104,7 +104,7 @@ class MakeKernel(Stage):
         return _saves_time(self._n_members, X, X.shape[1], share)
 
 
-class Precomputed:
+class Precomputed(Method):
     name = "kernel"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:

@@ -19,7 +19,7 @@ from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
-from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
 from shmtune.shortcuts.neighbours_ties import Ties, ask_again
 from shmtune.shortcuts.neighbours_votes import Nearest, Voter
@@ -57,7 +57,7 @@ class Query(Stage):
         return {side: Nearest(*model.kneighbors(_rows(fold, side))) for side in self._sides}
 
 
-class Votes:
+class Votes(Method):
     name = "neighbours"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:

@@ -19,7 +19,7 @@ from shmtune.shortcuts.stand_in import StandIn
 
 
 @dataclass(frozen=True)
-class Pipelined:
+class Pipelined(Method):
     inner: Method
     last: str  # the path of the last step
     needs: Needs
@@ -28,6 +28,14 @@ class Pipelined:
     @property
     def name(self) -> str:
         return wrapping(NAME, self.inner)
+
+    @property
+    def compiled(self) -> bool:
+        return self.inner.compiled
+
+    @property
+    def answers_late(self) -> bool:
+        return self.inner.answers_late
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         if fold.data.score_params and get_config()["enable_metadata_routing"]:

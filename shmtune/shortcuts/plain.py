@@ -9,7 +9,7 @@ from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method
 
 
-class Plain:
+class Plain(Method):
     name = "plain"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:

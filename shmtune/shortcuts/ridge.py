@@ -24,7 +24,7 @@ from shmtune.folds.sklearn_private import centre_and_weigh, check_weights, encod
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts import linear
-from shmtune.shortcuts.contract import Declined, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kin import NO_ROOM, Kin, Kinship, is_one_of
 
 ITERATIVE = "its solver is iterative here, so no factorisation gives the same coefficients"
@@ -107,7 +107,7 @@ class Prepare(Stage):
 
 
 @dataclass(frozen=True)
-class Ridges:
+class Ridges(Method):
     stand_in: bool
     name = "ridge"
 

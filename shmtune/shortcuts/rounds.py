@@ -9,15 +9,16 @@ from typing import Any
 
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
-from shmtune.shortcuts.contract import Candidate, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.rounds_families import Family, family_of
 
 
 @dataclass(frozen=True)
-class Rounds:
+class Rounds(Method):
     family: Family
     name = "rounds"
+    answers_late = True
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         sizes = [int(self.family.size(vars(estimator))) for estimator in estimators]

@@ -8,7 +8,7 @@ from troubles import Trouble
 
 from shmtune.folds.stage import Stage
 from shmtune.memory import empty
-from shmtune.shortcuts.contract import Declined, Fitted, Group
+from shmtune.shortcuts.contract import Declined, Fitted, Group, Method
 
 
 def misbehave(fault, here):
@@ -39,7 +39,7 @@ class Sums(Stage):
 
 
 @dataclass(frozen=True)
-class Toy:
+class Toy(Method):
     fault: str | None
     name = "toy"
 
