@@ -4,15 +4,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shmtune.files import load_dataset
+    from shmtune.linear import HogwildClassifier, HogwildRegressor
     from shmtune.memory import share
+    from shmtune.memory.store import ParameterStore, SharedParameterStore
+    from shmtune.search.bayes import BayesSearchCV
     from shmtune.search.exhaustive import GridSearchCV, RandomizedSearchCV
+    from shmtune.search.halving import HalvingGridSearchCV, HalvingRandomSearchCV
+    from shmtune.search.hyperband import HyperbandSearchCV
+    from shmtune.search.spaces import default_space
+    from shmtune.workers.pool import Pool
 
-__all__ = ["GridSearchCV", "RandomizedSearchCV", "share"]
+__all__ = [
+    "BayesSearchCV",
+    "GridSearchCV",
+    "HalvingGridSearchCV",
+    "HalvingRandomSearchCV",
+    "HogwildClassifier",
+    "HogwildRegressor",
+    "HyperbandSearchCV",
+    "ParameterStore",
+    "Pool",
+    "RandomizedSearchCV",
+    "SharedParameterStore",
+    "default_space",
+    "load_dataset",
+    "share",
+]
 
 # Imported on first use, so that a worker or the command line starts without scikit-learn.
 _HOMES = {
+    "BayesSearchCV": "shmtune.search.bayes",
     "GridSearchCV": "shmtune.search.exhaustive",
+    "HalvingGridSearchCV": "shmtune.search.halving",
+    "HalvingRandomSearchCV": "shmtune.search.halving",
+    "HogwildClassifier": "shmtune.linear",
+    "HogwildRegressor": "shmtune.linear",
+    "HyperbandSearchCV": "shmtune.search.hyperband",
+    "ParameterStore": "shmtune.memory.store",
+    "Pool": "shmtune.workers.pool",
     "RandomizedSearchCV": "shmtune.search.exhaustive",
+    "SharedParameterStore": "shmtune.memory.store",
+    "default_space": "shmtune.search.spaces",
+    "load_dataset": "shmtune.files",
     "share": "shmtune.memory",
 }
 
