@@ -14,8 +14,8 @@ setup(
     ext_modules=[
         Extension(
             "shmtune._native",
-            sources=["native/module.c", "native/ring.c"],
-            depends=["native/ring.h"],
+            sources=["native/module.c", "native/ring.c", "native/store.c"],
+            depends=["native/ring.h", "native/store.h"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=["-std=c11", "-Wall", "-Wextra"],
             py_limited_api=True,

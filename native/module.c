@@ -1,6 +1,6 @@
-/* shmtune._native: the ring, on any writable buffer.
+/* shmtune._native: the ring and the parameter store's push, on any writable buffer.
  *
- * No function releases the GIL, so the threads of one process count as one writer or one reader.
+ * No ring function releases the GIL, so the threads of one process count as one writer or reader.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "ring.h"
+#include "store.h"
 
 /* The pointer is good only until Python code runs, which may unmap it. */
 static bool as_ring(PyObject *memory, struct ring **ring)
@@ -86,19 +87,58 @@ static PyObject *cancelled(PyObject *Py_UNUSED(module), PyObject *memory)
     return as_ring(memory, &ring) ? PyBool_FromLong(ring_cancelled(ring)) : NULL;
 }
 
+/* By NumPy's kind and item size. NULL for a dtype that a store cannot have. */
+static store_push *push_for(int kind, Py_ssize_t width)
+{
+    if (kind == 'f')
+        return width == 4 ? store_push_float32 : width == 8 ? store_push_float64 : NULL;
+    if (kind == 'i')
+        return width == 4 ? store_push_int32 : width == 8 ? store_push_int64 : NULL;
+    return NULL;
+}
+
+static bool aligned(const Py_buffer *view, size_t width)
+{
+    return (uintptr_t)view->buf % width == 0;
+}
+
+static PyObject *add(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Py_buffer values, keys, deltas;
+    int kind;
+    if (!PyArg_ParseTuple(args, "w*Cy*y*", &values, &kind, &keys, &deltas))
+        return NULL;
+    size_t width = values.itemsize, count = keys.len / sizeof(int64_t);
+    store_push *push_all = push_for(kind, values.itemsize);
+    bool fits = push_all != NULL && (size_t)deltas.len == count * width && aligned(&values, width)
+                && aligned(&deltas, width) && aligned(&keys, sizeof(int64_t));
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS
+        push_all(values.buf, values.len / width, keys.buf, deltas.buf, count);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&values);
+    PyBuffer_Release(&keys);
+    PyBuffer_Release(&deltas);
+    if (!fits)
+        PyErr_SetString(PyExc_ValueError, "A push needs aligned arrays, and one delta per key.");
+    return fits ? none() : NULL;
+}
+
 static PyMethodDef methods[] = {
     {"ring_push", push, METH_VARARGS, "Stamp and publish a record; False if the ring is full."},
     {"ring_pop", pop, METH_O, "Take the oldest record, or None."},
     {"ring_dropped", dropped, METH_O, "How many pushes found the ring full."},
     {"ring_cancel", cancel, METH_VARARGS, "Set or clear the cancel flag."},
     {"ring_cancelled", cancelled, METH_O, "Read the cancel flag."},
+    {"store_push", add, METH_VARARGS, "Add deltas to the values at int64 keys, each atomically."},
     {NULL, NULL, 0, NULL},
 };
 
 static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "shmtune._native",
-    .m_doc = "The lock-free progress ring.",
+    .m_doc = "The lock-free progress ring, and atomic adds.",
     .m_methods = methods,
 };
 
