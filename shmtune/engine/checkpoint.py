@@ -54,6 +54,10 @@ class Checkpoint:
         if records:
             self._file.add(records)
 
+    def record(self, kind: str, scope: str, key: str, value: bytes) -> None:
+        """Store something that only reports read."""
+        self._file.add([(kind, scope, key, value)])
+
     def _remember(
         self, kind: str, scope: str, make: Callable[[], list[bytes]], decode: Callable[[bytes], T]
     ) -> list[T]:
