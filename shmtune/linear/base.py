@@ -1,0 +1,190 @@
+"""What the classifier and the regressor share: input, the life of the weights, and margins."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from shmtune.linear.crew import Crew, count_workers
+from shmtune.linear.holding import Holding, Shape, hold, refuse_used
+from shmtune.linear.kernel import Vector
+from shmtune.linear.settings import Settings
+from shmtune.linear.survey import Matrix
+from shmtune.linear.training import Training
+from shmtune.linear.visits import Tally
+from shmtune.linear.weights import Diverged
+from shmtune.memory.store import ParameterStore
+
+Store = ParameterStore | Callable[[int, np.dtype[Any]], ParameterStore] | None
+Seed = int | np.random.RandomState | None
+
+_FLOATS = (np.float64, np.float32)
+_LEARNT = ("coef_", "intercept_", "store_", "n_iter_", "n_workers_", "t_", "_tally")
+
+
+class Hogwild(BaseEstimator):
+    _losses: ClassVar[dict[str, int]]
+    _holding: Holding | None = None
+
+    store: Store
+    n_jobs: int | None
+    random_state: Seed
+    warm_start: bool
+    coef_: Vector
+    intercept_: Vector
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted model is its `coef_` and `intercept_`, so a copy never reaches its store."""
+        state = dict(super().__getstate__())
+        holding = state.pop("_holding", None)
+        if holding is not None and holding.store is state["store"]:
+            state["store"] = None
+        if "store_" in state:
+            state["store_"] = None
+        return state
+
+    def _begin(self, X: Any, y: Any, resume: bool) -> tuple[Settings, Any, Vector]:
+        settings = Settings.of(self, self._losses)
+        if not resume:
+            self._forget()
+        X, y = validate_data(self, X, y, reset=not resume, accept_sparse="csr", dtype=_FLOATS)
+        return settings, X if sparse.issparse(X) else sparse.csr_array(X), y
+
+    def _learn(
+        self,
+        settings: Settings,
+        X: Any,
+        y: Vector,
+        sample_weight: Vector,
+        positives: Sequence[float],
+        stream: bool,
+    ) -> None:
+        """Train one linear function per positive class, on from `coef_` if there is one."""
+        if not sample_weight.any():
+            raise ValueError("Every row has a weight of zero. Give at least one a weight above it.")
+        shape = Shape(len(positives), X.shape[1])
+        seen = getattr(self, "_tally", Tally()) if stream else None
+        steps = int(getattr(self, "t_", 1)) - 1 if stream else 0
+        seed = check_random_state(self.random_state).randint(2**31)
+        random = np.random.default_rng([seed, steps])
+        with Crew(count_workers(self.n_jobs, X.shape[0], X.nnz)) as crew:
+            training = Training(settings, Matrix.of(X), y, sample_weight, crew, seen)
+            resumed = self.__sklearn_is_fitted__()
+            holding, blank = self._take_hold(shape, X.dtype)
+            try:
+                if blank:
+                    firsts = np.array([training.first_intercept(each) for each in positives])
+                    holding.weights.write(shape.whole.intercept, firsts)
+                runs = [
+                    training.run(holding.weights, shape.part(k), positive, steps, random)
+                    for k, positive in enumerate(positives)
+                ]
+            except BaseException as error:
+                self._give_up(error, holding, shape, resumed)
+                raise
+        self._publish(holding, shape)
+        self._tally, self.n_workers_ = training.tally, crew.size
+        self.n_iter_ = max(epochs.done for epochs in runs)
+        self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
+        if not stream and settings.tol is not None and not all(each.stalled for each in runs):
+            warnings.warn(
+                f"The loss had not stalled after max_iter={settings.max_iter} epochs. Raise "
+                "max_iter, or set tol=None to ask for exactly that many.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def _take_hold(self, shape: Shape, dtype: np.dtype[Any]) -> tuple[Holding, bool]:
+        """Weights that equal the model so far, and whether that is no model at all."""
+        old, fitted = self._holding, self.__sklearn_is_fitted__()
+        start = None
+        if fitted:
+            same = old and old.coef is self.coef_ and old.intercept is self.intercept_
+            if old and same and old.argument is self.store:
+                return old, False
+            start = np.append(self.coef_, self.intercept_)
+            if len(start) != shape.size:
+                raise ValueError(
+                    f"coef_ and intercept_ have {len(start)} values, not {shape.size}."
+                )
+            dtype = np.dtype(np.float32 if np.asarray(self.coef_).dtype == np.float32 else float)
+        new = hold(self.store, shape, dtype)
+        if old is not None and old.store is not None and old.store is new.store:
+            old.weights.clear()
+        if self.warm_start and not fitted and isinstance(self.store, ParameterStore):
+            self._holding = new
+            return new, not new.weights.any()
+        refuse_used(new)
+        self._holding = new
+        if start is not None:
+            new.weights.write(slice(0, shape.size), start)
+        return new, start is None
+
+    def _publish(self, holding: Holding, shape: Shape) -> None:
+        values = holding.weights.read()
+        self.coef_ = self._shaped(values[shape.whole.coef].reshape(shape))
+        self.intercept_ = values[shape.whole.intercept]
+        self.store_ = holding.store
+        self._holding = holding._replace(coef=self.coef_, intercept=self.intercept_)
+
+    def _shaped(self, coef: Vector) -> Vector:
+        return coef
+
+    def _give_up(self, error: BaseException, holding: Holding, shape: Shape, resumed: bool) -> None:
+        """After a failure the weights are raw or ruined, so nobody may predict with them."""
+        if resumed and isinstance(error, KeyboardInterrupt):
+            self._publish(holding, shape)
+            return
+        self._forget()
+        if isinstance(error, Diverged):
+            holding.weights.clear()
+            raise ValueError(
+                "Training diverged: the steps grew without bound, and the model is unfitted. Use "
+                "learning_rate='auto' or a lower eta0, or scale X and y."
+            ) from None
+
+    def _forget(self) -> None:
+        for name in _LEARNT:
+            vars(self).pop(name, None)
+        # A user's store is remembered, to know later whose weights it holds. Others are freed.
+        old = self._holding
+        mine = old is not None and old.store is not None and old.store is old.argument
+        self._holding = old._replace(coef=None, intercept=None) if old and mine else None
+
+    def _margins(self, X: Any) -> Vector:
+        """One column per linear function."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FLOATS)
+        coef = np.atleast_2d(self.coef_)
+        if not sparse.issparse(X):
+            return X @ coef.T + self.intercept_
+        # SciPy would copy the weights, to widen them or to transpose them.
+        X = X.astype(coef.dtype, copy=False) if coef.dtype in _FLOATS else X
+        return np.column_stack([X @ row for row in coef]) + self.intercept_
+
+
+def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Vector:
+    weights = np.asarray(1.0 if sample_weight is None else sample_weight)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}. Give one per row: {n_rows}.")
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if (weights < 0).any():
+        raise ValueError("sample_weight has a negative value. Use weights of 0 or more.")
+    return weights

@@ -1,0 +1,220 @@
+"""The steps of stochastic gradient descent, as each worker takes them.
+
+A penalty moves every weight at every step, so while training a weight is kept as a raw sum of its
+steps. Two numbers that depend only on the step count give its true value:
+
+    weight = shrink(raw, threshold) / growth
+
+Steps then only ever add to raw values, and only to those of the row's non-zeros.
+
+Workers write to the raw values with no lock. The few hot ones, which most rows touch, would bounce
+between the cores' caches, so a worker takes a block of rows on its own replica of them and then
+adds its change to the original atomically. If each of P workers corrected a hot weight's error in
+full, their sum would overshoot. So a replica moves P times as far, which stands for the steps of
+the others, and one Pth of its change is added.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from shmtune.linear.instructions import address_of, choose, fetch_add, load, prefetch, store
+
+Vector = NDArray[Any]
+
+LOGISTIC, HINGE, SQUARED, POISSON = range(4)
+VISIT = np.dtype([("start", "i8"), ("stop", "i8"), ("target", "f8"), ("weight", "f8")])
+BLOCK = np.dtype(
+    [("first", "i8"), ("count", "i8"), ("rate", "f8"), ("growth", "f8"), ("threshold", "f8")]
+)
+_AHEAD = 4  # rows between the prefetch of a row and its step
+_LINE = 64  # bytes
+
+# Kernels allocate nothing, so workers share no reference counts. Division by zero gives inf.
+_jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+entry: Callable[[Callable[..., Any]], Any] = _jit(cache=True, nogil=True)
+inlined: Callable[[Callable[..., Any]], Any] = _jit(no_cpython_wrapper=True, forceinline=True)
+
+
+class Rows(NamedTuple):
+    """An epoch's step k is for `visits[(offset + k * stride) % len(visits)]`."""
+
+    data: Vector
+    indices: Vector
+    visits: Vector
+    offset: int = 0
+    stride: int = 1
+
+
+class Rule(NamedTuple):
+    """What a step is."""
+
+    loss: int
+    positive: float  # the target of the class that is set against the rest
+    l1: float
+    l2: float
+    intercept_square: float  # the intercept steps like a feature with this square; 0 for none
+    caution: float  # 1 shortens each step so that it cannot overshoot its row; 0 does not
+    gain: float  # P, above
+
+
+class Scratch(NamedTuple):
+    """One worker's own memory. Feature j is hot if `hot[j % len(hot)] == j`."""
+
+    hot: Vector  # a power of two long
+    used: Vector  # the slots of `hot` that hold a feature
+    replica: Vector  # by slot
+    taken: Vector  # what the replica was at the start of the block, as `used` is ordered
+    visits: Vector  # the block's
+    cells: Vector  # (2, longest row): where this row's raw values are, and the next row's
+    moves: Vector  # likewise: how far a step of 1 moves each
+
+
+@entry
+def descend(
+    rows: Rows, blocks: Vector, cursor: Vector, rule: Rule, raw: Vector, bias: Vector, own: Scratch
+) -> float:
+    """Take blocks from `cursor` on until none is left, and return the sum of their losses."""
+    total = 0.0
+    while True:
+        index = fetch_add(cursor, address_of(cursor, 0), 1)
+        if index >= len(blocks):
+            return total
+        _gather(rows, blocks[index], own.visits)
+        for k, slot in enumerate(own.used):
+            own.replica[slot] = own.taken[k] = load(raw, address_of(raw, own.hot[slot]))
+        before = np.float64(load(bias, address_of(bias, 0)))
+        loss, after = _take_block(rows, blocks[index], rule, raw, before, own)
+        for k, slot in enumerate(own.used):
+            change = (own.replica[slot] - own.taken[k]) / rule.gain
+            fetch_add(raw, address_of(raw, own.hot[slot]), change)
+        fetch_add(bias, address_of(bias, 0), (after - before) / rule.gain)
+        total += loss
+
+
+@inlined
+def _gather(rows: Rows, block: Any, out: Vector) -> None:
+    n = len(rows.visits)
+    at = (rows.offset + block.first * rows.stride) % n
+    for k in range(block.count):
+        out[k] = rows.visits[at]
+        at += rows.stride
+        at -= n * (at >= n)
+
+
+@inlined
+def _take_block(
+    rows: Rows, block: Any, rule: Rule, raw: Vector, intercept: float, own: Scratch
+) -> tuple[float, float]:
+    """A pipeline: fetch a later row, find and fetch the next row's weights, and step this row."""
+    rate, growth, threshold = block.rate, block.growth, block.threshold
+    total = coming = 0.0
+    for k in range(-1, block.count):
+        if k + _AHEAD < block.count:
+            _fetch_row(rows, own.visits[k + _AHEAD])
+        reach = coming + (rule.caution + rule.gain - 1) * rule.intercept_square
+        if k + 1 < block.count:
+            coming = _locate(rows, own.visits[k + 1], rule, raw, own, (k + 1) & 1)
+        if k < 0:
+            continue
+        visit, cells, moves = own.visits[k], own.cells[k & 1], own.moves[k & 1]
+        margin = _dot(rows.data[visit.start : visit.stop], raw, cells, threshold) / growth
+        loss, step = _step(rule, margin + intercept, visit.target, rate * visit.weight, reach)
+        total += loss * visit.weight
+        if step != 0:
+            for i in range(visit.stop - visit.start):
+                store(raw, cells[i], load(raw, cells[i]) + step * growth * moves[i])
+            intercept += step * rule.gain * rule.intercept_square
+        threshold += rate * rule.l1 * growth
+        growth *= 1 + rate * rule.l2
+    return total, intercept
+
+
+@inlined
+def _fetch_row(rows: Rows, visit: Any) -> None:
+    _fetch_span(address_of(rows.data, visit.start), address_of(rows.data, visit.stop))
+    _fetch_span(address_of(rows.indices, visit.start), address_of(rows.indices, visit.stop))
+
+
+@inlined
+def _fetch_span(low: int, high: int) -> None:
+    # Past the first lines of a long row, the hardware has seen the pattern.
+    for line in range(low & -_LINE, min(high, low + 8 * _LINE), _LINE):
+        prefetch(line, False)
+
+
+@inlined
+def _locate(rows: Rows, visit: Any, rule: Rule, raw: Vector, own: Scratch, side: int) -> float:
+    """Fill in a row's cells and moves. Returns its reach: the squares that shorten its step."""
+    cells, moves, mask = own.cells[side], own.moves[side], len(own.hot) - 1
+    data, indices = rows.data[visit.start : visit.stop], rows.indices[visit.start : visit.stop]
+    reach = 0.0
+    for i in range(len(data)):
+        feature, x = indices[i], np.float64(data[i])
+        slot = feature & mask
+        is_hot = own.hot[slot] == feature
+        cells[i] = cell = choose(is_hot, address_of(own.replica, slot), address_of(raw, feature))
+        prefetch(cell, True)
+        moves[i] = move = x * (1 + (rule.gain - 1) * is_hot)
+        reach += x * (move + (rule.caution - 1) * x)
+    return reach
+
+
+@inlined
+def _dot(data: Vector, raw: Vector, cells: Vector, threshold: float) -> float:
+    total = 0.0
+    if threshold == 0:
+        for i in range(len(data)):
+            total += np.float64(data[i]) * load(raw, cells[i])
+    else:
+        for i in range(len(data)):
+            total += data[i] * _shrink(load(raw, cells[i]), threshold)
+    return total
+
+
+@inlined
+def _shrink(value: float, threshold: float) -> float:
+    return value - min(max(value, -threshold), threshold)
+
+
+@inlined
+def _step(rule: Rule, margin: float, y: float, rate: float, reach: float) -> tuple[float, float]:
+    """A row's loss, and the multiple of the row to add to the weights.
+
+    With no reach that is the plain gradient step. With the row's squared norm as its reach, it is
+    the implicit step, exact for the hinge and squared losses and by one Newton step for the others.
+    """
+    if rule.loss == SQUARED:
+        return (y - margin) ** 2 / 2, rate * (y - margin) / (1 + rate * reach)
+    if rule.loss == POISSON:
+        mean = math.exp(min(margin, 300.0))  # far beyond any count, with room left to multiply
+        loss = mean - y + (y * (math.log(y) - margin) if y > 0 else 0.0)
+        return loss, rate * (y - mean) / (1 + rate * reach * max(mean, y))
+    sign = 1.0 if y == rule.positive else -1.0
+    lead = sign * margin
+    if rule.loss == HINGE:
+        return (0.0, 0.0) if lead >= 1 else (1 - lead, sign * min(rate, (1 - lead) / reach))
+    tail = math.exp(-abs(lead))
+    miss = (tail if lead > 0 else 1.0) / (1 + tail)
+    loss = math.log1p(tail) + max(-lead, 0.0)
+    return loss, sign * rate * miss / (1 + rate * reach * miss * (1 - miss))
+
+
+@entry
+def settle(raw: Vector, growth: float, threshold: float) -> bool:
+    """Turn raw values into weights, and say whether all are finite. Zeros' pages stay untouched."""
+    finite = True
+    for start in range(0, len(raw), 512):
+        page, anything = raw[start : start + 512], False
+        for i in range(len(page)):
+            anything |= page[i] != 0
+        if anything:
+            for i in range(len(page)):
+                page[i] = _shrink(page[i], threshold) * (1 / growth)
+                finite &= abs(page[i]) < math.inf
+    return finite

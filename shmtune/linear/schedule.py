@@ -1,0 +1,123 @@
+"""The learning rate of each step, what the penalty adds up to, and when training ends."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from shmtune.linear.kernel import BLOCK, HINGE, LOGISTIC, POISSON, SQUARED, Vector
+from shmtune.linear.settings import Settings
+from shmtune.linear.visits import Tally
+
+# The first rate, times a row's mean squared norm. A flatter loss can take a longer step.
+_BOLDNESS = {LOGISTIC: 1.0, HINGE: 0.5, SQUARED: 0.25, POISSON: 0.25}
+_SETTLING = 1000  # steps until the rate of a stream, whose end nobody knows, has halved
+MOST_GROWTH = math.exp(20)  # of raw values, before they are settled: far from float32's limit
+
+
+class Debt(NamedTuple):
+    """The penalty that the raw values have yet to pay. See `kernel`."""
+
+    growth: float = 1.0
+    threshold: float = 0.0
+
+
+class Rates(NamedTuple):
+    """The learning rate as a function of the steps taken, before any cooling."""
+
+    settings: Settings
+    first: float
+    intercept_square: float
+    stream: bool
+
+    @classmethod
+    def of(cls, settings: Settings, tally: Tally, stream: bool) -> Self:
+        square = float(settings.fit_intercept)
+        if settings.schedule == "auto" and tally.squares:
+            square *= tally.squares / tally.nonzeros  # so that the scale of X does not matter
+        size = tally.squares / tally.weight + square
+        if settings.loss == POISSON:
+            size *= tally.targets / tally.weight
+        first = settings.eta0 or _BOLDNESS[settings.loss] / (size or 1.0)
+        if settings.schedule == "optimal":
+            first = settings.alpha**-0.25  # Bottou's heuristic, as in scikit-learn
+        return cls(settings, first, square, stream)
+
+    def at(self, steps: Vector) -> Vector:
+        settings, first = self.settings, self.first
+        if settings.schedule == "constant":
+            return np.full(len(steps), first)
+        if settings.schedule == "invscaling":
+            return first / (steps + 1) ** settings.power_t
+        if settings.schedule == "optimal":
+            return first / (1 + first * settings.alpha * steps)
+        return first / (1 + first * settings.l2 * steps + self.stream * np.sqrt(steps / _SETTLING))
+
+    def longest_block(self, steps: int) -> int:
+        """How many steps from here on can pass before raw values have grown by `MOST_GROWTH`."""
+        each = math.log1p(self.at(np.array([steps]))[0] * self.settings.l2)
+        return max(1, int(math.log(MOST_GROWTH) / max(each, 1e-9)))
+
+
+class Epochs:
+    """Counts epochs until the loss stalls. With "auto", as many again cool the rate to zero."""
+
+    def __init__(self, settings: Settings, stream: bool) -> None:
+        self._settings = settings
+        self._cools = settings.schedule == "auto" and not stream
+        self._end = 1 if stream else settings.max_iter
+        self._cool_from = self._end // 2
+        self._best, self._stale = math.inf, 0
+        self.done = 0
+        self.stalled = False
+
+    def __iter__(self) -> Iterator[int]:
+        while self.done < self._end:
+            yield self.done
+            self.done += 1
+
+    def heat(self, through: Vector) -> Vector | float:
+        """The factor on the rate, at these fractions of the present epoch."""
+        if not self._cools or self.done < self._cool_from:
+            return 1.0
+        return (self._end - self.done - through) / (self._end - self._cool_from)
+
+    def report(self, loss: float) -> None:
+        """Take the mean loss of the present epoch."""
+        if self._settings.tol is None or self.stalled:
+            return
+        self._stale = self._stale + 1 if loss > self._best - self._settings.tol else 0
+        self._best = min(self._best, loss)
+        self.stalled = self._stale >= self._settings.patience
+        if self.stalled and not self._cools:
+            self._end = self.done + 1
+        elif self.stalled and self.done < self._cool_from:
+            self._cool_from, self._end = self.done + 1, 2 * (self.done + 1)
+
+
+def cut_epoch(n: int, length: int, steps: int, rates: Rates, epochs: Epochs) -> Vector:
+    """An epoch's blocks, each with the rate of its middle step."""
+    blocks = np.zeros(-(-n // length), BLOCK)
+    blocks["first"] = first = np.arange(0, n, length)
+    blocks["count"] = count = np.minimum(length, n - first)
+    middle = first + (count - 1) / 2
+    blocks["rate"] = rates.at(steps + middle) * epochs.heat(middle / n)
+    return blocks
+
+
+def charge(blocks: Vector, debt: Debt, settings: Settings) -> tuple[Vector, Debt]:
+    """Write the debt into as many blocks as `MOST_GROWTH` allows. Returns them and the debt after.
+
+    It is known beforehand, so workers need not agree on it as they go.
+    """
+    logs = blocks["count"] * np.log1p(blocks["rate"] * settings.l2)
+    room = math.log(MOST_GROWTH / debt.growth)
+    blocks = blocks[: np.searchsorted(np.cumsum(logs), room) + 1]
+    logs = logs[: len(blocks)]
+    growth = debt.growth * np.exp(np.cumsum(np.append(0, logs)))
+    # Each step adds rate * l1 * growth: a geometric series, or with no L2 a flat one.
+    spans = np.expm1(logs) / settings.l2 if settings.l2 else blocks["count"] * blocks["rate"]
+    threshold = np.cumsum(np.append(debt.threshold, settings.l1 * growth[:-1] * spans))
+    blocks["growth"], blocks["threshold"] = growth[:-1], threshold[:-1]
+    return blocks, Debt(float(growth[-1]), float(threshold[-1]))

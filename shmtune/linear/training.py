@@ -1,0 +1,115 @@
+"""Runs the epochs of a fit, or the one pass of a `partial_fit`."""
+
+import math
+import sys
+import time
+
+import numpy as np
+
+from shmtune.linear.crew import Crew
+from shmtune.linear.kernel import HINGE, LOGISTIC, POISSON, SQUARED, Rows, Rule, Vector
+from shmtune.linear.schedule import MOST_GROWTH, Debt, Epochs, Rates, charge, cut_epoch
+from shmtune.linear.settings import Settings
+from shmtune.linear.survey import Matrix, survey
+from shmtune.linear.visits import Tally, as_given, by_content, draw_order, lay_out
+from shmtune.linear.weights import Diverged, Part, Weights
+
+_BLOCK_NONZEROS = 1 << 15  # enough work to pay for a block's exchange of hot weights
+_BLOCK_ROWS = (64, 1024)
+_FEWEST_BLOCKS = 8  # per worker and epoch, so that each sees the others' steps and the rate falls
+_BLOWN_UP = 1e6  # times the loss of predicting zero
+
+
+class Training:
+    """The rows of one call, ready to be learnt from. A stream is one pass with more to follow."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        matrix: Matrix,
+        y: Vector,
+        sample_weight: Vector,
+        crew: Crew,
+        seen: Tally | None,
+    ) -> None:
+        """`seen` is what the stream has had before these rows, or None for a whole fit."""
+        self._settings, self._crew, self._stream = settings, crew, seen is not None
+        measured = survey(matrix, y, crew)
+        if settings.shuffle and not self._stream:
+            chosen, weights = by_content(measured["digest"], sample_weight)
+        else:
+            chosen, weights = as_given(sample_weight)
+        y = y[chosen]
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.tally = (seen or Tally()).plus(measured.take(chosen), y, weights)
+        if not np.isfinite(self.tally).all():
+            raise ValueError("The squares of X or y overflow. Scale them, as StandardScaler does.")
+        visits = lay_out(matrix, chosen, y, weights * (self.tally.rows / self.tally.weight))
+        self._rows = Rows(matrix.data, matrix.indices, visits)
+        self._rates = Rates.of(settings, self.tally, self._stream)
+        self._row_length = max(1.0, self.tally.nonzeros / self.tally.weight)
+        self.n_visits = len(visits)
+
+    def first_intercept(self, positive: float) -> float:
+        """The best intercept for weights of zero, which "auto" would be slow to walk to."""
+        settings, visits = self._settings, self._rows.visits
+        if settings.schedule != "auto" or not settings.fit_intercept or settings.loss == HINGE:
+            return 0.0
+        mean = self.tally.targets / self.tally.weight
+        if settings.loss == LOGISTIC:
+            inside = float(np.sum(visits["weight"] * (visits["target"] == positive)))
+            return math.log((inside + 0.5) / (visits["weight"].sum() - inside + 0.5))
+        return mean if settings.loss == SQUARED else math.log(mean or 0.5 / len(visits))
+
+    def run(
+        self, weights: Weights, part: Part, positive: float, steps: int, random: np.random.Generator
+    ) -> Epochs:
+        """Train one linear function that has had `steps` steps. Ctrl-C leaves true weights too."""
+        settings, crew, n = self._settings, self._crew, self.n_visits
+        length = self._block_length(steps)
+        runner = weights.runner(part, self._rule(positive), self._rows, length, crew)
+        most = crew.size * max(1, int(weights.round_nonzeros / (length * self._row_length)))
+        epochs, debt, rows, loss = Epochs(settings, self._stream), Debt(), self._rows, 0.0
+        try:
+            for epoch in epochs:
+                began, loss = time.perf_counter(), 0.0
+                if settings.shuffle:
+                    rows = Rows(*rows[:3], *draw_order(n, random))
+                waiting = cut_epoch(n, length, steps + epoch * n, self._rates, epochs)
+                while len(waiting):
+                    if debt.growth >= MOST_GROWTH:
+                        due, debt = debt, Debt()
+                        weights.settle(part, due, crew)
+                    blocks, debt = charge(waiting[:most], debt, settings)
+                    loss += runner(rows, blocks) / n
+                    waiting = waiting[len(blocks) :]
+                    if not math.isfinite(loss):
+                        raise Diverged
+                epochs.report(loss)
+                self._tell(epoch, loss, time.perf_counter() - began)
+        except KeyboardInterrupt:
+            if not weights.settle(part, debt, crew):
+                raise Diverged from None
+            raise
+        if not weights.settle(part, debt, crew) or self._has_blown_up(loss):
+            raise Diverged
+        return epochs
+
+    def _rule(self, positive: float) -> Rule:
+        settings, square = self._settings, self._rates.intercept_square
+        caution, gain = float(settings.schedule == "auto"), float(self._crew.size)
+        return Rule(settings.loss, positive, settings.l1, settings.l2, square, caution, gain)
+
+    def _block_length(self, steps: int) -> int:
+        length = int(np.clip(_BLOCK_NONZEROS / self._row_length, *_BLOCK_ROWS))
+        few = self.n_visits // (_FEWEST_BLOCKS * self._crew.size)
+        return max(1, min(length, few, self._rates.longest_block(steps)))
+
+    def _has_blown_up(self, loss: float) -> bool:
+        """Plain steps on an unbounded gradient can be far on their way to inf, but not there."""
+        plain = self._settings.schedule != "auto" and self._settings.loss in (SQUARED, POISSON)
+        return plain and loss > _BLOWN_UP * (1 + self.tally.target_squares / self.tally.weight)
+
+    def _tell(self, epoch: int, loss: float, seconds: float) -> None:
+        if self._settings.verbose:
+            print(f"Epoch {epoch + 1}: loss {loss:.6g}, {seconds:.2f} s", file=sys.stderr)
