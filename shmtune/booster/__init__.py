@@ -9,7 +9,7 @@
       tree                      the order of growth, and the routing of rows
         screen, vectors         cheap integer histograms put a ceiling on each column's gain
         splits, gains           XGBoost's own arithmetic, on the few columns that could win
-    stopping                    early stopping on the estimator's `eval_set`
+      stopping, losses          the metric that decides when it stops early
     probe                       compares all this with the installed XGBoost
 
 Nothing is imported here, so that planning a search does not load Numba.

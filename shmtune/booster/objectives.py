@@ -152,16 +152,14 @@ def write_gradients(
 @kernel
 def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: Array) -> None:
     n = len(y)
-    powers, exponentials = scratch[0][:n], scratch[1]
+    odds = scratch[1]
     if fit.objective == SQUARED:
         for i in range(n):
             out[2 * i], out[2 * i + 1] = (margin[i] - y[i]) * w[i], w[i]
     elif fit.objective == LOGISTIC:
+        write_odds(margin, scratch)
         for i in range(n):
-            powers[i] = min(-margin[i], _LARGEST_POWER)
-        write_exponentials(powers, exponentials)
-        for i in range(n):
-            p = _ONE / (exponentials[i] + _ONE)
+            p = _ONE / (odds[i] + _ONE)
             out[2 * i], out[2 * i + 1] = (
                 (p - y[i]) * w[i],
                 max(p * (_ONE - p), _LEAST_HESSIAN) * w[i],
@@ -179,13 +177,24 @@ def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: 
 
 
 @kernel
-def _softmax_piece(
-    margins: Array, start: int, y: Array, w: Array, scratch: Array, out: Array
-) -> None:
-    n, n_classes = len(y), len(margins)
+def write_odds(margin: Array, scratch: Array) -> None:
+    """The odds against the positive class go to row 1 of `scratch`."""
+    powers = scratch[0][: len(margin)]
+    for i in range(len(margin)):
+        powers[i] = min(-margin[i], _LARGEST_POWER)
+    write_exponentials(powers, scratch[1])
+
+
+@kernel
+def write_softmax_terms(margins: Array, start: int, n: int, floor: float, scratch: Array) -> None:
+    """Numerators go to the last rows of `scratch`, and their sums to row 2.
+
+    XGBoost subtracts a row's highest margin first, but for gradients never less than a `floor`.
+    """
+    n_classes = len(margins)
     powers, highest, totals = scratch[0][:n], scratch[1], scratch[2]
     for i in range(n):
-        highest[i] = _LEAST_NORMAL
+        highest[i] = floor
     for k in range(n_classes):
         margin = margins[k][start:]
         for i in range(n):
@@ -200,7 +209,15 @@ def _softmax_piece(
         for k in range(n_classes):
             total += scratch[N_SCRATCH + k, i]
         totals[i] = total
-    for k in range(n_classes):
+
+
+@kernel
+def _softmax_piece(
+    margins: Array, start: int, y: Array, w: Array, scratch: Array, out: Array
+) -> None:
+    n, totals = len(y), scratch[2]
+    write_softmax_terms(margins, start, n, _LEAST_NORMAL, scratch)
+    for k in range(len(margins)):
         exponentials, pairs, label = scratch[N_SCRATCH + k], out[k][2 * start :], np.float32(k)
         for i in range(n):
             p = exponentials[i] / totals[i]

@@ -3,6 +3,7 @@
 Another build of XGBoost may shuffle, round or cut otherwise. Any difference at all refuses.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -24,6 +25,7 @@ from shmtune.records import no_pulse
 _N_TRAIN, _N_ROWS, _N_COLUMNS, _N_ROUNDS = 240, 320, 10, 4
 _CATEGORIES = {8: 3, 9: 12}  # by column
 _MAX_BIN = 32
+_SUM_ORDER = 1e-13  # how far the order of float64 additions may move a loss
 
 # What stands in for each parameter that is not at its default.
 _STAND_INS: dict[str, Any] = {
@@ -104,9 +106,12 @@ def _agrees(kind: _Kind) -> bool:
     params = _ALWAYS | {name: _STAND_INS[name] for name in kind.changed}
     recipe = _recipe(kind, params)
     labels = read_labels(recipe, y[:_N_TRAIN], weights, _N_TRAIN)
-    training = Training(recipe, labels, _bins(X, _N_TRAIN, weights, kind.categorical))
+    bins = _bins(X, _N_TRAIN, weights, kind.categorical)
+    watched_weights = None if weights is None else weights[: _N_ROWS - _N_TRAIN]
+    judge = Judge(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
+    training = Training(recipe, labels, bins, judge=judge)
     training.advance(_N_ROUNDS, no_pulse, _N_ROUNDS)
-    margins, watched = np.split(training.held_margins, [_N_ROWS], axis=1)
+    margins = training.snapshot().margins[:, _N_TRAIN:][:, :_N_ROWS]
 
     types = ["c" if kind.categorical and j in _CATEGORIES else "q" for j in range(_N_COLUMNS)]
     shared: dict[str, Any] = {"max_bin": _MAX_BIN, "nthread": 1, "feature_types": types}
@@ -114,9 +119,10 @@ def _agrees(kind: _Kind) -> bool:
     train = xgboost.QuantileDMatrix(X[:_N_TRAIN], y[:_N_TRAIN], weight=weights, **shared)
     model = xgboost.train(params | objective_params(recipe, labels), train, _N_ROUNDS)
     if kind.watched:
-        others = xgboost.QuantileDMatrix(X[_N_TRAIN:], y[_N_TRAIN:], ref=train, **shared)
-        loss = Judge(recipe, labels, y[_N_TRAIN:], None).loss(watched)
-        if loss != float(model.eval(others).split(":")[-1]):
+        shared |= {"ref": train, "weight": watched_weights}
+        others = xgboost.QuantileDMatrix(X[_N_TRAIN:], y[_N_TRAIN:], **shared)
+        loss = float(model[: training.best_round].eval(others).split(":")[-1])
+        if not math.isclose(training.best_loss, loss, rel_tol=_SUM_ORDER):
             return False
     if labels.objective == "multi:softmax":
         return np.array_equal(margins.T, model.inplace_predict(X, predict_type="margin"))
@@ -147,7 +153,7 @@ def _long_shuffles_agree() -> bool:
 
 
 def _recipe(kind: _Kind, params: dict[str, Any]) -> Recipe:
-    read = dict(params)
+    read = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
     read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
     read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
     return replace(Recipe(kind.objective, kind.classifier), **read)

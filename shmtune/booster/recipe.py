@@ -52,7 +52,7 @@ class BinSpec:
     max_bin: int
     missing: float | None
     categorical: bool
-    watches: bool  # the last `eval_set` is binned too
+    watches: bool  # the stopping rows, or the last `eval_set`, are binned too
     train_scores: bool
 
     @classmethod
@@ -131,8 +131,11 @@ def xgboost_version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def read_recipe(estimator: Any) -> Recipe:
-    """The recipe of an unfitted `XGBClassifier` or `XGBRegressor`, `n_estimators` aside."""
+def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
+    """The recipe of an unfitted `XGBClassifier` or `XGBRegressor`, `n_estimators` aside.
+
+    A search's `patience` takes the place of the estimator's own.
+    """
     import xgboost
 
     if not (3, 2) <= xgboost_version() <= (3, 4):
@@ -141,6 +144,8 @@ def read_recipe(estimator: Any) -> Recipe:
         raise Uncovered("missing=None is not covered")
     classifier = isinstance(estimator, xgboost.XGBClassifier)
     values = {name: _read(name, value) for name, value in _given(estimator).items()}
+    if patience:
+        values["early_stopping_rounds"] = min(int(patience), 2**30)
     objective = values.get("objective")
     if objective not in (_CLASSIFYING if classifier else _REGRESSING):
         raise Uncovered(f"objective={objective!r} is not covered")

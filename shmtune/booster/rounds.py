@@ -3,10 +3,11 @@
 import numpy as np
 
 from shmtune.booster.compiled import entry
+from shmtune.booster.losses import keep_if_best, watched_loss
 from shmtune.booster.objectives import write_gradients
 from shmtune.booster.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
 from shmtune.booster.screen import arrange, list_entries, quantise
-from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree
+from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree, Watch
 from shmtune.booster.tree import grow, plant
 
 
@@ -17,6 +18,7 @@ def run_trees(
     screen: Screen,
     exact: Exact,
     draws: Draws,
+    watch: Watch,
     columns: Array,
     train: Array,
     held: Array,
@@ -28,8 +30,11 @@ def run_trees(
     seed: int,
     first: int,
     stop: int,
-) -> None:
-    """Grow trees `first` to `stop`, counted over all rounds. A round has one for each output."""
+) -> int:
+    """Grow trees `first` to `stop`, or until the patience runs out; return how far they got.
+
+    Trees are counted over all rounds, and a round has one for each output.
+    """
     for number in range(first, stop):
         if number == 0:
             start_stream(fit, draws, seed)
@@ -39,11 +44,21 @@ def run_trees(
         rows, root, pairs = tree.rows[0], tree.nodes[0], gradients[output]
         n_sampled = draw_rows(fit, draws, rows)
         draw_tree_columns(fit, draws)
-        if number == 0 or (fit.colsample_bytree < 1 and not fit.sparse):
+        is_new = fit.n_lanes == 0  # the workspace is, also where a fit is continued
+        if is_new or (fit.colsample_bytree < 1 and not fit.sparse):
             # Entries name cells, so a sparse table keeps all its columns in their lanes.
             arrange(fit, screen, columns, draws.chosen[np.int64(NODE if fit.sparse else TREE)])
-        if number == 0 and fit.sparse:
+        if is_new and fit.sparse:
             list_entries(fit, screen, train)
         quantise(fit, root, pairs, rows[:n_sampled], screen.dither, screen.packed)
         plant(fit, root, n_sampled, rows)
         grow(fit, tree, screen, exact, draws, columns, train, held, pairs, margins[output])
+        if len(watch.y) and output == len(margins) - 1:
+            n_rounds, loss = (
+                (number + 1) // len(margins),
+                watched_loss(fit, margins, watch, scratch),
+            )
+            keep_if_best(fit, n_rounds, loss, margins, watch.best)
+            if n_rounds - fit.best_round >= fit.patience:
+                return number + 1
+    return stop

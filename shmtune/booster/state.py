@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shmtune.booster.recipe import Recipe
+
 Array = NDArray[Any]
 Record = Any
 
@@ -49,6 +51,10 @@ FIT = _record(
     stride="i8",  # bytes from one training row's code to the next
     code_mask="i8",
     sparse="?",
+    # Early stopping.
+    patience="i8",
+    best_round="i8",  # counted from 1
+    best_loss="f8",
     # This thread.
     thread="i8",
     n_threads="i8",
@@ -128,6 +134,12 @@ class Exact(NamedTuple):
     right_sets: Array  # [node][word]: a bit for each category that goes right
 
 
+class Watch(NamedTuple):
+    y: Array  # of the last held-out rows; empty unless the kernels judge the rounds
+    weights: Array
+    best: Array  # the margins of the best round; empty in all threads but the first
+
+
 class Tree(NamedTuple):
     nodes: Array
     waiting: Array  # nodes with a split that gains something
@@ -135,3 +147,14 @@ class Tree(NamedTuple):
     rows: Array  # [depth % 2][training rows, then held-out rows]
     goes_left: Array  # [training, held-out][code]
     values: Array  # of a right and a left leaf; looking one up is quicker than branching
+
+
+class Snapshot(NamedTuple):
+    """All of a fit that its later rounds depend on."""
+
+    recipe: Recipe
+    n_rounds: int
+    lasting: dict[str, float]  # fields of its record
+    margins: Array
+    best: Array
+    engines: Array

@@ -1,4 +1,4 @@
-"""Early stopping on the estimator's own `eval_set`, as XGBoost's callback does it."""
+"""Judges a round on the watched rows, as XGBoost's early stopping does."""
 
 from typing import Any
 
@@ -6,10 +6,15 @@ import numpy as np
 import xgboost
 
 from shmtune.booster.labels import Labels
-from shmtune.booster.recipe import Recipe
+from shmtune.booster.recipe import MULTICLASS, Recipe
 from shmtune.booster.state import Array
-from shmtune.booster.training import Training
-from shmtune.records import Pulse
+
+# By objective: its default metric, where `losses` has it compiled.
+_COMPILED = {
+    "reg:squarederror": "rmse",
+    "binary:logistic": "logloss",
+    **dict.fromkeys(MULTICLASS, "mlogloss"),
+}
 
 
 def objective_params(recipe: Recipe, labels: Labels) -> dict[str, Any]:
@@ -24,39 +29,26 @@ def objective_params(recipe: Recipe, labels: Labels) -> dict[str, Any]:
 
 
 class Judge:
-    """Scores margins with XGBoost's own metrics, as those of a model that has no trees."""
+    """Scores margins with XGBoost's own metrics, as those of a model that has no trees.
+
+    Where it is `compiled`, the kernels have the metric and never ask it.
+    """
 
     def __init__(self, recipe: Recipe, labels: Labels, y: Array, weights: Array | None) -> None:
-        self.n_rows = len(y)
-        self._matrix = xgboost.DMatrix(np.zeros((len(y), 1)), y, weight=weights, nthread=1)
-        params = objective_params(recipe, labels) | {"base_score": 0.5}
-        self._model = xgboost.Booster(params, [self._matrix])
+        self.y, self.weights = y, np.ones_like(y) if weights is None else weights
+        metric = _COMPILED.get(labels.objective)
+        is_class = (y == np.clip(y.round(), 0, max(labels.n_outputs - 1, 1))).all()
+        is_default = metric is not None and set(recipe.eval_metric) <= {metric}
+        self.compiled = is_default and (metric == "rmse" or bool(is_class))
+        if not self.compiled:
+            self._matrix = xgboost.DMatrix(np.zeros((len(y), 1)), y, weight=weights, nthread=1)
+            params = objective_params(recipe, labels) | {"base_score": 0.5}
+            self._model = xgboost.Booster(params, [self._matrix])
+            # This fails where XGBoost's first evaluation would.
+            self.loss(np.zeros((labels.n_outputs, len(y)), np.float32))
 
     def loss(self, margins: Array) -> float:
-        """The last metric, with its sign set so that lower is better."""
-        self._matrix.set_base_margin(np.ascontiguousarray(margins.T))
+        """The last metric on the last rows, with its sign set so that lower is better."""
+        self._matrix.set_base_margin(np.ascontiguousarray(margins[:, -len(self.y) :].T))
         name, value = self._model.eval(self._matrix, "set").split()[-1].split(":")
         return -float(value) if name.startswith("set-auc") else float(value)
-
-
-class Stopper:
-    """Advances a fit round by round, and keeps the margins of its best round."""
-
-    def __init__(self, training: Training, judge: Judge, patience: int) -> None:
-        self._training, self._judge, self._patience = training, judge, patience
-        self._best_loss, self._best_round = np.nan, 0
-        self.train_margins, self.held_margins = training.train_margins, training.held_margins
-
-    @property
-    def n_rounds(self) -> int:
-        return self._training.n_rounds
-
-    def advance(self, n_rounds: int, pulse: Pulse, total: int) -> None:
-        training = self._training
-        while self.n_rounds < min(n_rounds, self._best_round + self._patience):
-            training.advance(self.n_rounds + 1, pulse, total)
-            loss = self._judge.loss(training.held_margins[:, -self._judge.n_rows :])
-            if loss < self._best_loss or self.n_rounds == 1:
-                self._best_loss, self._best_round = loss, self.n_rounds
-                self.train_margins = training.train_margins.copy()
-                self.held_margins = training.held_margins.copy()

@@ -35,7 +35,7 @@ def new_fit(recipe: Recipe, labels: Labels, bins: Bins, signs: Array) -> Record:
     fit["constrained"] = bool(recipe.monotone_constraints) if older else signs.any()
     alpha_is_left_out = older and (fit["constrained"] or recipe.max_delta_step)
     fit["screen_alpha"] = 0 if alpha_is_left_out else recipe.reg_alpha
-    shape = bins.shape
+    fit["patience"], shape = recipe.early_stopping_rounds, bins.shape
     fit["n_train"], fit["n_held"], fit["sparse"] = shape.n_train, shape.n_held, is_sparse(bins)
     fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
     return fit

@@ -40,7 +40,7 @@ class Fold:
 
     `data` is the whole data and must not be written to. Work that reads it through `train` and
     `test` needs no slice at all, but only while `whole` is true: a stage may have put other
-    matrices in place of `X_train` and `X_test`.
+    matrices in place of `X_train`, `X_test` and `X_stop`.
     """
 
     def __init__(
@@ -70,6 +70,19 @@ class Fold:
     @cached_property
     def y_test(self) -> Any:
         return None if self.data.y is None else take(self.data.y, self.test)
+
+    @cached_property
+    def X_stop(self) -> Any:
+        return self.stopping and self._slice_X(self.stopping.rows, self.train)
+
+    @cached_property
+    def y_stop(self) -> Any:
+        return self.stopping and take(self.data.y, self.stopping.rows)
+
+    @cached_property
+    def stop_params(self) -> dict[str, Any]:
+        """The stopping rows' share of `fit_params`."""
+        return self._take_params(self.data.fit_params, self.stopping.rows) if self.stopping else {}
 
     @cached_property
     def fit_params(self) -> dict[str, Any]:

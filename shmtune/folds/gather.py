@@ -18,7 +18,7 @@ class Gather(Stage):
     label = "gathering"
     key = shortcut = "gather"
     replaces_X = True
-    cheap = True
+    cheap = lasting = True
 
     def __init__(self, X: Any, nbytes: int, estimator: Any) -> None:
         self.nbytes = nbytes

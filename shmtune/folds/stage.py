@@ -26,6 +26,7 @@ class Stage(ABC):
     n_parts: int = 0
     replaces_X: bool = False  # true if later jobs need nothing from earlier stages
     cheap: bool = False  # true if making it again is better than keeping it
+    lasting: bool = False  # true if its key says all, so it may serve candidates planned later
     shortcut: str | None = None  # that gives way if it fails; by default the innermost
 
     @abstractmethod

@@ -6,6 +6,7 @@ Planning must not load Numba, so the stage and the method import their work only
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ _SECONDS_PER_CELL = 4e-8
 
 class Binning(Stage):
     label = "binning"
+    lasting = True
 
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
@@ -48,17 +50,16 @@ class Binning(Stage):
         fill_bins(self.spec, made, part, self.n_parts, fold, pulse)
 
 
+@dataclass(frozen=True)
 class Boosting(Method):
+    continues: bool  # whether candidates come again with more rounds
     name = "booster"
     compiled = True
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         from shmtune.shortcuts.booster_fit import fit_together
 
-        return fit_together(estimators, fold, pulse)
-
-
-BOOSTING = Boosting()
+        return fit_together(estimators, fold, self.continues and fold.keeps, pulse)
 
 
 def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
@@ -67,10 +68,11 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
     for candidate in candidates:
         if is_xgboost(candidate.base):
             try:
-                together[read_recipe(candidate.estimator)].append(candidate)
+                together[read_recipe(candidate.estimator, setting.patience)].append(candidate)
             except Uncovered as reason:
                 refused[str(reason)].append(candidate.index)
     stages: dict[BinSpec, Binning] = {}
+    method = Boosting(continues=setting.resource == "n_estimators")
     for recipe, members in together.items():
         spec, indices = BinSpec.of(recipe, setting.train_scores), [m.index for m in members]
         try:
@@ -85,7 +87,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
         cost = n_rounds * n_outputs * _tree_cost(recipe, setting)
         stages[spec].seconds += 1e-9 * cost if setting.X is not None else math.inf
         scratch = _scratch(recipe, n_outputs, setting)
-        yield Group(BOOSTING, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
+        yield Group(method, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
     for text, indices in refused.items():
         yield Refusal(tuple(indices), text)
 
@@ -96,7 +98,7 @@ def _check_setting(spec: BinSpec, setting: Setting) -> None:
         raise Uncovered("a scorer or callback may look inside the estimator")
     if unknown := given - _FIT_PARAMS:
         raise Uncovered(f"the fit parameter {min(unknown)} is not covered")
-    if spec.watches and not setting.fit_params.get("eval_set"):
+    if spec.watches and not (setting.patience or setting.fit_params.get("eval_set")):
         raise Uncovered("early_stopping_rounds needs an eval_set")
     if setting.X is not None:
         open_table(setting.X, spec.missing, spec.categorical)
@@ -134,4 +136,4 @@ def _scratch(recipe: Recipe, n_outputs: int, setting: Setting) -> int:
     depth_first = recipe.colsample_bynode == 1 and not recipe.max_leaves
     n_kept = (recipe.max_depth or 20) if depth_first else 2 ** min(recipe.max_depth or 20, 20)
     histograms = min(n_kept * histogram, max(HISTOGRAM_BYTES, 5 * histogram))
-    return histograms + (48 + 24 * n_outputs) * (setting.n_train + setting.n_test)
+    return histograms + (48 + 28 * n_outputs) * (setting.n_train + setting.n_test)

@@ -12,10 +12,11 @@ from shmtune import memory
 from shmtune.booster import probe
 from shmtune.booster.binning import Piece, Source
 from shmtune.booster.compiled import announcing_compiles
-from shmtune.booster.labels import read_labels, read_vector, read_weights
+from shmtune.booster.labels import Labels, read_labels, read_vector, read_weights
 from shmtune.booster.layout import TILE, Bins, block_width
 from shmtune.booster.recipe import BinSpec, Recipe, Uncovered
 from shmtune.booster.state import Array
+from shmtune.booster.stopping import Judge
 from shmtune.booster.tables import Rows, Table, open_table
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, Pulse
@@ -24,7 +25,7 @@ from shmtune.shortcuts.contract import Declined
 
 @dataclass(frozen=True)
 class Binned:
-    """Held-out rows are the test rows, then the `weightless` ones, then the last `eval_set`."""
+    """Held-out rows are the test rows, then the `weightless` ones, then the watched ones."""
 
     bins: Bins
     n_test: int
@@ -94,6 +95,16 @@ def eval_sets(fold: Fold) -> list[EvalSet]:
     return sets
 
 
+def judges(recipe: Recipe, labels: Labels, fold: Fold) -> list[Judge]:
+    """One for each `eval_set`, and last of all one for the fold's stopping rows."""
+    found = [Judge(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
+    if fold.stopping:
+        n_rows, weights = len(fold.stopping.rows), fold.stop_params.get("sample_weight")
+        weights = None if weights is None else read_weights(weights, n_rows)
+        found.append(Judge(recipe, labels, read_vector(fold.y_stop, "y", n_rows), weights))
+    return found
+
+
 def _source(spec: BinSpec, fold: Fold) -> tuple[Source, Rows]:
     def opened(X: Any) -> Table:
         return open_table(X, spec.missing, spec.categorical)
@@ -110,7 +121,13 @@ def _source(spec: BinSpec, fold: Fold) -> tuple[Source, Rows]:
         weights = read_weights(weights, len(train.rows))
         weightless = np.flatnonzero(weights == 0) if spec.train_scores else weightless
     predicted = (test, Piece(train.table, train.rows[weightless])) if len(weightless) else (test,)
-    watched = Piece.whole(opened(eval_sets(fold)[-1].X)) if spec.watches else None
+    watched = None
+    if fold.stopping:
+        watched = (
+            Piece(table, fold.stopping.rows) if fold.whole else Piece.whole(opened(fold.X_stop))
+        )
+    elif spec.watches:
+        watched = Piece.whole(opened(eval_sets(fold)[-1].X))
     return Source(train, weights, spec.max_bin, predicted, watched), weightless
 
 

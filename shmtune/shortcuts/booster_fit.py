@@ -11,56 +11,64 @@ from scipy.special import softmax
 from shmtune.booster import objectives, probe
 from shmtune.booster.labels import Labels, read_labels
 from shmtune.booster.recipe import Recipe, read_recipe
-from shmtune.booster.state import Array
-from shmtune.booster.stopping import Judge, Stopper
+from shmtune.booster.state import Array, Snapshot
 from shmtune.booster.training import Training
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
-from shmtune.shortcuts.booster_bins import Binned, declining, eval_sets
+from shmtune.shortcuts.booster_bins import Binned, declining, judges
 from shmtune.shortcuts.contract import Fitted
 from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 
 
-def fit_together(estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+def fit_together(
+    estimators: Sequence[Any], fold: Fold, keeps: bool, pulse: Pulse
+) -> Iterator[Fitted]:
     """Recipes differ within a group only where each clone draws its seed from a generator."""
     sizes: dict[Recipe, list[tuple[int, int]]] = defaultdict(list)
     for position, estimator in enumerate(estimators):
-        sizes[read_recipe(estimator)].append((estimator.get_num_boosting_rounds(), position))
+        recipe = read_recipe(estimator, fold.stopping.patience if fold.stopping else None)
+        sizes[recipe].append((estimator.get_num_boosting_rounds(), position))
     n_threads = estimators[0].n_jobs or 1
     for recipe, members in sizes.items():
-        yield from _fit(recipe, sorted(members), n_threads, fold, pulse)
+        yield from _fit(recipe, sorted(members), n_threads, fold, keeps, pulse)
 
 
 def _fit(
-    recipe: Recipe, members: list[tuple[int, int]], n_threads: int, fold: Fold, pulse: Pulse
+    recipe: Recipe,
+    members: list[tuple[int, int]],
+    n_threads: int,
+    fold: Fold,
+    keeps: bool,
+    pulse: Pulse,
 ) -> Iterator[Fitted]:
     binned: Binned = fold.derived
     with declining(pulse):
         weights = fold.fit_params.get("sample_weight")
         labels = read_labels(recipe, fold.y_train, weights, binned.bins.shape.n_train)
         probe.check(recipe, labels, binned.categorical)
-        began = time.perf_counter()
-        fit = _start(recipe, labels, binned, n_threads, fold)
+        began, watching = time.perf_counter(), judges(recipe, labels, fold)
+        judge = watching[-1] if recipe.early_stopping_rounds else None
+        fit = Training(recipe, labels, binned.bins, binned.names, n_threads, judge)
+    if _leads_to(fold.carried, recipe, members[0][0]):
+        fit.restore(fold.carried)
     seconds = 0.0
     for n_rounds, position in members:
         with declining(pulse):
             fit.advance(n_rounds, pulse, members[-1][0])
         seconds += time.perf_counter() - began
-        model = _Answers(labels, binned, fit.train_margins, fit.held_margins).model(recipe)
-        yield Fitted(position, model, n_rounds=fit.n_rounds, seconds=seconds)
+        yield Fitted(
+            position,
+            _Answers(labels, binned, fit.train_margins, fit.held_margins).model(recipe),
+            n_rounds=fit.best_round if fold.stopping else fit.n_rounds,
+            seconds=seconds,
+            carry=fit.snapshot() if keeps else None,
+        )
         began = time.perf_counter()
 
 
-def _start(
-    recipe: Recipe, labels: Labels, binned: Binned, n_threads: int, fold: Fold
-) -> Training | Stopper:
-    training = Training(recipe, labels, binned.bins, binned.names, n_threads)
-    judges = [Judge(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
-    for judge in judges:  # fails where XGBoost's first evaluation would
-        judge.loss(np.zeros((labels.n_outputs, judge.n_rows), np.float32))
-    if recipe.early_stopping_rounds:
-        return Stopper(training, judges[-1], recipe.early_stopping_rounds)
-    return training
+def _leads_to(carried: Any, recipe: Recipe, n_rounds: int) -> bool:
+    is_same = isinstance(carried, Snapshot) and carried.recipe == recipe
+    return is_same and carried.n_rounds <= n_rounds
 
 
 class _Answers:

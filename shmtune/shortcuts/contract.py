@@ -50,6 +50,7 @@ class Setting:
     excluded: frozenset[str] = frozenset()  # names of methods that have failed on these candidates
     patience: int | None = None  # if set, every fit must stop early on `fold.stopping`
     resource: str | None = None  # a parameter that will be larger when a candidate comes again
+    open_ended: bool = False  # more candidates will follow, and `lasting` stages are kept for them
 
 
 @dataclass(frozen=True)

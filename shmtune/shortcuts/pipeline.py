@@ -83,7 +83,9 @@ class _Planner:
         self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory)
         self._nbytes = _guess_bytes(setting)
         self._seeded: dict[Hashable, bool] = {}
-        self._bare = replace(setting, excluded=setting.excluded | {NAME})
+        path, _, name = (setting.resource or "").rpartition("__")
+        resource = name if path == last else None
+        self._bare = replace(setting, excluded=setting.excluded | {NAME}, resource=resource)
         self._behind = replace(
             self._bare,
             X=None,
@@ -98,7 +100,7 @@ class _Planner:
             yield Refusal(members, "memory_limit leaves no room for a transformed fold")
             return
         children = list(node.children.values())
-        sharing = [len(c.members) > 1 and self._is_seeded(c.steps[-1]) for c in children]
+        sharing = [self._recurs(child) and self._is_seeded(child.steps[-1]) for child in children]
         if run and (node.ends or sharing != [True]):
             stages, run = (*stages, self._prefix(run)), ()
         yield from self._ends(node, stages)
@@ -159,6 +161,7 @@ class _Planner:
         sizes = self._nbytes, 3 * self._nbytes
         prefix = Prefix(steps, self._last, only is None, self._needs, key, *sizes)
         prefix.seconds = guess_seconds([step.base for step in steps], self._bare)
+        prefix.lasting = only is None and not any(step.heads for step in steps)
         return prefix
 
     def _branches(
@@ -174,6 +177,10 @@ class _Planner:
         needs = self._needs._replace(estimators=True)  # for the names of their columns
         stage = Branches(list(heads.values()), needs, tuple(heads), self._nbytes, 3 * self._nbytes)
         return (stage,), chosen
+
+    def _recurs(self, node: _Node) -> bool:
+        """Candidates yet to come will also have a step that the search leaves as it is."""
+        return len(node.members) > 1 or (self._bare.open_ended and not node.steps[-1].params)
 
     def _is_seeded(self, step: Step) -> bool:
         if (key := step.key(self._likeness)) not in self._seeded:

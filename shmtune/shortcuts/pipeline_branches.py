@@ -81,6 +81,8 @@ def _starts(steps: list[Step], columns: Any, likeness: Likeness) -> Iterator[tup
 def _narrowed(fold: Fold, columns: Any, needs: Needs) -> Fold:
     chosen = columns(fold.X_train) if callable(columns) else columns
     sides = {"X_train": fold.X_train, "X_test": fold.X_test}
+    if fold.stopping:
+        sides["X_stop"] = fold.X_stop
     if needs.train_scores:
         sides["X_scored"] = fold.X_train if fold.whole else fold.X_scored
     narrow = {side: take_rows(X, chosen, axis=1) for side, X in sides.items()}

@@ -1,6 +1,6 @@
 """Fits a run of a pipeline's transformers on a fold, and passes the fold through them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,12 +31,17 @@ class Needs(NamedTuple):
 class Transformed(NamedTuple):
     train: Any  # from `fit_transform`
     test: Any
+    stop: Any  # None without early stopping
     scored: Any  # the training rows from `transform`, which may differ; None without train scores
     steps: dict[str, Any]  # fitted, by path, from the pipeline's first; empty unless needed
 
     @property
     def nbytes(self) -> int:
-        return sum(count_bytes(X) for X in (self.train, self.test, self.scored) if X is not None)
+        return sum(map(count_bytes, self.outputs()))
+
+    def outputs(self) -> Iterator[Any]:
+        """In the order in which `transform` asks a step for them."""
+        return (X for X in (self.train, self.test, self.stop, self.scored) if X is not None)
 
     def check_size(self, room: int) -> None:
         if 2 * self.nbytes > room:  # it is held twice while it moves to shared memory
@@ -47,10 +52,12 @@ class Transformed(NamedTuple):
         return fold.replace(
             X_train=self.train,
             X_test=self.test,
+            X_stop=self.stop,
             X_scored=self.scored,
             shared_steps=self.steps,
             derived=None,
             fit_params=params_under(last, fold.original().fit_params),
+            stop_params=params_under(last, fold.original().stop_params),
         )
 
 
@@ -81,18 +88,19 @@ class Prefix(Stage):
 def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
     fitted = {step.path: step.build() for step in steps}
     for head in filter(None, (fold.derived.get(number) for number in steps[0].heads)):
-        outputs = iter((head.train, head.test, head.scored))  # in the order of the calls below
-        replay(fitted[steps[0].path], steps[0].path, head.steps, outputs)
+        replay(fitted[steps[0].path], steps[0].path, head.steps, head.outputs())
     train = _fit(steps, fitted, fold)
     chain = list(fitted.values())
     test = _pass_unharmed(chain, fold.X_test) if fold.whole else _pass(chain, fold.X_test)
+    stop = _pass(chain, fold.X_stop) if fold.stopping else None
     scored = None
     if needs.train_scores:
         before = digest(train)  # it may be the very rows that are transformed again here
         scored = _pass(chain, fold.X_train if fold.whole else fold.X_scored)
         if digest(train) != before:
             raise Declined("a transformer writes into its input")
-    return Transformed(train, test, scored, fold.shared_steps | fitted if needs.estimators else {})
+    kept = fold.shared_steps | fitted if needs.estimators else {}
+    return Transformed(train, test, stop, scored, kept)
 
 
 def _fit(steps: Sequence[Step], fitted: dict[str, Any], fold: Fold) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
+from shmtune.folds.stopping import fit_stopping
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method
 
@@ -14,6 +15,9 @@ class Plain(Method):
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         for position, estimator in enumerate(estimators):
+            if fold.stopping:
+                yield Fitted(position, estimator, n_rounds=fit_stopping(estimator, fold, pulse))
+                continue
             rounds = fit_estimator(estimator, fold.X_train, fold.y_train, fold.fit_params, pulse)
             yield Fitted(position, estimator, n_rounds=rounds)
 

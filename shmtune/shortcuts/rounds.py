@@ -36,7 +36,9 @@ def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator
         members = sorted(filter(lambda i: _is_count(sizes[i]), sizes), key=sizes.__getitem__)
         if len(members) < 2 or sizes[members[0]] == sizes[members[-1]]:
             continue
-        if reason := family.objection(alike[0].base, _settings(alike[0]), setting):
+        if setting.patience:
+            yield Refusal(tuple(members), "each fit stops early at a round of its own")
+        elif reason := family.objection(alike[0].base, _settings(alike[0]), setting):
             yield Refusal(tuple(members), reason)
         else:
             yield Group(Rounds(family), tuple(members), cost=float(sizes[members[-1]]))

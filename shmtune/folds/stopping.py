@@ -1,0 +1,200 @@
+"""Early stopping by each library's own `fit`, on the stopping rows of a fold."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from inspect import signature
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from shmtune.folds.fitting import final_step, fit_estimator
+from shmtune.folds.fold import Fold
+from shmtune.folds.sklearn_private import keep_iterations
+from shmtune.records import Activity, Params, Pulse
+
+KNOWN = (
+    "XGBClassifier, XGBRegressor, LGBMClassifier, LGBMRegressor, HistGradientBoostingClassifier "
+    "and HistGradientBoostingRegressor"
+)
+
+
+class Watched(NamedTuple):
+    """The stopping rows as the booster sees them."""
+
+    X: Any
+    y: Any
+    params: Params  # their share of the booster's parameters of `fit`, under the same names
+    patience: int
+
+
+class Library(ABC):
+    own_patience: ClassVar[tuple[str, ...]]  # parameters that the search's patience replaces
+    own_rows: ClassVar[tuple[str, ...]]  # parameters of `fit` that bring other rows, or trees
+
+    def objection(self, model: Any) -> str | None:
+        """Why the model's first rounds are no model of their own, or it would stop elsewhere."""
+        return None
+
+    @abstractmethod
+    def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
+        """Leave a model that predicts as at its best round, and return that number of rounds."""
+
+    @abstractmethod
+    def fix_rounds(self, model: Any, n_rounds: int) -> None:
+        """Make the model fit exactly this many rounds."""
+
+
+class XGBoost(Library):
+    own_patience = ("early_stopping_rounds",)
+    own_rows = ("eval_set", "sample_weight_eval_set", "base_margin_eval_set", "xgb_model")
+
+    def objection(self, model: Any) -> str | None:
+        from xgboost.callback import EarlyStopping
+
+        extras = getattr(model, "kwargs", {})
+        if model.booster not in (None, "gbtree"):
+            return f"with booster={model.booster!r}, later rounds change earlier ones"
+        if extras.get("rate_drop") or extras.get("one_drop"):
+            return "when trees are dropped, later rounds change earlier ones"
+        if any(isinstance(each, EarlyStopping) for each in model.callbacks or ()):
+            return "the estimator has an EarlyStopping callback of its own"
+        return None
+
+    def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
+        model.early_stopping_rounds = on.patience
+        params = {"verbose": False, **params, "eval_set": [(on.X, on.y)]}
+        params |= _renamed(on.params, "{}_eval_set", "sample_weight", "base_margin")
+        fit_estimator(model, X, y, params, pulse)
+        return int(model.best_iteration) + 1
+
+    def fix_rounds(self, model: Any, n_rounds: int) -> None:
+        model.set_params(n_estimators=n_rounds, early_stopping_rounds=None)
+
+
+class LightGBM(Library):
+    own_patience = (
+        *("early_stopping_round", "early_stopping_rounds"),
+        *("early_stopping", "n_iter_no_change"),
+    )
+    own_rows = ("eval_set", "eval_X", "eval_y", "eval_sample_weight", "init_model")
+    # Each of these overrules `n_estimators`.
+    ROUNDS = (
+        *("num_iterations", "num_iteration", "n_iter", "num_tree", "num_trees", "num_round"),
+        *("num_rounds", "nrounds", "num_boost_round", "max_iter"),
+    )
+
+    def objection(self, model: Any) -> str | None:
+        if "dart" in (
+            getattr(model, name, None) for name in ("boosting_type", "boosting", "boost")
+        ):
+            return "with 'dart' boosting, later rounds change earlier ones"
+        return None
+
+    def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
+        from lightgbm import early_stopping
+
+        def beat(round_: Any) -> None:
+            pulse(Activity.ROUNDS, round_.iteration + 1, round_.end_iteration)
+
+        self._overwrite(model, self.own_patience, None)
+        stopper = early_stopping(on.patience, first_metric_only=True, verbose=False)
+        params = {**params, "callbacks": [beat, *(params.get("callbacks") or ()), stopper]}
+        params |= _renamed(on.params, "eval_{}", "sample_weight", "init_score")
+        model.fit(X, y, **params, **self._rows(model, y, on))
+        return int(model.best_iteration_ or model.n_iter_)
+
+    def fix_rounds(self, model: Any, n_rounds: int) -> None:
+        self._overwrite(model, self.own_patience, None)
+        self._overwrite(model, ("n_estimators", *self.ROUNDS), n_rounds)
+
+    def _rows(self, model: Any, y: Any, on: Watched) -> Params:
+        from lightgbm import LGBMModel
+
+        if "eval_X" not in signature(LGBMModel.fit).parameters:  # before 4.7
+            return {"eval_set": [(on.X, on.y)]}
+        if not is_classifier(model):
+            return {"eval_X": on.X, "eval_y": on.y}
+        # The classifier encodes the labels of `y`, but takes those of `eval_y` as they are.
+        return {"eval_X": on.X, "eval_y": np.searchsorted(np.unique(y), np.ravel(on.y))}
+
+    def _overwrite(self, model: Any, names: tuple[str, ...], value: int | None) -> None:
+        model.set_params(**dict.fromkeys(model.get_params().keys() & names, value))
+
+
+class HistGradientBoosting(Library):
+    own_patience = ("early_stopping", "n_iter_no_change", "validation_fraction")
+    own_rows = ("X_val", "y_val", "sample_weight_val")
+
+    def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
+        model.set_params(early_stopping=True, n_iter_no_change=on.patience)
+        weights = on.params.get("sample_weight")
+        model.fit(X, y, **params, X_val=on.X, y_val=on.y, sample_weight_val=weights)
+        n_rounds = int(np.argmax(model.validation_score_[1:])) + 1  # the first is of no trees
+        keep_iterations(model, n_rounds)
+        return n_rounds
+
+    def fix_rounds(self, model: Any, n_rounds: int) -> None:
+        model.set_params(max_iter=n_rounds, early_stopping=False)
+
+
+_LIBRARIES: Mapping[tuple[str, str], Library | None] = {
+    ("xgboost", "XGB"): XGBoost(),
+    ("xgboost", "XGBRF"): None,  # a subclass, whose forest is one round
+    ("lightgbm", "LGBM"): LightGBM(),
+    ("sklearn", "HistGradientBoosting"): HistGradientBoosting(),
+}
+
+
+def library_of(model: Any) -> Library | None:
+    """Of the known boosters and their subclasses, without importing anything."""
+    for kind in type(model).__mro__:
+        stem = kind.__name__.removesuffix("Classifier").removesuffix("Regressor")
+        if (key := (kind.__module__.partition(".")[0], stem)) in _LIBRARIES:
+            return _LIBRARIES[key]
+    return None
+
+
+def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int:
+    """Fit a booster or a pipeline that ends in one, and return its best number of rounds.
+
+    A pipeline runs its own `fit`, with its caching and routing. Only when it calls the booster are
+    its transformers fitted, so that call is where the stopping rows join.
+    """
+    model, stopping, best = final_step(estimator), fold.stopping, []
+    library = library_of(model)
+    if library is None or stopping is None:
+        raise TypeError(f"{type(model).__name__} cannot stop early; {KNOWN} can.")
+
+    def fit(X: Any, y: Any, **params: Any) -> None:
+        del model.fit
+        X_stop = fold.X_stop
+        for transformer in _transformers(estimator):
+            X_stop = transformer.transform(X_stop)
+        watched = Watched(X_stop, fold.y_stop, _stopping_share(params, fold), stopping.patience)
+        best.append(library.fit(model, X, y, params, watched, pulse))
+
+    model.fit = fit
+    estimator.fit(fold.X_train, fold.y_train, **fold.fit_params)
+    return best[0]
+
+
+def _transformers(estimator: Any) -> Iterator[Any]:
+    while isinstance(estimator, Pipeline):
+        *before, estimator = (step for _, step in estimator.steps)
+        yield from (step for step in before if hasattr(step, "transform"))
+
+
+def _stopping_share(params: Params, fold: Fold) -> Params:
+    """A pipeline hands a value on as it is, under a name that routing may have changed."""
+    names = {id(value): name for name, value in fold.fit_params.items() if value is not None}
+    return {
+        own: fold.stop_params[names[id(value)]]
+        for own, value in params.items()
+        if id(value) in names
+    }
+
+
+def _renamed(params: Params, pattern: str, *names: str) -> dict[str, Any]:
+    return {pattern.format(name): [params[name]] for name in names if name in params}
