@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from shmtune.folds.device_fold import ON_HOST, DeviceFold, DeviceUse
 from shmtune.folds.fold import Data, Fold, Rows, Stopping
 from shmtune.folds.sklearn_private import count_rows
 
@@ -22,12 +23,16 @@ class Problem:
     verbose: int
     config: dict[str, Any]  # scikit-learn's
     patience: int | None = None  # the search's `early_stopping_rounds`
+    device: DeviceUse = ON_HOST
 
     def fold(self, split: Split, candidate: Any = None) -> Fold:
         """A candidate's own parameters may say that X is a precomputed kernel."""
         estimator = self.estimator if candidate is None else candidate
         stopping = Stopping(split[2], self.patience) if self.patience else None
-        return Fold(self.data, split[0], split[1], estimator, stopping)
+        if self.device == ON_HOST:
+            return Fold(self.data, split[0], split[1], estimator, stopping)
+        fold = DeviceFold(self.data, split[0], split[1], estimator, stopping)
+        return fold.replace(use=self.device)
 
     def rows(self, chosen: Any) -> Rows:
         """A splitter's list, mask or indices as row numbers that are sure to be in range."""

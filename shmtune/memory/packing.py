@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from shmtune.memory.arrow import reduce_through_arrow
+from shmtune.memory.device import reduce_shared_array
 from shmtune.memory.mapping import Atlas
 from shmtune.memory.segment import Segment
 
@@ -58,7 +59,8 @@ class Packer(cloudpickle.Pickler):
             return _masked, (obj.data, np.ma.getmask(obj), obj._fill_value, obj.hardmask)
         if kind is np.float64 or kind is np.int64:
             return kind, (obj.item(),)  # grids are full of these, and NumPy's own way is slow
-        return reduce_through_arrow(obj) or super().reducer_override(obj)
+        reduced = reduce_through_arrow(obj) or reduce_shared_array(obj)
+        return reduced or super().reducer_override(obj)
 
     def _reduce_array(self, obj: NDArray[Any]) -> Reduction:
         """NumPy's own pickling copies strided, mapped and datetime arrays, and keeps read-only."""

@@ -5,6 +5,7 @@ import pickle
 from types import FunctionType
 from typing import Any, TypeVar
 
+from shmtune.memory.device import is_on_device, share_array
 from shmtune.memory.layout import Layout
 from shmtune.memory.mapping import SharedMap
 from shmtune.memory.packing import Packer
@@ -19,7 +20,8 @@ def share(obj: T) -> T:
     It takes NumPy arrays, SciPy sparse matrices, pandas and polars frames, and anything picklable
     that contains them. A search uses such buffers where they are, so dropping the original leaves
     one copy of the data. Buffers that are shared already are not copied again. Python objects,
-    such as the cells of an object column, stay private.
+    such as the cells of an object column, stay private. A CuPy array stays on its GPU, in memory
+    that a `Pool`'s workers open through CUDA IPC.
 
     Raises MemoryError if the machine or container has no room for the copy.
     """
@@ -43,6 +45,12 @@ class _LocalPacker(Packer):
     def __init__(self) -> None:
         super().__init__()
         self.code: list[object] = []
+        self._on_device: list[object] = []  # their tickets are good only while they live
+
+    def reducer_override(self, obj: Any) -> Any:
+        if is_on_device(obj):
+            self._on_device.append(obj := share_array(obj))
+        return super().reducer_override(obj)
 
     def persistent_id(self, obj: object) -> int | None:
         if not isinstance(obj, (type, FunctionType)):

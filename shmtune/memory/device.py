@@ -1,0 +1,154 @@
+"""Arrays in a GPU's memory. Every call of CuPy is here, and none is made before it is needed.
+
+A CUDA IPC handle names a whole allocation, so an array that other processes are to open gets an
+allocation of its own, outside CuPy's memory pool.
+"""
+
+import math
+import sys
+import uuid
+import weakref
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# CUDA packs smaller allocations into one block, which a handle would expose as a whole.
+GRAIN = 2 << 20
+
+
+class Allocation(NamedTuple):
+    name: bytes  # unlike a handle, never used again
+    handle: bytes
+    nbytes: int
+    ordinal: int  # of its card, which every process must number alike
+
+
+class DeviceTicket(NamedTuple):
+    """The claim to an array. Good for as long as the process that made the array holds it."""
+
+    allocation: Allocation
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+class _Buffer:
+    """An allocation as this process sees it. It lives as long as any array on it."""
+
+    def __init__(self, allocation: Allocation, address: int) -> None:
+        self.allocation, self.address = allocation, address
+        self.held: list[object] = []
+        _BY_NAME[allocation.name] = _BY_ADDRESS[address] = self
+
+    def array(self, offset: int, shape: tuple[int, ...], dtype: Any, strides: Any = None) -> Any:
+        cupy, (_, _, nbytes, ordinal) = _cupy(), self.allocation
+        memory = cupy.cuda.UnownedMemory(self.address, nbytes, self, ordinal)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, offset), strides)
+
+
+# CUDA lets no process open its own handle, nor older drivers one that is open already.
+_BY_NAME: weakref.WeakValueDictionary[bytes, _Buffer] = weakref.WeakValueDictionary()
+_BY_ADDRESS: weakref.WeakValueDictionary[int, _Buffer] = weakref.WeakValueDictionary()
+
+
+def _cupy() -> Any:
+    return import_module("cupy")
+
+
+def is_on_device(value: object) -> bool:
+    """Nobody holds a CuPy array without having imported CuPy."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def to_host(value: Any) -> Any:
+    """A CuPy array as a NumPy array, and anything else as it is."""
+    return value.get() if is_on_device(value) else value
+
+
+def to_device(values: Any) -> Any:
+    """A private copy on the current card, of an array on the host or on that card."""
+    return _cupy().array(values)
+
+
+def upload(values: NDArray[Any]) -> Any:
+    """A copy on the current card that other processes can open."""
+    array = _allocate(values.shape, values.dtype)
+    array.set(values)
+    array.device.synchronize()
+    return array
+
+
+def gather(matrix: Any, rows: NDArray[np.intp]) -> Any:
+    """`matrix[rows]`, made on the card, for other processes to open."""
+    cupy, array = _cupy(), _allocate((len(rows), *matrix.shape[1:]), matrix.dtype)
+    matrix.take(cupy.array(rows), axis=0, out=array)
+    array.device.synchronize()
+    return array
+
+
+def share_array(array: Any) -> Any:
+    """The array itself if other processes can open it, or else a copy that they can."""
+    if array.data.mem.ptr in _BY_ADDRESS:
+        return array
+    with array.device:
+        shared = _allocate(array.shape, array.dtype)
+        shared[...] = array
+    return shared
+
+
+def ticket_of(value: Any) -> DeviceTicket | None:
+    """None unless this is an array, or a view of one, that other processes can open."""
+    buffer = _BY_ADDRESS.get(value.data.mem.ptr) if is_on_device(value) else None
+    if buffer is None:
+        return None
+    value.device.synchronize()  # other processes do not wait for this one's streams
+    offset = value.data.ptr - buffer.address
+    return DeviceTicket(buffer.allocation, offset, value.shape, value.strides, value.dtype)
+
+
+def open_array(ticket: DeviceTicket, lease: object = None) -> Any:
+    """The array itself, not a copy. `lease` is held until the memory has been unmapped."""
+    buffer = _BY_NAME.get(ticket.allocation.name) or _map(ticket.allocation)
+    if lease is not None:
+        buffer.held.append(lease)
+    return buffer.array(ticket.offset, ticket.shape, ticket.dtype, ticket.strides)
+
+
+def reduce_shared_array(value: object) -> tuple[Any, tuple[DeviceTicket]] | None:
+    ticket = ticket_of(value)
+    return None if ticket is None else (open_array, (ticket,))
+
+
+def trim_pool() -> None:
+    """Give the driver what CuPy has kept of freed arrays, as other processes share the card."""
+    if "cupy" in sys.modules:
+        _cupy().get_default_memory_pool().free_all_blocks()
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    cuda = _cupy().cuda
+    nbytes = GRAIN * max(1, math.ceil(math.prod(shape) * dtype.itemsize / GRAIN))
+    memory = cuda.Memory(nbytes)  # freed with its last reference
+    handle = cuda.runtime.ipcGetMemHandle(memory.ptr)
+    buffer = _Buffer(Allocation(uuid.uuid4().bytes, handle, nbytes, memory.device_id), memory.ptr)
+    buffer.held.append(memory)
+    return buffer.array(0, shape, dtype)
+
+
+def _map(allocation: Allocation) -> _Buffer:
+    cuda = _cupy().cuda
+    with cuda.Device(allocation.ordinal):
+        buffer = _Buffer(allocation, cuda.runtime.ipcOpenMemHandle(allocation.handle))
+    unmap = weakref.finalize(buffer, _unmap, cuda, allocation.ordinal, buffer.address, buffer.held)
+    unmap.atexit = False  # the driver unmaps what a process leaves
+    return buffer
+
+
+def _unmap(cuda: Any, ordinal: int, address: int, leases: list[object]) -> None:
+    with cuda.Device(ordinal) as device:
+        device.synchronize()  # a kernel may still be reading
+        cuda.runtime.ipcCloseMemHandle(address)
+    leases.clear()

@@ -1,0 +1,58 @@
+"""How a slot borrows rows of the data from its card's keeper.
+
+slot ── connects, sends row numbers ──▶ keeper   gathers them, unless it has them
+     ◀─ a ticket, or why not ──────────
+     ── closes, or dies ──────────────▶          may now free them
+
+One connection is one lease, so the kernel ends the leases of a slot that is killed.
+"""
+
+import os
+import socket
+import struct
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmtune.memory.device import open_array
+
+_CREDENTIALS = struct.Struct("iII")  # process, user, group
+
+
+class NoLease(Exception):
+    """The keeper is gone, or cannot serve these rows."""
+
+
+def borrow_rows(keeper: str, rows: NDArray[np.intp]) -> Any:
+    """The keeper's own array of these rows of X. Other slots read it too: never write to it."""
+    try:
+        lease = _connect(keeper)
+        lease.send_bytes(rows.astype(np.intp, copy=False).tobytes())
+        answer = lease.recv()
+    except (OSError, EOFError) as error:
+        raise NoLease("the card has no keeper") from error
+    if isinstance(answer, str):
+        raise NoLease(f"the keeper could not gather a fold: {answer}")
+    return open_array(answer, lease)
+
+
+def address(name: str) -> str:
+    """Abstract, so that no way of dying leaves a file."""
+    return f"\0shmtune-keeper-{name}"
+
+
+def own_connection(peer: socket.socket) -> Connection:
+    """An abstract socket has no permissions, so each end checks whose the other is."""
+    answer = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    if _CREDENTIALS.unpack(answer)[1] != os.geteuid():
+        raise PermissionError("the other end belongs to another user")
+    peer.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    return Connection(peer.detach())
+
+
+def _connect(name: str) -> Connection:
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(address(name))
+        return own_connection(peer)
