@@ -1,5 +1,6 @@
 """Frozen values and small protocols that every layer passes around."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -8,7 +9,8 @@ from typing import Any, Literal, Protocol
 
 Params = Mapping[str, Any]
 Scores = float | dict[str, float]
-Status = Literal["ok", "failed", "timeout", "crashed", "skipped"]
+Status = Literal["ok", "failed", "timeout", "crashed", "pruned", "skipped"]
+UNFINISHED = ("pruned", "skipped")  # such a fit never ran
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class Trial:
     method: str = "plain"
     worker: int = -1
     n_rounds: int | None = None
+    ended: float = math.nan  # seconds after the search began, if it ran in this search
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A frozen dataclass's own pickling is slow enough to show in a search of tiny fits.

@@ -67,6 +67,15 @@ class Backlog:
             self._listener.forget(self._filling[entry], len(entry.parts))
         return jobs
 
+    def take_last(self, n_jobs: int) -> list[FitJob]:
+        jobs: deque[FitJob] = deque()
+        while self._runs and len(jobs) < n_jobs:
+            jobs.appendleft(self._runs[-1].jobs.pop())
+            if not self._runs[-1].jobs:
+                self._runs.pop()
+        self._n_jobs -= len(jobs)
+        return list(jobs)
+
     def take(self, excess: Excess, batch: int, idle: bool) -> list[Job]:
         """The next stage job, or up to `batch` fit jobs; nothing if all must wait.
 

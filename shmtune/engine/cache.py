@@ -31,6 +31,10 @@ class Entry:
         return self.parcel is not None and not self.unfilled
 
     @property
+    def lasting(self) -> bool:
+        return all(link.stage.lasting for link in (*self.before, self))
+
+    @property
     def nbytes(self) -> int:
         return self.stage.nbytes if self.parcel is None else self.parcel.nbytes
 
@@ -50,7 +54,9 @@ def inputs(entries: tuple[Entry, ...]) -> Inputs:
 class Cache:
     """Owns the parcels."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_kept: int = 0) -> None:
+        """Up to `n_kept` lasting stages stay after their last reader, for jobs planned later."""
+        self._n_kept = n_kept
         self._entries: dict[Hashable, Entry] = {}
         self._alive: dict[Entry, None] = {}  # least recently used first
 
@@ -62,10 +68,10 @@ class Cache:
     def n_cheap(self) -> int:
         return sum(entry.stage.cheap for entry in self._alive)
 
-    def chain(self, stages: tuple[Stage, ...], split: int) -> tuple[Entry, ...]:
+    def chain(self, stages: tuple[Stage, ...], split: int, planning: int) -> tuple[Entry, ...]:
         chain: tuple[Entry, ...] = ()
         for stage in stages:
-            key = (chain[-1] if chain else split, stage.key)
+            key = (chain[-1] if chain else split, stage.key, None if stage.lasting else planning)
             if key not in self._entries:
                 self._entries[key] = Entry(stage, split, chain)
             chain = (*chain, self._entries[key])
@@ -86,14 +92,21 @@ class Cache:
 
     def tidy(self, entries: tuple[Entry, ...]) -> None:
         for entry in entries:
-            if (entry.failed or not entry.wanted) and not entry.readers:
+            if entry.readers or (entry.wanted and not entry.failed):
+                continue
+            if entry.failed or not (self._n_kept and entry.ready and entry.lasting):
+                self.evict(entry)
+        if len(self._alive) > self._n_kept > 0:
+            spare = [entry for entry in self._alive if not entry.wanted and not entry.readers]
+            for entry in spare[: -self._n_kept]:
                 self.evict(entry)
 
     def evictable(self, pinned: Collection[Entry]) -> Iterator[Entry]:
         """Cheap ones first. Jobs run in cycles over the folds, so then the most recently used."""
         idle = [e for e in self._alive if e.ready and not e.readers and e not in pinned]
         yield from (entry for entry in idle if entry.stage.cheap)
-        yield from (entry for entry in reversed(idle) if not entry.stage.cheap)
+        costly = [entry for entry in reversed(idle) if not entry.stage.cheap]
+        yield from sorted(costly, key=lambda entry: entry.wanted > 0)
 
     def evict(self, entry: Entry) -> None:
         if entry.parcel is not None:

@@ -1,23 +1,23 @@
 """Runs a scheduler's jobs on threads of the calling process, for a head start."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from queue import SimpleQueue
+from contextlib import ExitStack, suppress
+from queue import Empty, SimpleQueue
 from threading import Event
 from typing import Any, NamedTuple
 
 from sklearn import config_context
 from threadpoolctl import ThreadpoolController
 
-from shmtune.engine.crew import GRACE
+from shmtune.engine.crew import GRACE, TICK
 from shmtune.engine.execution import Executor
-from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Ended, Made, Order
-from shmtune.engine.peaks import Peaks
+from shmtune.engine.jobs import Job
+from shmtune.engine.messages import Ended, Order
+from shmtune.engine.runner import Charge
 from shmtune.engine.scheduler import Scheduler
-from shmtune.folds.problem import Problem, Split
-from shmtune.records import Activity, Listener, Trial
+from shmtune.records import Activity
 from shmtune.workers.child import Cancelled
 
 
@@ -44,78 +44,75 @@ class _Lane:
 
 class CallerThreads:
     def __init__(
-        self, scheduler: Scheduler, listener: Listener, peaks: Peaks, settle: Callable[[], None]
+        self, charge: Charge, scheduler: Scheduler, n_threads: int, until: Callable[[], bool]
     ) -> None:
-        self._scheduler, self._listener, self._peaks = scheduler, listener, peaks
-        self._settle = settle
+        self._charge, self._scheduler, self._until = charge, scheduler, until
         self._inbox: SimpleQueue[tuple[int, object]] = SimpleQueue()
         self._running: dict[int, Job] = {}
         self._futures: dict[int, Future[None]] = {}
+        self._stop, self._threads = Event(), ThreadPoolExecutor(n_threads)
+        self._lanes = [_Lane(index, self._inbox, self._stop) for index in range(n_threads)]
+        self._executors = [Executor(charge.problem, charge.splits, lane) for lane in self._lanes]
         self._pools = ThreadpoolController()
-
-    def run(
-        self,
-        problem: Problem,
-        splits: Sequence[Split],
-        limit: int,
-        n_threads: int,
-        until: Callable[[], bool],
-    ) -> None:
-        stop, threads = Event(), ThreadPoolExecutor(n_threads)
-        lanes = [_Lane(index, self._inbox, stop) for index in range(n_threads)]
-        executors = [Executor(problem, splits, lane) for lane in lanes]
-
-        def work(index: int, order: Order) -> None:
-            try:
-                # Unlike BLAS's, OpenMP's limit and scikit-learn's config belong to a thread.
-                openmp = self._pools.select(user_api="openmp")
-                with config_context(**problem.config), openmp.limit(limits=1):
-                    executors[index].run(order)
-            except BaseException as error:
-                lanes[index].send(error)
-
+        self._settings = ExitStack()
         # Libraries set warning filters for a moment, which overlapping threads could make last.
-        with warnings.catch_warnings(), self._pools.limit(limits=1):
-            try:
-                while True:
-                    for index in set(range(n_threads)) - set(self._running):
-                        if not until() and (order := self._next(index, limit)):
-                            self._futures[index] = threads.submit(work, index, order)
-                    if not self._running:
-                        return
-                    self._handle(*self._inbox.get(), executors)
-            finally:
-                stop.set()
-                wait(self._futures.values(), GRACE)
-                threads.shutdown(wait=False)
-                for executor in executors:
-                    executor.release()
+        self._settings.enter_context(warnings.catch_warnings())
+        self._settings.enter_context(self._pools.limit(limits=1))
 
-    def _next(self, index: int, limit: int) -> Order | None:
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def finished(self) -> bool:
+        """Whether what is left is for workers."""
+        return not self._running and self._until()
+
+    def step(self) -> None:
+        for index in set(range(len(self._lanes))) - set(self._running):
+            if not self._until() and (order := self._next(index)):
+                self._futures[index] = self._threads.submit(self._work, index, order)
+        if self._running:
+            with suppress(Empty):
+                self._handle(*self._inbox.get(timeout=TICK))
+
+    def close(self) -> None:
+        with self._settings:
+            self._stop.set()
+            wait(self._futures.values(), GRACE)
+            self._threads.shutdown(wait=False)
+            for executor in self._executors:
+                executor.release()
+
+    def _work(self, index: int, order: Order) -> None:
+        try:
+            # Unlike BLAS's, OpenMP's limit and scikit-learn's config belong to a thread.
+            openmp = self._pools.select(user_api="openmp")
+            with config_context(**self._charge.problem.config), openmp.limit(limits=1):
+                self._executors[index].run(order)
+        except BaseException as error:
+            self._lanes[index].send(error)
+
+    def _next(self, index: int) -> Order | None:
         def excess(job: Job, adds: int) -> int:
             private = sum(each.guess for each in (job, *self._running.values()))
-            return self._scheduler.cache.nbytes + adds + private - limit
+            return self._scheduler.nbytes + adds + private - self._charge.limit
 
-        jobs = self._scheduler.take(excess, idle=not self._running)
-        if not jobs:
-            return None
-        self._scheduler.unstarted(jobs[1:])  # with no pipe to cross, a batch saves nothing
-        self._running[index] = jobs[0]
-        self._scheduler.started(jobs[0], index)
-        return self._scheduler.order(jobs[0], 0)
+        for job in self._scheduler.take(excess, idle=not self._running, batched=False):
+            self._running[index] = job
+            self._scheduler.started(job, index)
+            return self._scheduler.order(job, 0)
+        return None
 
-    def _handle(self, index: int, message: object, executors: Sequence[Executor]) -> None:
-        job = self._running[index]
+    def _handle(self, index: int, message: object) -> None:
         if isinstance(message, BaseException):
             raise message
         if isinstance(message, _Beat):
-            self._listener.beat(index, *message)
-        elif isinstance(message, Trial) and isinstance(job, FitJob):
-            self._scheduler.answered(job, message, index)
-            self._settle()
-        elif isinstance(message, Made) and isinstance(job, StageJob):
-            self._scheduler.made(job, message.ticket)
-        elif isinstance(message, Ended):
-            self._peaks.look_at_caller()
-            executors[index].release()
-            self._scheduler.ended(self._running.pop(index), message, index)
+            self._charge.listener.beat(index, *message)
+            return
+        job = self._running[index]
+        if isinstance(message, Ended):
+            self._charge.peaks.look_at_caller()
+            self._executors[index].release()
+            del self._running[index]
+        self._scheduler.hear(job, message, index)

@@ -1,9 +1,10 @@
 """What a search remembers between runs: its seed, its splits and its finished trials."""
 
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from shmtune.engine.checkpoint_file import CheckpointFile
 from shmtune.engine.checkpoint_values import (
@@ -67,3 +68,16 @@ class Checkpoint:
             self._file.add_first(kind, scope, {str(i): value for i, value in enumerate(make())})
             stored = self._file.read(kind, scope, decode)
         return list(stored.values())
+
+
+class Proposals:
+    """The points that one search has proposed, in order. Each is a JSON object."""
+
+    def __init__(self, checkpoint: Checkpoint, scope: str) -> None:
+        self._file, self._scope = checkpoint._file, scope
+        self.stored: list[dict[str, Any]] = list(
+            self._file.read("proposal", scope, json.loads).values()
+        )
+
+    def save(self, number: int, point: dict[str, Any]) -> None:
+        self._file.add([("proposal", self._scope, str(number), json.dumps(point).encode())])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shmtune.records import Scores, Trial
 
-Split = tuple[NDArray[Any], NDArray[Any]]
+Split = tuple[NDArray[Any], ...]
 
 # dtype of the rows, bytes per step, number of rows, first row, bytes of compressed steps
 _ROWS_HEADER = struct.Struct("<3sBQqQ")

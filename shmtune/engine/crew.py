@@ -3,7 +3,6 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,12 +10,12 @@ from itertools import count
 
 from shmtune.engine import causes, global_random, serving
 from shmtune.engine.budget import Budget
-from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Drew, Ended, Made, Raised
-from shmtune.engine.peaks import Peaks
-from shmtune.engine.scheduler import Scheduler
+from shmtune.engine.jobs import Job
+from shmtune.engine.messages import Drew, Ended, Raised
+from shmtune.engine.runner import Charge
+from shmtune.engine.scheduler import MakerGone, Scheduler
 from shmtune.engine.shipping import pickling
-from shmtune.records import Activity, Listener, Trial
+from shmtune.records import Activity, Trial
 from shmtune.workers.lending import LENDER
 from shmtune.workers.ring import Beat
 from shmtune.workers.slot import Slot
@@ -52,28 +51,28 @@ class _Worker:
 
 
 class Crew:
-    def __init__(
-        self, size: int, budget: Budget, peaks: Peaks, listener: Listener, timeout: float | None
-    ) -> None:
-        self._budget, self._peaks, self._listener, self._timeout = budget, peaks, listener, timeout
+    def __init__(self, charge: Charge, scheduler: Scheduler, size: int, budget: Budget) -> None:
+        self._scheduler, self._budget, self._timeout = scheduler, budget, charge.options.fit_timeout
+        self._peaks, self._listener = charge.peaks, charge.listener
         slots = LENDER.borrow(size, serving.__name__)
         self._workers = [_Worker(index, slot) for index, slot in enumerate(slots)]
         self._numbers = count()
         self._drew = False
         self._sampled = 0.0
 
-    def run(
-        self, scheduler: Scheduler, brief: serving.Brief, shared: int, settle: Callable[[], None]
-    ) -> None:
-        """`shared` is the bytes of the brief. `settle` is called whenever answers have come."""
-        self._scheduler, self._shared = scheduler, shared
-        while scheduler.waiting or self._busy():
-            self._dispatch(brief)
-            wait([worker.slot.future for worker in self._busy()], TICK, FIRST_COMPLETED)
-            self._sample()
-            for worker in self._busy():
-                self._attend(worker)
-            settle()
+    @property
+    def busy(self) -> bool:
+        return any(worker.jobs for worker in self._workers)
+
+    def brief(self, brief: serving.Brief, nbytes: int) -> None:
+        self._brief, self._shared = brief, nbytes
+
+    def step(self) -> None:
+        self._dispatch()
+        wait([worker.slot.future for worker in self._busy()], TICK, FIRST_COMPLETED)
+        self._sample()
+        for worker in self._busy():
+            self._attend(worker)
 
     def close(self) -> None:
         """Stop what runs, keep what it had scored, and give back the workers that are sound."""
@@ -112,7 +111,7 @@ class Crew:
     def _busy(self) -> list[_Worker]:
         return [worker for worker in self._workers if worker.jobs]
 
-    def _dispatch(self, brief: serving.Brief) -> None:
+    def _dispatch(self) -> None:
         for worker in self._workers:
             if worker.jobs:
                 continue
@@ -123,14 +122,14 @@ class Crew:
             worker.begun, worker.served, worker.given = False, True, time.monotonic()
             orders = [self._scheduler.order(job, number) for number, job in worker.jobs]
             with pickling("a candidate's parameters or a callback"):
-                worker.slot.submit(serving.serve, brief, orders)
+                worker.slot.submit(serving.serve, self._brief, orders)
 
     def _excess(self, taker: _Worker, job: Job, adds: int) -> int | None:
         running = [worker.job for worker in self._workers if worker.job]
         exclusive = job.alone or any(other.alone for other in running)
         if (running and exclusive) or self._budget.must_wait(job, running):
             return None
-        used = self._shared + self._scheduler.cache.nbytes + adds
+        used = self._shared + self._scheduler.nbytes + adds
         for worker in self._workers:
             its = job if worker is taker else worker.job
             used += max(worker.private, self._budget.need(its) if its else 0)
@@ -155,7 +154,7 @@ class Crew:
         try:
             for message in slot.receive():
                 self._handle(worker, message)
-        except _MakerGone:
+        except MakerGone:
             slot.wait_for_exit()
             broken = True
         for beat in beats:
@@ -184,18 +183,11 @@ class Crew:
         if isinstance(message, Raised):
             raise message.error from WorkerTraceback(f"\n\n{message.traceback}")
         job = self._begin(worker, time.monotonic())
-        if isinstance(message, Trial) and isinstance(job, FitJob):
-            self._scheduler.answered(job, message, worker.index)
-        elif isinstance(message, Made) and isinstance(job, StageJob):
-            try:
-                self._scheduler.made(job, message.ticket)
-            except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
-                raise _MakerGone from error
-        elif isinstance(message, Ended):
+        if isinstance(message, Ended):
             worker.jobs.popleft()
             worker.begun = False
             self._budget.finish(job, worker.peak)
-            self._scheduler.ended(job, message, worker.index)
+        self._scheduler.hear(job, message, worker.index)
 
     def _begin(self, worker: _Worker, when: float) -> Job:
         job = worker.jobs[0][1]
@@ -248,7 +240,3 @@ class Crew:
         LENDER.discard(worker.slot)
         (worker.slot,) = LENDER.borrow(1, serving.__name__)
         worker.begun, worker.served, worker.private = False, False, 0
-
-
-class _MakerGone(Exception):
-    """A worker died between making a stage and the caller's adopting it."""

@@ -1,16 +1,20 @@
 """Carries out orders, in a worker or in the calling process."""
 
+import pickle
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import cloudpickle
+import numpy as np
+
 from shmtune.engine import global_random
-from shmtune.engine.messages import Drew, Ended, FitOrder, Made, Order, StageOrder
+from shmtune.engine.messages import Drew, Ended, FitOrder, Kept, Made, Order, StageOrder
 from shmtune.folds.building import Builder
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
@@ -71,7 +75,9 @@ class Executor:
                     raise
                 seconds, error = time.perf_counter() - start, traceback.format_exc()
                 return Trial(candidate, order.split, "failed", fit_time=seconds, error=error)
-            return self._scored(order, fitted, fold, time.perf_counter() - start)
+            seconds = time.perf_counter() - start
+            self._keep(order, fitted)
+            return self._scored(order, fitted, fold, seconds)
 
     def _shared(self, order: Order, pulse: Pulse) -> str | None:
         """Run a stage or a shortcut, and return why it failed if it did."""
@@ -104,14 +110,23 @@ class Executor:
         fold, start = self._fold(order), time.perf_counter()
         for fitted in order.method.fit(estimators, fold, pulse):
             seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
+            self._keep(order, fitted)
             yield (trial := self._scored(order, fitted, fitted.fold or fold, seconds))
             yield from (replace(trial, candidate=order.members[twin][0]) for twin in fitted.twins)
             start = time.perf_counter()
+
+    def _keep(self, order: FitOrder, fitted: Fitted) -> None:
+        if order.keeps and fitted.carry is not None:
+            with suppress(pickle.PicklingError, TypeError):  # then the next fit starts over
+                self._made.append(Parcel(np.frombuffer(cloudpickle.dumps(fitted.carry), np.uint8)))
+                self._link.send(Kept(self._made[-1].ticket))
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
         fold = self._problem.fold(self._splits[order.split], estimator)
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
+        if isinstance(order, FitOrder):
+            fold.keeps, fold.carried = order.keeps, order.carried and pickle.loads(order.carried)
         return fold
 
     def _scored(self, order: FitOrder, fitted: Fitted, fold: Fold, fit_time: float) -> Trial:

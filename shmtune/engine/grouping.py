@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from sklearn.utils import get_tags
 
@@ -36,41 +35,42 @@ class Grouper:
         self.trusts_scorer = runs_no_user_code(problem.scorer)
         X = problem.data.X
         self.data_bytes = count_bytes(X)
-        n_train = max(len(train) for train, _ in splits)
+        n_train = max(len(split[0]) for split in splits)
         self.fold_bytes = self.data_bytes * n_train // max(1, count_rows(X))
         self._setting = Setting(
             X=X,
             y=problem.data.y,
             fit_params=problem.data.fit_params,
             n_train=n_train,
-            n_test=max(len(test) for _, test in splits),
+            n_test=max(sum(map(len, split[1:])) for split in splits),
             n_columns=count_columns(X),
             n_splits=len(splits),
             needs_estimator=not reads_predictions_only(problem.scorer),
             train_scores=problem.train_scores,
             memory=max(0, limit - self.data_bytes),
+            patience=problem.patience,
+            resource=options.resource.name if options.resource else None,
+            open_ended=options.open_ended,
         )
-        self._objection = self._objection_to_shortcuts(X)
-        # A single reader is better off with a private slice, and so is one with no room for more.
+        self._takes_threads: dict[int, bool] = {}
         self._gather: Stage | None = None
-        if (
-            self.data_bytes >= LARGE
-            and len(candidates) > 1
-            and options.n_jobs != 1
-            and self._objection != OWN_SLICES
-        ):
+        if self.data_bytes >= LARGE and options.n_jobs != 1:
             gather = Gather(X, self.data_bytes, problem.estimator)
             if self.data_bytes + gather.nbytes + gather.scratch <= limit:
                 self._gather = gather
+        self._n_checked, self._own_slices = 0, False
 
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
-        if self._objection is None:
+        objection = self._objection_to_shortcuts()
+        if objection is None:
             choice = choose(candidates, replace(self._setting, excluded=excluded))
         else:
             everyone = tuple(candidate.index for candidate in candidates)
-            choice = Choice(plain_groups(candidates), [Refusal(everyone, self._objection)])
-        if self._gather is None or GATHER in excluded:
+            choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
+        # A single reader is better off with a private slice.
+        alone = len(self._candidates) == 1 or objection == OWN_SLICES
+        if self._gather is None or alone or GATHER in excluded:
             return choice
         return replace(choice, groups=[self._gathering(group) for group in choice.groups])
 
@@ -83,18 +83,23 @@ class Grouper:
         return own_slice + self.fold_bytes * (7 if is_xgboost else 1)
 
     def takes_threads(self, group: Group) -> bool:
-        if group.method.name.endswith("booster"):
+        if group.method.compiled:
             return True
         first = group.members[0]
-        estimator = Candidate(first, self._base, self._candidates[first]).estimator
-        return can_use_threads(estimator, self._setting.y)
+        if first not in self._takes_threads:
+            estimator = Candidate(first, self._base, self._candidates[first]).estimator
+            self._takes_threads[first] = can_use_threads(estimator, self._setting.y)
+        return self._takes_threads[first]
 
-    def _objection_to_shortcuts(self, X: Any) -> str | None:
-        if count_rows(X) == count_columns(X):  # only a square can be a precomputed kernel
-            candidates = (Candidate(0, self._base, params).estimator for params in self._candidates)
+    def _objection_to_shortcuts(self) -> str | None:
+        X, new = self._setting.X, self._candidates[self._n_checked :]
+        self._n_checked += len(new)
+        if new and count_rows(X) == count_columns(X):  # only a square can be a precomputed kernel
+            candidates = (Candidate(0, self._base, params).estimator for params in new)
             tags = {get_tags(each).input_tags.pairwise for each in (self._base, *candidates)}
-            if len(tags) > 1:
-                return OWN_SLICES
+            self._own_slices |= len(tags) > 1
+        if self._own_slices:
+            return OWN_SLICES
         if not self._options.shortcuts:
             return "shortcuts=False"
         return "callbacks see every fit" if self._options.has_callbacks else None

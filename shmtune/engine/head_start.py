@@ -21,7 +21,7 @@ def is_brief(choice: Choice, n_splits: int, n_workers: int) -> bool:
         return False
     stages = {stage.key: stage for group in choice.groups for stage in group.stages}
     work = n_splits * math.fsum(stage.seconds for stage in stages.values())
-    if all(group.method.name == "booster" for group in choice.groups):  # it never holds the GIL
+    if all(group.method.compiled for group in choice.groups):
         return work / count_threads(n_workers) < min(WORKER_START + work / n_workers, LONGEST)
     return work < WORKER_START
 

@@ -1,51 +1,46 @@
 """Runs a scheduler's jobs one by one in the calling process."""
 
-from collections.abc import Callable, Sequence
-
 from threadpoolctl import threadpool_limits
 
 from shmtune.engine.execution import Executor
-from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Ended, Made
-from shmtune.engine.peaks import Peaks
+from shmtune.engine.jobs import Job
+from shmtune.engine.runner import Charge
 from shmtune.engine.scheduler import Scheduler
-from shmtune.folds.problem import Problem, Split
-from shmtune.records import Activity, Listener, Trial
+from shmtune.records import Activity, Trial
 
 
 class Inline:
     """The `Link` of jobs that need no pipe."""
 
-    def __init__(
-        self, scheduler: Scheduler, listener: Listener, peaks: Peaks, settle: Callable[[], None]
-    ) -> None:
-        self._scheduler, self._listener, self._peaks = scheduler, listener, peaks
-        self._settle = settle
+    busy = False
 
-    def run(self, problem: Problem, splits: Sequence[Split], limit: int) -> None:
-        scheduler, executor = self._scheduler, Executor(problem, splits, self)
+    def __init__(self, charge: Charge, scheduler: Scheduler) -> None:
+        self._charge, self._scheduler = charge, scheduler
+        self._executor = Executor(charge.problem, charge.splits, self)
+        self._limits = threadpool_limits(1)
 
-        def excess(job: Job, adds: int) -> int:
-            return scheduler.cache.nbytes + adds + job.guess - limit
+    def step(self) -> None:
+        scheduler = self._scheduler
+        (self._job,) = scheduler.take(self._excess, idle=True, batched=False)
+        scheduler.started(self._job, 0)
+        try:
+            self._executor.run(scheduler.order(self._job, 0))
+        finally:
+            self._executor.release()
 
-        with threadpool_limits(1):
-            while scheduler.waiting:
-                for self._job in scheduler.take(excess, idle=True):
-                    scheduler.started(self._job, 0)
-                    try:
-                        executor.run(scheduler.order(self._job, 0))
-                    finally:
-                        executor.release()
+    def close(self) -> None:
+        self._limits.restore_original_limits()
 
     def send(self, message: object) -> None:
-        if isinstance(message, Trial) and isinstance(self._job, FitJob):
-            self._peaks.look_at_caller()
-            self._scheduler.answered(self._job, message, 0)
-            self._settle()
-        elif isinstance(message, Made) and isinstance(self._job, StageJob):
-            self._scheduler.made(self._job, message.ticket)
-        elif isinstance(message, Ended):
-            self._scheduler.ended(self._job, message, 0)
+        self._scheduler.hear(self._job, message, 0)
+        if isinstance(message, Trial):
+            self._charge.peaks.look_at_caller()
+            self._charge.settle()
 
     def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
-        self._listener.beat(0, activity, done, total)
+        self._charge.listener.beat(0, activity, done, total)
+        if activity == Activity.ROUNDS and self._charge.options.time_budget:
+            self._charge.settle()
+
+    def _excess(self, job: Job, adds: int) -> int:
+        return self._scheduler.nbytes + adds + job.guess - self._charge.limit

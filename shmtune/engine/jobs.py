@@ -15,6 +15,7 @@ class FitJob:
     chain: tuple[Entry, ...]
     work: Work
     guess: int  # private bytes
+    planning: int  # jobs that were planned together have the same number
     excluded: frozenset[str] = frozenset()
     answered: tuple[int, ...] = ()
     alone: bool = False  # it was killed once, perhaps for memory

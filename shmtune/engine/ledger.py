@@ -1,7 +1,9 @@
 """The trials of a search so far. Whatever is entered here is not lost."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from shmtune.engine.options import Options
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.folds.verbose import FitLines
-from shmtune.records import Listener, Params, Result, Scores, Trial
+from shmtune.records import UNFINISHED, Listener, Params, Result, Scores, Trial
 
 
 class Stopped(BaseException):
@@ -17,26 +19,31 @@ class Stopped(BaseException):
 
 
 class Ledger:
+    """Candidates that are scored on the same splits. More may be added while fits run."""
+
     def __init__(
-        self,
-        problem: Problem,
-        candidates: Sequence[Params],
-        n_splits: int,
-        options: Options,
-        listener: Listener,
-        first: int = 0,
+        self, problem: Problem, n_splits: int, options: Options, listener: Listener, first: int = 0
     ) -> None:
         """`first` is the number of candidates that the search has evaluated before these."""
-        self.candidates, self.n_splits, self.first = candidates, n_splits, first
+        self.n_splits, self.first = n_splits, first
+        self.candidates: list[Params] = []
+        self.iterations: list[int] = []
+        self.means: dict[int, float] = {}  # of the finished candidates, in order of finishing
         self._problem, self._options, self._listener = problem, options, listener
-        self._trials: list[Trial | None] = [None] * (len(candidates) * n_splits)
-        self._lines = FitLines(problem.verbose, len(candidates), n_splits)
-        self._lacking = [n_splits] * len(candidates)
+        self._trials: list[Trial | None] = []
+        self._lacking: list[int] = []
         self._fresh: list[Trial] = []
         self._results: list[Result] = []
 
-    def unfinished(self) -> list[int]:
-        return [candidate for candidate, lacking in enumerate(self._lacking) if lacking]
+    def add(self, candidates: Sequence[Params], iteration: int) -> range:
+        self.candidates += candidates
+        self.iterations += [iteration] * len(candidates)
+        self._trials += [None] * (len(candidates) * self.n_splits)
+        self._lacking += [self.n_splits] * len(candidates)
+        return range(len(self.candidates) - len(candidates), len(self.candidates))
+
+    def unfinished(self, members: Iterable[int]) -> list[int]:
+        return [candidate for candidate in members if self._lacking[candidate]]
 
     def take_fresh(self) -> list[Trial]:
         """The trials entered since the last call."""
@@ -46,22 +53,36 @@ class Ledger:
     def has(self, candidate: int, split: int) -> bool:
         return self._trials[candidate * self.n_splits + split] is not None
 
+    def leading_scores(self, candidate: int) -> list[float]:
+        """The scores that rank the candidate, on its splits before the first without one."""
+        scores = []
+        for trial in self._trials[candidate * self.n_splits : (candidate + 1) * self.n_splits]:
+            if trial is None or trial.status in UNFINISHED:
+                break
+            scores.append(float(self._ranked(self.scores(trial)[0])))
+        return scores
+
     def starting(self, candidate: int, split: int) -> None:
         if self._problem.verbose > 9:
             print(self._lines.start(candidate, split, self.candidates[candidate]))
 
-    def enter(self, trial: Trial) -> None:
+    def enter(self, trial: Trial, worker: int = -1) -> None:
         if self.has(trial.candidate, trial.split):
             return
+        if worker >= 0:
+            trial = replace(trial, worker=worker, ended=time.monotonic() - self._options.began)
         self._trials[trial.candidate * self.n_splits + trial.split] = trial
         self._fresh.append(trial)
         self._listener.trial(trial)
-        if self._problem.verbose > 1:
+        if self._problem.verbose > 1 and trial.status != "pruned":
             print(self._lines.end(trial, self.candidates[trial.candidate], *self.scores(trial)))
         self._lacking[trial.candidate] -= 1
         if not self._lacking[trial.candidate]:
-            self._results.append(self._result(trial.candidate))
-            self._listener.result(self._results[-1])
+            self._finish(trial.candidate)
+
+    def prune(self, candidate: int) -> None:
+        for split in range(self.n_splits):
+            self.enter(Trial(candidate, split, "pruned", method=""))
 
     def announce(self) -> None:
         """Hand finished candidates to `on_result`, which may end the search."""
@@ -81,17 +102,24 @@ class Ledger:
         if trial.test_scores is not None:
             return trial.test_scores, trial.train_scores
         error_score = self._problem.error_score
-        value = math.nan if trial.status == "skipped" or error_score == "raise" else error_score
+        value = math.nan if trial.status in UNFINISHED or error_score == "raise" else error_score
         names = metric_names(self._problem.scorer)
         filled = float(value) if names is None else dict.fromkeys(names, float(value))
         return filled, filled if self._problem.train_scores else None
 
-    def _result(self, candidate: int) -> Result:
-        trials = self._trials[candidate * self.n_splits : (candidate + 1) * self.n_splits]
-        scores = [float(self._ranked(self.scores(trial)[0])) for trial in trials if trial]
-        mean = sum(scores) / len(scores)
+    @property
+    def _lines(self) -> FitLines:
+        return FitLines(self._problem.verbose, len(self.candidates), self.n_splits)
+
+    def _finish(self, candidate: int) -> None:
+        scores = self.leading_scores(candidate)
+        if len(scores) < self.n_splits:  # pruned
+            return
+        self.means[candidate] = mean = sum(scores) / len(scores)
         std = math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
-        return Result(self.first + candidate, dict(self.candidates[candidate]), mean, std)
+        params = dict(self.candidates[candidate])
+        self._results.append(Result(self.first + candidate, params, mean, std))
+        self._listener.result(self._results[-1])
 
     def _ranked(self, scores: Scores) -> float:
         if not isinstance(scores, dict):

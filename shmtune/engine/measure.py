@@ -31,11 +31,13 @@ def measure(
     problem, timings = replace(problem, verbose=0), []
     for count in sorted(counts, reverse=True):
         watch = Stopwatch()
-        sampling = replace(options, n_jobs=count, on_result=None, checkpoint=None)
+        sampling = replace(options, n_jobs=count, on_result=None, checkpoint=None, time_budget=None)
         with Engine(problem, sampling, watch) as engine, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with suppress(Stopped):
-                engine.evaluate(candidates, splits)
+                session = engine.session(splits)
+                session.queue(session.group(session.add(candidates, 0)))
+                session.drain()
         assert engine.plan is not None
         used = engine.plan
         timings.append(Timing(used.n_workers, used.n_threads, watch.total() / used.n_workers))

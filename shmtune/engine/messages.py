@@ -21,6 +21,8 @@ class FitOrder(NamedTuple):
     members: tuple[tuple[int, Params], ...]
     n_threads: int
     hook: Hook | None
+    keeps: bool = False  # whether to answer with `Kept` too
+    carried: bytes | None = None  # the pickle that the member's earlier fit left
 
 
 class StageOrder(NamedTuple):
@@ -39,6 +41,12 @@ Order = FitOrder | StageOrder
 
 class Made(NamedTuple):
     """The worker keeps the parcel until its next call, for the caller to adopt."""
+
+    ticket: Ticket
+
+
+class Kept(NamedTuple):
+    """The bytes of a pickle from which the fit can go on. They last as long as what was `Made`."""
 
     ticket: Ticket
 

@@ -66,11 +66,12 @@ def make_plan(
         machine,
         Demand(
             n_jobs=options.n_jobs,
-            n_parallel=max(len(choice.groups), n_parts) * n_splits,
+            n_parallel=max(len(choice.groups) + options.n_later, n_parts) * n_splits,
             job_bytes=per_fit,
             room=max(0, limit - shared),
             threads_help=bool(choice.groups) and grouper.takes_threads(choice.groups[0]),
             needs_worker=options.fit_timeout is not None,
+            wants_worker=options.time_budget is not None,
             may_spawn=not multiprocessing.current_process().daemon,
         ),
     )
@@ -84,6 +85,7 @@ def make_plan(
     free_to_choose = options.n_jobs is None and options.fit_timeout is None and not sized.in_process
     head_start = (
         free_to_choose
+        and not options.n_later
         and grouper.trusts_scorer
         and not LENDER.n_idle
         and is_brief(choice, n_splits, sized.n_workers)

@@ -8,8 +8,9 @@ import numpy as np
 import scipy
 import sklearn
 
-from shmtune.engine.checkpoint import Checkpoint
+from shmtune.engine.checkpoint import Checkpoint, Proposals
 from shmtune.engine.fingerprint import fingerprint
+from shmtune.engine.journal import Journal
 from shmtune.engine.ledger import Ledger
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.sklearn_private import metric_names
@@ -19,8 +20,10 @@ _DISPLAY_SETTINGS = "display", "print_changed_only"
 
 
 class Resumption:
-    def __init__(self, checkpoint: Checkpoint, problem: Problem, shortcuts: bool) -> None:
-        self._checkpoint = checkpoint
+    def __init__(
+        self, checkpoint: Checkpoint, journal: Journal, problem: Problem, shortcuts: bool
+    ) -> None:
+        self._checkpoint, self._journal = checkpoint, journal
         data = problem.data
         self._data = fingerprint(data.X, data.y)
         self._problem = fingerprint(
@@ -33,6 +36,7 @@ class Resumption:
                 if name not in _DISPLAY_SETTINGS
             },
             (np, scipy, sklearn),  # every fit and score rests on their versions
+            *([problem.patience] if problem.patience else []),
         )
         self._metrics = metric_names(problem.scorer)
         self._error_score = problem.error_score
@@ -40,6 +44,7 @@ class Resumption:
         # that score has this after its key, and so is reused only under the same `error_score`.
         self._if_error = f" {fingerprint(problem.error_score)}"
         self._folds: list[str] = []
+        self._known: list[dict[str, Trial]] = []  # by split
         self._candidates: list[str] = []
 
     def seed(self, *arguments: object) -> int:
@@ -51,27 +56,41 @@ class Resumption:
         made = make()
         return self._checkpoint.splits(key, lambda: made)
 
-    def restore(self, ledger: Ledger, splits: Sequence[Split]) -> int:
-        """Enter the stored trials, and return their number."""
-        self._folds = [fingerprint(self._problem, *split) for split in splits]
-        self._candidates = [fingerprint(dict(params)) for params in ledger.candidates]
-        count = 0
-        for trial in self._stored():
-            ledger.enter(trial)
-            count += 1
-        return count
+    def proposals(self, *arguments: object) -> Proposals:
+        """What a search that learns from its scores has proposed, in any run."""
+        return Proposals(self._checkpoint, fingerprint(self._problem, *arguments))
 
-    def save(self, trials: Sequence[Trial]) -> None:
+    def turn_to(self, splits: Sequence[Split]) -> None:
+        """A new ledger begins."""
+        self._folds = [fingerprint(self._problem, *split) for split in splits]
+        self._known = [self._checkpoint.load(fold) for fold in self._folds]
+        self._candidates = []
+
+    def restore(self, ledger: Ledger, members: range, n_resources: float | None) -> int:
+        """Enter the stored trials of candidates that were just added, and return their number."""
+        added = ledger.candidates[members.start :]
+        self._candidates += [fingerprint(dict(params)) for params in added]
+        first, iteration = ledger.first + members.start, ledger.iterations[-1]
+        self._journal.proposed(first, added, iteration, ledger.n_splits, n_resources)
+        trials = list(self._stored(members))
+        for trial in trials:
+            ledger.enter(trial)
+        return len(trials)
+
+    def save(self, ledger: Ledger, trials: Sequence[Trial]) -> None:
         self._checkpoint.save(
             (self._folds[trial.split], self._key(trial), trial)
             for trial in trials
             if trial.status == "ok" and trial.method != "resumed"
         )
+        if first := ledger.first:
+            trials = [replace(trial, candidate=first + trial.candidate) for trial in trials]
+        self._journal.entered(trials)
 
-    def _stored(self) -> Iterator[Trial]:
-        for split, fold in enumerate(self._folds):
-            stored = self._checkpoint.load(fold)
-            for candidate, key in enumerate(self._candidates):
+    def _stored(self, members: range) -> Iterator[Trial]:
+        for split, stored in enumerate(self._known):
+            for candidate in members:
+                key = self._candidates[candidate]
                 if trial := stored.get(key) or stored.get(key + self._if_error):
                     yield replace(
                         trial,

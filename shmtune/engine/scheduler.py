@@ -2,64 +2,69 @@
 
 import signal
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 
 from shmtune.engine import causes
 from shmtune.engine.backlog import Backlog, Excess
 from shmtune.engine.cache import Cache, Entry, inputs
-from shmtune.engine.grouping import Grouper
 from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.ledger import Ledger
-from shmtune.engine.messages import Ended, FitOrder, Order, StageOrder
+from shmtune.engine.messages import Ended, FitOrder, Kept, Made, Order, StageOrder
 from shmtune.engine.plan import Plan
-from shmtune.engine.waves import job_order
-from shmtune.folds.problem import Hook
+from shmtune.engine.runner import Charge, Pair
 from shmtune.memory import Parcel, Ticket
-from shmtune.records import Listener, Status, Trial, Work
-from shmtune.shortcuts.contract import Group
-
-Hooks = Callable[[int, int], Hook]  # of a candidate and a split
+from shmtune.records import Status, Trial, Work
 
 BATCH_SECONDS = 0.1
 MAX_BATCH = 256
+KEPT_STAGES = 4  # per split, that no job wants now
+
+
+class MakerGone(Exception):
+    """A worker died between making a stage and the caller's adopting it."""
 
 
 class Scheduler:
+    """The jobs and stages of workers that have one memory in common."""
+
     def __init__(
-        self,
-        grouper: Grouper,
-        ledger: Ledger,
-        plan: Plan,
-        listener: Listener,
-        hooks: Hooks | None,
-        raises: bool,
+        self, charge: Charge, plan: Plan, adopt: Callable[[Ticket], Parcel] = Parcel.adopt
     ) -> None:
-        """If `raises`, a crash or a timeout ends the search, as error_score="raise" asks."""
-        self._grouper, self._ledger, self._plan, self._listener = grouper, ledger, plan, listener
-        self._hooks, self._raises = hooks, raises
-        self.cache = Cache()
+        self._charge, self._plan, self._adopt = charge, plan, adopt
+        self._grouper, self._ledger, self._listener = charge.grouper, charge.ledger, charge.listener
+        n_kept = min(KEPT_STAGES * len(charge.splits), 100) if charge.options.open_ended else 0
+        self.cache = Cache(n_kept)
         self.setbacks: dict[str, None] = {}  # why shortcuts gave up, for the plan
         # Two raw folds, unless so few candidates read one that workers would idle.
-        max_cheap = max(2, -(-plan.n_workers // len(ledger.candidates)))
-        self._backlog = Backlog(self.cache, listener, plan.n_workers, max_cheap)
+        max_cheap = max(2, -(-plan.n_workers // len(self._ledger.candidates)))
+        self._backlog = Backlog(self.cache, self._listener, plan.n_workers, max_cheap)
         self._pace: float | None = None  # recent seconds per fit job
+        self._plannings = count()
 
     @property
-    def waiting(self) -> bool:
-        return len(self._backlog) > 0
+    def n_waiting(self) -> int:
+        return len(self._backlog)
 
-    def queue(self, groups: Sequence[Group]) -> None:
-        """Queue each group on each split where a member lacks a trial."""
-        has = self._ledger.has
-        order = job_order(groups, self._ledger.n_splits, self._plan.n_workers)
-        self._backlog.add(
-            self._jobs([(g, s) for g, s in order if not all(has(m, s) for m in g.members)])
-        )
+    @property
+    def nbytes(self) -> int:
+        return self.cache.nbytes + self._charge.carries.nbytes
 
-    def take(self, excess: Excess, idle: bool) -> list[Job]:
-        batch = 1 if self._pace is None else int(BATCH_SECONDS / max(self._pace, 1e-6))
+    def queue(self, pairs: Sequence[Pair]) -> None:
+        self._backlog.add(self._jobs(pairs, next(self._plannings)))
+
+    def surrender(self, n_jobs: int) -> list[Pair]:
+        """Give up the last jobs that wait, for another scheduler to queue."""
+        jobs = self._backlog.take_last(n_jobs)
+        for job in jobs:
+            self._listener.forget(job.work, 1)
+            self._backlog.done(job)
+        return [(job.group, job.split) for job in jobs]
+
+    def take(self, excess: Excess, idle: bool, batched: bool = True) -> list[Job]:
+        batch = int(BATCH_SECONDS / max(self._pace, 1e-6)) if batched and self._pace else 1
         jobs = self._backlog.take(excess, min(max(batch, 1), MAX_BATCH), idle)
-        assert jobs or not (idle and self.waiting), "jobs wait for a stage that nobody makes"
+        assert jobs or not (idle and self.n_waiting), "jobs wait for a stage that nobody makes"
         return jobs
 
     def order(self, job: Job, number: int) -> Order:
@@ -68,6 +73,8 @@ class Scheduler:
             stage, part = job.entry.stage, job.part or 0
             return StageOrder(number, job.split, inputs(job.reads), stage, made, part)
         group, threads = job.group, self._plan.n_threads
+        carries, first = self._charge.carries, self._ledger.candidates[group.members[0]]
+        lone = len(group.members) == 1
         return FitOrder(
             job=number,
             split=job.split,
@@ -75,7 +82,9 @@ class Scheduler:
             method=group.method,
             members=tuple((member, self._ledger.candidates[member]) for member in group.members),
             n_threads=threads if threads > 1 and self._grouper.takes_threads(group) else 1,
-            hook=self._hooks(group.members[0], job.split) if self._hooks else None,
+            hook=self._charge.hook(group.members[0], job.split),
+            keeps=lone and carries.wants(first),
+            carried=carries.get(first, job.split) if lone else None,
         )
 
     def started(self, job: Job, worker: int) -> None:
@@ -84,17 +93,27 @@ class Scheduler:
             for member in job.members:
                 self._ledger.starting(member, job.split)
 
-    def answered(self, job: FitJob, trial: Trial, worker: int) -> None:
-        job.answered += (trial.candidate,)
-        self.enter(trial, worker)
+    def hear(self, job: Job, message: object, worker: int) -> None:
+        """Act on one of the answers to a job's order."""
+        if isinstance(message, Trial) and isinstance(job, FitJob):
+            job.answered += (message.candidate,)
+            self.enter(message, worker)
+        elif isinstance(message, Kept) and isinstance(job, FitJob):
+            with suppress(OSError):  # the worker has died since, or is on another host
+                params = self._ledger.candidates[job.group.members[0]]
+                self._charge.carries.put(params, job.split, message.ticket.open().tobytes())
+        elif isinstance(message, Made) and isinstance(job, StageJob):
+            try:
+                self.cache.made(job.entry, self._adopt(message.ticket))
+            except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
+                raise MakerGone from error
+        elif isinstance(message, Ended):
+            self._ended(job, message, worker)
 
     def enter(self, trial: Trial, worker: int) -> None:
-        self._ledger.enter(replace(trial, worker=worker))
+        self._ledger.enter(trial, worker)
 
-    def made(self, job: StageJob, ticket: Ticket) -> None:
-        self.cache.made(job.entry, Parcel.adopt(ticket))
-
-    def ended(self, job: Job, ended: Ended, worker: int) -> None:
+    def _ended(self, job: Job, ended: Ended, worker: int) -> None:
         self._listener.end(worker, None if ended.failure else ended.seconds)
         self._release(job)
         if ended.failure is not None:
@@ -137,13 +156,13 @@ class Scheduler:
         self._listener.end(worker, None)
         self._release(job)
         # Shared rounds wait for their longest member, and the short ones may well be in time.
-        if isinstance(job, FitJob) and not job.group.method.name.endswith("rounds"):
+        if isinstance(job, FitJob) and not job.group.method.answers_late:
             self._lose(job, "timeout", worker, lambda who: causes.timeout(who, job.split, limit))
         else:
             self._fall_back(job, "it ran past fit_timeout")
 
     def _jobs(
-        self, pairs: Sequence[tuple[Group, int]], excluded: frozenset[str] = frozenset()
+        self, pairs: Sequence[Pair], planning: int, excluded: frozenset[str] = frozenset()
     ) -> Iterable[FitJob]:
         counts: dict[int, int] = {}
         for group, _ in pairs:
@@ -153,8 +172,9 @@ class Scheduler:
             if id(group) not in works:
                 params = self._ledger.candidates[group.members[-1]]
                 works[id(group)] = Work(group.method.name, counts[id(group)], group.cost, params)
-            chain, guess = self.cache.chain(group.stages, split), self._grouper.job_bytes(group)
-            yield FitJob(group, split, chain, works[id(group)], guess, excluded)
+            chain = self.cache.chain(group.stages, split, planning)
+            guess = self._grouper.job_bytes(group)
+            yield FitJob(group, split, chain, works[id(group)], guess, planning, excluded)
         self._listener.expect(list(works.values()), 0, self._plan.n_workers)
 
     def _release(self, job: Job) -> None:
@@ -175,9 +195,8 @@ class Scheduler:
         for member in job.members:
             error = why(causes.named(member, self._ledger.candidates[member]))
             method = job.group.method.name
-            trial = Trial(member, job.split, status, error=error, method=method, worker=worker)
-            self._ledger.enter(trial)
-            if self._raises:
+            self.enter(Trial(member, job.split, status, error=error, method=method), worker)
+            if self._charge.problem.error_score == "raise":
                 raise (TimeoutError if status == "timeout" else RuntimeError)(error)
             self._listener.note(error)
         self._backlog.done(job)
@@ -197,7 +216,8 @@ class Scheduler:
             self.setbacks[f"{culprit} gave way to another method: {reason}"] = None
             excluded = orphan.excluded | {culprit}
             groups = self._grouper.group(orphan.members, excluded).groups
-            self._backlog.add(self._jobs([(g, orphan.split) for g in groups], excluded), first=True)
+            pairs = [(group, orphan.split) for group in groups]
+            self._backlog.add(self._jobs(pairs, orphan.planning, excluded), first=True)
             self._backlog.done(orphan)
         if failed:
             self.cache.tidy((failed, *job.reads))

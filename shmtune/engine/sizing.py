@@ -17,6 +17,7 @@ class Demand:
     threads_help: bool
     needs_worker: bool = False  # only a process can be stopped in time
     may_spawn: bool = True
+    wants_worker: bool = False  # for the same reason, where one may be started
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _why_in_process(machine: Machine, demand: Demand) -> str | None:
         )
     if not demand.may_spawn:
         return "Fits run in the calling process: it is a daemon, which may start no workers."
-    if demand.needs_worker:
+    if demand.needs_worker or demand.wants_worker:
         return None
     if demand.n_jobs == 1:
         return "Fits run in the calling process, as n_jobs=1 asks."

@@ -31,6 +31,18 @@ def job_order(
             yield from ((group, split) for split in range(n_splits) for group in wave)
 
 
+def one_by_one(groups: Sequence[Group], n_splits: int) -> Iterator[tuple[Group, int]]:
+    """The order under a time budget, whose end then leaves few candidates half done."""
+    return ((group, split) for group in cheapest_first(groups) for split in range(n_splits))
+
+
+def cheapest_first(groups: Sequence[Group]) -> list[Group]:
+    """The cheapest group, and then an even sample of the rest, wherever it is cut off."""
+    spread = _spread(groups)
+    cheapest = min(spread, key=lambda group: group.cost, default=None)
+    return sorted(spread, key=lambda group: group is not cheapest)
+
+
 def chain(group: Group) -> tuple[Hashable, ...]:
     return tuple(stage.key for stage in group.stages)
 

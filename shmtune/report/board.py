@@ -16,8 +16,10 @@ _N_BEST = 3
 class Board:
     """Has the methods of `Listener`, each with the time of the event first."""
 
-    def __init__(self, title: str, now: float) -> None:
-        self.title = title
+    def __init__(
+        self, title: str, now: float, budget: float | None = None, foreseen: bool = True
+    ) -> None:
+        self.title, self.budget, self._foreseen = title, budget, foreseen
         self.began = now
         self.phase_name = "starting"
         self.has_begun = False  # whether any job has
@@ -43,7 +45,7 @@ class Board:
 
     @property
     def n_done(self) -> int:
-        return self.statuses.total() - self.statuses["skipped"]
+        return self.statuses.total() - self.statuses["skipped"] - self.statuses["pruned"]
 
     @property
     def compiling(self) -> bool:
@@ -52,9 +54,19 @@ class Board:
     def seconds_left(self, now: float) -> float | None:
         """For the current phase alone."""
         if self.phase_name == "fitting":
-            return self._time_left.seconds(now)
+            return self._fitting_left(now)
         job = self.jobs.get(CALLER)
         return job.seconds_left(now) if job else None
+
+    def _fitting_left(self, now: float) -> float | None:
+        left, spent = self._time_left.seconds(now), now - self.began
+        if not self._foreseen:
+            settled = self.statuses.total()
+            at_this_pace = spent * (self.n_fits - settled) / settled if settled else None
+            left = at_this_pace and max(left or 0.0, at_this_pace)
+        if self.budget is None:
+            return left
+        return max(0.0, min(self.budget - spent, math.inf if left is None else left))
 
     def phase(self, now: float, name: str) -> None:
         if name != self.phase_name:

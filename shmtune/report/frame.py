@@ -21,7 +21,7 @@ def running(board: Board, now: float) -> list[Line]:
     left = board.seconds_left(now)
     heading = f"{wording.title(board)}  {wording.duration(now - board.began)}"
     lines = [Line(heading, "bold"), Line(wording.status(board, left), "cyan")]
-    lines.append(Line(_bar(_share_done(board)), "cyan"))
+    lines.append(Line(_bar(_share_done(board, now)), "cyan"))
     if board.compiling:
         lines.append(Line(wording.COMPILING, "yellow"))
     return lines + _workers(board, now) + _best(board) + _notes(board)
@@ -32,9 +32,10 @@ def final(board: Board, now: float, outcome: str) -> list[Line]:
     return [Line(heading, "bold", wraps=True), *_best(board), *_notes(board)]
 
 
-def _share_done(board: Board) -> float:
+def _share_done(board: Board, now: float) -> float:
     if board.phase_name == "fitting":
-        return board.statuses.total() / max(board.n_fits, 1)
+        of_budget = (now - board.began) / board.budget if board.budget else 0.0
+        return max(of_budget, board.statuses.total() / max(board.n_fits, 1))
     job = board.jobs.get(CALLER)
     return job.done / job.total if job and job.total else 0.0
 

@@ -32,13 +32,19 @@ class View(Protocol):
 
 
 @contextmanager
-def watch(progress: bool | Literal["auto"], title: str) -> Iterator[Listener]:
-    """Show the progress of the search that reports to the listener yielded."""
+def watch(
+    progress: bool | Literal["auto"], title: str, budget: float | None = None, foreseen: bool = True
+) -> Iterator[Listener]:
+    """Show the progress of the search that reports to the listener yielded.
+
+    `budget` is the most seconds that it may take. If not `foreseen`, it plans jobs as it goes.
+    """
     if not progress:
         yield cast(Listener, _Recorder(deque(maxlen=0)))
         return
     make_view, silence = _choose_view()
-    ticker = _Ticker(Board(title, monotonic()), make_view, silence if progress == "auto" else 0.0)
+    board = Board(title, monotonic(), budget, foreseen)
+    ticker = _Ticker(board, make_view, silence if progress == "auto" else 0.0)
     ticker.start()
     outcome = "failed"
     try:

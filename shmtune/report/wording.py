@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from shmtune.records import Activity, Params, Result
+from shmtune.records import UNFINISHED, Activity, Params, Result
 from shmtune.report.board import Board
 from shmtune.report.job import Job
 from shmtune.report.time_left import CALLER
@@ -63,7 +63,7 @@ def ending(board: Board, now: float, outcome: str) -> str:
 
 
 def fits(board: Board) -> str:
-    extras = {"failed": board.n_failed, "skipped": board.statuses["skipped"]}
+    extras = {"failed": board.n_failed, **{word: board.statuses[word] for word in UNFINISHED}}
     aside = ", ".join(f"{n:,} {word}" for word, n in extras.items() if n)
     return f"{board.n_done:,}/{board.n_fits:,} fits" + (f" ({aside})" if aside else "")
 

@@ -1,14 +1,17 @@
 """What every search does, whichever candidates it proposes."""
 
+import copy
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import NDArray
 
 from shmtune.engine.engine import Engine
 from shmtune.engine.ledger import Stopped
@@ -17,7 +20,7 @@ from shmtune.engine.options import Options
 from shmtune.engine.plan import Plan
 from shmtune.folds.fitting import fit_estimator
 from shmtune.memory.usage import parse_bytes
-from shmtune.records import Listener, Params
+from shmtune.records import UNFINISHED, Listener, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.evaluation import Evaluation
@@ -25,6 +28,7 @@ from shmtune.search.tables import rows_of, trial_columns
 from shmtune.search.task import Task
 
 FITTED = (
+    "all_cv_results_",
     "best_estimator_",
     "best_index_",
     "best_params_",
@@ -37,6 +41,7 @@ FITTED = (
     "refit_time_",
     "trials_",
 )
+LIVE = ("on_result", "client")  # a clone shares them, and a pickle drops them
 
 
 class Search:
@@ -53,6 +58,14 @@ class Search:
     fit_timeout: float | None
     checkpoint: Any
     memory_limit: float | str | None
+    # Searches that were pickled without these arguments find them here.
+    time_budget: float | None = None
+    early_stopping_rounds: int | None = None
+    racing: bool = False
+    fits_per_gpu: int | None = None
+    client: Any = None
+
+    _foreseen = True  # whether all its jobs are known from the start
 
     @private.fit_method
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -61,6 +74,7 @@ class Search:
         Takes what scikit-learn's `fit` takes. If it raises, or is interrupted, `cv_results_` and
         `trials_` still hold the fits that had finished.
         """
+        began = time.monotonic()
         for name in FITTED:
             vars(self).pop(name, None)
         context, task = private.root_context(self), Task.of(self, X, y, params)
@@ -68,11 +82,13 @@ class Search:
         context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
         private.check_input(self, task.cv, told["X"], told["y"], task.split_params)
         self.n_splits_ = task.n_splits
-        title = f"{type(self).__name__}({type(self.estimator).__name__})"
-        with watch(self.progress, title) as listener:
-            self._search(task, listener, context)
+        options = replace(self._options(), began=began)
+        foreseen = self._foreseen and not self.racing
+        with watch(self.progress, options.title, self.time_budget, foreseen) as listener:
+            evaluation = self._search(task, options, listener, context)
             if self.refit:
-                self._refit(task, listener, context.subcontext("refit-with-best-params"))
+                best = evaluation.estimator(self._winner)
+                self._refit(task, best, listener, context.subcontext("refit-with-best-params"))
         context.call_on_fit_task_end(**told, metadata=task.metadata[private.END])
         return self
 
@@ -87,22 +103,33 @@ class Search:
             raise ValueError(
                 "Planning would use up cv, which is an iterator. Pass list(cv) instead."
             )
-        task, options = Task.of(self, X, y, params), self._options()
-        candidates, splits = list(self._candidates(task, seed=0, peek=True)), task.peek_splits()
-        task.check_candidates(candidates)
+        search, task = copy.copy(self), Task.of(self, X, y, params)
+        data = task.problem.data
+        private.check_input(search, task.cv, data.X, data.y, task.split_params)
+        options = replace(search._options(), checkpoint=None, client=self.client)
+        candidates = list(search._candidates(task, seed=0, peek=True))
         with watch(False, "") as listener:
-            plan = Engine(task.problem, options, listener).foresee(candidates, splits)
+            evaluation = Evaluation(search, task, Engine(task.problem, options, listener))
+            evaluation.check(candidates)
+            splits = evaluation.stopping(task.peek_splits())
+            plan = evaluation.engine.session(splits).foresee(candidates)
         return measure_plan(plan, task.problem, options, candidates, splits) if measure else plan
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write the results as one HTML file that opens offline."""
+        from shmtune.search.reporting import write_report
+
+        write_report(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         state: Any = super().__getstate__()
-        return state | {"on_result": None}
+        return state | dict.fromkeys(LIVE)
 
     def __sklearn_clone__(self) -> Self:
         shell = object.__new__(type(self))
-        vars(shell).update(vars(self), on_result=None)
+        vars(shell).update(vars(self) | dict.fromkeys(LIVE))
         twin = super(Search, shell).__sklearn_clone__()  # type: ignore[misc]
-        twin.on_result = self.on_result
+        twin.on_result, twin.client = self.on_result, self.client
         return twin
 
     @abstractmethod
@@ -112,19 +139,16 @@ class Search:
     def _seed(self, engine: Engine) -> int | None:
         return None
 
+    def _n_kept(self, n_candidates: int) -> int:
+        """How many of an iteration's candidates matter, so that racing must finish them."""
+        return 1
+
     def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
         task = evaluate_candidates.task
         candidates = self._candidates(task, self._seed(evaluate_candidates.engine))
-        context = callback_ctx.subcontext(
-            "search", max_subtasks=len(candidates) * task.n_splits, sequential_subtasks=False
-        )
-        context.call_on_fit_task_begin(estimator=self)
-        try:
+        n_fits = len(candidates) * task.n_splits
+        with private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context:
             evaluate_candidates(candidates, callback_ctx=context)
-        except Stopped:
-            context.call_on_fit_task_end(estimator=self)
-            raise
-        context.call_on_fit_task_end(estimator=self)
 
     def _options(self) -> Options:
         if self.n_jobs == 0:
@@ -138,26 +162,34 @@ class Search:
             on_result=self.on_result,
             shortcuts=self.shortcuts,
             fit_timeout=self.fit_timeout,
+            time_budget=self.time_budget,
             checkpoint=self.checkpoint,
+            racing=bool(self.racing),
+            fits_per_gpu=self.fits_per_gpu,
+            client=self.client,
+            title=f"{type(self).__name__}({type(self.estimator).__name__})",
             memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
             metric=self.refit if isinstance(self.refit, str) else None,
             has_callbacks=private.has_callbacks(self, self.estimator, *inner),
         )
 
-    def _search(self, task: Task, listener: Listener, context: Any) -> None:
-        options = self._options()
+    def _search(self, task: Task, options: Options, listener: Listener, context: Any) -> Evaluation:
         with Engine(task.problem, options, listener) as engine:
-            evaluation = Evaluation(self, task, engine, options.has_callbacks)
+            evaluation = Evaluation(self, task, engine)
             try:
-                private.run_search(self, evaluation, context)
+                try:
+                    private.run_search(self, evaluation, context)
+                finally:
+                    engine.rest()
             except BaseException as ending:
                 evaluation.salvage()
                 if not isinstance(ending, Stopped):
                     self._keep(evaluation)
                     raise
-                private.report_failures(self, evaluation.rows)
+                evaluation.report_failures(len(evaluation.results["params"]))
         self._record(evaluation)
         self._choose(evaluation)
+        return evaluation
 
     def _record(self, evaluation: Evaluation) -> None:
         engine = evaluation.engine
@@ -173,31 +205,34 @@ class Search:
         if not self.refit and self.multimetric_:
             return
         metric, results = self.refit if self.multimetric_ else "score", self.cv_results_
-        skipped = (self.trials_["status"] == "skipped").reshape(-1, self.n_splits_).any(axis=1)
-        if skipped.any():
-            finished = np.flatnonzero(~skipped)
-            self.best_index_ = finished[
-                private.best_index(self, metric, rows_of(results, finished))
-            ]
+        eligible = np.flatnonzero(self._eligible())
+        if len(eligible) < len(results["params"]):
+            best = eligible[private.best_index(self, metric, rows_of(results, eligible))]
         else:
-            self.best_index_ = private.best_index(self, metric, results)
+            best = private.best_index(self, metric, results)
+        self.best_index_ = self._winner = best  # halving may renumber the first
         if not callable(self.refit):
             self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]
+
+    def _eligible(self) -> NDArray[np.bool_]:
+        """The candidates that may win."""
+        return np.isin(self._by_candidate("status"), UNFINISHED).sum(axis=1) == 0
+
+    def _by_candidate(self, column: str) -> NDArray[Any]:
+        return self.trials_[column].reshape(-1, self.n_splits_)
 
     def _keep(self, evaluation: Evaluation) -> None:
         """Record what a broken-off search has, without hiding the exception that broke it off."""
         if not evaluation.results:
             return
         self._record(evaluation)
-        all_ok = (self.trials_["status"] == "ok").reshape(-1, self.n_splits_).all(axis=1)
-        if np.any(all_ok):
+        if (self._by_candidate("status") == "ok").all(axis=1).any():
             with suppress(Exception):  # from a refit that is callable, or names no metric
                 self._choose(evaluation)
 
-    def _refit(self, task: Task, listener: Listener, context: Any) -> None:
+    def _refit(self, task: Task, best: Any, listener: Listener, context: Any) -> None:
         data = task.problem.data
-        best = clone(task.problem.estimator).set_params(**clone(self.best_params_, safe=False))
         told = {"estimator": self, "X": data.X, "y": data.y}
         listener.phase("refitting")
         with context.propagate_callback_context(best):

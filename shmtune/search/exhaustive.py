@@ -13,43 +13,22 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from shmtune.engine.engine import Engine
 from shmtune.records import Params, Result
 from shmtune.search import sklearn_private as private
+from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
 from shmtune.search.task import Task
 
-_OWN_ARGUMENTS = """
-
-    Parameters
-    ----------
-    n_jobs : int, default=None
-        None sizes workers and threads to the machine. 1 fits in the calling process. k is k
-        workers, and negative numbers count back from the usable cores.
-    progress : "auto" or bool, default="auto"
-        A live view in a terminal or notebook, and plain lines on stderr elsewhere.
-    on_result : callable, default=None
-        Called with each finished candidate (`index`, `params`, `mean_score`, `std_score`).
-        Returning True ends the search.
-    shortcuts : bool, default=True
-        False fits every candidate with the estimator's own `fit`.
-    fit_timeout : float, default=None
-        Seconds that one candidate may take on one split.
-    checkpoint : path, default=None
-        A SQLite file that keeps each finished fit, so that running again resumes.
-    memory_limit : int or str, default=None
-        Bytes, or a text such as "8GB". None is what the machine or container has free.
-
-    Attributes
-    ----------
-    trials_ : dict of arrays
-        One row per candidate and split, with its status, error and method.
-    plan_ : object
-        How the search used the machine. Print it for the reasons.
-    memory_ : dict
-        Each process's peak of shared and private bytes.
-    """
-
 
 class GridSearchCV(Search, model_selection.GridSearchCV):
-    __doc__ = "scikit-learn's GridSearchCV, with all it has and these too." + _OWN_ARGUMENTS
+    __doc__ = documented(
+        "scikit-learn's GridSearchCV, with all it has and these too.",
+        """
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.svm import SVC
+    >>> from shmtune import GridSearchCV
+    >>> search = GridSearchCV(SVC(), {"C": [0.01, 1]}, n_jobs=1)
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}""",
+    )
 
     _parameter_constraints: ClassVar = private.constraints(model_selection.GridSearchCV)
 
@@ -72,21 +51,13 @@ class GridSearchCV(Search, model_selection.GridSearchCV):
         fit_timeout: float | None = None,
         checkpoint: str | PathLike[str] | None = None,
         memory_limit: float | str | None = None,
+        time_budget: float | None = None,
+        early_stopping_rounds: int | None = None,
+        racing: bool = False,
+        fits_per_gpu: int | None = None,
+        client: Any = None,
     ) -> None:
-        super().__init__(
-            estimator,
-            param_grid,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.progress, self.on_result, self.shortcuts = progress, on_result, shortcuts
-        self.fit_timeout, self.checkpoint, self.memory_limit = fit_timeout, checkpoint, memory_limit
+        keep_arguments(self, locals())
 
     def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
         grid = ParameterGrid(self.param_grid)
@@ -96,7 +67,16 @@ class GridSearchCV(Search, model_selection.GridSearchCV):
 
 
 class RandomizedSearchCV(Search, model_selection.RandomizedSearchCV):
-    __doc__ = "scikit-learn's RandomizedSearchCV, with all it has and these too." + _OWN_ARGUMENTS
+    __doc__ = documented(
+        "scikit-learn's RandomizedSearchCV, with all it has and these too.",
+        """
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.svm import SVC
+    >>> from shmtune import RandomizedSearchCV
+    >>> search = RandomizedSearchCV(SVC(), {"C": [0.01, 1]}, n_iter=2, n_jobs=1)
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}""",
+    )
 
     _parameter_constraints: ClassVar = private.constraints(model_selection.RandomizedSearchCV)
 
@@ -121,23 +101,13 @@ class RandomizedSearchCV(Search, model_selection.RandomizedSearchCV):
         fit_timeout: float | None = None,
         checkpoint: str | PathLike[str] | None = None,
         memory_limit: float | str | None = None,
+        time_budget: float | None = None,
+        early_stopping_rounds: int | None = None,
+        racing: bool = False,
+        fits_per_gpu: int | None = None,
+        client: Any = None,
     ) -> None:
-        super().__init__(
-            estimator,
-            param_distributions,
-            n_iter=n_iter,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            random_state=random_state,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.progress, self.on_result, self.shortcuts = progress, on_result, shortcuts
-        self.fit_timeout, self.checkpoint, self.memory_limit = fit_timeout, checkpoint, memory_limit
+        keep_arguments(self, locals())
 
     def _seed(self, engine: Engine) -> int | None:
         if self.random_state is not None or engine.resumption is None:

@@ -4,26 +4,44 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import signature
-from numbers import Real
+from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
 from sklearn.base import _fit_context
+from sklearn.model_selection import _search_successive_halving as _halving
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
+from shmtune.engine.ledger import Stopped
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import take_params
 
 # Validates the search's arguments, and tears down its callbacks afterwards.
 fit_method = _fit_context(prefer_skip_nested_validation=False)
 
+# Taken from their module, so that users need not import `enable_halving_search_cv`.
+HalvingGridSearchCV: Any = _halving.HalvingGridSearchCV
+HalvingRandomSearchCV: Any = _halving.HalvingRandomSearchCV
+# From scikit-learn 1.10, halving's `cv_results_` holds its last iteration only.
+trim_halving = getattr(_halving, "_trim_cv_results_to_last_iter", None)
+SearchCV: Any = BaseSearchCV
+
+POSITIVE_INTEGER = Interval(Integral, 1, None, closed="left")
+ABOVE_ONE = Interval(Real, 1, None, closed="neither")
+AUTO = StrOptions({"auto"})
+
 CONSTRAINTS = {
-    "progress": ["boolean", StrOptions({"auto"})],
+    "progress": ["boolean", AUTO],
     "on_result": [callable, None],
     "shortcuts": ["boolean"],
     "fit_timeout": [Interval(Real, 0, None, closed="neither"), None],
+    "time_budget": [Interval(Real, 0, None, closed="neither"), None],
+    "early_stopping_rounds": [POSITIVE_INTEGER, None],
+    "racing": ["boolean"],
+    "fits_per_gpu": [POSITIVE_INTEGER, None],
+    "client": [HasMethods(["submit", "scheduler_info"]), None],
     "checkpoint": [str, PathLike, None],
     "memory_limit": [Interval(Real, 1, None, closed="left"), str, None],
 }
@@ -32,8 +50,8 @@ Metadata = dict[str, dict[str, Any] | None]  # for callbacks, by the name of the
 BEGIN, END = "on_fit_task_begin", "on_fit_task_end"
 
 
-def constraints(parent: type[BaseSearchCV]) -> dict[str, Any]:
-    return {**parent._parameter_constraints, **CONSTRAINTS}
+def constraints(parent: type[BaseSearchCV], **own: list[Any]) -> dict[str, Any]:
+    return {**parent._parameter_constraints, **CONSTRAINTS, **own}
 
 
 def validate(search: BaseSearchCV) -> None:
@@ -74,6 +92,30 @@ def run_search(search: BaseSearchCV, evaluate: Callable[..., Any], context: Any)
     """Subclasses may override `_run_search`, with or without a context."""
     takes_context = "callback_ctx" in signature(search._run_search).parameters
     search._run_search(evaluate, **({"callback_ctx": context} if takes_context else {}))
+
+
+@contextmanager
+def subtask(
+    search: BaseSearchCV, context: Any, name: str, size: int, sequential: bool = True
+) -> Iterator[Any]:
+    """A part of the search, as its callbacks see it. It also ends if the search is stopped."""
+    inner = context.subcontext(name, max_subtasks=size, sequential_subtasks=sequential)
+    inner.call_on_fit_task_begin(estimator=search)
+    try:
+        yield inner
+    except Stopped:
+        inner.call_on_fit_task_end(estimator=search)
+        raise
+    inner.call_on_fit_task_end(estimator=search)
+
+
+def halving_candidates(search: Any) -> Any:
+    return search._generate_candidate_params()
+
+
+def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context: Any) -> None:
+    search._n_samples_orig = n_rows
+    _halving.BaseSuccessiveHalving._run_search(search, evaluate, callback_ctx=context)
 
 
 def has_callbacks(*estimators: Any) -> bool:

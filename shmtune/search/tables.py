@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from shmtune.engine.ledger import Ledger
+from shmtune.records import UNFINISHED, Trial
 
 
-def result_rows(ledger: Ledger) -> list[dict[str, Any]]:
+def result_rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
     """One per trial, as scikit-learn's own fits return them."""
     rows: list[dict[str, Any]] = []
-    for trial in ledger.trials():
+    for ledger, trial in _placed(ledgers):
         test, train = ledger.scores(trial)
-        ran = trial.status != "skipped"
+        ran = trial.status not in UNFINISHED
         row: dict[str, Any] = {
+            "ran": ran,
             "fit_error": trial.error,
             "test_scores": test,
             "fit_time": trial.fit_time if ran else math.nan,
@@ -40,16 +42,16 @@ def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
 
 
 def trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    placed = [(i, book.first, trial) for i, book in enumerate(ledgers) for trial in book.trials()]
-    trials = [trial for _, _, trial in placed]
+    placed = _placed(ledgers)
+    trials = [trial for _, trial in placed]
     scores = [row["test_scores"] for row in rows]
     if isinstance(scores[0], dict):
         metrics = {f"test_{name}": [each[name] for each in scores] for name in scores[0]}
     else:
         metrics = {"test_score": scores}
     return {
-        "candidate": np.array([first + trial.candidate for _, first, trial in placed]),
-        "iter": np.array([iteration for iteration, _, _ in placed]),
+        "candidate": np.array([ledger.first + trial.candidate for ledger, trial in placed]),
+        "iter": np.array([ledger.iterations[trial.candidate] for ledger, trial in placed]),
         "split": np.array([trial.split for trial in trials]),
         **{name: np.array(values, float) for name, values in metrics.items()},
         "status": np.array([trial.status for trial in trials], object),
@@ -58,4 +60,10 @@ def trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> 
         "worker": np.array([trial.worker for trial in trials]),
         "fit_time": np.array([row["fit_time"] for row in rows], float),
         "n_rounds": np.array([trial.n_rounds for trial in trials], float),
+        "score_time": np.array([row["score_time"] for row in rows], float),
+        "ended": np.array([trial.ended for trial in trials], float),
     }
+
+
+def _placed(ledgers: Sequence[Ledger]) -> list[tuple[Ledger, Trial]]:
+    return [(ledger, trial) for ledger in ledgers for trial in ledger.trials()]

@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
+from shmtune.folds import passes
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Params
@@ -41,6 +42,7 @@ class Task:
             train_scores=search.return_train_score,
             verbose=search.verbose,
             config=get_config(),
+            patience=search.early_stopping_rounds,
         )
         split_params = dict(routed.splitter.split)
         return cls(problem, cv, split_params, cv.get_n_splits(X, y, **split_params), metadata)
@@ -48,7 +50,7 @@ class Task:
     def splits(self, cv: Any = None) -> list[Split]:
         data, rows = self.problem.data, self.problem.rows
         splits = (cv or self.cv).split(data.X, data.y, **self.split_params)
-        listed = [(rows(train), rows(test)) for train, test in splits]
+        listed: list[Split] = [(rows(train), rows(test)) for train, test in splits]
         if len(listed) != self.n_splits:
             raise ValueError(
                 "cv.split and cv.get_n_splits return inconsistent results. "
@@ -80,4 +82,4 @@ class Task:
                 "No fits were performed. Was the CV iterator empty? Were there no candidates?"
             )
         for params in by_names.values():
-            clone(self.problem.estimator).set_params(**clone(dict(params), safe=False))
+            passes.build(self.problem.estimator, params)

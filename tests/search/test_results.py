@@ -59,7 +59,7 @@ def test_trials_has_a_row_per_candidate_and_split():
         trials = search.fit(X, y).trials_
     assert list(trials) == [
         *("candidate", "iter", "split", "test_accuracy", "test_f1", "status", "error"),
-        *("method", "worker", "fit_time", "n_rounds"),
+        *("method", "worker", "fit_time", "n_rounds", "score_time", "ended"),
     ]
     assert trials["candidate"].tolist() == [0, 0, 1, 1]
     assert trials["split"].tolist() == [0, 1, 0, 1]

@@ -1,0 +1,15 @@
+"""Chooses where a search's jobs run."""
+
+from shmtune.engine.local import LocalRunner
+from shmtune.engine.plan import Plan, make_plan
+from shmtune.engine.runner import Charge, Runner
+from shmtune.shortcuts.contract import Choice
+
+
+def plan_for(charge: Charge, choice: Choice) -> Plan:
+    """Starts nothing."""
+    return make_plan(charge.grouper, choice, len(charge.splits), charge.options, charge.limit)
+
+
+def open_runner(charge: Charge, plan: Plan) -> Runner:
+    return LocalRunner(charge, plan)

@@ -1,0 +1,168 @@
+"""scikit-learn's successive halving. Its own loop picks the survivors; the engine fits them."""
+
+import copy
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from os import PathLike
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from shmtune.engine.options import Options, Resource
+from shmtune.folds.sklearn_private import count_rows
+from shmtune.records import Params, Result
+from shmtune.search import sklearn_private as private
+from shmtune.search.arguments import documented, keep_arguments
+from shmtune.search.evaluation import Evaluation
+from shmtune.search.iterated import Iterated
+from shmtune.search.tables import rows_of
+from shmtune.search.task import Task
+
+
+class Halving(Iterated):
+    random_state: Any
+    n_resources_: list[int]
+
+    def _options(self) -> Options:
+        grows = Resource(self.resource, self.max_resources_ / self.factor)
+        return replace(super()._options(), resource=None if self.resource == "n_samples" else grows)
+
+    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
+        """Those of the first iteration, which only a plan asks for."""
+        self.random_state = copy.deepcopy(seed if self.random_state is None else self.random_state)
+        first = {} if self.resource == "n_samples" else {self.resource: self.min_resources_}
+        return [params | first for params in private.halving_candidates(self)]
+
+    def _n_kept(self, n_candidates: int) -> int:
+        return math.ceil(n_candidates / self.factor)
+
+    def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
+        given, resumption = self.random_state, evaluate_candidates.engine.resumption
+        if given is None and resumption is not None:
+            # One seed draws the candidates and rows, so that running again draws the same.
+            self.random_state = resumption.seed("halving")
+        try:
+            n_rows = count_rows(evaluate_candidates.task.problem.data.X)
+            private.run_halving(self, n_rows, evaluate_candidates, callback_ctx)
+        finally:
+            self.random_state = given
+
+    def _choose(self, evaluation: Evaluation) -> None:
+        super()._choose(evaluation)
+        results = self.cv_results_
+        self.n_iterations_ = len(self.n_resources_)  # in case the search ended early
+        self.best_score_ = results["mean_test_score"][self.best_index_]
+        if private.trim_halving is not None:
+            self.all_cv_results_ = {k: v for k, v in results.items() if k != "rank_test_score"}
+            so_far = np.flatnonzero(results["iter"] <= results["iter"][self.best_index_])
+            self.cv_results_, self.best_index_ = private.trim_halving(
+                rows_of(self.all_cv_results_, so_far), self.best_index_
+            )
+
+
+class HalvingGridSearchCV(Halving, private.HalvingGridSearchCV):
+    __doc__ = documented(
+        """scikit-learn's HalvingGridSearchCV, with all it has and these too.
+
+    With a number of rounds as the resource, survivors continue their fits where that gives the
+    same scores as starting over.""",
+        """
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from shmtune import HalvingGridSearchCV
+    >>> search = HalvingGridSearchCV(
+    ...     RandomForestClassifier(random_state=0), {"max_depth": [1, 2, 4]},
+    ...     resource="n_estimators", min_resources=3, max_resources=9, n_jobs=1,
+    ... ).fit(*load_iris(return_X_y=True))
+    >>> search.n_resources_
+    [3, 9]""",
+    )
+
+    _parameter_constraints: ClassVar = private.constraints(private.HalvingGridSearchCV)
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        factor: float = 3,
+        resource: str = "n_samples",
+        max_resources: int | str = "auto",
+        min_resources: int | str = "exhaust",
+        aggressive_elimination: bool = False,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        progress: bool | Literal["auto"] = "auto",
+        on_result: Callable[[Result], object] | None = None,
+        shortcuts: bool = True,
+        fit_timeout: float | None = None,
+        checkpoint: str | PathLike[str] | None = None,
+        memory_limit: float | str | None = None,
+        time_budget: float | None = None,
+        early_stopping_rounds: int | None = None,
+        racing: bool = False,
+        fits_per_gpu: int | None = None,
+        client: Any = None,
+    ) -> None:
+        keep_arguments(self, locals())
+
+
+class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
+    __doc__ = documented(
+        """scikit-learn's HalvingRandomSearchCV, with all it has and these too.
+
+    With a number of rounds as the resource, survivors continue their fits where that gives the
+    same scores as starting over.""",
+        """
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from shmtune import HalvingRandomSearchCV
+    >>> search = HalvingRandomSearchCV(
+    ...     RandomForestClassifier(random_state=0), {"max_depth": [1, 2, 4]},
+    ...     resource="n_estimators", min_resources=3, max_resources=9, n_candidates=3, n_jobs=1,
+    ... ).fit(*load_iris(return_X_y=True))
+    >>> search.n_resources_
+    [3, 9]""",
+    )
+
+    _parameter_constraints: ClassVar = private.constraints(private.HalvingRandomSearchCV)
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_candidates: int | str = "exhaust",
+        factor: float = 3,
+        resource: str = "n_samples",
+        max_resources: int | str = "auto",
+        min_resources: int | str = "smallest",
+        aggressive_elimination: bool = False,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        progress: bool | Literal["auto"] = "auto",
+        on_result: Callable[[Result], object] | None = None,
+        shortcuts: bool = True,
+        fit_timeout: float | None = None,
+        checkpoint: str | PathLike[str] | None = None,
+        memory_limit: float | str | None = None,
+        time_budget: float | None = None,
+        early_stopping_rounds: int | None = None,
+        racing: bool = False,
+        fits_per_gpu: int | None = None,
+        client: Any = None,
+    ) -> None:
+        keep_arguments(self, locals())

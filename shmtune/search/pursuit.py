@@ -1,0 +1,89 @@
+"""Keeps workers supplied with a proposer's candidates, and races each against the best so far."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from shmtune.engine.session import Session
+from shmtune.search.evaluation import Evaluation
+from shmtune.search.proposer import Proposer
+from shmtune.search.racing import Noise
+from shmtune.shortcuts.contract import Group
+
+# Higher than in a race of a fixed list: what is pruned here makes room for another candidate.
+LEVEL = 0.2
+RECENT = 20  # candidates from which the noise is judged
+
+
+@dataclass
+class _Entrant:
+    groups: list[Group]
+    n_queued: int = 0  # splits
+
+
+class Pursuit:
+    def __init__(
+        self,
+        session: Session,
+        proposer: Proposer,
+        racing: bool,
+        evaluation: Evaluation,
+        context: Any,
+    ) -> None:
+        self._session, self._ledger, self._proposer = session, session.ledger, proposer
+        self._racing, self._evaluation, self._context = racing, evaluation, context
+        self._n_splits = len(session.splits)
+        self._open: dict[int, _Entrant] = {}
+        self._best: int | None = None
+        self._recent: list[int] = []  # that have ended after two splits or more
+
+    def run(self) -> None:
+        while self._open or not self._proposer.finished:
+            self._feed()
+            self._session.step()
+            for member in list(self._open):
+                self._review(member)
+
+    def _feed(self) -> None:
+        session, proposer = self._session, self._proposer
+        while session.hungry and (params := proposer.take(wait=not session.busy)) is not None:
+            hooks = self._evaluation.hooks(self._context, 1, len(self._ledger.candidates))
+            (member,) = session.add([params], 0, hooks)
+            self._open[member] = _Entrant(session.group([member]))
+            self._review(member)
+        if session.n_workers > 1:  # one worker waits for each score, so that a run repeats
+            proposer.prepare(math.ceil(session.n_workers / 2))
+
+    def _review(self, member: int) -> None:
+        entrant, scores = self._open[member], self._ledger.leading_scores(member)
+        if len(scores) == self._n_splits:
+            self._close(member, self._ledger.means[member])
+        elif len(scores) < entrant.n_queued:
+            return
+        elif not self._racing or (self._best is None and len(self._open) == 1):
+            self._queue(entrant, self._n_splits)
+        elif self._best is None or not scores or not self._is_beaten(scores, self._best):
+            self._queue(entrant, len(scores) + 1)
+        else:
+            self._ledger.prune(member)
+            rival = self._ledger.leading_scores(self._best)[: len(scores)]
+            gap = (sum(rival) - sum(scores)) / len(scores)
+            self._close(member, self._ledger.means[self._best] - gap)
+
+    def _is_beaten(self, scores: list[float], best: int) -> bool:
+        others = [self._ledger.leading_scores(each) for each in self._recent if each != best]
+        rival = self._ledger.leading_scores(best)
+        return Noise(others, rival).shows_beaten(scores, rival, LEVEL)
+
+    def _queue(self, entrant: _Entrant, upto: int) -> None:
+        self._session.queue(entrant.groups, range(entrant.n_queued, upto))
+        entrant.n_queued = upto
+
+    def _close(self, member: int, score: float) -> None:
+        del self._open[member]
+        self._proposer.tell(member, score)
+        means = self._ledger.means
+        if len(self._ledger.leading_scores(member)) > 1:
+            self._recent = [*self._recent[1 - RECENT :], member]
+        if not math.isnan(mean := means.get(member, math.nan)):
+            self._best = member if self._best is None or mean > means[self._best] else self._best

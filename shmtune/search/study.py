@@ -1,0 +1,47 @@
+"""An Optuna study of points, in memory and silent. One thread at a time may use it."""
+
+import math
+from typing import Any
+
+from shmtune.search.dimensions import Point, Space
+
+
+class Study:
+    def __init__(self, space: Space, n_blind: int, seed: int) -> None:
+        import optuna
+
+        self._space, self._failed = space, optuna.trial.TrialState.FAIL
+        sampler = optuna.samplers.TPESampler(n_startup_trials=n_blind, seed=int(seed))
+        # `create_study` would announce itself on stderr.
+        storage = optuna.storages.InMemoryStorage()
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        try:
+            self._study = optuna.create_study(
+                storage=storage, sampler=sampler, direction="maximize"
+            )
+        finally:
+            optuna.logging.set_verbosity(level)
+        self._running: dict[int, Any] = {}  # trials by the address of their point
+        self._latest = 0
+
+    def ask(self) -> Point:
+        trial = self._study.ask()
+        point = self._space.suggest(trial)
+        self._latest = id(point)
+        self._running[self._latest] = trial
+        return point
+
+    def withdraw(self) -> None:
+        """The last point will not be tried."""
+        self._study.tell(self._running.pop(self._latest), state=self._failed)
+
+    def begin(self, point: Point) -> None:
+        """A point from elsewhere is being tried."""
+        self._study.enqueue_trial(point)
+        self._running[id(point)] = trial = self._study.ask()
+        self._space.suggest(trial)
+
+    def end(self, point: Point, score: float) -> None:
+        """A candidate that fails counts as the worst, so that TPE keeps away from its like."""
+        self._study.tell(self._running.pop(id(point)), -math.inf if math.isnan(score) else score)
