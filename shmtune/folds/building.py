@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from shmtune.folds import passes
 from shmtune.folds.threads import limit_threads
 from shmtune.records import Params
 
@@ -28,7 +29,7 @@ class Builder:
     def build(self, params: Params, n_threads: int) -> Any:
         values = self._values
         if values is None or params.keys() - values.keys() or not _are_immutable(params):
-            estimator = clone(self._base).set_params(**clone(params, safe=False))
+            estimator = passes.build(self._base, params)
             limit_threads(estimator, n_threads)
             return estimator
         estimator = object.__new__(type(self._base))

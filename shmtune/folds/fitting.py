@@ -1,23 +1,55 @@
 """Calls an estimator's own `fit`, and reports its rounds where it has a way to tell them."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, Pulse, no_pulse
+
+
+class Detour(ABC):
+    """Takes the place of a model's `fit` for one call, and leaves no trace on it.
+
+    A pipeline around the model thus runs its own `fit`, with its caching and routing.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.pulse: Pulse = no_pulse
+        self.n_rounds: int | None = None
+
+    def install(self) -> None:
+        self.model.fit = self
+
+    def __call__(self, X: Any, y: Any = None, **params: Any) -> Any:
+        del self.model.fit
+        self.n_rounds = self.run(X, y, params)
+        return self.model
+
+    @abstractmethod
+    def run(self, X: Any, y: Any, params: Params) -> int:
+        """Fit the model, and return its number of rounds."""
+
+
+def detour_of(estimator: Any) -> Detour | None:
+    fit = getattr(final_step(estimator), "fit", None)
+    return fit if isinstance(fit, Detour) else None
 
 
 def fit_estimator(estimator: Any, X: Any, y: Any, params: Params, pulse: Pulse) -> int | None:
     """Fit, and return the number of boosting rounds if they could be counted."""
-    with _counting_rounds(final_step(estimator), pulse) as rounds:
+    if detour := detour_of(estimator):
+        detour.pulse = pulse
+    with _counting_rounds(None if detour else final_step(estimator), pulse) as rounds:
         if y is None:
             estimator.fit(X, **params)
         else:
             estimator.fit(X, y, **params)
-    return len(rounds) or None
+    return detour.n_rounds if detour else len(rounds) or None
 
 
 def final_step(estimator: Any) -> Any:

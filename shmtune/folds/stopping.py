@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.fitting import final_step, fit_estimator
+from shmtune.folds.fitting import Detour, final_step, fit_estimator
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import keep_iterations
 from shmtune.records import Activity, Params, Pulse
@@ -156,28 +156,28 @@ def library_of(model: Any) -> Library | None:
     return None
 
 
-def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int:
-    """Fit a booster or a pipeline that ends in one, and return its best number of rounds.
+def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int | None:
+    """Fit a booster or a pipeline that ends in one, and return its best number of rounds."""
+    _Watching(estimator, fold).install()
+    return fit_estimator(estimator, fold.X_train, fold.y_train, fold.fit_params, pulse)
 
-    A pipeline runs its own `fit`, with its caching and routing. Only when it calls the booster are
-    its transformers fitted, so that call is where the stopping rows join.
-    """
-    model, stopping, best = final_step(estimator), fold.stopping, []
-    library = library_of(model)
-    if library is None or stopping is None:
-        raise TypeError(f"{type(model).__name__} cannot stop early; {KNOWN} can.")
 
-    def fit(X: Any, y: Any, **params: Any) -> None:
-        del model.fit
+class _Watching(Detour):
+    """When a pipeline calls the booster, its transformers are ready for the stopping rows."""
+
+    def __init__(self, estimator: Any, fold: Fold) -> None:
+        super().__init__(final_step(estimator))
+        self._estimator, self._fold = estimator, fold
+
+    def run(self, X: Any, y: Any, params: Params) -> int:
+        library, fold = library_of(self.model), self._fold
+        if library is None or fold.stopping is None:
+            raise TypeError(f"{type(self.model).__name__} cannot stop early; {KNOWN} can.")
         X_stop = fold.X_stop
-        for transformer in _transformers(estimator):
+        for transformer in _transformers(self._estimator):
             X_stop = transformer.transform(X_stop)
-        watched = Watched(X_stop, fold.y_stop, _stopping_share(params, fold), stopping.patience)
-        best.append(library.fit(model, X, y, params, watched, pulse))
-
-    model.fit = fit
-    estimator.fit(fold.X_train, fold.y_train, **fold.fit_params)
-    return best[0]
+        on = Watched(X_stop, fold.y_stop, _stopping_share(params, fold), fold.stopping.patience)
+        return library.fit(self.model, X, y, params, on, self.pulse)
 
 
 def _transformers(estimator: Any) -> Iterator[Any]:

@@ -11,7 +11,6 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import TimeSeriesSplit
 
 from shmtune.folds.fitting import final_step
-from shmtune.folds.fold import Rows
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.stopping import KNOWN, library_of
 from shmtune.records import Params

@@ -1,10 +1,15 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from shmtune.shortcuts.booster import booster_groups
+from shmtune.shortcuts.continued import continued_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.duplicates import duplicate_groups
+from shmtune.shortcuts.gpu_xgboost import NAME as CUDA
+from shmtune.shortcuts.gpu_xgboost import Source, cuda_groups
 from shmtune.shortcuts.gram import gram_groups
 from shmtune.shortcuts.kernel import kernel_groups
 from shmtune.shortcuts.neighbours import neighbours_groups
@@ -19,18 +24,37 @@ SHORTCUTS: dict[str, Shortcut] = {
     "duplicates": lambda candidates, setting: duplicate_groups(choose, candidates, setting),
     "pipeline": lambda candidates, setting: pipeline_groups(choose, candidates, setting),
     "rounds": rounds_groups,
+    "continued": continued_groups,
     "ridge": ridge_groups,
     "gram": gram_groups,
     "neighbours": neighbours_groups,
     "kernel": kernel_groups,
 }
+# The others derive things from a fold in host memory.
+_FOR_ANY_MEMORY = {"duplicates", "rounds"}
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:
     """Put every candidate in exactly one group."""
+    return _offer(SHORTCUTS, candidates, setting)
+
+
+def choose_for_gpu(
+    candidates: Sequence[Candidate], setting: Setting, source: Source, in_slots: bool
+) -> Choice:
+    """Like `choose`, for fits on a GPU. Only a card's own slots can keep matrices between fits."""
+    if source is Source.CARD:
+        setting = replace(setting, excluded=setting.excluded | (SHORTCUTS.keys() - _FOR_ANY_MEMORY))
+    first = {CUDA: partial(cuda_groups, source)} if in_slots else {}
+    return _offer({**first, **SHORTCUTS}, candidates, setting)
+
+
+def _offer(
+    shortcuts: Mapping[str, Shortcut], candidates: Sequence[Candidate], setting: Setting
+) -> Choice:
     groups: list[Group] = []
     refusals: list[Refusal] = []
-    for name, shortcut in SHORTCUTS.items():
+    for name, shortcut in shortcuts.items():
         if name in setting.excluded or not candidates:
             continue
         taken: set[int] = set()

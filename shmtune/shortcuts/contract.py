@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
-from sklearn.base import clone
-
+from shmtune.folds import passes
 from shmtune.folds.fold import Fold
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
@@ -30,7 +29,7 @@ class Candidate:
     @cached_property
     def estimator(self) -> Any:
         """A fresh, unfitted estimator with the candidate's parameters."""
-        return clone(self.base).set_params(**clone(dict(self.params), safe=False))
+        return passes.build(self.base, self.params)
 
 
 @dataclass(frozen=True)

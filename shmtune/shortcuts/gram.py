@@ -51,6 +51,7 @@ class Moments:
 
 class MakeGram(Stage):
     label = "multiplying"
+    lasting = True
 
     def __init__(self, kin: Kin, setting: Setting) -> None:
         self.key = ("gram", kin.key)

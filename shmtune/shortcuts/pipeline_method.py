@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.fold import Fold
+from shmtune.folds.passes import hash_rows
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Method
 from shmtune.shortcuts.likeness import digest
@@ -16,6 +17,13 @@ from shmtune.shortcuts.pipeline_prefix import NAME, Needs, transform
 from shmtune.shortcuts.pipeline_steps import Step
 from shmtune.shortcuts.plain import wrapping
 from shmtune.shortcuts.stand_in import StandIn
+
+
+class Behind(NamedTuple):
+    """A last step's carry. It holds only while the transformers give the same rows."""
+
+    rows: str
+    carry: Any
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,16 @@ class Pipelined(Method):
             raise Declined("metadata is routed to the scorer")
         if self.own:
             fold = transform(self.own, fold, self.needs).onto(fold, self.last)
+        if not fold.keeps and fold.carried is None:
+            yield from self._fit_last(estimators, fold, pulse)
+            return
+        rows, earlier = hash_rows(fold.X_train, fold.X_test, fold.X_stop), fold.carried
+        carried = earlier.carry if isinstance(earlier, Behind) and earlier.rows == rows else None
+        for fitted in self._fit_last(estimators, fold.replace(carried=carried), pulse):
+            carry = None if fitted.carry is None else Behind(rows, fitted.carry)
+            yield replace(fitted, carry=carry)
+
+    def _fit_last(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         scored_as_fitted = cache(lambda: digest(fold.X_scored) == digest(fold.X_train))
         for fitted in self.inner.fit([self._last_of(each) for each in estimators], fold, pulse):
             if not isinstance(fitted.model, StandIn):

@@ -73,6 +73,7 @@ class Prepared:
 
 class Prepare(Stage):
     label = "factorising"
+    lasting = True
 
     def __init__(self, kin: Kin, setting: Setting) -> None:
         self.key = ("ridge", kin.key)

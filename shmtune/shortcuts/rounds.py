@@ -4,14 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.rounds_families import Family, family_of
+from shmtune.shortcuts.rounds_families import Family, family_of, is_count, settings_of
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,14 @@ class Rounds(Method):
 
 def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
     for family, alike in _alike(candidates):
-        sizes = {each.index: family.size(_settings(each)) for each in alike}
+        sizes = {each.index: family.size(settings_of(each)) for each in alike}
         # A size that is no count of trees is left to the estimator's own checks.
-        members = sorted(filter(lambda i: _is_count(sizes[i]), sizes), key=sizes.__getitem__)
+        members = sorted(filter(lambda i: is_count(sizes[i]), sizes), key=sizes.__getitem__)
         if len(members) < 2 or sizes[members[0]] == sizes[members[-1]]:
             continue
         if setting.patience:
             yield Refusal(tuple(members), "each fit stops early at a round of its own")
-        elif reason := family.objection(alike[0].base, _settings(alike[0]), setting):
+        elif reason := family.objection(alike[0].base, settings_of(alike[0]), setting):
             yield Refusal(tuple(members), reason)
         else:
             yield Group(Rounds(family), tuple(members), cost=float(sizes[members[-1]]))
@@ -53,12 +52,3 @@ def _alike(candidates: Sequence[Candidate]) -> Iterator[tuple[Family, list[Candi
             key = likeness.of_estimator(each.base, each.params, but=family.counter)
             found[family, key].append(each)
     return ((family, alike) for (family, _), alike in found.items() if len(alike) > 1)
-
-
-def _settings(candidate: Candidate) -> dict[str, Any]:
-    """The attributes that the candidate's estimator would have, without the cost of a clone."""
-    return {**vars(candidate.base), **candidate.params}
-
-
-def _is_count(size: object) -> bool:
-    return isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0

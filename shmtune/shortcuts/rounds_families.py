@@ -1,18 +1,21 @@
-"""For each kind of ensemble: when its first trees are a smaller ensemble, and how to cut it."""
+"""For each kind of ensemble: when its first trees are a smaller ensemble, how to cut it, and how
+to extend it."""
 
 import copy
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from numbers import Integral
 from typing import Any
 
+from shmtune.booster.recipe import xgboost_version
 from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import keep_iterations
 from shmtune.records import Activity, Params, Pulse
-from shmtune.shortcuts.contract import Declined, Setting
+from shmtune.shortcuts.contract import Candidate, Declined, Setting
 
 Cut = Callable[[int], Any]  # from a size to the fitted estimator of that size
 
@@ -45,6 +48,20 @@ class Family(ABC):
     @abstractmethod
     def shorten(self, model: Any, size: int) -> None:
         """Drop the later trees of a shallow copy, leaving the original whole."""
+
+    def objection_to_extending(self, params: Params, setting: Setting) -> str | None:
+        """Why a short fit and then more trees may not be a long fit, beyond `objection`."""
+        return None if isinstance(params["random_state"], Integral | None) else GENERATOR
+
+    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
+        """Fit the fresh `model`, starting from the trees of `earlier`, which is used up."""
+        own = model.get_params(deep=False)
+        vars(model).update({**vars(earlier), **own, "warm_start": True})
+        with warnings.catch_warnings():
+            # This one is about warm starts on other rows.
+            warnings.filterwarnings("ignore", "class_weight presets")
+            fit_estimator(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
+        model.warm_start = False
 
 
 class Forest(Family):
@@ -132,6 +149,16 @@ class XGBoost(Family):
     def shorten(self, model: Any, size: int) -> None:
         model._Booster = model.get_booster()[:size]
 
+    def objection_to_extending(self, params: Params, setting: Setting) -> str | None:
+        shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+        if xgboost_version() < (3, 4) and any(params[name] not in (None, 1) for name in shares):
+            return "before 3.4, XGBoost samples otherwise when it continues"
+        return None
+
+    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
+        params = {**fold.fit_params, "xgb_model": earlier.get_booster()}
+        _fit_more(model, n_more, fold, params, pulse)
+
 
 class LightGBM(Family):
     EXTRAS = frozenset(
@@ -170,6 +197,24 @@ class LightGBM(Family):
     def shorten(self, model: Any, size: int) -> None:
         model.booster_.best_iteration = size  # where predictions stop
 
+    def objection_to_extending(self, params: Params, setting: Setting) -> str | None:
+        shares = ("subsample", "colsample_bytree", "bagging_fraction", "feature_fraction")
+        samples = any(params.get(name, 1) != 1 for name in (*shares, "feature_fraction_bynode"))
+        goss = "goss" in (params["boosting_type"], params.get("data_sample_strategy"))
+        if samples or goss or params.get("extra_trees"):
+            return "LightGBM samples otherwise when it continues"
+        return _unknown(setting.fit_params, self.FIT_PARAMS - {"init_score"})
+
+    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
+        _fit_more(model, n_more, fold, {**fold.fit_params, "init_model": earlier.booster_}, pulse)
+
+
+def _fit_more(model: Any, n_more: int, fold: Fold, params: Params, pulse: Pulse) -> None:
+    """To a library that is given a model to start from, `n_estimators` counts the new rounds."""
+    size, model.n_estimators = model.n_estimators, n_more
+    fit_estimator(model, fold.X_train, fold.y_train, params, pulse)
+    model.n_estimators = size
+
 
 _FAMILIES: dict[tuple[str, str], Family] = {
     ("sklearn.ensemble", "RandomForest"): Forest(),
@@ -188,6 +233,15 @@ def family_of(kind: type) -> Family | None:
         if named and getattr(sys.modules.get(module), kind.__name__, None) is kind:
             return family
     return None
+
+
+def settings_of(candidate: Candidate) -> dict[str, Any]:
+    """The attributes that the candidate's estimator would have, without the cost of a clone."""
+    return {**vars(candidate.base), **candidate.params}
+
+
+def is_count(size: object) -> bool:
+    return isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0
 
 
 def _unknown(names: Iterable[str], known: Collection[str]) -> str | None:
