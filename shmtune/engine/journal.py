@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from shmtune.engine.checkpoint import Checkpoint
@@ -35,7 +34,6 @@ class Journal:
     ) -> None:
         self._checkpoint, self._peaks = checkpoint, {} if peaks is None else peaks
         self._run, self._n_entries = secrets.token_hex(8), 0
-        self._began = time.monotonic()
         self._written_at = self._memory_at = -math.inf
         self._proposals: list[dict[str, Any]] = []
         self._trials: list[Trial] = []
@@ -91,7 +89,6 @@ class Journal:
             entry.setdefault("memory", self._peaks)
             self._memory_at = now
         entry |= {
-            "seconds": now - self._began,
             "proposals": self._proposals,
             "trials": trial_columns(self._trials),
         }
@@ -106,5 +103,10 @@ def process_identity(pid: int) -> list[str] | None:
     fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
     if not fields or fields[0] == "Z":
         return None
-    boot = read("/proc/sys/kernel/random/boot_id")
-    return [boot, str(Path("/proc/self/ns/pid").readlink()), fields[19]]
+    return [*process_place(), fields[19]]
+
+
+def process_place() -> list[str]:
+    """Equal for processes that see the same pids: this boot of this host, and its namespace."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition(":")[2]
+    return [read("/proc/sys/kernel/random/boot_id"), namespace]

@@ -1,0 +1,84 @@
+"""Where a command writes. Nothing that is there is replaced unless the user says so."""
+
+import itertools
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+MODEL, REPORT, RESULTS_CSV, RESULTS_JSON = "model.pkl", "report.html", "results.csv", "results.json"
+OUTPUTS = (MODEL, REPORT, RESULTS_CSV, RESULTS_JSON)
+
+
+@contextmanager
+def output_folder(asked: str | None, source: str, overwrite: bool) -> Iterator[Path]:
+    """Made before the search, so that none is wasted, and removed again if it stays empty."""
+    folder = Path(f"{stem(source)}-tuned" if asked is None else asked).expanduser()
+    was_there = folder.exists()
+    if asked is None and not overwrite:
+        folder, was_there = _new_folder(folder), False
+    elif was_there and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give --output a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        for name in OUTPUTS:
+            check_free(folder / name, overwrite)
+        yield folder
+    finally:
+        with suppress(OSError):
+            if not was_there:
+                folder.rmdir()
+
+
+def stem(source: str) -> str:
+    """Such as "train" for csv:data/train.csv.gz@12."""
+    name = os.path.basename(source.rstrip("/")).rpartition(":")[2]
+    return re.split(r"[.@*?\[]|-\d+-of-", name)[0].rstrip("-_ ") or "data"
+
+
+def free_name(path: Path) -> Path:
+    return next(each for each in _numbered(path) if not os.path.lexists(each))
+
+
+def check_free(path: Path, overwrite: bool, *inputs: str) -> None:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Give --output the name of a file.")
+    if path.is_file() and any(os.path.exists(one) and path.samefile(one) for one in inputs):
+        raise ValueError(f"{path} is an input of this command. Give another --output.")
+    if path.is_file() and not overwrite:
+        raise ValueError(f"{path} exists. Pass --overwrite to replace it, or another --output.")
+    if not path.exists() and not path.parent.is_dir():
+        raise ValueError(f"There is no folder {path.parent}. Create it, or give another --output.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"{path} may not be written. Give another --output.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which becomes `path` only when it is complete."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        yield path
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(4)}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _new_folder(first: Path) -> Path:
+    """Making it claims it, also against a run that starts at the same moment."""
+    folders = _numbered(first)
+    while True:
+        with suppress(FileExistsError):
+            (folder := next(folders)).mkdir()
+            return folder
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))

@@ -1,0 +1,150 @@
+"""The estimator that a command names, and what must go before it to read a table."""
+
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+
+from shmtune.cli.arguments import ESTIMATORS
+from shmtune.cli.console import explained, suggestion
+
+STEP = "model"  # the estimator's name in the pipeline that `fitting` puts around it
+
+_MAX_ONE_HOT = 50  # columns for one category
+_MAX_HIST_LEVELS = 255
+_TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
+_SETTINGS = {
+    "xgboost": {"enable_categorical": True},
+    "lightgbm": {"verbose": -1},
+}
+
+
+def allow_local_imports() -> None:
+    """As `python -m` does, but after the installed packages."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
+def imported(name: str) -> Any:
+    """What an import path gives; None for a short name, whose class depends on the task."""
+    if name in ESTIMATORS:
+        return None
+    if "." not in name and ":" not in name:
+        raise ValueError(
+            f"--estimator: {name!r} is none of {', '.join(ESTIMATORS)}, and no import path such as "
+            f"sklearn.svm.NuSVC.{suggestion(name.lower(), ESTIMATORS)}"
+        )
+    allow_local_imports()
+    return _made(name)
+
+
+def task_of(estimator: Any) -> str | None:
+    if is_classifier(estimator):
+        return "classification"
+    return "regression" if is_regressor(estimator) else None
+
+
+def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
+    """The estimator with its seeds set, so that a run can be repeated and resumed."""
+    if own is None:
+        module, classifier, regressor = ESTIMATORS[name]
+        own = _made(f"{module}:{classifier if has_classes else regressor}")
+        if type(own).__name__ == "LogisticRegression":
+            own.set_params(max_iter=1000)
+    estimator = clone(own).set_params(**_SETTINGS.get(_library(own), {}))
+    params = estimator.get_params()
+    unseeded = [key for key in params if key.endswith("random_state") and params[key] is None]
+    return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
+    """A value is JSON or Python's spelling of it, and otherwise text."""
+    values = {}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if not name or not equals:
+            raise ValueError(f"--set takes NAME=VALUE, such as max_depth=6, not {setting!r}.")
+        spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+        try:
+            values[name] = json.loads(f"0{spelt}" if spelt.startswith(".") else spelt)
+        except ValueError:
+            values[name] = text
+    return values
+
+
+def check_names(estimator: Any, names: Iterable[str], option: str) -> None:
+    """XGBoost and LightGBM would take a misspelt name, and tune nothing by it."""
+    known = estimator.get_params()
+    for name in names:
+        if name not in known and name not in _extra_names(estimator):
+            hint = suggestion(name, known) or f" It has {', '.join(sorted(known)[:40])}."
+            raise ValueError(
+                f"{option}: {type(estimator).__name__} has no parameter {name!r}.{hint}"
+            )
+
+
+def fitting(estimator: Any, X: Any) -> Any:
+    """The estimator itself if it reads gaps and categories; else a pipeline that ends in it."""
+    if isinstance(estimator, Pipeline) or _library(estimator) in _SETTINGS:
+        return estimator
+    kind = type(estimator).__name__
+    is_frame = isinstance(X, pd.DataFrame)
+    levels = {name: len(X[name].cat.categories) for name in _categories(X)} if is_frame else {}
+    if kind.startswith("HistGradientBoosting"):
+        if sparse.issparse(X):
+            raise ValueError(f"{kind} cannot read a sparse file. Use --estimator xgboost.")
+        if max(levels.values(), default=0) <= _MAX_HIST_LEVELS:
+            return estimator
+    if sparse.issparse(X):
+        return Pipeline([("prepare", MaxAbsScaler()), (STEP, estimator)])
+    numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    if not kind.startswith(_TREES):
+        numbers = make_pipeline(numbers, StandardScaler())
+    if not levels:
+        return Pipeline([("prepare", numbers), (STEP, estimator)])
+    one_hot = OneHotEncoder(
+        handle_unknown="ignore", max_categories=_MAX_ONE_HOT, sparse_output=False, dtype=np.float32
+    )
+    others = [name for name in X.columns if name not in levels]
+    columns = ColumnTransformer([("numbers", numbers, others), ("levels", one_hot, list(levels))])
+    return Pipeline([("prepare", columns), (STEP, estimator)])
+
+
+def _categories(frame: pd.DataFrame) -> list[str]:
+    return [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+
+
+def _made(path: str) -> Any:
+    """The path may lead to a class, a function that makes an estimator, or an estimator."""
+    try:
+        found = pkgutil.resolve_name(path)
+        estimator = found if hasattr(found, "fit") and not isinstance(found, type) else found()
+    except Exception as error:  # the user's module may raise anything
+        cause = f"{type(error).__name__}: {explained(error)}"
+        raise ValueError(f"--estimator: cannot make {path} ({cause}).") from error
+    if not all(hasattr(estimator, method) for method in ("fit", "predict", "__sklearn_tags__")):
+        raise ValueError(f"--estimator: {path} is no scikit-learn estimator that predicts.")
+    return estimator
+
+
+def _library(estimator: Any) -> str:
+    return type(estimator).__module__.partition(".")[0]
+
+
+def _extra_names(estimator: Any) -> tuple[str, ...]:
+    """Documented parameters that the boosters take as extra keywords."""
+    return {
+        "xgboost": ("tweedie_variance_power", "huber_slope", "quantile_alpha", "rate_drop"),
+        "lightgbm": ("max_bin", "extra_trees", "path_smooth", "cat_smooth", "cat_l2", "device"),
+    }.get(_library(estimator), ())

@@ -1,0 +1,92 @@
+"""`shmtune plan`: how `run` would use this machine, or what the machine offers."""
+
+import shutil
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from shmtune.cli.arguments import FILES_HELP, add_job_options, conflict
+from shmtune.cli.console import Parser, as_json, show
+from shmtune.cli.machine import describe_machine
+
+_DESCRIPTION = """\
+Say how 'shmtune run' would read a file and use this machine, and why, without searching.
+With no file, say what the machine offers."""
+
+_EXAMPLES = """\
+  shmtune plan
+  shmtune plan sales.csv --target price --memory-limit 4GB --measure"""
+
+Answer = tuple[dict[str, Any], list[str]]  # for programs, and for people
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("plan", "[FILE... --target COL]", _DESCRIPTION, _EXAMPLES)
+    parser.add_argument("files", nargs="*", metavar="FILE", help=FILES_HELP)
+    parser.add_argument("--measure", action="store_true", help="time a few fits to compare sizes")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_job_options(parser)
+    arguments = parser.parse_intermixed_args(argv)
+    if not arguments.files and vars(arguments) != vars(parser.parse_args([])) | {
+        "json": arguments.json
+    }:
+        parser.error("these options describe a search: give its FILE too.")
+    if reason := conflict(arguments):
+        parser.error(reason)
+    with parser.speaking():
+        facts, lines = _for_files(arguments) if arguments.files else _for_machine()
+        show(as_json(facts).splitlines() if arguments.json else lines)
+    return 0
+
+
+def _for_files(arguments: Namespace) -> Answer:
+    from shmtune.cli.job import open_job
+
+    with open_job(arguments) as job:
+        table, search = job.table, job.search
+        plan = search.plan(table.X, table.y, measure=arguments.measure, **job.fit_params)
+    facts = {
+        "search": job.title,
+        "task": "regression" if table.classes is None else "classification",
+        "rows": table.n_rows,
+        "features": table.X.shape[1],
+        "metric": search.scoring,
+        "time_budget": search.time_budget,
+        "notes": list(table.notes),
+        "n_workers": plan.n_workers,
+        "n_threads": plan.n_threads,
+        "memory_limit": plan.memory_limit,
+        "memory_per_fit": plan.memory_per_fit,
+        "methods": {name: len(served) for name, served in plan.shortcuts.items()},
+        "reasons": list(plan.reasons),
+        "timings": [timing._asdict() for timing in plan.timings],
+    }
+    heading = "{search} on {rows:,} rows x {features:,} features, by {metric}".format_map(facts)
+    return facts, [heading, *str(plan).splitlines()]
+
+
+def _for_machine() -> Answer:
+    from shmtune.memory.usage import format_bytes
+    from shmtune.workers.cards import NoCards, find_cards
+    from shmtune.workers.machine import Machine
+
+    machine = Machine.here()
+    facts = describe_machine(machine.cores) | asdict(machine)
+    facts["dev_shm"] = shutil.disk_usage("/dev/shm").free
+    try:
+        cards, lack = find_cards(), ""
+    except NoCards as reason:
+        cards, lack = [], f"none ({reason})"
+    facts["gpus"] = [{"name": each.name, "total": each.total, "free": each.free} for each in cards]
+    quota = "" if machine.quota is None else f", a quota of {machine.quota:g}"
+    gpus = "; ".join(f"{each.name}, {format_bytes(each.free)} free" for each in cards)
+    return facts, [
+        f"CPU:       {facts['cpu']}",
+        f"Cores:     {machine.cores} usable ({machine.logical} logical, {machine.affinity} open to "
+        f"this process, {machine.physical} physical{quota})",
+        f"Memory:    {format_bytes(machine.memory)} free",
+        f"/dev/shm:  {format_bytes(facts['dev_shm'])} free; larger data is shared through a memfd",
+        f"GPUs:      {gpus or lack}",
+        f"Versions:  {', '.join(f'{name} {number}' for name, number in facts['versions'].items())}",
+    ]

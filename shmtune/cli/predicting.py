@@ -1,0 +1,94 @@
+"""The work of `shmtune predict`."""
+
+import json
+import pickle
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from shmtune.cli.console import explained, say
+from shmtune.cli.destination import MODEL
+from shmtune.cli.estimators import allow_local_imports
+from shmtune.cli.reading import file_options, read
+from shmtune.cli.spreadsheet import write_csv
+from shmtune.files.request import Types
+from shmtune.model import restore
+from shmtune.model.tuned import TunedModel
+
+Columns = dict[str, list[Any]]
+
+_BLOCK = 100_000  # rows predicted at a time, which bounds the memory of their features
+
+
+def load_model(given: str) -> TunedModel:
+    path = Path(given).expanduser()
+    path = path / MODEL if path.is_dir() else path
+    with path.open("rb") as file:
+        head = file.read(64)
+        if not head.startswith(pickle.PROTO) or restore.__module__.encode() not in head:
+            raise ValueError(f"{path} is no model of 'shmtune run'. The model comes first.")
+        file.seek(0)
+        allow_local_imports()
+        try:
+            return pickle.load(file)
+        except Exception as error:  # unpickling may raise anything
+            raise ValueError(f"The model {path} cannot be loaded: {explained(error)}") from error
+
+
+def predictions(arguments: Namespace) -> Columns:
+    model = load_model(arguments.model)
+    classes = model.classes_
+    if arguments.probabilities and (
+        classes is None or not hasattr(model.estimator_, "predict_proba")
+    ):
+        raise ValueError(f"--probabilities: {type(model.estimator_).__name__} gives none.")
+    types, spelling = model.origin()
+    options = file_options(arguments, **spelling)
+    X = read(arguments.files, options, _wanted(types, arguments.keep)).X
+    blocks = [X[start : start + _BLOCK] for start in range(0, X.shape[0], _BLOCK)]
+    made = {"prediction": _listed(np.concatenate([model.predict(block) for block in blocks]))}
+    if arguments.probabilities and classes is not None:
+        table = np.concatenate([model.predict_proba(block) for block in blocks])
+        made |= {f"probability_{label}": _listed(table[:, at]) for at, label in enumerate(classes)}
+    for line in model.strangers(X):
+        say(f"warning: {line}")
+    kept = {f"{name}_" if name in made else name: _copied(X[name]) for name in arguments.keep}
+    return kept | made
+
+
+def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(columns), file=file)
+    else:
+        write_csv(file, list(columns), zip(*columns.values(), strict=True))
+
+
+def _wanted(types: Types, kept: list[str]) -> Types:
+    """The target is not read, so whatever its column holds is no mistake."""
+    if types.family != "table":
+        if kept:
+            raise ValueError("--keep needs a file with named columns.")
+        return types
+    if types.target in kept:
+        types = replace(types, target=None, kinds={**types.kinds, types.target: "text"})
+    kinds = {name: kind for name, kind in types.kinds.items() if name != types.target}
+    extra = [name for name in kept if name not in kinds]
+    kinds |= dict.fromkeys(extra, "text")
+    return replace(types, kinds=kinds, verbatim=types.verbatim | set(extra))
+
+
+def _listed(values: Any) -> list[Any]:
+    """A float32 keeps its own shortest spelling, and not that of the float64 nearest to it."""
+    if values.dtype == np.float32:
+        values = values.astype(str).astype(float)
+    return _copied(pd.Series(values))
+
+
+def _copied(column: pd.Series) -> list[Any]:
+    known = np.isfinite(column) if column.dtype.kind == "f" else column.notna()
+    values = column.astype(str) if column.dtype.kind == "M" else column
+    return values.astype(object).where(known, None).tolist()

@@ -1,0 +1,35 @@
+"""Loads a command's files, with a line of progress now and then if that takes long."""
+
+from argparse import Namespace
+from dataclasses import fields
+from time import monotonic
+from typing import Any
+
+from shmtune.cli.console import say
+from shmtune.files.loading import Loaded, load
+from shmtune.files.options import Options
+from shmtune.files.request import Types
+from shmtune.memory.usage import format_bytes
+from shmtune.records import Activity
+
+SPELLING = ("missing", "units", "decimal", "thousands")  # how values are written; models keep it
+
+_FIRST_LINE, _LINE_GAP = 2.0, 5.0  # seconds
+
+
+def file_options(arguments: Namespace, **defaults: Any) -> Options:
+    given = {column.name: getattr(arguments, column.name, None) for column in fields(Options)}
+    stated = {name: value for name, value in given.items() if value is not None}
+    return Options(**defaults | stated, flags=True)
+
+
+def read(paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+    due = monotonic() + _FIRST_LINE
+
+    def pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
+        nonlocal due
+        if monotonic() >= due and done < total:
+            due = monotonic() + _LINE_GAP
+            say(f"Reading: {100 * done // total}% of {format_bytes(total)}")
+
+    return load(paths[0] if len(paths) == 1 else paths, options, pulse, like)

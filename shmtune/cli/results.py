@@ -1,0 +1,101 @@
+"""A search's results as the commands give them: leaders on screen, CSV and JSON."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shmtune.cli.spreadsheet import write_csv
+from shmtune.report import wording
+from shmtune.report.charts import label, varied_names
+from shmtune.report.failures import failures_of
+from shmtune.report.history import History
+from shmtune.report.standings import Standings
+
+N_LEADERS = 5
+
+
+def candidate_records(history: History, standings: Standings) -> list[dict[str, Any]]:
+    """Best first. Scores are scikit-learn's, so higher is better."""
+    has_resources = not np.isnan(history.resources).all()
+    return [
+        {
+            "rank": int(standings.rank[row]) or None,
+            "candidate": row,
+            "status": standings.status[row],
+            **({"resources": float(history.resources[row])} if has_resources else {}),
+            "mean_score": float(standings.mean[row]),
+            "std_score": float(standings.std[row]),
+            "fit_seconds": float(standings.seconds[row]),
+            "rounds": float(standings.n_rounds[row]),
+            "params": dict(history.params[row]),
+            "split_scores": standings.scores[row].tolist(),
+        }
+        for row in standings.order.tolist()
+    ]
+
+
+def summary(history: History, standings: Standings) -> dict[str, Any]:
+    records = candidate_records(history, standings)
+    return {
+        "search": history.title,
+        "state": history.state,
+        "metric": history.fits.metric,
+        "best": next((each for each in records if each["candidate"] == standings.best), None),
+        "failures": [
+            {"status": each.status, "fits": each.n_fits, "cause": each.cause}
+            for each in failures_of(history.fits)
+        ],
+        "candidates": records,
+    }
+
+
+def write_candidates(records: list[dict[str, Any]], path: Path) -> None:
+    rows = [
+        {name: value for name, value in each.items() if name not in ("params", "split_scores")}
+        | {f"param_{name}": _spelt(value) for name, value in each["params"].items()}
+        | {f"split{split}_score": score for split, score in enumerate(each["split_scores"])}
+        for each in records
+    ]
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        write_csv(file, header, (map(row.get, header) for row in rows))
+
+
+def leader_lines(history: History, standings: Standings) -> list[str]:
+    """One column for each leader, as there are more parameters than a line has room for."""
+    rows = [row for row in standings.order[:N_LEADERS].tolist() if standings.rank[row]]
+    if not rows:
+        return ["No candidate has all its scores."]
+    table = [["rank", *(str(standings.rank[row]) for row in rows)]]
+    for name, values, spec in (
+        (history.fits.metric, standings.mean, ".5g"),
+        ("+/-", standings.std if history.n_splits > 1 else None, ".2g"),
+        ("resources", history.resources, ",.0f"),
+        ("rounds", standings.n_rounds, ",.0f"),
+    ):
+        if values is not None and not np.isnan(values[rows]).all():
+            table.append([name, *(format(values[row], spec) for row in rows)])
+    for name in varied_names(history) or history.params[rows[0]]:
+        given = (history.params[row] for row in rows)
+        table.append([name, *(label(each[name]) if name in each else "" for each in given)])
+    cells = [
+        [wording.printable(text, 20 if at else 40) for at, text in enumerate(r)] for r in table
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])
+        for name, *values in cells
+    ]
+
+
+def failure_lines(history: History) -> list[str]:
+    return [
+        f"{each.n_fits:,} fit(s) {each.status}: {wording.printable(each.cause, 300)}"
+        for each in failures_of(history.fits)[:3]
+    ]
+
+
+def _spelt(value: Any) -> Any:
+    """An empty cell means that the candidate does not set the parameter."""
+    return "None" if value is None else value

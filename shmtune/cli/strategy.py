@@ -1,0 +1,123 @@
+"""The search that a command's options describe."""
+
+from argparse import Namespace
+from typing import Any
+
+import shmtune
+from shmtune.cli.arguments import DEFAULT_BUDGET, DEFAULT_PATIENCE
+from shmtune.cli.estimators import STEP, check_names
+from shmtune.folds.fitting import final_step
+from shmtune.search import early_stopping
+
+_ENDLESS = 10_000  # candidates, for a search that its budget ends
+_HALVING_CANDIDATES = 81
+_HALVING_ROUNDS = 810
+_ROUNDS = ("n_estimators", "max_iter")
+
+
+def choose_space(
+    estimator: Any, whole: Any, given: dict[str, Any] | None, fixed: dict[str, Any]
+) -> dict[str, Any]:
+    """Under the names of `whole`, which is the estimator or the pipeline put around it."""
+    prefix = "" if whole is estimator else f"{STEP}__"
+    if given is not None:
+        check_names(estimator, given, "--space")
+        if both := given.keys() & fixed.keys():
+            raise ValueError(f"{min(both)} is in both --set and --space. Leave it out of one.")
+        return {prefix + name: values for name, values in given.items()}
+    try:
+        space = shmtune.default_space(whole)
+    except (ValueError, TypeError):
+        kind = type(final_step(estimator)).__name__
+        raise ValueError(f"There is no ready space for {kind}. Give one with --space.") from None
+    for name in fixed:
+        space.pop(prefix + name, None)
+    return space
+
+
+def make_search(arguments: Namespace, whole: Any, space: dict[str, Any], **shared: Any) -> Any:
+    """`shared` holds the arguments that come from the table, such as `cv`."""
+    strategy, n_iter = arguments.strategy, arguments.n_iter
+    is_bounded = n_iter is not None or strategy == "grid"
+    shared |= {
+        "n_jobs": arguments.workers,
+        "fit_timeout": arguments.fit_timeout,
+        "time_budget": arguments.time_budget or (None if is_bounded else DEFAULT_BUDGET),
+        "checkpoint": arguments.checkpoint,
+        "memory_limit": arguments.memory_limit,
+        "racing": strategy in ("bayes", "random") if arguments.racing is None else arguments.racing,
+    }
+    rounds = _rounds_name(whole)
+    if strategy in ("halving", "hyperband"):
+        return _by_resource(arguments, whole, space, rounds, shared)
+    patience = shared["early_stopping_rounds"] = _patience(arguments, space, rounds)
+    if patience and rounds and rounds not in space and not _is_fixed(arguments, rounds):
+        space[rounds] = [_ceiling(whole, rounds)]
+    if strategy == "grid":
+        _check_grid(space)
+        return shmtune.GridSearchCV(whole, space, **shared)
+    kind = shmtune.BayesSearchCV if strategy == "bayes" else shmtune.RandomizedSearchCV
+    return kind(whole, space, n_iter=n_iter or _ENDLESS, random_state=arguments.seed, **shared)
+
+
+def _by_resource(
+    arguments: Namespace, whole: Any, space: dict[str, Any], rounds: str | None, shared: Any
+) -> Any:
+    """Boosters get more rounds from one iteration to the next, and others more rows."""
+    shared |= {
+        "random_state": arguments.seed,
+        "early_stopping_rounds": arguments.early_stopping_rounds or None,
+    }
+    if rounds is not None:
+        given = space.pop(rounds, None) if arguments.space else None
+        space.pop(rounds, None)
+        most = _HALVING_ROUNDS
+        if given is not None:
+            most = max(given) if isinstance(given, list) else int(given.support()[1])
+        elif _is_fixed(arguments, rounds):
+            most = whole.get_params()[rounds]
+        shared |= {"resource": rounds, "max_resources": most}
+    if arguments.strategy == "hyperband":
+        return shmtune.HyperbandSearchCV(whole, space, **shared)
+    n_candidates = arguments.n_iter or _HALVING_CANDIDATES
+    return shmtune.HalvingRandomSearchCV(
+        whole, space, n_candidates=n_candidates, min_resources="exhaust", **shared
+    )
+
+
+def _rounds_name(whole: Any) -> str | None:
+    """The parameter that counts boosting rounds, if they can be stopped."""
+    try:
+        early_stopping.check(whole, [{}], {})
+    except ValueError:
+        return None
+    model, params = final_step(whole), whole.get_params()
+    own = next(name for name in _ROUNDS if name in model.get_params())
+    return next((f"{path}__{own}" for path, step in params.items() if step is model), own)
+
+
+def _patience(arguments: Namespace, space: dict[str, Any], rounds: str | None) -> int | None:
+    """A user who gives the rounds means those rounds, unless also giving a patience."""
+    if arguments.early_stopping_rounds is not None:
+        return arguments.early_stopping_rounds or None
+    if rounds is None or (arguments.space and rounds in space) or _is_fixed(arguments, rounds):
+        return None
+    return DEFAULT_PATIENCE
+
+
+def _is_fixed(arguments: Namespace, name: str) -> bool:
+    names = {setting.partition("=")[0].strip() for setting in arguments.set}
+    return bool({name, name.removeprefix(f"{STEP}__")} & names)
+
+
+def _ceiling(whole: Any, rounds: str) -> int:
+    return max(shmtune.default_space(whole)[rounds])
+
+
+def _check_grid(space: dict[str, Any]) -> None:
+    for name, values in space.items():
+        if not isinstance(values, list):
+            raise ValueError(
+                f"A grid needs a list of values for {name.removeprefix(f'{STEP}__')!r}, not a "
+                "range. Give it one in --space, or use another --strategy."
+            )

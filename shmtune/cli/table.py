@@ -1,0 +1,176 @@
+"""From a command's files to the rows, target and folds of its search."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from shmtune.cli import splitting, target
+from shmtune.cli.arguments import DEFAULT_FOLDS
+from shmtune.cli.reading import SPELLING, file_options, read
+from shmtune.files.loading import Loaded
+from shmtune.files.names import find, listed
+from shmtune.files.options import Options
+from shmtune.files.request import Types
+from shmtune.model.features import Features, learn_features
+
+
+@dataclass(frozen=True)
+class Table:
+    X: Any  # as the estimator takes it
+    y: Any  # numbers, or classes counted from 0
+    cv: Any
+    features: Features | None  # None unless the file has named columns
+    classes: NDArray[Any] | None  # the file's labels; None for regression
+    types: Types
+    n_rows: int
+    groups: Any = None
+    everything: tuple[Any, Any] | None = None  # X and y with the classes too rare to score
+    notes: Sequence[str] = ()
+    scored_classes: NDArray[Any] | None = None  # those in y, if it lacks some
+
+
+def load_table(arguments: Namespace, takes_raw: bool = False) -> Table:
+    """With `takes_raw`, the estimator gets the columns as they were read."""
+    options, notes = file_options(arguments), list[str]()
+    loaded = read(arguments.files, options)
+    X, y = _labelled(loaded, notes, "")
+    task = target.infer_task(y, arguments.task)
+    classes = target.classes_of(y) if task == "classification" else None
+    notes.insert(0, target.describe(y, classes, is_inferred=arguments.task is None))
+    X, groups = _without_groups(X, arguments.groups, loaded.types, options)
+    features = _features(X, loaded.types, options, takes_raw, notes)
+    types = _needed(loaded, features)
+    X, codes = _prepared(X, features), target.encode(y, classes)
+    if arguments.validation is None:
+        cv = _folds(codes, groups, classes is not None, arguments, notes)
+    else:
+        other = read([arguments.validation], replace(options, target=None, drop=(), text=()), types)
+        X_other, y_other = _labelled(other, notes, "validation ")
+        # First, since training rows that all come before the scored ones pass for a time series.
+        X = _stacked(_prepared(X_other, features), X)
+        codes = np.concatenate([target.encode(y_other, classes), codes])
+        cv = [(np.arange(len(y_other), len(codes)), np.arange(len(y_other)))]
+        notes.append(f"Scoring on {len(y_other):,} validation rows; the model learns them last.")
+    table = Table(X, codes, cv, features, classes, types, len(codes), groups, None, notes)
+    return table if classes is None else _without_rare_classes(table, classes)
+
+
+def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Series]:
+    if loaded.y is None and which:
+        raise ValueError(f"The validation file has no column {listed([str(loaded.types.target)])}.")
+    if loaded.y is None:
+        columns = f" The columns are {listed(loaded.types.names)}." if loaded.types.names else ""
+        raise ValueError(f"Say which column to predict with --target.{columns}")
+    if np.ndim(loaded.y) != 1:
+        raise ValueError("The target has several values in a row. Give a --target with one.")
+    y = pd.Series(loaded.y)
+    known = (np.isfinite(y) if y.dtype.kind == "f" else y.notna()).to_numpy(bool, na_value=False)
+    if not known.any():
+        raise ValueError(f"No {which}row has a value for the target.")
+    if known.all():
+        return loaded.X, y
+    notes.append(f"Left out {len(y) - known.sum():,} {which}row(s) without a target.")
+    return loaded.X[known], y[known]
+
+
+def _without_groups(
+    X: Any, reference: str | None, types: Types, options: Options
+) -> tuple[Any, NDArray[Any] | None]:
+    if reference is None:
+        return X, None
+    if types.family != "table":
+        raise ValueError("--groups needs a file with columns, such as CSV or Parquet.")
+    name = find(reference, types.names, "groups", options)
+    if name not in X.columns:
+        raise ValueError(f"--groups: {listed([name])} is the target, or is dropped.")
+    groups = pd.factorize(X[name])[0]
+    alone = groups < 0  # a row without a group is one of its own
+    groups[alone] = groups.max() + 1 + np.arange(alone.sum())
+    return X.drop(columns=name), groups
+
+
+def _features(
+    X: Any, types: Types, options: Options, takes_raw: bool, notes: list[str]
+) -> Features | None:
+    if types.family != "table":
+        return None
+    if takes_raw:
+        features, said = Features({name: ("raw", []) for name in X.columns}), list[str]()
+    else:
+        features, said = learn_features(X)
+    if not features.rules:
+        raise ValueError(" ".join(["No column is left to learn from.", *said]))
+    notes += said
+    spelling = {name: getattr(options, name) for name in SPELLING}
+    return replace(features, spelling=spelling, date_orders=dict(types.date_orders))
+
+
+def _needed(loaded: Loaded, features: Features | None) -> Types:
+    """Later files need not have the columns that the model does not use."""
+    if features is None:
+        return loaded.types
+    unused = set(loaded.X.columns) - set(features.rules)
+    kinds = {name: kind for name, kind in loaded.types.kinds.items() if name not in unused}
+    return replace(loaded.types, kinds=kinds)
+
+
+def _prepared(X: Any, features: Features | None) -> Any:
+    return X if features is None else features.apply(X)
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    if isinstance(first, pd.DataFrame):
+        return pd.concat([first, second], ignore_index=True)
+    return (
+        sparse.vstack([first, second], "csr")
+        if sparse.issparse(first)
+        else np.vstack([first, second])
+    )
+
+
+def _folds(
+    y: NDArray[Any], groups: Any, has_classes: bool, arguments: Namespace, notes: list[str]
+) -> splitting.Splits:
+    most = splitting.most_folds(y, groups, has_classes)
+    n_folds = arguments.folds or max(min(DEFAULT_FOLDS, most), 2)
+    unit = "rows" if groups is None else "groups"
+    lack = f"too few {unit}" + (" outside its largest class" if has_classes else "")
+    if n_folds > most:
+        advice = f" Use --folds {most}." if most >= 2 else ""
+        raise ValueError(f"The table has {lack} for {n_folds} folds.{advice}")
+    if arguments.folds is None and n_folds < DEFAULT_FOLDS:
+        notes.append(f"Using {n_folds} folds, as the table has {lack} for {DEFAULT_FOLDS}.")
+    return splitting.make_folds(y, groups, has_classes, n_folds, arguments.seed)
+
+
+def _without_rare_classes(table: Table, classes: NDArray[Any]) -> Table:
+    kept = splitting.common_rows(table.y, table.cv)
+    if kept.all():
+        return table
+    common, y = np.unique(table.y[kept], return_inverse=True)
+    if len(common) < 2:
+        raise ValueError(
+            "Fewer than two classes are in both the training rows and the scored rows of every "
+            "split. Use fewer --folds, or other --groups or --validation rows."
+        )
+    rare = listed([str(label) for label in np.delete(classes, common)], 5)
+    note = (
+        f"Too rare to score on every split: {rare}. The search leaves out their "
+        f"{len(kept) - len(y):,} row(s), and the final model learns them."
+    )
+    return replace(
+        table,
+        X=table.X[kept],
+        y=y,
+        cv=splitting.within(table.cv, kept),
+        groups=None if table.groups is None else table.groups[kept],
+        everything=(table.X, table.y),
+        notes=[*table.notes, note],
+        scored_classes=classes[common],
+    )

@@ -1,0 +1,128 @@
+"""How a table's columns become an estimator's input. Nothing here looks at the target.
+
+Saved models hold `Features` as plain values, so what `apply` does with them must never change.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer
+
+from shmtune.files.names import listed
+from shmtune.files.options import Options
+from shmtune.model.cells import as_codes, as_dates, as_numbers, as_words
+
+MAX_LEVELS = 1000
+MAX_WORDS = 64
+_FEW_LEVELS = 20
+_EPOCH = pd.Timestamp("1970-01-01")
+
+Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a date
+
+
+@dataclass(frozen=True)
+class Features:
+    rules: Mapping[str, Rule]  # by column
+    spelling: Mapping[str, Any] = field(default_factory=dict)  # the loader's options for values
+    date_orders: Mapping[str, str] = field(default_factory=dict)
+
+    def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Numbers, and categories of whole numbers, under names that every booster accepts."""
+        frame = frame.rename(columns=lambda name: str(name).strip())
+        if lacking := [name for name in self.rules if name.strip() not in frame.columns]:
+            raise ValueError(f"The model needs columns that are not there: {listed(lacking)}.")
+        if all(kind == "raw" for kind, _ in self.rules.values()):
+            return frame[[name.strip() for name in self.rules]]
+        options, made = Options(**self.spelling), dict[str, Any]()
+        for name in self.rules:
+            column = frame[name.strip()]
+            if column.ndim > 1:
+                raise ValueError(f"More than one column is named {listed([name])}.")
+            for part, values in self._parts(name, column, options):
+                label = re.sub(r"\W", "_", f"{name} {part}".strip())
+                while label in made:
+                    label += "_"
+                made[label] = values
+        return pd.DataFrame(made, index=frame.index, copy=False)
+
+    def strangers(self, frame: pd.DataFrame) -> list[str]:
+        lines = []
+        for name, (kind, levels) in self.rules.items():
+            if kind == "category" and len(levels) < MAX_LEVELS and name in frame.columns:
+                column = frame[name].dropna()
+                is_new = as_codes(column, levels) < 0
+                if 2 * is_new.sum() > len(column):
+                    lines.append(
+                        f"Most values of {listed([name])}, such as "
+                        f"{listed([str(column[is_new].iloc[0])])}, are new to the model, which "
+                        f"takes them for gaps. It knows {listed(levels, 3)}."
+                    )
+        return lines
+
+    def _parts(self, name: str, column: pd.Series, options: Options) -> Iterator[tuple[str, Any]]:
+        kind, known = self.rules[name]
+        if kind == "number":
+            yield "", as_numbers(column, options)
+        elif kind == "category":
+            yield "", pd.Categorical.from_codes(as_codes(column, known), np.arange(len(known)))
+        elif kind == "date":
+            when = as_dates(column, options, self.date_orders.get(name, "ymd"))
+            yield "", ((when - _EPOCH) / pd.Timedelta(days=1)).to_numpy()
+            yield from ((part, getattr(when, part).to_numpy(np.float32)) for part in known)
+        else:
+            rows, texts = as_words(column)
+            counter = CountVectorizer(vocabulary=known, binary=True, dtype=np.uint8)
+            yield from zip(known, counter.transform([*texts, ""]).toarray()[rows].T, strict=True)
+
+
+def learn_features(frame: pd.DataFrame) -> tuple[Features, list[str]]:
+    """With notes on whatever the user might not expect."""
+    rules = {name: _rule(column) for name, column in frame.items()}
+    notes = {
+        "date": "Dates, used as time and calendar fields",
+        "words": f"Free text, used as its {MAX_WORDS} most common words at most",
+        "identifier": "Left out as identifiers, since most rows have a value of their own",
+        "empty": "Left out as empty",
+    }
+    said = [
+        f"{note}: {listed(names)}."
+        for kind, note in notes.items()
+        if (names := [name for name, rule in rules.items() if rule[0] == kind])
+    ]
+    if cut := [name for name, (_, known) in rules.items() if len(known) == MAX_LEVELS]:
+        said.append(f"Only the {MAX_LEVELS:,} most common values are told apart in {listed(cut)}.")
+    kept = {name: rule for name, rule in rules.items() if rule[0] not in ("identifier", "empty")}
+    return Features(kept), said
+
+
+def _rule(column: pd.Series) -> Rule:
+    if column.isna().all():
+        return "empty", []
+    if column.dtype.kind in "biuf":
+        return "number", []
+    if column.dtype.kind == "M":
+        has_time = (column.dt.hour > 0).any()
+        return "date", ["month", "day", "dayofweek", *(["hour"] if has_time else [])]
+    rows, texts = as_words(column)
+    counts = np.bincount(rows[rows >= 0], minlength=len(texts))
+    if not texts:
+        return "empty", []
+    if len(texts) <= max(_FEW_LEVELS, counts.sum() // 2):
+        common = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+        return "category", sorted(texts[at] for at in common)
+    words = _common_words(texts)
+    return ("words", words) if words else ("identifier", [])
+
+
+def _common_words(texts: list[str]) -> list[str]:
+    if 2 * sum(" " in text for text in texts) < len(texts):
+        return []
+    counter = CountVectorizer(binary=True, min_df=3, max_df=0.9, max_features=MAX_WORDS)
+    try:
+        return [str(word) for word in counter.fit(texts).get_feature_names_out()]
+    except ValueError:  # no word is in enough of them
+        return []

@@ -1,0 +1,43 @@
+"""What a report tells of one search, in plain values, whether from its object or its checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+Plain = bool | int | float | str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """Columns with one row for each fit. Unknown numbers are NaN."""
+
+    candidate: NDArray[Any]
+    split: NDArray[Any]
+    status: NDArray[Any]
+    scores: Mapping[str, NDArray[Any]]  # by metric; the first ranks the candidates
+    error: NDArray[Any]
+    method: NDArray[Any]
+    worker: NDArray[Any]
+    seconds: NDArray[Any]  # of fitting and scoring
+    ended: NDArray[Any]  # seconds since the search began
+    n_rounds: NDArray[Any]
+
+    @property
+    def metric(self) -> str:
+        return next(iter(self.scores))
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    title: str
+    params: Sequence[Mapping[str, Plain]]  # by candidate
+    resources: NDArray[Any]  # by candidate, what halving gave it; NaN in other searches
+    n_splits: int
+    fits: Fits
+    state: str = "finished"
+    chosen: int | None = None  # the candidate that the search picked, if it got that far
+    memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    notices: Sequence[str] = ()  # what a reader must know before trusting the figures
+    details: Mapping[str, Sequence[str]] = field(default_factory=dict)  # lines under headings

@@ -1,0 +1,78 @@
+"""One HTML file that tells of a search, and needs nothing else to open."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from plotly.offline import get_plotlyjs
+
+from shmtune.report import wording
+from shmtune.report.charts import chart_data, label, varied_names
+from shmtune.report.failures import failures_of
+from shmtune.report.history import History
+from shmtune.report.standings import FAULTS, Standings, standings_of
+
+
+def write_html(history: History, path: str | os.PathLike[str]) -> None:
+    # An error's text may hold the lone surrogates of a file name that is not UTF-8.
+    Path(path).expanduser().write_text(page(history), "utf-8", "backslashreplace")
+
+
+def page(history: History) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("shmtune.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    templates.filters |= {"printable": wording.printable, "label": label, "count": "{:,}".format}
+    standings = standings_of(history)
+    data = chart_data(history, standings)
+    means = standings.mean[np.isfinite(standings.mean)]
+    return templates.get_template("report.html").render(
+        history=history,
+        standings=standings,
+        tiles=_tiles(history, standings),
+        varied=varied_names(history),
+        failures=failures_of(history.fits),
+        n_scored=len(means),
+        n_below=np.count_nonzero(means < data["range"][0]) if len(means) else 0,
+        has_resources=not np.isnan(history.resources).all(),
+        data=data,
+        plotly=get_plotlyjs(),
+    )
+
+
+def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
+    """The headline figures."""
+    fits, best = history.fits, standings.best
+    ran = np.isin(fits.status, ("ok", *FAULTS))
+    score, spread = "none", "no candidate has all its scores"
+    if best is not None:
+        score = f"{standings.mean[best]:.5g}"
+        spread = f"± {standings.std[best]:.2g} over {_counted(history.n_splits, 'split')}"
+    tiles = [
+        (f"Best {wording.printable(fits.metric, 60)}", score, spread),
+        ("Candidates", f"{len(history.params):,}", _shares(standings.status)),
+        ("Fits", f"{np.count_nonzero(ran):,}", _shares(fits.method[ran])),
+    ]
+    if (timed := ran & ~np.isnan(fits.ended)).any():
+        seconds = float(fits.ended[timed].max())
+        took = f"{seconds:.2g} s" if seconds < 9.5 else wording.duration(seconds)
+        workers = _counted(len(set(fits.worker[timed].tolist())), "worker")
+        tiles.append(("Time", took, f"to the last fit, on {workers}"))
+    return [{"name": name, "value": value, "note": note} for name, value, note in tiles]
+
+
+def _shares(words: Any) -> str:
+    counts = Counter(words.tolist()).most_common()
+    return ", ".join(f"{n:,} {word}" for word, n in counts if word)
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"

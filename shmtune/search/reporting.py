@@ -1,0 +1,80 @@
+"""The report of a search, from its public attributes alone, as an unpickled one has no more."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from shmtune.engine.journal_values import plain
+from shmtune.report.history import Fits, History
+
+
+def write_report(search: Any, path: str | os.PathLike[str]) -> None:
+    from shmtune.report.html import write_html  # Jinja and Plotly load only for a report
+
+    write_html(history_of(search), path)
+
+
+def history_of(search: Any) -> History:
+    if not hasattr(search, "trials_"):
+        raise NotFittedError(f"This {type(search).__name__} has no results yet. Call fit first.")
+    trials, results = search.trials_, getattr(search, "all_cv_results_", search.cv_results_)
+    params = results["params"]
+    unknown = np.full(len(trials["split"]), np.nan)
+    fits = Fits(
+        **{name: trials[name] for name in ("candidate", "split", "status", "error", "method")},
+        scores=_scores(search),
+        worker=trials["worker"],
+        seconds=trials["fit_time"] + np.nan_to_num(trials.get("score_time", unknown)),
+        ended=trials.get("ended", unknown),
+        n_rounds=trials["n_rounds"],
+    )
+    return History(
+        title=f"{type(search).__name__}({type(search.estimator).__name__})",
+        params=[{name: plain(value) for name, value in each.items()} for each in params],
+        resources=np.asarray(results.get("n_resources", [np.nan] * len(params)), float),
+        n_splits=search.n_splits_,
+        fits=fits,
+        state="ended early" if (fits.status == "skipped").any() else "finished",
+        chosen=_chosen(search, results),
+        memory=search.memory_,
+        details={"Plan": [] if search.plan_ is None else str(search.plan_).splitlines()},
+    )
+
+
+def metric_name(scorer_text: str) -> str:
+    """The name that a scorer goes by, from its `repr`."""
+    names = (name for name in get_scorer_names() if repr(get_scorer(name)) == scorer_text)
+    made = re.match(r"make_scorer\((\w+)(, greater_is_better=False)?", scorer_text)
+    return next(names, f"{'neg_' if made[2] else ''}{made[1]}" if made else "score")
+
+
+def ranked_first(scores: Mapping[str, Any], metric: object) -> dict[str, Any]:
+    return {name: scores[name] for name in sorted(scores, key=lambda name: name != metric)}
+
+
+def _scores(search: Any) -> dict[str, NDArray[Any]]:
+    if not search.multimetric_:
+        is_named = isinstance(search.scoring, str)
+        name = search.scoring if is_named else metric_name(str(plain(search.scoring)))
+        return {name: search.trials_["test_score"]}
+    columns = search.trials_.items()
+    scores = {name[5:]: column for name, column in columns if name.startswith("test_")}
+    return ranked_first(scores, search.refit)
+
+
+def _chosen(search: Any, results: Mapping[str, Any]) -> int | None:
+    """`best_index_` counts the rows of `cv_results_`, which may be one iteration of several."""
+    if not hasattr(search, "best_index_"):
+        return None
+    index, shown = int(search.best_index_), search.cv_results_
+    if results is shown or len(results["params"]) == len(shown["params"]):
+        return index
+    is_same = np.asarray(results["iter"]) == shown["iter"][index]
+    place = np.count_nonzero(np.asarray(shown["iter"][:index]) == shown["iter"][index])
+    return int(np.flatnonzero(is_same)[place])
