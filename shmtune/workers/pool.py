@@ -1,10 +1,10 @@
 """`Pool`: any function over any items, on the workers and shared memory that the searches use."""
 
-import multiprocessing.util
 import threading
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
-from typing import Literal, NoReturn, Self, TypeVar
+from typing import Any, Literal, NoReturn, Self, TypeVar
 
 from shmtune.workers.pool_map import ordered_map
 from shmtune.workers.pool_progress import counting
@@ -53,8 +53,7 @@ class Pool:
         self._team = Team(count_workers(n_jobs))
         self._turn = threading.RLock() if self._team.size else nullcontext()
         self._closed = False
-        # For a pool that is dropped or still open at exit. It runs before the lender's own.
-        self._farewell = multiprocessing.util.Finalize(self, self._team.close, exitpriority=31)
+        weakref.finalize(self, self._team.close)  # for a pool that is used without `with`
 
     @property
     def n_workers(self) -> int:
@@ -91,7 +90,7 @@ class Pool:
         """
         if not callable(function):
             raise TypeError(f"map takes a function and then the items, not {type(function)} first.")
-        listed = items if isinstance(items, range) else list(items)
+        listed: Sequence[Any] = items if isinstance(items, range) else list(items)
         with self._turn:
             self._check_open()
             with (
@@ -132,7 +131,6 @@ class Pool:
         with self._turn:
             self._closed = True
             self._team.close()
-            self._farewell.cancel()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Pool belongs to one process, so open another inside the function")

@@ -31,8 +31,7 @@ def sent_class(key: int) -> type:
 class Manifest(NamedTuple):
     """Where a worker finds a map. Its groups of items have the same handles as these tickets."""
 
-    function: Ticket
-    classes: Ticket
+    function: Ticket  # and the classes that were sent by value
     surroundings: Ticket
     copies: tuple[Handle, ...]  # hold what the user did not share, so writes to them stay private
 
@@ -54,22 +53,25 @@ class Cargo:
         if self._overlaps.segment:
             parts = self._pack_work(function, items)
         _SENT_CLASSES.update(self._classes)
-        extras = [Packer().pack(self._classes), Packer().pack(surroundings)]
-        self._parcel = Parcel.of_parts([*extras, *parts])
-        classes, around, work, *self.groups = self._parcel.tickets
+        self._parcel = Parcel.of_parts([Packer().pack(surroundings), *parts])
+        around, work, *self.groups = self._parcel.tickets
         copies = (work.handles[0], *self._overlaps.handles)
-        self.manifest = Manifest(work, classes, around, copies)
+        self.manifest = Manifest(work, around, copies)
 
     def close(self) -> None:
         self._parcel.close()
         self._overlaps = _Overlaps([])
 
     def _pack_work(self, function: object, items: Sequence[Any]) -> list[Packed]:
-        return [self._pack(function), *self._pack_items(items)]
+        groups = self._pack_items(items)
+        # The classes come last, so packing has met them all by the time it reaches the dict.
+        return [self._pack((function, self._classes)), *groups]
 
     def _pack_items(self, items: Sequence[Any]) -> list[Packed]:
-        """In groups, so that a worker unpickles only its share, unless each group would repeat
-        some large Python object that one pickle holds once."""
+        """In groups, so that a worker unpickles only its share.
+
+        They stay whole if each group would repeat a large Python object that one pickle holds once.
+        """
         whole, self.group_size = self._pack(items), len(items)
         if len(whole[0]) <= _SMALL:
             return [whole]

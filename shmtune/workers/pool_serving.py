@@ -6,7 +6,9 @@ import os
 import sys
 import time
 import traceback
+import weakref
 from collections.abc import Sequence
+from mmap import mmap
 from typing import Any
 
 from shmtune.memory import Parcel, Ticket, usage
@@ -28,10 +30,10 @@ class _Map:
     def __init__(self, manifest: Manifest) -> None:
         self._maps = manifest.maps()
         _warm[:] = [view for view in self._maps if isinstance(view.obj, SharedMap)]
+        self.copies = [weakref.ref(view.obj) for view in self._maps if type(view.obj) is mmap]
         self.filters = manifest.surroundings.load(self._maps).adopt()
-        self._classes = manifest.classes.load(self._maps)
+        self.function, self._classes = manifest.function.load(self._maps)
         self.class_keys = {id(kind): key for key, kind in self._classes.items()}
-        self.function = manifest.function.load(self._maps)
         self._group: tuple[Ticket, Sequence[Any]] | None = None
 
     def items(self, group: Ticket) -> Sequence[Any]:
@@ -63,18 +65,27 @@ def serve(link: Link, manifest: Manifest, group: Ticket, positions: range) -> No
 
 def rest(link: Link) -> None:
     """Let go of a map's function, items and answers."""
-    _opened.clear()
     _parcels.clear()
+    copies = [copy for work in _opened.values() for copy in work.copies]
+    _opened.clear()
+    _collect(copies)
 
 
 def leave(link: Link) -> None:
     """Let go of all that the pool has sent."""
     rest(link)
+    shared = [weakref.ref(view.obj) for view in _warm]
     _warm.clear()
-    gc.collect()
+    _collect(shared)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
         trim(0)
     os.chdir("/")  # an idle worker should not keep a folder busy
+
+
+def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
+    """Unmap what a reference cycle holds. A collection would cost more than most maps do."""
+    if any(memory() is not None for memory in maps):
+        gc.collect()
 
 
 def _answer(link: Link, work: _Map, group: Ticket, positions: range) -> None:

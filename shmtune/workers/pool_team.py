@@ -1,6 +1,6 @@
 """The slots that a pool or a loader has borrowed, and the memory that they were seen to hold."""
 
-import multiprocessing
+import multiprocessing.util
 import numbers
 import os
 import time
@@ -41,11 +41,15 @@ class Team:
         self.peaks: dict[str, Usage] = {}
         self._served: set[Slot] = set()
         self._owner = os.getpid()
+        self._farewell: multiprocessing.util.Finalize | None = None
 
     def muster(self, count: int) -> list[Slot]:
         """The first `count` slots, all alive."""
         if self._owner != os.getpid():  # a forked copy must leave its parent's workers alone
-            self.slots, self._owner = {}, os.getpid()
+            self.slots, self._owner, self._farewell = {}, os.getpid(), None
+        if self._farewell is None:
+            # For a team that is still at work at exit. It runs before the lender's own.
+            self._farewell = multiprocessing.util.Finalize(None, self.close, exitpriority=31)
         for number in [number for number, slot in self.slots.items() if slot.broken]:
             LENDER.discard(self.slots.pop(number))
         if missing := [number for number in range(count) if number not in self.slots]:
@@ -54,6 +58,8 @@ class Team:
 
     def settle(self, busy: Iterable[Slot], used: Iterable[Slot]) -> None:
         """End a map. Afterwards none of its items runs, so none writes to shared memory."""
+        if self._owner != os.getpid() or not self.slots:  # forked, or closed at exit
+            return
         running = set(busy)
         try:
             for slot in running:
@@ -87,6 +93,9 @@ class Team:
             else:
                 LENDER.give_back(slot)
         self._served.clear()
+        if self._farewell is not None:
+            self._farewell.cancel()
+            self._farewell = None
 
 
 def _has_stopped(slot: Slot) -> bool:

@@ -1,0 +1,5 @@
+"""Batches of k-hop neighbourhoods, sampled by workers from one shared graph."""
+
+from shmtune.graph.loader import NeighborLoader
+
+__all__ = ["NeighborLoader"]

@@ -1,0 +1,49 @@
+"""Checks a loader's arguments."""
+
+import numbers
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shmtune.graph.budget import ALL
+from shmtune.graph.graph import Ids, id_type
+
+
+def check_fanouts(fanouts: Iterable[int]) -> tuple[int, ...]:
+    listed = tuple(fanouts) if np.iterable(fanouts) else ()
+    if not listed or not all(_is_whole(fanout) and fanout >= ALL for fanout in listed):
+        raise ValueError(
+            f"fanouts is {fanouts!r}. Give a list with a number of neighbours for each layer, "
+            "such as [15, 10, 5]; -1 takes all."
+        )
+    return tuple(map(int, listed))
+
+
+def check_batch_size(batch_size: int) -> int:
+    if not _is_whole(batch_size) or batch_size < 1:
+        raise ValueError(f"batch_size is {batch_size!r}. Give a whole number, 1 or more.")
+    return int(batch_size)
+
+
+def check_nodes(nodes: ArrayLike, n_nodes: int) -> Ids:
+    """A copy, as ids."""
+    ids = np.asarray(nodes)
+    if ids.dtype == bool and ids.shape == (n_nodes,):
+        ids = np.flatnonzero(ids)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise ValueError(
+            f"nodes has dtype {ids.dtype} and shape {ids.shape}. Give a list of integer ids, or a "
+            f"boolean mask with an entry for each of the graph's {n_nodes} nodes."
+        )
+    rising = np.sort(ids)
+    for extreme in (*rising[:1], *rising[-1:]):
+        if not 0 <= extreme < n_nodes:
+            raise ValueError(f"nodes holds {extreme}, but the graph's are 0 to {n_nodes - 1}.")
+    if len(repeated := rising[1:][rising[1:] == rising[:-1]]):
+        raise ValueError(f"nodes holds {repeated[0]} more than once. Pass np.unique(nodes).")
+    return ids.astype(id_type(n_nodes))
+
+
+def _is_whole(number: object) -> bool:
+    return isinstance(number, numbers.Integral) and not isinstance(number, bool)

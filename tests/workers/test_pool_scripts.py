@@ -1,0 +1,91 @@
+"""A pool in a script of its own: `__main__`, Ctrl-C, exit and a terminal."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import suppress
+
+import psutil
+import pyte
+from leaks import eventually, is_gone
+
+
+def start(code, **streams):
+    return subprocess.Popen(
+        [sys.executable, "-c", "from shmtune.workers.pool import Pool\n" + textwrap.dedent(code)],
+        env=os.environ | {"PYTHONUNBUFFERED": "", "TERM": "xterm"},
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+    )
+
+
+def test_a_script_needs_no_guard_and_keeps_its_own_classes():
+    script = start("""
+        import sys
+
+        class Point:
+            def scaled(self):
+                return SCALE
+
+        class Refused(Exception):
+            pass
+
+        def refuse(point):
+            raise Refused(point.scaled())
+
+        pool = Pool(2)  # and it is still open at exit
+        SCALE = 1
+        (point,) = pool.map(lambda _: print("from a worker") or Point(), [0])
+        SCALE = 2
+        print(type(point) is Point, point.scaled(), pool.map(Point.scaled, [point]))
+        try:
+            pool.map(refuse, [point])
+        except Refused as error:
+            print(error, "in refuse" in str(error.__cause__))
+        print({"sklearn", "numba", "scipy"} & set(sys.modules))
+    """)
+    assert script.communicate(timeout=60) == ("from a worker\nTrue 2 [2]\n2 True\nset()\n", "")
+    assert script.returncode == 0
+
+
+def test_ctrl_c_stops_the_items_and_the_pool_goes_on():
+    with start("""
+        import os, sys, time
+
+        def hang(_):
+            os.write(1, b"%d\\n" % os.getpid())
+            time.sleep(600)
+
+        with Pool(2, progress=False) as pool:
+            try:
+                pool.map(hang, range(9))
+            except KeyboardInterrupt:
+                print(pool.map(abs, [-1, -2, -3]), flush=True)
+                sys.stdin.read()
+    """, stdin=subprocess.PIPE) as script:  # fmt: skip
+        hung = [psutil.Process(int(script.stdout.readline())) for _ in range(2)]
+        os.killpg(script.pid, signal.SIGINT)  # as a terminal does
+        assert script.stdout.readline() == "[1, 2, 3]\n"
+        assert all(map(is_gone, hung))
+        children = psutil.Process(script.pid).children(recursive=True)
+        assert script.communicate(timeout=60) == ("", "")
+    assert script.returncode == 0
+    assert eventually(lambda: all(map(is_gone, children)), 10)
+
+
+def test_a_terminal_is_left_with_one_line_of_progress():
+    ours, theirs = pty.openpty()
+    code = "import time; Pool(1, progress=True).map(time.sleep, [0.2] * 3)"
+    screen = pyte.Screen(80, 5)
+    with start(code, stderr=theirs), open(ours, "rb", buffering=0) as terminal:
+        os.close(theirs)
+        with suppress(OSError):  # how a terminal says that it has ended
+            while data := terminal.read(4096):
+                pyte.ByteStream(screen).feed(data)
+    (line,) = [line for line in screen.display if line.strip()]
+    assert line.startswith(f"Pool.map [{'#' * 20}] 3/3 items")
