@@ -81,5 +81,7 @@ class Task:
             raise ValueError(
                 "No fits were performed. Was the CV iterator empty? Were there no candidates?"
             )
+        known = self.problem.estimator.get_params().keys()
         for params in by_names.values():
-            passes.build(self.problem.estimator, params)
+            if params.keys() - known or any(hasattr(v, "get_params") for v in params.values()):
+                passes.build(self.problem.estimator, params)
