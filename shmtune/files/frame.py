@@ -1,0 +1,73 @@
+"""Lays a table's columns in shared memory, and makes a pandas frame over them with no copy."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pandas.api.internals import create_dataframe_from_blocks
+
+from shmtune.files.names import unique_names
+from shmtune.files.verdict import Column
+from shmtune.memory import empty
+
+_ALIGNMENT = 64
+
+
+class Frame:
+    """One segment. Plain columns of one dtype are one block, which `to_numpy` need not copy."""
+
+    def __init__(self, columns: Sequence[Column], n_rows: int) -> None:
+        self._columns, self._n_rows = columns, n_rows
+        slots = [slot for column in columns for slot in _slots(column)]
+        heights: dict[tuple[np.dtype[Any], bool], int] = {}
+        places = []
+        for slot in slots:
+            places.append((slot, heights.get(slot, 0)))
+            heights[slot] = places[-1][1] + 1
+        self._blocks = _carve(heights, n_rows)
+        self.arrays = [self._blocks[slot][row] for slot, row in places]  # in `convert`'s order
+
+    def finish(self) -> Any:
+        arrays, names = iter(self.arrays), list[str]()
+        plain: dict[np.dtype[Any], list[int]] = {}
+        blocks = []
+        for column in self._columns:
+            own = [next(arrays) for _ in _slots(column)]
+            for position in range(column.width):
+                if _is_plain(column):
+                    plain.setdefault(column.dtype, []).append(len(names))
+                else:
+                    wrapped = _wrap(column, *own[position :: column.width])
+                    blocks.append((wrapped, np.array([len(names)])))
+                names.append(column.name if column.width == 1 else f"{column.name}_{position}")
+        blocks += [(self._blocks[dtype, True], np.array(at)) for dtype, at in plain.items()]
+        labels = pd.Index(names if len(set(names)) == len(names) else unique_names(names))
+        return create_dataframe_from_blocks(blocks, pd.RangeIndex(self._n_rows), labels)
+
+
+def _is_plain(column: Column) -> bool:
+    return column.kind != "text" and not column.masked
+
+
+def _slots(column: Column) -> Iterator[tuple[np.dtype[Any], bool]]:
+    yield from [(column.dtype, _is_plain(column))] * column.width
+    yield from [(np.dtype(bool), False)] * (column.width * column.masked)
+
+
+def _carve(heights: dict[Any, int], n_rows: int) -> dict[Any, NDArray[Any]]:
+    sizes = {slot: height * n_rows * slot[0].itemsize for slot, height in heights.items()}
+    memory = empty(sum(size + -size % _ALIGNMENT for size in sizes.values()), np.uint8)
+    blocks, offset = {}, 0
+    for slot, size in sizes.items():
+        blocks[slot] = memory[offset : offset + size].view(slot[0]).reshape(heights[slot], n_rows)
+        offset += size + -size % _ALIGNMENT
+    return blocks
+
+
+def _wrap(column: Column, values: NDArray[Any], gaps: NDArray[Any] | None = None) -> Any:
+    if gaps is None:
+        return pd.Categorical.from_codes(values, dtype=column.levels, validate=False)
+    masked = pd.arrays.BooleanArray if column.kind == "boolean" else pd.arrays.IntegerArray
+    return masked(values, gaps)

@@ -1,0 +1,134 @@
+"""Loading reads the files twice, so that the data is never in memory more than once.
+
+    paths ─make_request→ shards ─survey_shard→ surveys ─settle→ schema ─allocate→ sink
+                            └────────────read_shard→ pieces ────────────fill────────┘
+
+Each step takes and gives picklable values, so a cluster can run the same steps elsewhere.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shmtune.files import npy, svmlight, table
+from shmtune.files.formats import format_by_name, format_of
+from shmtune.files.meter import Meter, check_room
+from shmtune.files.options import Options
+from shmtune.files.paths import Paths, find_shards
+from shmtune.files.request import Request, Types
+from shmtune.files.sink import Sink
+from shmtune.files.threads import map_shards
+from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.workers.machine import Machine
+
+Schema = table.Schema | svmlight.Schema | npy.Schema
+
+_MOST_THREADS = 16  # each holds a few blocks, and more would only queue for the GIL
+_SURVEY_SHARE = 0.3  # of the time, roughly
+
+
+class Loaded(NamedTuple):
+    X: Any
+    y: Any
+    types: Types
+
+
+def load(
+    path: Paths, options: Options, pulse: Pulse = no_pulse, like: Types | None = None
+) -> Loaded:
+    """With `like`, the columns and their kinds are those of an earlier file."""
+    request = make_request(path, options, like)
+    cores = min(Machine.here().cores, _MOST_THREADS)
+    at_once = min(cores, len(request.shards))
+    request = replace(request, threads=-(-cores // at_once))
+    progress = _Progress(pulse)
+
+    def each_shard(work: Callable[[int, Meter], Any], start: float, share: float) -> list[Any]:
+        meter = Meter(request.shards, options)
+        tick = lambda: progress.show(meter, start, share)  # noqa: E731
+        return map_shards(
+            lambda index: work(index, meter), len(request.shards), at_once, meter, tick
+        )
+
+    def survey_all(asked: Request) -> list[Any]:
+        return each_shard(lambda index, meter: survey_shard(asked, index, meter), 0, _SURVEY_SHARE)
+
+    def fill(index: int, meter: Meter) -> None:
+        sink.fill(index, read_shard(request, schema, index, meter))
+
+    schema = settle(request, survey_all)
+    sink = allocate(request, schema)
+    each_shard(fill, _SURVEY_SHARE, 1 - _SURVEY_SHARE)
+    progress.finish()
+    pa.default_memory_pool().release_unused()
+    return Loaded(*sink.finish(), schema.types)
+
+
+def make_request(path: Paths, options: Options, like: Types | None = None) -> Request:
+    shards, format = find_shards(path, options.format)
+    if format is None:
+        format, named = format_of(shards[0]), format_by_name(shards[0])
+        for shard in shards:
+            if named and format_by_name(shard) not in (None, named):
+                raise ValueError(f"The shard {shard!r} is not {named}, as the first is.")
+    request = Request(shards, format, options, like)
+    steps = _steps(request)
+    if like is not None and like.family != steps.FAMILY:
+        first = {"table": "a table", "sparse": "svmlight", "array": ".npy"}[like.family]
+        raise ValueError(f"{shards[0]!r} is {format}, but the first file was {first}.")
+    return steps.prepare(request)
+
+
+def survey_shard(request: Request, index: int, meter: Meter | None = None) -> Any:
+    path = request.shards[index]
+    return _steps(request).survey(request, path, meter or Meter([path], request.options))
+
+
+def settle(request: Request, survey_all: Callable[[Request], Sequence[Any]]) -> Schema:
+    """Surveys a second time only if some blocks of a text column held nothing but numbers."""
+    outcome: Request | Schema = request
+    while isinstance(outcome, Request):
+        surveys = survey_all(outcome)
+        if not any(survey.rows for survey in surveys):
+            raise ValueError(f"{request.shards[0]!r} has no rows.")
+        outcome = _steps(request).merge(outcome, surveys)
+    return outcome
+
+
+def read_shard(
+    request: Request, schema: Schema, index: int, meter: Meter | None = None
+) -> Iterator[Any]:
+    path = request.shards[index]
+    return _steps(request).read(request, schema, path, meter or Meter([path], request.options))
+
+
+def allocate(request: Request, schema: Schema, indices: Sequence[int] | None = None) -> Sink:
+    """Room for those shards, in that order."""
+    if indices is None:
+        indices, nbytes = range(len(schema.rows)), schema.nbytes
+    else:
+        nbytes = sum(map(schema.bytes_of, indices))
+    check_room(nbytes, request.options)
+    return _steps(request).Store(request, schema, indices)
+
+
+def _steps(request: Request) -> ModuleType:
+    return {"svmlight": svmlight, "npy": npy}.get(request.format, table)
+
+
+class _Progress:
+    """Both passes as one count of the files' bytes, which never goes back."""
+
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse, self._done, self._total = pulse, 0, 0
+
+    def show(self, meter: Meter, start: float, share: float) -> None:
+        self._total = meter.total
+        self._done = max(self._done, int(start * meter.total + share * meter.done))
+        self._pulse(Activity.BYTES, min(self._done, self._total), self._total)
+
+    def finish(self) -> None:
+        self._pulse(Activity.BYTES, self._total, self._total)

@@ -1,0 +1,97 @@
+"""Columns' names, and finding the column that the user means."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from shmtune.files.options import Options, Reference, shown
+from shmtune.files.request import Types
+
+UNNAMED = "Unnamed: "
+
+
+class Choice(NamedTuple):
+    columns: tuple[str, ...]  # with the target
+    target: str | None
+    as_text: frozenset[str]
+    verbatim: frozenset[str]
+
+
+def unique_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Blank and repeated names become what pandas makes of them."""
+    taken, names = set(cells), dict[str, None]()
+    for position, cell in enumerate(cells):
+        name = stem = cell or f"{UNNAMED}{position}"
+        copy = 0
+        while name in names or (name != cell and name in taken):
+            name = f"{stem}.{(copy := copy + 1)}"
+        names[name] = None
+    return tuple(names)
+
+
+def choose(names: Sequence[str], options: Options, like: Types | None, path: str) -> Choice:
+    if like is not None:
+        return _choose_like(names, options, like, path)
+    target = None if options.target is None else find(options.target, names, "target", options)
+    dropped = {find(one, names, "drop", options) for one in options.drop}
+    if target in dropped:
+        raise ValueError(f"{shown(str(target))} is the target, so it cannot be dropped.")
+    text = frozenset(find(one, names, "text", options) for one in options.text)
+    return Choice(tuple(name for name in names if name not in dropped), target, text, text)
+
+
+def _choose_like(names: Sequence[str], options: Options, like: Types, path: str) -> Choice:
+    present = set(names)
+    if lacking := [name for name in like.kinds if name not in present and name != like.target]:
+        raise ValueError(
+            f"{path!r} lacks columns that the first file had: {listed(lacking)}."
+            + _suggestion(lacking[0], [name for name in names if name not in like.kinds])
+        )
+    return Choice(
+        columns=tuple(name for name in like.kinds if name in present),
+        target=like.target if like.target in present else None,
+        as_text=frozenset(name for name, kind in like.kinds.items() if kind == "text"),
+        verbatim=like.verbatim,
+    )
+
+
+def find(reference: Reference, names: Sequence[str], option: str, options: Options) -> str:
+    """A name wins over a position."""
+    if isinstance(reference, str):
+        if reference in names:
+            return reference
+        if not re.fullmatch(r"-?[0-9]{1,9}", reference):
+            if list(names) == [str(position) for position in range(len(names))]:
+                hint = f" The columns have no names: give a position from 0 to {len(names) - 1}."
+            else:
+                hint = _suggestion(reference, names) or f" The columns are {listed(names)}."
+            raise ValueError(f"{options.name(option)}: no column is {shown(reference)}.{hint}")
+    if not -len(names) <= int(reference) < len(names):
+        raise ValueError(
+            f"{options.name(option)}: there is no column {reference}. "
+            f"Positions run from 0 to {len(names) - 1}."
+        )
+    return names[int(reference)]
+
+
+def _suggestion(name: str, names: Sequence[str]) -> str:
+    folded = {other.casefold(): other for other in names}
+    close = difflib.get_close_matches(name.casefold(), folded, n=1)
+    close = close or [other for other in folded if name and name.casefold() in other]
+    return f" Did you mean {shown(folded[close[0]])}?" if close else ""
+
+
+def other_columns(path: str, names: Iterable[str], expected: Iterable[str]) -> ValueError:
+    found, wanted = dict.fromkeys(names), dict.fromkeys(expected)
+    faults = {
+        "lacks": [name for name in wanted if name not in found],
+        "adds": [name for name in found if name not in wanted],
+    }
+    said = " and ".join(f"{verb} {listed(which)}" for verb, which in faults.items() if which)
+    return ValueError(f"The shard {path!r} has other columns than the rest: it {said}.")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(shown, names[:most])) + more

@@ -1,0 +1,161 @@
+"""The steps of loading for NumPy's .npy, which gives arrays. Nothing is ever unpickled."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from shmtune.files.meter import Meter, check_room
+from shmtune.files.names import choose
+from shmtune.files.request import Request, Types
+from shmtune.files.sink import Sink, Spans
+from shmtune.files.streams import Stream
+from shmtune.memory import empty, format_bytes
+
+FAMILY = "array"
+
+_BLOCK = 4 << 20  # bytes
+_LONGEST_HEADER = 10_000  # bytes, as in NumPy
+
+
+class Survey(NamedTuple):
+    rows: int
+    width: int
+    dtype: np.dtype[Any]
+    by_column: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    rows: tuple[int, ...]
+    dtype: np.dtype[Any]
+    features: NDArray[np.intp]  # positions in the file, rising
+    target: int | None
+    types: Types
+
+    def bytes_of(self, index: int) -> int:
+        width = len(self.features) + (self.target is not None)
+        return self.rows[index] * width * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(self.bytes_of, range(len(self.rows))))
+
+
+class Piece(NamedTuple):
+    row: int  # in its shard
+    column: int
+    values: NDArray[Any]
+
+
+def prepare(request: Request) -> Request:
+    request.options.refuse("an .npy file", "text", "missing")
+    return request
+
+
+def _header(stream: Stream) -> Survey:
+    try:
+        is_first = npy_format.read_magic(stream) == (1, 0)
+        length = stream.read(2 if is_first else 4)
+        text = stream.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER))
+        read = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+        shape, by_column, dtype = read(io.BytesIO(length + text))
+    except Exception as error:  # the header is Python source, and fails in as many ways
+        raise ValueError(
+            f"{stream.path!r} is not a sound .npy file: {str(error)[:200]!r}"
+        ) from None
+    if dtype.kind not in "biuf" or len(shape) not in (1, 2) or min(shape) < 0 or 0 in shape[1:]:
+        raise ValueError(
+            f"{stream.path!r} holds an array of dtype {dtype.str} and shape {shape}. "
+            "Save a matrix of numbers with a row for each example, or use Parquet."
+        )
+    return Survey(shape[0], shape[1] if shape[1:] else 1, dtype, by_column)
+
+
+def survey(request: Request, path: str, meter: Meter) -> Survey:
+    with Stream(path) as stream:
+        found = _header(stream)
+        nbytes = found.rows * found.width * found.dtype.itemsize
+        if not stream.is_compressed and stream.position + nbytes > os.path.getsize(path):
+            raise _cut_short(path, found)
+    meter.advance(path, os.path.getsize(path), found.rows * found.dtype.itemsize)
+    return found
+
+
+def _cut_short(path: str, header: Survey) -> ValueError:
+    size = format_bytes(header.rows * header.width * header.dtype.itemsize)
+    return ValueError(f"{path!r} is cut short: its header promises {size}.")
+
+
+def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
+    width, like = surveys[0].width, request.like
+    for path, part in zip(request.shards, surveys, strict=True):
+        if part.width != width:
+            raise ValueError(f"The shard {path!r} has {part.width} columns, not {width}.")
+    check_room(
+        128 * width, request.options
+    )  # for the names: a damaged header may ask for any width
+    names = tuple(map(str, range(width)))
+    if like is not None:
+        without_target = tuple(name for name in like.names if name != like.target)
+        names = like.names if width == len(like.names) else without_target
+        if len(names) != width:
+            raise ValueError(f"{request.shards[0]!r} has {width} columns, not {len(like.names)}.")
+    columns, target, _, _ = choose(names, request.options, like, request.shards[0])
+    kept = set(columns) - {target}
+    return Schema(
+        rows=tuple(part.rows for part in surveys),
+        dtype=np.result_type(*{part.dtype.newbyteorder("=") for part in surveys}),
+        features=np.flatnonzero([name in kept for name in names]),
+        target=None if target is None else names.index(target),
+        types=Types("array", dict.fromkeys(columns, "number"), target, names),
+    )
+
+
+def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[Piece]:
+    with Stream(path) as stream:
+        header = _header(stream)
+        rows, width, dtype, by_column = header
+        n_lines, length = (width, rows) if by_column else (rows, width)
+        for line, start, shape in _tiles(n_lines, length, _BLOCK // dtype.itemsize):
+            data = stream.read(nbytes := shape[0] * shape[1] * dtype.itemsize)
+            if len(data) < nbytes:
+                raise _cut_short(path, header)
+            values = np.frombuffer(data, dtype).reshape(shape)
+            meter.advance(path, stream.position)
+            yield Piece(start, line, values.T) if by_column else Piece(line, start, values)
+        if stream.read(1):  # reaching the end also verifies a compressed file's checksum
+            raise ValueError(f"{path!r} goes on after its array. Save one array in each file.")
+
+
+def _tiles(n_lines: int, length: int, cells: int) -> Iterator[tuple[int, int, tuple[int, int]]]:
+    """Stretches of at most `cells` in the file's order: whole lines, or parts of a long one."""
+    step = max(1, cells // max(length, 1))
+    for line in range(0, n_lines, step):
+        for start in range(0, length, cells):
+            yield line, start, (min(step, n_lines - line), min(cells, length - start))
+
+
+class Store(Sink):
+    def __init__(self, request: Request, schema: Schema, indices: Sequence[int]) -> None:
+        self._schema, self._rows = schema, Spans(schema.rows, indices, request.shards)
+        self._X = empty((self._rows.total, len(schema.features)), schema.dtype)
+        self._y = None if schema.target is None else empty(self._rows.total, schema.dtype)
+
+    def fill(self, index: int, pieces: Iterable[Piece]) -> None:
+        features, target = self._schema.features, self._schema.target
+        shard = self._rows.take(index, self._schema.rows[index])
+        for row, column, values in pieces:
+            rows, end = slice(row, row + len(values)), column + values.shape[1]
+            low, high = np.searchsorted(features, [column, end])
+            self._X[shard][rows, low:high] = values.take(features[low:high] - column, axis=1)
+            if self._y is not None and target is not None and column <= target < end:
+                self._y[shard][rows] = values[:, target - column]
+
+    def finish(self) -> tuple[Any, Any]:
+        return self._X, self._y

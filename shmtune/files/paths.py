@@ -1,0 +1,134 @@
+"""From the ways of spelling a dataset's path to its shards, in order."""
+
+import difflib
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from shmtune.files.formats import FORMATS, format_by_name
+
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
+
+_SPELT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)", re.DOTALL)  # train@12, train@*.csv.gz
+_SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})([^/]*)", re.DOTALL)
+
+
+def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str | None]:
+    """Absolute paths, and the format if a prefix or the caller names one."""
+    if format is not None and format not in FORMATS:
+        raise ValueError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
+    shards: list[str] = []
+    for spelling in _spellings(path):
+        prefix, colon, rest = spelling.partition(":")
+        if colon and prefix.lower() in FORMATS and not os.path.exists(spelling):
+            if format not in (None, prefix.lower()):
+                raise ValueError(f"{spelling!r} says {prefix}, but the format is {format}.")
+            format, spelling = prefix.lower(), rest
+        shards += _expand(os.path.expanduser(spelling), format)
+    _check_files(shards)
+    return tuple(map(os.path.abspath, shards)), format
+
+
+def _spellings(path: Paths) -> list[str]:
+    several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
+    paths = list(path) if several and not hasattr(path, "read") else [path]  # type: ignore[arg-type]
+    if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+        raise ValueError(f"Give a path or a list of paths, not this {type(path).__name__}.")
+    return [os.fsdecode(one) for one in paths]  # type: ignore[arg-type]
+
+
+def _expand(spelling: str, format: str | None) -> list[str]:
+    if os.path.isdir(spelling):
+        return _complete(_in_folder(spelling, format))
+    if os.path.exists(spelling):
+        return [spelling]
+    if match := _SPELT.fullmatch(spelling):
+        return _numbered(*match.groups())
+    found = sorted(filter(_is_data, glob.glob(spelling, recursive=True)), key=_natural)
+    if not found:
+        raise _not_found(spelling)
+    return found if re.search(r"[?\[]", spelling) else _complete(found)  # those pick on purpose
+
+
+def _in_folder(folder: str, format: str | None) -> list[str]:
+    paths = (os.path.join(folder, name) for name in os.listdir(folder))
+    files = sorted(filter(_is_data, paths), key=_natural)
+    named = {path: found for path in files if (found := format_by_name(path))}
+    if format is None and len(formats := set(named.values())) > 1:
+        raise ValueError(
+            f"{folder!r} holds {' and '.join(sorted(formats))} files. "
+            f"Choose with a prefix, as in {min(formats) + ':' + folder!r}."
+        )
+    chosen = [path for path, found in named.items() if format in (None, found)] or files
+    if not chosen:
+        raise FileNotFoundError(
+            f"{folder!r} holds no data files. For those in its subfolders, "
+            f"give a pattern such as {os.path.join(folder, '**', '*.parquet')!r}."
+        )
+    return chosen
+
+
+def _is_data(path: str) -> bool:
+    """Spark leaves _SUCCESS and .crc files, and Excel a lock file."""
+    return not os.path.basename(path).startswith((".", "_", "~$")) and not os.path.isdir(path)
+
+
+def _numbered(stem: str, count: str, suffix: str) -> list[str]:
+    sets: dict[tuple[int, str], list[str]] = {}
+    for path in sorted(glob.glob(f"{glob.escape(stem)}-*-of-*{suffix}")):
+        if (match := _SHARD.fullmatch(path)) and match[1] == stem:
+            sets.setdefault((int(match[3]), match[4]), []).append(path)
+    wanted = [key for key in sets if count == "*" or key[0] == int(count)]
+    wanted = [key for key in wanted if key[1] == suffix] or wanted
+    there = ", ".join(repr(f"{stem}@{total}{ending}") for total, ending in sets)
+    if len(wanted) > 1:
+        raise ValueError(f"There are several sets of shards. Choose one of {there}.")
+    if not wanted:
+        first = f"{stem}-00000-of-{count.zfill(5) if count != '*' else count}{suffix}"
+        raise FileNotFoundError(f"There is no shard {first!r}." + (there and f" Found {there}."))
+    return _complete(sets[wanted[0]])
+
+
+def _complete(paths: list[str]) -> list[str]:
+    """The same paths, unless their names show that a shard is missing."""
+    sets: dict[tuple[str, str, str], set[int]] = {}
+    for match in filter(None, map(_SHARD.fullmatch, paths)):
+        sets.setdefault((match[1], match[3], match[4]), set()).add(int(match[2]))
+    for (stem, total, suffix), numbers in sets.items():
+        if len(numbers) < int(total):
+            start = int(int(total) in numbers)  # some writers count from 1
+            gap = min(set(range(start, start + len(numbers) + 1)) - numbers)
+            raise FileNotFoundError(
+                f"The shard {f'{stem}-{gap:0{len(total)}}-of-{total}{suffix}'!r} is missing: "
+                f"{len(numbers)} of {int(total)} are there. To load only those, give them as a list."
+            )
+    return paths
+
+
+def _check_files(shards: Sequence[str]) -> None:
+    seen = set()
+    for path in shards:
+        os.stat(path)  # names a broken link
+        if not os.path.isfile(path):
+            raise ValueError(f"{path!r} is a pipe or a device. Save the data to a file first.")
+        if (real := os.path.realpath(path)) in seen:
+            raise ValueError(f"{path!r} is given twice, which would repeat its rows.")
+        seen.add(real)
+
+
+def _natural(path: str) -> list[str | int]:
+    """Sorts part-2 before part-10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _not_found(spelling: str) -> FileNotFoundError:
+    if "://" in spelling:
+        return FileNotFoundError(f"{spelling!r} is not a local path. Download or mount it first.")
+    folder, name = os.path.split(spelling)
+    beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    spelt = {f"{match[1]}@{int(match[3])}" for match in map(_SHARD.fullmatch, beside) if match}
+    close = difflib.get_close_matches(name, [*beside, *spelt], n=1)
+    hint = f" Did you mean {os.path.join(folder, close[0])!r}?" if close else ""
+    return FileNotFoundError(f"No file matches {spelling!r}.{hint}")

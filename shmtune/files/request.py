@@ -1,0 +1,58 @@
+"""The picklable values that the steps of loading pass to each other."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from shmtune.files.options import Options
+from shmtune.files.syntax import Syntax
+
+Kind = Literal["number", "boolean", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Types:
+    """What a second file must share with the first to serve the same model. Models store this."""
+
+    family: Literal["table", "sparse", "array"]
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # of the columns kept, in order
+    target: Any = None  # a table's name, an array's position
+    names: tuple[str, ...] = ()  # every column of the file, for a second file with no header
+    widths: Mapping[str, int] = field(default_factory=dict)  # of columns that hold lists
+    date_orders: Mapping[str, str] = field(default_factory=dict)
+    verbatim: frozenset[str] = frozenset()
+    header: bool = True
+    n_features: int = 0
+    first_index: int = 0  # of an svmlight file
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the first shard of a CSV is laid out. The others must agree."""
+
+    syntax: Syntax
+    header: bool
+    title: bytes  # what comes above the table
+    names: tuple[str, ...]
+    guesses: Mapping[str, str]  # "int64" or "float64", for columns that begin with such numbers
+
+
+@dataclass(frozen=True)
+class Request:
+    shards: tuple[str, ...]
+    format: str
+    options: Options
+    like: Types | None = None
+    layout: Layout | None = None
+    names: tuple[str, ...] = ()  # of the first shard; none if only a survey can find them
+    columns: tuple[str, ...] = ()  # those to read
+    as_text: frozenset[str] = frozenset()  # columns whose cells are never parsed
+    verbatim: frozenset[str] = frozenset()  # of those, the ones in which NA is a word
+    threads: int = 1  # for the blocks of one shard
+
+
+class Block(NamedTuple):
+    """Some rows of a table. Blocks are cut in order, and decoded on any thread."""
+
+    position: int  # bytes of the shard read so far
+    decode: Callable[[], Any]  # gives an Arrow table

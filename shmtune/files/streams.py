@@ -1,0 +1,114 @@
+"""A shard's bytes, decompressed, and cut into blocks of whole lines."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from xopen import xopen
+
+from shmtune.files.options import Options
+from shmtune.memory import format_bytes
+
+
+class Stream:
+    """Reads a file, and names it if it is damaged. With `options`, its text comes as UTF-8."""
+
+    def __init__(self, path: str, options: Options | None = None) -> None:
+        self.path, self._options = path, options
+        self._raw = open(path, "rb")  # noqa: SIM115
+        self._plain: Any = xopen(self._raw, "rb", threads=0)
+        self._source = self._plain
+        if options and not options.is_utf8:
+            self._source = codecs.EncodedFile(self._plain, "utf-8", options.encoding)
+        self._mark = codecs.BOM_UTF8 if options else b""  # to take off the first read
+
+    @property
+    def is_compressed(self) -> bool:
+        return self._plain is not self._raw
+
+    @property
+    def position(self) -> int:
+        """In the file as it is stored."""
+        return self._raw.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        mark, self._mark = self._mark, b""
+        try:
+            return self._source.read(size + len(mark)).removeprefix(mark)
+        except MemoryError:
+            raise
+        except Exception as error:  # each decompressor has an error class of its own
+            if isinstance(error, UnicodeError) and self._options:
+                raise not_text(self.path, self._options) from None
+            raise ValueError(f"{self.path!r} is damaged or cut short: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._plain.close()
+        self._raw.close()
+
+
+def line_blocks(
+    stream: Stream, size: int, options: Options, last_end: Callable[[bytes], int]
+) -> Iterator[tuple[int, bytes]]:
+    """Blocks of about `size` bytes that end where `last_end` says, each with its offset."""
+    limit, offset = options.record_bytes, 0
+    rest, more = b"", stream.read(size)
+    while more or rest:
+        block = rest + (more or b"\n")
+        end = last_end(block)
+        overlong = _overlong(block, limit) if len(block) - end <= limit else end
+        if overlong is not None:
+            where = place(stream.path, options, offset + overlong)
+            raise too_long(f"{where}: the record is over", limit, options)
+        if not more and end < len(block):
+            where = place(stream.path, options, offset + end)
+            raise ValueError(f"{where}: a quote opens and never closes. Is the file cut short?")
+        if end:
+            yield offset, block[:end]
+        offset, rest = offset + end, block[end:]
+        more = stream.read(max(size, len(rest)))
+
+
+def _overlong(block: bytes, limit: int) -> int | None:
+    """Where the first line of over `limit` bytes starts."""
+    start = 0
+    while len(block) - start > limit:
+        stop = start + limit + 1
+        found = max(block.rfind(b"\n", start, stop), block.rfind(b"\r", start, stop))
+        if found < 0:
+            return start
+        start = found + 1
+    return None
+
+
+def place(path: str, options: Options, offset: int) -> str:
+    """The file and line of an offset. Lines are counted only once something is wrong."""
+    feeds = returns = 0
+    with Stream(path, options) as stream:
+        while offset > 0 and (block := stream.read(min(offset, 1 << 20))[:offset]):
+            feeds, returns = feeds + block.count(b"\n"), returns + block.count(b"\r")
+            offset -= len(block)
+    return f"{path!r}, line {1 + (feeds or returns)}"
+
+
+def too_long(subject: str, size: int, options: Options) -> ValueError:
+    return ValueError(
+        f"{subject} {format_bytes(size)} long, and {options.name('max_record_size')} is "
+        f"{format_bytes(options.record_bytes)}. Raise that limit if the file is sound."
+    )
+
+
+def not_text(path: str, options: Options) -> ValueError:
+    return ValueError(
+        f"{path!r} is not {options.encoding} text. Name its encoding, such as "
+        f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'utf-16')} for a "
+        f"file from Excel, or else its {options.name('format')}."
+    )
+
+
+def last_line_end(block: bytes) -> int:
+    feed = block.rfind(b"\n")
+    return 1 + max(feed, block.rfind(b"\r", feed + 1))

@@ -1,0 +1,241 @@
+"""The steps of loading for formats with named columns: CSV, TSV, Parquet and TFRecord."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shmtune.files import delimited, parquet, tfrecord
+from shmtune.files.convert import Arrays, convert
+from shmtune.files.frame import Frame
+from shmtune.files.layout import find_layout
+from shmtune.files.meter import Meter
+from shmtune.files.names import UNNAMED, choose, other_columns
+from shmtune.files.options import shown
+from shmtune.files.request import Block, Request, Types
+from shmtune.files.sink import Sink, Spans, changed
+from shmtune.files.tally import Tally, tally_of
+from shmtune.files.threads import map_ahead
+from shmtune.files.verdict import Column, decide, kind_of
+
+FAMILY = "table"
+
+_Blocks = Callable[[Request, str, Mapping[str, str | None]], Iterator[Block]]
+_BLOCKS: dict[str, _Blocks] = {
+    "csv": delimited.blocks,
+    "tsv": delimited.blocks,
+    "parquet": parquet.blocks,
+    "tfrecord": tfrecord.blocks,
+}
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    tallies: dict[str, Tally] = field(default_factory=dict)
+
+    def add(self, other: "Survey") -> None:
+        self.rows += other.rows
+        for name, tally in other.tallies.items():
+            self.tallies.setdefault(name, Tally()).add(tally)
+
+
+@dataclass(frozen=True)
+class Schema:
+    rows: tuple[int, ...]
+    columns: tuple[Column, ...]  # the target last
+    has_target: bool
+    types: Types
+
+    def bytes_of(self, index: int) -> int:
+        return self.rows[index] * sum(column.row_bytes for column in self.columns)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.rows) * sum(column.row_bytes for column in self.columns)
+
+
+class Piece(NamedTuple):
+    rows: int
+    arrays: Arrays
+
+
+def prepare(request: Request) -> Request:
+    """Looks at the first shard's top, so that a misspelt name is refused at once."""
+    if request.format == "tfrecord":  # any record may bring a new feature
+        return request
+    if request.format == "parquet":
+        return _chosen(request, parquet.column_names(request.shards[0]))
+    for path in request.shards:
+        if layout := find_layout(path, request.format, request.options, request.like):
+            return _chosen(replace(request, layout=layout), layout.names)
+    raise ValueError(f"{request.shards[0]!r} is empty.")
+
+
+def _chosen(request: Request, names: tuple[str, ...]) -> Request:
+    columns, _, as_text, verbatim = choose(names, request.options, request.like, request.shards[0])
+    as_text |= request.as_text
+    return replace(request, names=names, columns=columns, as_text=as_text, verbatim=verbatim)
+
+
+def survey(request: Request, path: str, meter: Meter) -> Survey:
+    known = _known_dtypes(request, path)
+    guesses = request.layout.guesses if request.layout else {}
+    wanted = {
+        name: None if name in request.as_text else guesses.get(name)
+        for name in request.columns
+        if name not in known
+    }
+    known_bytes = sum(np.dtype(dtype).itemsize for dtype in known.values())
+
+    def look(block: Block) -> tuple[int, Survey]:
+        table = block.decode()
+        names = wanted if request.names else table.column_names
+        tallies = {name: tally_of(table[name], name, request) for name in names}
+        return block.position, Survey(table.num_rows, tallies)
+
+    found = Survey()
+    blocks = _BLOCKS[request.format](request, path, wanted)
+    for position, part in map_ahead(look, blocks, request.threads):
+        found.add(part)
+        kept = (tally for name, tally in part.tallies.items() if name not in request.options.drop)
+        meter.advance(path, position, part.rows * (known_bytes + sum(map(_least_bytes, kept))))
+    if found.rows:
+        found.tallies |= {name: Tally({dtype}, found.rows) for name, dtype in known.items()}
+    return found
+
+
+def _known_dtypes(request: Request, path: str) -> dict[str, str]:
+    """Columns that the survey need not parse. Text that begins with decimals is floats or wrong."""
+    dtypes = parquet.known_dtypes(request, path) if request.format == "parquet" else {}
+    if request.layout:
+        dtypes = {name: dtype for name, dtype in request.layout.guesses.items() if dtype != "int64"}
+    parsed = (name for name in request.columns if name not in request.as_text)
+    return {name: dtypes[name] for name in parsed if name in dtypes}
+
+
+def _least_bytes(tally: Tally) -> int:
+    return tally.width * max((np.dtype(dtype).itemsize for dtype in tally.dtypes), default=1)
+
+
+def merge(request: Request, surveys: Sequence[Survey]) -> Schema | Request:
+    """The schema, or a request to survey again if some text was taken for numbers."""
+    whole = Survey()
+    for part in surveys:
+        whole.add(part)
+    if not request.names:
+        _check_features(request, surveys, whole)
+        expected = set(request.like.kinds) - {request.like.target} if request.like else set()
+        absent = expected if expected & set(whole.tallies) else set()  # as good as never set
+        request = _chosen(request, tuple(sorted({*whole.tallies, *absent})))
+    if request.layout is None:
+        _check_kinds(request, surveys)
+    target = choose(request.names, request.options, request.like, request.shards[0]).target
+    tallies = {name: whole.tallies.get(name, Tally()) for name in request.columns}
+    columns = [
+        decide(name, tally, whole.rows, request)
+        for name, tally in tallies.items()
+        # Spreadsheets export unused columns.
+        if not (name.startswith(UNNAMED) and tally == Tally()) or name == target or request.like
+    ]
+    text = {column.name for column in columns if column.kind == "text"}
+    if any(tallies[name].n_values for name in text):
+        return replace(request, as_text=request.as_text | text)
+    columns.sort(key=lambda column: column.name == target)
+    if target is not None and columns[-1].width > 1:
+        raise ValueError(f"The target {shown(target)} holds lists, not one value for each row.")
+    types = _types(request, columns, target)
+    return Schema(tuple(part.rows for part in surveys), tuple(columns), target is not None, types)
+
+
+def _check_features(request: Request, surveys: Sequence[Survey], whole: Survey) -> None:
+    """An absent feature is a gap, unless chance cannot explain that a whole shard lacks it."""
+    if not whole.tallies:
+        raise ValueError(f"{request.shards[0]!r} has no tf.Example with a feature.")
+    filled = [pair for pair in zip(request.shards, surveys, strict=True) if pair[1].rows]
+    first = filled[0][1]
+    for path, part in filled[1:]:
+        for has, lacks in ((first, part), (part, first)):
+            extra = [tally for name, tally in has.tallies.items() if name not in lacks.tallies]
+            always = [tally for tally in extra if tally.n_filled() >= has.rows]
+            renamed = lacks.tallies.keys() - has.tallies.keys()
+            if always and (min(has.rows, lacks.rows) >= 20 or (renamed and has.rows > 1)):
+                raise other_columns(path, part.tallies, first.tallies)
+
+
+def _check_kinds(request: Request, surveys: Sequence[Survey]) -> None:
+    """In a format with types, shards must agree on them."""
+    for name in set(request.columns) - request.as_text:
+        seen: dict[str, str] = {}
+        for path, part in zip(request.shards, surveys, strict=True):
+            tally = part.tallies.get(name, Tally())
+            for kind in [*map(kind_of, tally.dtypes), *["word"] * bool(tally.counted)]:
+                seen.setdefault(kind, path)
+        if len(seen) > 1:
+            said = " but ".join(f"{kind}s in {path!r}" for kind, path in seen.items())
+            raise ValueError(
+                f"Column {shown(name)} holds {said}. "
+                f"Read it as text with {request.options.spell('text', [name])}."
+            )
+
+
+def _types(request: Request, columns: Sequence[Column], target: str | None) -> Types:
+    return Types(
+        family="table",
+        kinds={column.name: column.kind for column in columns},
+        target=target,
+        names=request.names,
+        widths={column.name: column.width for column in columns if column.width > 1},
+        date_orders={column.name: column.date_order for column in columns if column.date_order},
+        verbatim=request.verbatim,
+        header=request.layout is None or request.layout.header,
+    )
+
+
+def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[Piece]:
+    text = frozenset(column.name for column in schema.columns if column.kind == "text")
+    request = replace(request, as_text=text, verbatim=schema.types.verbatim)
+    guesses = request.layout.guesses if request.layout else {}
+    wanted = {
+        column.name: column.dtype.name
+        if column.kind == "number" and column.name in guesses
+        else None
+        for column in schema.columns
+    }
+
+    def decode(block: Block) -> tuple[int, Piece]:
+        table, arrays = block.decode(), []
+        found = dict(zip(table.column_names, table.columns, strict=True))
+        absent = pa.chunked_array([pa.nulls(table.num_rows)])
+        for column in schema.columns:
+            arrays += convert(found.get(column.name, absent), column, request, path)
+        return block.position, Piece(table.num_rows, arrays)
+
+    blocks = _BLOCKS[request.format](request, path, wanted)
+    for position, piece in map_ahead(decode, blocks, request.threads):
+        meter.advance(path, position)
+        yield piece
+
+
+class Store(Sink):
+    def __init__(self, request: Request, schema: Schema, indices: Sequence[int]) -> None:
+        self._paths, self._rows = request.shards, Spans(schema.rows, indices, request.shards)
+        n_features = len(schema.columns) - schema.has_target
+        self._X = Frame(schema.columns[:n_features], self._rows.total)
+        self._y = Frame(schema.columns[-1:], self._rows.total) if schema.has_target else None
+        self._arrays = self._X.arrays + (self._y.arrays if self._y else [])
+
+    def fill(self, index: int, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            rows = self._rows.take(index, piece.rows)
+            for array, values in zip(self._arrays, piece.arrays, strict=True):
+                try:
+                    np.copyto(array[rows], values, casting="same_kind")
+                except TypeError:
+                    raise changed(self._paths[index]) from None
+        self._rows.close(index)
+
+    def finish(self) -> tuple[Any, Any]:
+        return self._X.finish(), self._y and self._y.finish().iloc[:, 0]

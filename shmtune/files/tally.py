@@ -1,0 +1,89 @@
+"""What one column has been seen to hold. Tallies of blocks and of shards add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shmtune.files import dates, numbers
+from shmtune.files.cells import cells_of, is_list
+from shmtune.files.request import Request
+from shmtune.files.words import Words
+
+_EXACT = 2**53  # the largest integer up to which a float holds them all
+
+
+@dataclass
+class Tally:
+    dtypes: set[str] = field(default_factory=set)  # of the values
+    n_values: int = 0  # cells that are neither gaps nor words
+    width: int = 1  # of the longest list
+    huge: bool = False  # some integer would not survive as a float
+    unreadable: str | None = None
+    counted: list[Any] = field(default_factory=list)  # Arrow tables of word and count
+
+    def add(self, other: "Tally") -> None:
+        self.dtypes |= other.dtypes
+        self.n_values += other.n_values
+        self.width = max(self.width, other.width)
+        self.huge |= other.huge
+        self.unreadable = self.unreadable or other.unreadable
+        self.counted += other.counted
+        # Merging only once the rest outweighs the first keeps the total work linear.
+        if len(self.counted) > 16 and sum(map(len, self.counted[1:])) > len(self.counted[0]):
+            self.counted = [_merged(self.counted)]
+
+    def n_filled(self) -> int:
+        return self.n_values + sum(pc.sum(table["count"]).as_py() for table in self.counted)
+
+    def words(self) -> tuple[Any, Any]:
+        """The distinct words, sorted, and how often each comes."""
+        if not self.counted:
+            return pa.array([], pa.large_string()), np.zeros(0, int)
+        table = _merged(self.counted).sort_by("word")
+        return table["word"].combine_chunks(), table["count"].to_numpy()
+
+
+def _merged(tables: Sequence[Any]) -> Any:
+    groups = pa.concat_tables(tables).group_by("word", use_threads=False)
+    summed = groups.aggregate([("count", "sum")])
+    return pa.table({"word": summed["word"], "count": summed["count_sum"]})
+
+
+def tally_of(column: Any, name: str, request: Request) -> Tally:
+    try:
+        cells = cells_of(column, name, request)
+    except TypeError as error:
+        return Tally(unreadable=str(error))
+    if isinstance(cells, Words):
+        return _of_words(cells, request.layout is not None and name not in request.as_text, request)
+    if not is_list(cells):
+        return _of_values(cells, len(cells) - cells.null_count)
+    tally = _of_values(cells.values, len(cells.values) - cells.values.null_count)
+    tally.width = pc.max(pc.list_value_length(cells)).as_py()
+    return tally
+
+
+def _of_words(words: Words, parse: bool, request: Request) -> Tally:
+    counts = words.counts()
+    if not len(counts):
+        return Tally()
+    if parse and (values := numbers.parse(words.distinct, request.options)) is not None:
+        return _of_values(values, int(counts.sum()))
+    if parse and dates.parse_iso(words.distinct) is not None:
+        return Tally({dates.DTYPE.name}, int(counts.sum()))
+    return Tally(counted=[pa.table({"word": words.distinct, "count": counts})])
+
+
+def _of_values(values: Any, n_values: int) -> Tally:
+    if not n_values:
+        return Tally()
+    dtype = np.dtype(values.type.to_pandas_dtype())
+    huge = False
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        whole = (values.drop_null() if values.null_count else values).to_numpy()
+        huge = bool(whole.max() > _EXACT or whole.min() < -_EXACT)
+    return Tally({dtype.name}, n_values, huge=huge)

@@ -1,0 +1,45 @@
+"""Runs shards, and the blocks of one shard, on threads. Arrow and NumPy release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from shmtune.files.meter import Meter
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_shards(
+    work: Callable[[int], R], n_shards: int, threads: int, meter: Meter, tick: Callable[[], None]
+) -> list[R]:
+    """Calls `tick` on this thread while it waits. The first faulty shard is the one reported."""
+    with ThreadPoolExecutor(threads, "shmtune-shard") as pool:
+        try:
+            futures = [pool.submit(work, index) for index in range(n_shards)]
+            results = []
+            for future in futures:
+                while not wait([future], timeout=0.1).done:
+                    tick()
+                results.append(future.result())
+                tick()
+            return results
+        finally:
+            meter.stopped = True
+            pool.shutdown(cancel_futures=True)
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Like `map`, but takes only as many items ahead as keep the threads busy."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads, "shmtune-block") as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,158 @@
+"""Decides a column's type from its tally over all shards, or says which option would."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shmtune.files import dates, numbers
+from shmtune.files.options import Options, shown
+from shmtune.files.request import Kind, Request
+from shmtune.files.tally import Tally
+from shmtune.files.words import matches
+
+_MANY = 20  # distinct words; more than this are codes or measurements, not slips
+_FEW = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    kind: Kind
+    dtype: np.dtype[Any]  # of the codes, for text
+    width: int = 1  # lists of numbers spread over this many columns of the frame
+    masked: bool = False  # gaps are kept beside the values, whose dtype has no NaN
+    levels: Any = None  # a CategoricalDtype
+    date_order: str | None = None
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * (self.dtype.itemsize + self.masked)
+
+
+def decide(name: str, tally: Tally, n_rows: int, request: Request) -> Column:
+    options = request.options
+    if tally.unreadable:
+        raise ValueError(
+            f"Column {shown(name)} holds {tally.unreadable}. "
+            f"Leave it out with {options.spell('drop', [name])}."
+        )
+    words, counts = tally.words()
+    kind = _kind(name, tally, words, counts, request)
+    if kind == "text":
+        levels = pd.CategoricalDtype(pd.Index(words.to_pandas(), dtype="str"))
+        codes = pd.Categorical.from_codes([], dtype=levels).codes.dtype
+        return Column(name, kind, codes, levels=levels)
+    if {kind_of(dtype) for dtype in tally.dtypes} - {kind}:
+        raise ValueError(
+            f"Column {shown(name)} should hold {kind}s throughout, but has values of type "
+            f"{' and '.join(sorted(tally.dtypes))}. Try {options.spell('text', [name])}."
+        )
+    width = request.like.widths.get(name, 1) if request.like else tally.width
+    if tally.width > width:
+        raise ValueError(f"Column {shown(name)} has lists of {tally.width}, not of {width}.")
+    has_gaps = tally.n_values + counts.sum() < n_rows * width
+    if kind == "date":
+        return Column(name, kind, dates.DTYPE, width, date_order=_order(name, words, request))
+    if kind == "boolean":
+        check(name, kind, words, matches(words, "true|false"), options)
+        return Column(name, kind, np.dtype(bool), width, masked=has_gaps)
+    dtypes = set(tally.dtypes)
+    if len(words):
+        check(name, kind, words, numbers.is_number(words, options), options)
+        dtypes.add(numbers.parse(words, options).type.to_pandas_dtype())
+    dtype = np.result_type(*dtypes or [float])
+    if has_gaps and dtype.kind != "f" and not tally.huge:
+        dtype = np.dtype(float)
+    return Column(name, kind, dtype, width, masked=has_gaps and dtype.kind != "f")
+
+
+def kind_of(dtype: str) -> Kind:
+    kinds: dict[str, Kind] = {"b": "boolean", "M": "date"}
+    return kinds.get(np.dtype(dtype).kind, "number")
+
+
+def _kind(name: str, tally: Tally, words: Any, counts: Any, request: Request) -> Kind:
+    if name in request.as_text:
+        return "text"
+    if request.like is not None:
+        return request.like.kinds[name]
+    parsed = kind_of(min(tally.dtypes, default="float64"))
+    if not len(words):
+        return parsed
+    if request.layout is None:  # the file itself says that this is text
+        return "text"
+    if not tally.n_values and matches(words, "true|false").all():
+        return "boolean"
+    n_cells = tally.n_values + counts.sum()
+    is_date = matches(words, dates.DATE_LIKE)
+    if 2 * (counts[is_date].sum() + tally.n_values * (parsed == "date")) > n_cells:
+        return "date"
+    n_parsed = tally.n_values * (parsed == "number")
+    return _number_or_text(name, words, counts, n_parsed, request.options)
+
+
+def _number_or_text(name: str, words: Any, counts: Any, n_parsed: int, options: Options) -> Kind:
+    """Taking it for numbers makes any other word an error."""
+    is_number = numbers.is_number(words, options) | matches(words, numbers.NUMBER_LIKE)
+    if (with_unit := matches(words, numbers.WITH_UNIT)).sum() > _MANY:
+        units = words.filter(with_unit).to_pandas().str.replace(r"[-+\d.,\s]", "", regex=True)
+        is_number |= with_unit & (units.nunique() == 1)
+    n_numbers, n_others = n_parsed + counts[is_number].sum(), counts[~is_number].sum()
+    distinct_others = (~is_number).sum()
+    if n_numbers < n_others:
+        # Measurements that are mostly "unknown" are measurements still.
+        is_varied = is_number.sum() > _MANY or (n_parsed > _MANY and not is_number.any())
+        return "number" if distinct_others <= _FEW and is_varied else "text"
+    if distinct_others <= _MANY or 10 * n_others < n_numbers:
+        return "number"
+    warnings.warn(
+        f"Column {shown(name)} mixes {n_numbers} numbers with {n_others} words such as "
+        f"{shown(words.filter(~is_number)[0].as_py())}, so it is read as text. "
+        f"Confirm that with {options.spell('text', [name])}.",
+        stacklevel=2,
+    )
+    return "text"
+
+
+def _order(name: str, words: Any, request: Request) -> str | None:
+    """The order of day and month, if any date depends on it."""
+    options, doubtful = request.options, dates.ambiguous(words)
+    order = options.date_order or (request.like and request.like.date_orders.get(name)) or None
+    if order is None and len(doubtful):
+        day_first, month_first = dates.parse(doubtful, "dmy"), dates.parse(doubtful, "mdy")
+        lead = np.isnat(month_first).sum() - np.isnat(day_first).sum()
+        differ = (day_first != month_first) & ~np.isnat(day_first)
+        if lead == 0 and differ.any():
+            raise ValueError(
+                f"In column {shown(name)}, {shown(doubtful[differ.argmax()].as_py())} may have the "
+                f"day or the month first. Say which with {options.spell('date_order', 'dmy')} or "
+                f"{options.spell('date_order', 'mdy')}."
+            )
+        order = "mdy" if lead < 0 else "dmy" if lead else None
+    check(name, "date", words, ~np.isnat(dates.parse(words, order or "dmy")), options)
+    return order
+
+
+def check(name: str, kind: Kind, words: Any, fits: Any, options: Options, where: str = "") -> None:
+    """Refuse the words that do not fit the column's kind."""
+    if fits.all():
+        return
+    strays = words.filter(~fits)
+    spelt = strays.filter(matches(strays, f"{numbers.NUMBER_LIKE}|{numbers.WITH_UNIT}"))
+    # The longest has the most marks, and so leaves the least doubt.
+    word = max(spelt[:1000].to_pylist(), key=len) if len(spelt) else strays[0].as_py()
+    fix = numbers.remedy(word, options) if kind == "number" and len(spelt) else None
+    if fix is not None:
+        fix = f"Read it as a number with {fix}"
+    elif kind == "date" and matches(strays[:1], dates.DATE_LIKE)[0]:
+        fix = f"Mend it, set {options.name('date_order')}"
+    else:
+        gaps = [*options.missing, *(stray[:60] for stray in strays[:_FEW].to_pylist())]
+        word, fix = strays[0].as_py(), f"If that marks a gap, pass {options.spell('missing', gaps)}"
+    raise ValueError(
+        f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}, "
+        f"or keep the column as text with {options.spell('text', [name])}."
+    )

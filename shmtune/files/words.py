@@ -1,0 +1,52 @@
+"""A column of strings as its distinct words, so that each is cleaned and parsed only once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shmtune.files.options import Options
+
+_GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+
+
+class Words(NamedTuple):
+    distinct: Any  # Arrow strings with no gaps; trimming may have made some of them equal
+    indices: NDArray[np.int32]  # one for each row; len(distinct) stands for a gap
+
+    def counts(self) -> NDArray[np.intp]:
+        return np.bincount(self.indices, minlength=len(self.distinct) + 1)[:-1]
+
+    def spread(self, values: NDArray[Any], gap: Any) -> NDArray[Any]:
+        """From a value for each distinct word to a value for each row."""
+        return np.append(values, np.array(gap, values.dtype)).take(self.indices)
+
+
+def gap_words(options: Options, usual: bool = True) -> frozenset[str]:
+    return frozenset(("", *options.missing, *(_GAPS if usual else ())))
+
+
+def words_of(cells: Any, gaps: frozenset[str], trim: bool) -> Words:
+    encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    distinct = encoded.dictionary.cast(pa.large_string())
+    if trim:
+        distinct = pc.utf8_trim_whitespace(distinct)
+    is_gap = mask(pc.is_in(distinct, pa.array([*gaps, None], pa.large_string())))
+    indices = encoded.indices.cast(pa.int32()).fill_null(len(distinct)).to_numpy()
+    # A Parquet dictionary also lists words that only other rows use.
+    kept = ~is_gap & (np.bincount(indices, minlength=len(distinct) + 1)[:-1] > 0)
+    if kept.all():
+        return Words(distinct, indices)
+    renumbered = np.full(len(distinct) + 1, kept.sum(), np.int32)
+    renumbered[:-1][kept] = np.arange(kept.sum())
+    return Words(distinct.filter(kept), renumbered.take(indices))
+
+
+def mask(booleans: Any) -> NDArray[np.bool_]:
+    return booleans.to_numpy(zero_copy_only=False)
+
+
+def matches(words: Any, pattern: str) -> NDArray[np.bool_]:
+    return mask(pc.match_substring_regex(words, f"^(?:{pattern})$", ignore_case=True))
