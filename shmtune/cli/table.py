@@ -1,8 +1,9 @@
 """From a command's files to the rows, target and folds of its search."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -35,25 +36,48 @@ class Table:
     scored_classes: NDArray[Any] | None = None  # those in y, if it lacks some
 
 
-def load_table(arguments: Namespace, takes_raw: bool = False) -> Table:
+class Frames:
+    """What preparing does to X, beside masking its rows. On a cluster, X is in partitions."""
+
+    def read(self, paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+        return read(paths, options, like)
+
+    def changed(self, X: Any, change: Callable[[Any], Any]) -> Any:
+        return change(X)
+
+    def whole(self, X: Any) -> Any:
+        return X
+
+    def sample(self, X: Any) -> Any:
+        return X
+
+    def stacked(self, first: Any, second: Any) -> Any:
+        return _stacked(first, second)
+
+
+def load_table(
+    arguments: Namespace, takes_raw: bool = False, frames: Frames | None = None
+) -> Table:
     """With `takes_raw`, the estimator gets the columns as they were read."""
+    frames = frames or Frames()
     options, notes = file_options(arguments), list[str]()
-    loaded = read(arguments.files, options)
+    loaded = frames.read(arguments.files, options)
     X, y = _labelled(loaded, notes, "")
     task = target.infer_task(y, arguments.task)
     classes = target.classes_of(y) if task == "classification" else None
     notes.insert(0, target.describe(y, classes, is_inferred=arguments.task is None))
-    X, groups = _without_groups(X, arguments.groups, loaded.types, options)
-    features = _features(X, loaded.types, options, takes_raw, notes)
+    X, groups = _without_groups(X, arguments.groups, loaded.types, options, frames)
+    features = _features(X, loaded.types, options, takes_raw, notes, frames)
     types = _needed(loaded, features)
-    X, codes = _prepared(X, features), target.encode(y, classes)
+    X, codes = _prepared(X, features, frames), target.encode(y, classes)
     if arguments.validation is None:
         cv = _folds(codes, groups, classes is not None, arguments, notes)
     else:
-        other = read([arguments.validation], replace(options, target=None, drop=(), text=()), types)
+        plain = replace(options, target=None, drop=(), text=())
+        other = frames.read([arguments.validation], plain, types)
         X_other, y_other = _labelled(other, notes, "validation ")
         # First, since training rows that all come before the scored ones pass for a time series.
-        X = _stacked(_prepared(X_other, features), X)
+        X = frames.stacked(_prepared(X_other, features, frames), X)
         codes = np.concatenate([target.encode(y_other, classes), codes])
         cv = [(np.arange(len(y_other), len(codes)), np.arange(len(y_other)))]
         notes.append(f"Scoring on {len(y_other):,} validation rows; the model learns them last.")
@@ -80,7 +104,7 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
 
 
 def _without_groups(
-    X: Any, reference: str | None, types: Types, options: Options
+    X: Any, reference: str | None, types: Types, options: Options, frames: Frames
 ) -> tuple[Any, NDArray[Any] | None]:
     if reference is None:
         return X, None
@@ -89,21 +113,21 @@ def _without_groups(
     name = find(reference, types.names, "groups", options)
     if name not in X.columns:
         raise ValueError(f"--groups: {listed([name])} is the target, or is dropped.")
-    groups = pd.factorize(X[name])[0]
+    groups = pd.factorize(frames.whole(frames.changed(X, itemgetter(name))))[0]
     alone = groups < 0  # a row without a group is one of its own
     groups[alone] = groups.max() + 1 + np.arange(alone.sum())
-    return X.drop(columns=name), groups
+    return frames.changed(X, methodcaller("drop", columns=name)), groups
 
 
 def _features(
-    X: Any, types: Types, options: Options, takes_raw: bool, notes: list[str]
+    X: Any, types: Types, options: Options, takes_raw: bool, notes: list[str], frames: Frames
 ) -> Features | None:
     if types.family != "table":
         return None
     if takes_raw:
         features, said = Features({name: ("raw", []) for name in X.columns}), list[str]()
     else:
-        features, said = learn_features(X)
+        features, said = learn_features(frames.sample(X))
     if not features.rules:
         raise ValueError(" ".join(["No column is left to learn from.", *said]))
     notes += said
@@ -120,8 +144,8 @@ def _needed(loaded: Loaded, features: Features | None) -> Types:
     return replace(loaded.types, kinds=kinds)
 
 
-def _prepared(X: Any, features: Features | None) -> Any:
-    return X if features is None else features.apply(X)
+def _prepared(X: Any, features: Features | None, frames: Frames) -> Any:
+    return X if features is None else frames.changed(X, features.apply)
 
 
 def _stacked(first: Any, second: Any) -> Any:
