@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 
 from shmtune.cli.comparison import Comparison, compare
 from shmtune.cli.fresh_process import RunFailed
+from shmtune.cli.gpu_bench import cards_for, on_gpu
 from shmtune.cli.machine import describe_machine
 from shmtune.cli.search_spec import Search
 from shmtune.cli.workloads import DEFAULT, WORKLOADS, Table
@@ -33,12 +34,15 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {' '.join(DEFAULT)}")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {' '.join(DEFAULT['cpu'])}")
     add("--rows", type=_at_least(1), metavar="N", help="rows of the table")
     add("--columns", type=_at_least(1), metavar="N", help="columns of the table")
     add("--cv", type=_at_least(2), metavar="N", help="number of splits")
     add("--grid", type=_grid, metavar="JSON", help="""such as '{"max_depth": [4, 6]}'""")
     add("--peer-jobs", type=_jobs, metavar="N", help="scikit-learn's n_jobs; default: its best")
+    add("--device", choices=DEFAULT, default="cpu", help="XGBoost's; with cuda the default is gpu")
+    add("--cupy", action="store_true", help="with --device cuda, give both sides X as a CuPy array")
+    add("--fits-per-gpu", type=_at_least(1), metavar="N", help="shmtune's; default: from memory")
     add("--json", action="store_true", help="print the figures as one JSON object")
     return parser
 
@@ -47,14 +51,17 @@ def main(argv: Sequence[str]) -> int:
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
     try:
-        cases = {name: _case(name, arguments) for name in arguments.workloads or DEFAULT}
+        cards, names = cards_for(arguments), arguments.workloads or DEFAULT[arguments.device]
+        cases = {name: _case(name, arguments) for name in names}
     except (ValueError, MemoryError) as error:
         parser.error(str(error))
     machine, results = describe_machine(cpu_count()), {}
+    if cards:
+        machine["gpus"] = [card.name for card in cards]
     for name, (search, (X, y)) in cases.items():
         print(f"{name}: {WORKLOADS[name].summary}", file=sys.stderr)
         try:
-            results[name] = compare(search, X, y)
+            results[name] = compare(search, X, y, cards, arguments.cupy)
         except RunFailed as error:
             parser.exit(2, f"{parser.prog}: {error}\n")
         if not arguments.json:
@@ -64,7 +71,10 @@ def main(argv: Sequence[str]) -> int:
         print(json.dumps({**machine, "timing": _TIMING, "workloads": workloads}, indent=2))
     else:
         versions = ", ".join(f"{name} {number}" for name, number in machine["versions"].items())
-        print(f"{_TIMING}\n{machine['cpu']}, {machine['cores']} cores; {versions}")
+        hardware = ", ".join(
+            [machine["cpu"], f"{machine['cores']} cores", *machine.get("gpus", ())]
+        )
+        print(f"{_TIMING}\n{hardware}; {versions}")
     return 0 if all(result.agree for result in results.values()) else 1
 
 
@@ -73,8 +83,10 @@ def _case(name: str, arguments: argparse.Namespace) -> tuple[Search, Table]:
     if name not in WORKLOADS:
         raise ValueError(f"no workload is named {name!r}; choose from {', '.join(WORKLOADS)}")
     workload = WORKLOADS[name]
-    options = {key: getattr(arguments, key) for key in ("cv", "grid", "peer_jobs")}
+    options = {key: getattr(arguments, key) for key in ("cv", "grid", "peer_jobs", "fits_per_gpu")}
     search = replace(workload.search, **{key: value for key, value in options.items() if value})
+    if arguments.device == "cuda":
+        search = on_gpu(name, search)
     if unknown := set(arguments.grid or ()) - set(search.estimator.get_params()):
         raise ValueError(
             f"{type(search.estimator).__name__}, which {name} searches, has no parameter "
@@ -92,6 +104,12 @@ def _describe(name: str, c: Comparison) -> str:
     first = c.first_progress_seconds
     progress = "none, it ended too soon" if first is None else f"after {first:.1f} s"
     gap = "NaN" if c.largest_difference is None else f"{c.largest_difference:.1e}"
+    device = ""
+    if c.peak_device is not None and c.peer_peak_device is not None:
+        device = (
+            f"  peak GPU memory: scikit-learn {c.peer_peak_device / 1e9:.2f} GB, "
+            f"shmtune {c.peak_device / 1e9:.2f} GB\n"
+        )
     return (
         f"{name}: {c.rows:,} x {c.columns:,}, {c.candidates} candidates x {c.splits} splits"
         f"{', with the refit' if c.refit else ''}\n"
@@ -101,7 +119,7 @@ def _describe(name: str, c: Comparison) -> str:
         f"fits: {methods}; first progress line: {progress}\n"
         f"  ratio        {c.ratio:7.2f} x  {'scores agree' if c.agree else 'SCORES DISAGREE'}: "
         f"largest difference {gap} (allowed {c.tolerance:g}), "
-        f"{'same' if c.same_winner else 'another'} winner\n"
+        f"{'same' if c.same_winner else 'another'} winner\n{device}"
     )
 
 

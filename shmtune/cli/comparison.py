@@ -1,6 +1,7 @@
 """Times one search on shmtune and on scikit-learn, and checks that they agree."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,13 @@ from sklearn import model_selection
 
 import shmtune
 from shmtune.cli.fresh_process import Fit, Run, run_fresh
+from shmtune.cli.gpu_bench import AsCupy, DevicePeak
 from shmtune.cli.search_spec import Sample, Search, sample
 from shmtune.report.wording import COMPILING
+from shmtune.workers.cards import Card
 
 _BRIEF = 20.0  # seconds; a search this short is cheap to time twice, and its sample is noisy
+_MOST_ON_ONE_CARD = 4  # scikit-learn puts every fit on the first card, which more would overfill
 
 
 @dataclass(frozen=True)
@@ -38,25 +42,38 @@ class Comparison:
     same_winner: bool
     largest_difference: float | None  # None if one side has a NaN where the other has a score
     tolerance: float
+    peak_device: int | None = None  # of all cards together; None without a GPU
+    peer_peak_device: int | None = None
 
 
-def compare(search: Search, X: Any, y: Any) -> Comparison:
-    """Run each side in a fresh process, timing `fit` with worker start-up and no compilation."""
-    cores = cpu_count()
-    short = sample(search, X, y, n_fits=cores)
+def compare(
+    search: Search, X: Any, y: Any, cards: Sequence[Card] = (), cupy: bool = False
+) -> Comparison:
+    """Run each side in a fresh process, timing `fit` with worker start-up and no compilation.
+
+    With `cupy`, both are given X as a CuPy array, which is uploaded before the clock starts.
+    """
+    cores, (rows, columns) = cpu_count(), X.shape
+    most_jobs = min(cores, _MOST_ON_ONE_CARD) if cards else cores
+    short = sample(search, X, y, n_fits=most_jobs)
+    if cupy:
+        X, short = AsCupy(X), short._replace(X=AsCupy(short.X))
     _say("warming the compile cache on a short sample; the first time, kernels compile now")
     run_fresh([(short.search.build(shmtune), short.X, short.y)])
-    ours = _time_shmtune((search.build(shmtune), X, y))
-    settings = [search.peer_jobs] if search.peer_jobs else _promising_jobs(short, cores)
-    peers = {jobs: _time_peer(search, X, y, jobs) for jobs in settings}
-    jobs, peer = min(peers.items(), key=lambda item: item[1].outcomes[0]["seconds"])
+    with DevicePeak(cards) as device:
+        ours = _time_shmtune((search.build(shmtune), X, y))
+    settings = [search.peer_jobs] if search.peer_jobs else _promising_jobs(short, most_jobs)
+    peers = {jobs: _time_peer(search, X, y, jobs, cards) for jobs in settings}
+    jobs, (peer, peer_device) = min(
+        peers.items(), key=lambda item: item[1][0].outcomes[0]["seconds"]
+    )
     workers = jobs if jobs > 0 else max(cores + 1 + jobs, 1)
     mine, theirs = ours.outcomes[0], peer.outcomes[0]
     difference = _largest_difference(mine["scores"], theirs["scores"])
     same_winner = mine["winner"] == theirs["winner"]
     return Comparison(
-        rows=X.shape[0],
-        columns=X.shape[1],
+        rows=rows,
+        columns=columns,
         candidates=len(mine["scores"][0]),
         splits=len(mine["scores"]),
         refit=search.refit,
@@ -73,6 +90,8 @@ def compare(search: Search, X: Any, y: Any) -> Comparison:
         same_winner=same_winner,
         largest_difference=difference,
         tolerance=search.tolerance,
+        peak_device=device.nbytes,
+        peer_peak_device=peer_device,
     )
 
 
@@ -85,10 +104,14 @@ def _time_shmtune(fit: Fit) -> Run:
     return run
 
 
-def _time_peer(search: Search, X: Any, y: Any, jobs: int) -> Run:
+def _time_peer(
+    search: Search, X: Any, y: Any, jobs: int, cards: Sequence[Card]
+) -> tuple[Run, int | None]:
     _say(f"timing scikit-learn with n_jobs={jobs}")
     # joblib gives each worker its share of the threads, and the refit keeps them all.
-    return run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
+    with DevicePeak(cards) as device:
+        run = run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
+    return run, device.nbytes
 
 
 def _promising_jobs(short: Sample, cores: int) -> list[int]:

@@ -23,9 +23,12 @@ class Search:
     refit: bool = False
     tolerance: float = 0.0  # on each split's score
     peer_jobs: int | None = None  # scikit-learn's n_jobs; None finds the best
+    fits_per_gpu: int | None = None  # shmtune's
 
     def build(self, library: ModuleType, **options: Any) -> Any:
         options.update(cv=self.cv, scoring=self.scoring, refit=self.refit, error_score="raise")
+        if self.fits_per_gpu and library.__name__ == "shmtune":
+            options.update(fits_per_gpu=self.fits_per_gpu)
         if self.n_iter is None:
             return library.GridSearchCV(self.estimator, self.grid, **options)
         return library.RandomizedSearchCV(

@@ -88,7 +88,7 @@ _SPACE: dict[str, list[Any]] = {
 }
 _TREES: dict[str, list[Any]] = {"max_depth": [3, 6, 9, 12], "min_samples_leaf": [1, 10, 100]}
 
-DEFAULT = ("digits", "wide")
+DEFAULT = {"cpu": ("digits", "wide"), "cuda": ("gpu",)}  # by device
 
 WORKLOADS = {
     "digits": Workload(
@@ -118,6 +118,13 @@ WORKLOADS = {
         15_000,
         500,
         _xgboost(_SPACE, n_iter=10, cv=5, refit=True),
+    ),
+    "gpu": Workload(
+        "two depths at three numbers of rounds of XGBoost, sized for a GPU",
+        generated,
+        100_000,
+        3000,
+        _xgboost({"max_depth": [4, 6], "n_estimators": [100, 150, 200]}, scoring="neg_log_loss"),
     ),
     "ridge": Workload(
         "40 alphas of Ridge, which share the normal equations",

@@ -11,7 +11,7 @@ from itertools import count
 from shmtune.engine import causes, global_random, serving
 from shmtune.engine.budget import Budget
 from shmtune.engine.jobs import Job
-from shmtune.engine.messages import Drew, Ended, Raised
+from shmtune.engine.messages import Drew, Ended, Order, Raised
 from shmtune.engine.runner import Charge
 from shmtune.engine.scheduler import MakerGone, Scheduler
 from shmtune.engine.shipping import pickling
@@ -32,7 +32,7 @@ class WorkerTraceback(Exception):
 
 
 @dataclass(eq=False)
-class _Worker:
+class Worker:
     index: int
     slot: Slot
     jobs: deque[tuple[int, Job]] = field(default_factory=deque)  # the first is running or next
@@ -55,7 +55,7 @@ class Crew:
         self._scheduler, self._budget, self._timeout = scheduler, budget, charge.options.fit_timeout
         self._peaks, self._listener = charge.peaks, charge.listener
         slots = LENDER.borrow(size, serving.__name__)
-        self._workers = [_Worker(index, slot) for index, slot in enumerate(slots)]
+        self._workers = [Worker(index, slot) for index, slot in enumerate(slots)]
         self._numbers = count()
         self._drew = False
         self._sampled = 0.0
@@ -67,9 +67,9 @@ class Crew:
     def brief(self, brief: serving.Brief, nbytes: int) -> None:
         self._brief, self._shared = brief, nbytes
 
-    def step(self) -> None:
+    def step(self, patience: float = TICK) -> None:
         self._dispatch()
-        wait([worker.slot.future for worker in self._busy()], TICK, FIRST_COMPLETED)
+        wait([worker.slot.future for worker in self._busy()], patience, FIRST_COMPLETED)
         self._sample()
         for worker in self._busy():
             self._attend(worker)
@@ -94,7 +94,7 @@ class Crew:
                 else:
                     LENDER.discard(worker.slot)
 
-    def _wind_up(self, worker: _Worker) -> bool:
+    def _wind_up(self, worker: Worker) -> bool:
         """Return whether the worker can serve another search."""
         slot = worker.slot
         if not worker.served:
@@ -108,7 +108,7 @@ class Crew:
             slot.submit(serving.leave)
         return sound
 
-    def _busy(self) -> list[_Worker]:
+    def _busy(self) -> list[Worker]:
         return [worker for worker in self._workers if worker.jobs]
 
     def _dispatch(self) -> None:
@@ -118,13 +118,19 @@ class Crew:
             jobs = self._scheduler.take(lambda j, n: self._excess(worker, j, n), not self._busy())  # noqa: B023
             if not jobs:
                 return
-            worker.jobs.extend((next(self._numbers), job) for job in jobs)
-            worker.begun, worker.served, worker.given = False, True, time.monotonic()
-            orders = [self._scheduler.order(job, number) for number, job in worker.jobs]
-            with pickling("a candidate's parameters or a callback"):
-                worker.slot.submit(serving.serve, self._brief, orders)
+            self._give(worker, jobs, self._brief)
 
-    def _excess(self, taker: _Worker, job: Job, adds: int) -> int | None:
+    def _give(self, worker: Worker, jobs: list[Job], brief: serving.Brief) -> None:
+        worker.jobs.extend((next(self._numbers), job) for job in jobs)
+        worker.begun, worker.served, worker.given = False, True, time.monotonic()
+        orders = [self._order(job, number) for number, job in worker.jobs]
+        with pickling("a candidate's parameters or a callback"):
+            worker.slot.submit(serving.serve, brief, orders)
+
+    def _order(self, job: Job, number: int) -> Order:
+        return self._scheduler.order(job, number)
+
+    def _excess(self, taker: Worker, job: Job, adds: int) -> int | None:
         running = [worker.job for worker in self._workers if worker.job]
         exclusive = job.alone or any(other.alone for other in running)
         if (running and exclusive) or self._budget.must_wait(job, running):
@@ -136,9 +142,11 @@ class Crew:
         return used - self._budget.limit
 
     def _sample(self) -> None:
-        if time.monotonic() - self._sampled < TICK / 2:
-            return
-        self._sampled = time.monotonic()
+        if time.monotonic() - self._sampled >= TICK / 2:
+            self._sampled = time.monotonic()
+            self._look()
+
+    def _look(self) -> None:
         self._peaks.look_at_caller()
         for worker in self._workers:
             worker.private = self._peaks.look(f"worker {worker.index}", worker.slot.pid)
@@ -146,7 +154,7 @@ class Crew:
                 worker.peak = max(worker.peak, worker.private)
                 self._budget.observe(worker.job, worker.private)
 
-    def _attend(self, worker: _Worker) -> None:
+    def _attend(self, worker: Worker) -> None:
         slot = worker.slot
         # In this order, all that the worker wrote before it stopped is read below, and no beat
         # is of a job whose predecessor has not been seen to end.
@@ -171,7 +179,7 @@ class Crew:
             assert self._timeout is not None
             self._scheduler.timed_out(self._replace(worker), worker.index, self._timeout)
 
-    def _handle(self, worker: _Worker, message: object) -> None:
+    def _handle(self, worker: Worker, message: object) -> None:
         if isinstance(message, Warned):
             message.replay()
             return
@@ -189,7 +197,7 @@ class Crew:
             self._budget.finish(job, worker.peak)
         self._scheduler.hear(job, message, worker.index)
 
-    def _begin(self, worker: _Worker, when: float) -> Job:
+    def _begin(self, worker: Worker, when: float) -> Job:
         job = worker.jobs[0][1]
         if not worker.begun:
             worker.begun, worker.since, worker.compiling_since = True, when, None
@@ -197,26 +205,26 @@ class Crew:
             self._scheduler.started(job, worker.index)
         return job
 
-    def _beat(self, worker: _Worker, beat: Beat) -> None:
+    def _beat(self, worker: Worker, beat: Beat) -> None:
         self._begin(worker, beat.time)
         if worker.compiling_since is not None:
             worker.since += beat.time - worker.compiling_since
         worker.compiling_since = beat.time if beat.activity == Activity.COMPILING else None
         self._listener.beat(worker.index, beat.activity, beat.done, beat.total)
 
-    def _stuck(self, worker: _Worker) -> bool:
+    def _stuck(self, worker: Worker) -> bool:
         """Whether it was suspended where no fit's clock runs, so that nothing else would tell."""
         job = worker.job
         untimed = job is not None and (not worker.begun or math.isinf(job.n_fits))
         return untimed and time.monotonic() - worker.given > PATIENCE and worker.slot.stopped
 
-    def _overdue(self, worker: _Worker) -> bool:
+    def _overdue(self, worker: Worker) -> bool:
         job = worker.job
         if self._timeout is None or job is None or not worker.begun or worker.compiling_since:
             return False
         return time.monotonic() - worker.since > self._timeout * job.n_fits
 
-    def _bury(self, worker: _Worker) -> None:
+    def _bury(self, worker: Worker) -> None:
         exit_code, held, begun = worker.slot.wait_for_exit(), worker.peak, worker.begun
         if begun:
             self._scheduler.died(self._replace(worker), worker.index, exit_code, held)
@@ -228,7 +236,7 @@ class Crew:
         worker.jobs.clear()
         self._renew(worker)
 
-    def _replace(self, worker: _Worker) -> Job:
+    def _replace(self, worker: Worker) -> Job:
         """Give the worker a new process, and return the job that the old one was running."""
         _, job = worker.jobs.popleft()
         self._scheduler.unstarted([later for _, later in worker.jobs])
@@ -236,7 +244,10 @@ class Crew:
         self._renew(worker)
         return job
 
-    def _renew(self, worker: _Worker) -> None:
+    def _renew(self, worker: Worker) -> None:
         LENDER.discard(worker.slot)
-        (worker.slot,) = LENDER.borrow(1, serving.__name__)
+        worker.slot = self._new_slot()
         worker.begun, worker.served, worker.private = False, False, 0
+
+    def _new_slot(self) -> Slot:
+        return LENDER.borrow(1, serving.__name__)[0]

@@ -16,12 +16,15 @@ import numpy as np
 from shmtune.engine import global_random
 from shmtune.engine.messages import Drew, Ended, FitOrder, Kept, Made, Order, StageOrder
 from shmtune.folds.building import Builder
+from shmtune.folds.device_faults import is_out_of_device_memory
+from shmtune.folds.device_scoring import HostAnswers
 from shmtune.folds.fold import Fold
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, score, strict
 from shmtune.folds.threads import openmp_threads, predict_on_one_thread
 from shmtune.memory import Parcel
+from shmtune.memory.device import to_host
 from shmtune.records import Activity, Pulse, Scores, Trial
 from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.plain import Plain
@@ -149,12 +152,20 @@ class Executor:
 
     def _score(self, model: Any, fold: Fold, side: Side, shared: bool) -> Scores:
         """A shortcut's scoring errors are raised, so that a plain fit decides what they mean."""
+        if self._problem.device.keeper is not None and not shared:
+            try:  # a full card is worth another try, so it must not become `error_score`
+                return self._score(model, fold, side, shared=True)
+            except Exception:
+                if is_out_of_device_memory(traceback.format_exc()):
+                    raise
         stands_in = isinstance(model, StandIn)
         if side is Side.TEST:
             X, y, rows = side if stands_in else fold.X_test, fold.y_test, fold.test
         else:
             X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
         scorer, on_error = self._scorer, self._problem.error_score
+        if self._problem.device.X and runs_no_user_code(self._problem.scorer):
+            model, y = HostAnswers(model), to_host(y)
         if shared:
             scorer, on_error = strict(scorer), "raise"
             # The group's other members are scored on the same slices.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sklearn.utils import get_tags
 
+from shmtune.engine.card_use import CardUse
 from shmtune.engine.options import Options
 from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather
@@ -14,7 +15,6 @@ from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, ru
 from shmtune.folds.stage import Stage
 from shmtune.folds.threads import can_use_threads
 from shmtune.records import Params
-from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting
 from shmtune.shortcuts.plain import plain_groups
 
@@ -52,9 +52,10 @@ class Grouper:
             resource=options.resource.name if options.resource else None,
             open_ended=options.open_ended,
         )
+        self.gpus = CardUse(problem, options, self._setting)
         self._takes_threads: dict[int, bool] = {}
         self._gather: Stage | None = None
-        if self.data_bytes >= LARGE and options.n_jobs != 1:
+        if self.data_bytes >= LARGE and options.n_jobs != 1 and not problem.device.X:
             gather = Gather(X, self.data_bytes, problem.estimator)
             if self.data_bytes + gather.nbytes + gather.scratch <= limit:
                 self._gather = gather
@@ -63,8 +64,9 @@ class Grouper:
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
         objection = self._objection_to_shortcuts()
+        self.gpus.read(self._candidates)
         if objection is None:
-            choice = choose(candidates, replace(self._setting, excluded=excluded))
+            choice = self.gpus.choose(candidates, replace(self._setting, excluded=excluded))
         else:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])

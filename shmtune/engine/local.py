@@ -6,7 +6,8 @@ from functools import partial
 
 from shmtune.engine.budget import Budget
 from shmtune.engine.caller_threads import CallerThreads
-from shmtune.engine.crew import Crew
+from shmtune.engine.card_absence import telling_of_no_gpu
+from shmtune.engine.crew import TICK, Crew
 from shmtune.engine.global_random import callers_seed
 from shmtune.engine.head_start import count_threads, time_for_workers
 from shmtune.engine.inline import Inline
@@ -39,20 +40,24 @@ class LocalRunner:
 
     @property
     def hungry(self) -> bool:
-        if self._plan.n_workers == 1:  # waiting for each answer makes a search repeatable
+        if self._plan.n_host_workers == 1:  # waiting for each answer makes a search repeatable
             return not self.busy
-        return self._scheduler.n_waiting < self._plan.n_workers
+        return self._scheduler.n_waiting < self._plan.n_host_workers
 
     def queue(self, pairs: Sequence[Pair]) -> None:
+        if why := self._charge.grouper.gpus.missing:
+            self._charge.holdings.once("no GPU", partial(telling_of_no_gpu, why))
         if pairs and self._hands is None:
             self._hands = self._start()
         self._scheduler.queue(pairs)
 
-    def step(self) -> None:
+    def step(self, patience: float = TICK) -> None:
         if isinstance(self._hands, CallerThreads) and self._hands.finished:
             self._resources.close()
             self._hands = self._start_workers()
-        if self._hands is not None:
+        if isinstance(self._hands, Crew):
+            self._hands.step(patience)
+        elif self._hands is not None:
             self._hands.step()
 
     def close(self) -> None:
@@ -74,10 +79,10 @@ class LocalRunner:
 
     def _start_workers(self) -> Crew:
         charge, options, stack = self._charge, self._charge.options, self._resources
-        self._check_room()
+        check_room(charge)
         budget = Budget(charge.limit, cautious=options.memory_limit is not None)
         # Workers first: they import their libraries while the data is copied.
-        crew = Crew(charge, self._scheduler, self._plan.n_workers, budget)
+        crew = Crew(charge, self._scheduler, self._plan.n_host_workers, budget)
         stack.enter_context(closing(crew))
         shared = charge.holdings.once("problem", self._share)
         surroundings = stack.enter_context(Parcel(Surroundings.here()))
@@ -92,10 +97,11 @@ class LocalRunner:
         listener.phase("sharing")
         return share_problem(self._charge.problem, partial(listener.beat, -1))
 
-    def _check_room(self) -> None:
-        data_bytes, limit = self._charge.grouper.data_bytes, self._charge.limit
-        if self._charge.options.memory_limit is not None and data_bytes > limit:
-            raise MemoryError(
-                f"The data takes {format_bytes(data_bytes)}, more than the memory_limit of "
-                f"{format_bytes(limit)}. Raise the limit, or use fewer rows or float32."
-            )
+
+def check_room(charge: Charge) -> None:
+    data_bytes, limit = charge.grouper.data_bytes, charge.limit
+    if charge.options.memory_limit is not None and data_bytes > limit:
+        raise MemoryError(
+            f"The data takes {format_bytes(data_bytes)}, more than the memory_limit of "
+            f"{format_bytes(limit)}. Raise the limit, or use fewer rows or float32."
+        )

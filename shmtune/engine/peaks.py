@@ -2,7 +2,7 @@
 
 import os
 
-from shmtune.memory.usage import usage
+from shmtune.memory.usage import Usage, usage
 
 
 class Peaks:
@@ -11,7 +11,9 @@ class Peaks:
 
     def look(self, name: str, pid: int) -> int:
         """Take a sample, and return its private bytes."""
-        now = usage(pid)
+        return self.record(name, usage(pid))
+
+    def record(self, name: str, now: Usage) -> int:
         peak = self.by_process.setdefault(name, {"shared": 0, "private": 0})
         peak["shared"] = max(peak["shared"], now.shared)
         peak["private"] = max(peak["private"], now.private)

@@ -1,16 +1,18 @@
 """The answer to "how many workers, and why", before or after a search."""
 
-import multiprocessing
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
+from shmtune.engine.card_use import CardUse
 from shmtune.engine.grouping import Grouper
 from shmtune.engine.head_start import is_brief
 from shmtune.engine.options import Options
-from shmtune.engine.sizing import Demand, size
+from shmtune.engine.sizing import Demand, Size, count_asked, size
 from shmtune.memory.usage import format_bytes
-from shmtune.shortcuts.contract import Choice
+from shmtune.shortcuts.contract import Choice, Group
 from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
 
@@ -39,6 +41,13 @@ class Plan:
     reasons: tuple[str, ...]
     timings: tuple[Timing, ...] = field(default=())  # fastest first
     head_start: bool = False  # it begins in this process, and may never need its workers
+    gpu_slots: tuple[int, ...] = ()  # how many of the workers each visible card has
+    no_gpu: bool = False  # a GPU was asked for, and there is none
+
+    @property
+    def n_host_workers(self) -> int:
+        """The workers for jobs that need no GPU, should there be any."""
+        return max(1, self.n_workers - sum(self.gpu_slots))
 
     def __repr__(self) -> str:
         workers = "In this process" if self.in_process else f"{self.n_workers} worker(s)"
@@ -58,23 +67,13 @@ def make_plan(
     grouper: Grouper, choice: Choice, n_splits: int, options: Options, limit: int
 ) -> Plan:
     machine = _machine_less_other_searches(options)
-    stages = {stage.key: stage for group in choice.groups for stage in group.stages}.values()
     per_fit = max((grouper.job_bytes(group) for group in choice.groups), default=0)
-    shared = grouper.data_bytes + max((stage.nbytes for stage in stages), default=0)
-    n_parts = max((stage.n_parts for stage in stages), default=0)
-    sized = size(
-        machine,
-        Demand(
-            n_jobs=options.n_jobs,
-            n_parallel=max(len(choice.groups) + options.n_later, n_parts) * n_splits,
-            job_bytes=per_fit,
-            room=max(0, limit - shared),
-            threads_help=bool(choice.groups) and grouper.takes_threads(choice.groups[0]),
-            needs_worker=options.fit_timeout is not None,
-            wants_worker=options.time_budget is not None,
-            may_spawn=not multiprocessing.current_process().daemon,
-        ),
-    )
+    demand_of = partial(_demand, grouper, n_splits, options, limit)
+    gpus = grouper.gpus
+    if gpus.cards:
+        sized = _size_with_cards(machine, gpus, choice.groups, demand_of)
+    else:
+        sized = size(machine, demand_of(choice.groups))
     shortcuts: dict[str, list[int]] = defaultdict(list)
     for group in choice.groups:
         shortcuts[group.method.name].extend(group.members)
@@ -86,6 +85,7 @@ def make_plan(
     head_start = (
         free_to_choose
         and not options.n_later
+        and not gpus.wishes
         and grouper.trusts_scorer
         and not LENDER.n_idle
         and is_brief(choice, n_splits, sized.n_workers)
@@ -98,9 +98,53 @@ def make_plan(
         memory_limit=limit,
         memory_per_fit=per_fit,
         shortcuts={name: sorted(members) for name, members in shortcuts.items()},
-        reasons=(_described(machine), *why, memory, *_methods(choice)),
+        reasons=(_described(machine), *why, *gpus.reasons, memory, *_methods(choice)),
         head_start=head_start,
+        gpu_slots=gpus.slots,
+        no_gpu=gpus.missing is not None,
     )
+
+
+def _demand(
+    grouper: Grouper, n_splits: int, options: Options, limit: int, groups: Sequence[Group]
+) -> Demand:
+    stages = {stage.key: stage for group in groups for stage in group.stages}.values()
+    shared = grouper.data_bytes + max((stage.nbytes for stage in stages), default=0)
+    n_parts = max((stage.n_parts for stage in stages), default=0)
+    return replace(
+        Demand.of(options),
+        n_parallel=max(len(groups) + options.n_later, n_parts) * n_splits,
+        job_bytes=max((grouper.job_bytes(group) for group in groups), default=0),
+        room=max(0, limit - shared),
+        threads_help=bool(groups) and grouper.takes_threads(groups[0]),
+    )
+
+
+def _size_with_cards(
+    machine: Machine,
+    gpus: CardUse,
+    groups: Sequence[Group],
+    demand_of: Callable[[Sequence[Group]], Demand],
+) -> Size:
+    """The cards' slots take their cores first, but leave one if any candidate needs the CPU."""
+    on_cards = [group for group in groups if gpus.in_slot(group)]
+    others = [group for group in groups if not gpus.in_slot(group)]
+    demand = demand_of(on_cards)
+    asked = count_asked(demand.n_jobs, machine.cores)
+    gpus.place(on_cards, demand.n_parallel, asked - bool(others))
+    n_slots = sum(gpus.slots)
+    if not others:
+        # Threads serve only XGBoost's binning of rows that no keeper has.
+        helps = demand.threads_help and all(share.fold_bytes is None for share in gpus.shares)
+        return Size(n_slots, max(1, machine.cores // n_slots) if helps else 1, False, ())
+    host = size(
+        replace(machine, affinity=max(1, machine.cores - n_slots)),
+        replace(
+            demand_of(others), n_jobs=demand.n_jobs and max(1, asked - n_slots), wants_worker=True
+        ),
+    )
+    beside = f"{host.n_workers} worker(s) fit the CPU's candidates beside the GPU slots."
+    return Size(n_slots + host.n_workers, host.n_threads, False, (beside, *host.reasons))
 
 
 def _machine_less_other_searches(options: Options) -> Machine:

@@ -37,6 +37,7 @@ class Resumption:
             },
             (np, scipy, sklearn),  # every fit and score rests on their versions
             *([problem.patience] if problem.patience else []),
+            *(["CuPy"] if problem.device.X else []),  # a GPU bins its own arrays otherwise
         )
         self._metrics = metric_names(problem.scorer)
         self._error_score = problem.error_score

@@ -1,5 +1,6 @@
 """Chooses where a search's jobs run."""
 
+from shmtune.engine.card_runner import CardRunner
 from shmtune.engine.local import LocalRunner
 from shmtune.engine.plan import Plan, make_plan
 from shmtune.engine.runner import Charge, Runner
@@ -12,4 +13,4 @@ def plan_for(charge: Charge, choice: Choice) -> Plan:
 
 
 def open_runner(charge: Charge, plan: Plan) -> Runner:
-    return LocalRunner(charge, plan)
+    return CardRunner(charge, plan) if plan.gpu_slots else LocalRunner(charge, plan)

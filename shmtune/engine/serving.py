@@ -6,6 +6,7 @@ import os
 import time
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sklearn import config_context
@@ -13,6 +14,7 @@ from sklearn import config_context
 from shmtune.engine.execution import Executor
 from shmtune.engine.messages import Order, Raised
 from shmtune.memory import Ticket
+from shmtune.memory.device import trim_pool
 from shmtune.workers.child import Cancelled, Link
 from shmtune.workers.surroundings import Surroundings, forwarding_warnings, portable
 
@@ -27,6 +29,7 @@ class Brief(NamedTuple):
     problem: Ticket
     splits: Ticket
     seed: int
+    keeper: str | None = None  # in a card's slot, as `DeviceUse.keeper`
 
 
 class _Opened(NamedTuple):
@@ -49,6 +52,9 @@ def serve(link: Link, brief: Brief, orders: Sequence[Order]) -> None:
                 if time.monotonic() - start > BATCH_LIMIT:
                     _free_memory()
                     break
+        if brief.keeper is not None:
+            _free_memory()  # which also ends the job's leases
+            trim_pool()
     except Cancelled:
         raise
     except BaseException as error:
@@ -76,6 +82,7 @@ def _open(link: Link, brief: Brief) -> _Opened:
             "importable, or pass n_jobs=1 to fit in this process."
         )
         raise
+    problem = replace(problem, device=problem.device._replace(keeper=brief.keeper))
     executor = Executor(problem, brief.splits.open(), link, brief.seed)
     _opened[brief] = _Opened(executor, problem.config, filters)
     return _opened[brief]

@@ -1,7 +1,10 @@
 """How many workers and threads a search gets, and why. A pure function of described values."""
 
+import multiprocessing
 from dataclasses import dataclass
+from typing import Self
 
+from shmtune.engine.options import Options
 from shmtune.memory.usage import format_bytes
 from shmtune.workers.machine import Machine
 
@@ -17,6 +20,21 @@ class Demand:
     threads_help: bool
     needs_worker: bool = False  # only a process can be stopped in time
     may_spawn: bool = True
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        """Of one job that needs nothing, searched from this process."""
+        return cls(
+            n_jobs=options.n_jobs,
+            n_parallel=1,
+            job_bytes=0,
+            room=0,
+            threads_help=False,
+            needs_worker=options.fit_timeout is not None,
+            wants_worker=options.time_budget is not None,
+            may_spawn=not multiprocessing.current_process().daemon,
+        )
+
     wants_worker: bool = False  # for the same reason, where one may be started
 
 
@@ -36,6 +54,12 @@ def size(machine: Machine, demand: Demand) -> Size:
         n_threads, why_threads = _threads(machine.cores, 1, demand.threads_help)
         return Size(1, n_threads, True, (why_here, why_threads))
     return Size(n_workers, n_threads, False, (*why, why_threads))
+
+
+def count_asked(n_jobs: int | None, cores: int) -> int:
+    if n_jobs is None:
+        return cores
+    return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
 def _why_in_process(machine: Machine, demand: Demand) -> str | None:
@@ -64,7 +88,7 @@ def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
             count = carried
             why = [f"{format_bytes(demand.room)} holds {count} of {format_bytes(each)} each."]
     else:
-        count = demand.n_jobs if demand.n_jobs > 0 else max(1, cores + 1 + demand.n_jobs)
+        count = count_asked(demand.n_jobs, cores)
         why = [f"n_jobs={demand.n_jobs} asks for {count}."]
     if demand.n_parallel < count:
         count = max(1, demand.n_parallel)

@@ -4,7 +4,7 @@ import copy
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shmtune.engine.card_absence import told_of_no_gpu
 from shmtune.engine.engine import Engine
 from shmtune.engine.ledger import Stopped
 from shmtune.engine.measure import measure as measure_plan
@@ -186,6 +187,7 @@ class Search:
                 if not isinstance(ending, Stopped):
                     self._keep(evaluation)
                     raise
+                self._record(evaluation)  # first, in case that every fit has failed
                 evaluation.report_failures(len(evaluation.results["params"]))
         self._record(evaluation)
         self._choose(evaluation)
@@ -234,12 +236,14 @@ class Search:
     def _refit(self, task: Task, best: Any, listener: Listener, context: Any) -> None:
         data = task.problem.data
         told = {"estimator": self, "X": data.X, "y": data.y}
+        X, y = task.given or (data.X, data.y)
+        quiet = told_of_no_gpu() if self.plan_ and self.plan_.no_gpu else nullcontext()
         listener.phase("refitting")
-        with context.propagate_callback_context(best):
+        with quiet, context.propagate_callback_context(best):
             context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
             start = time.perf_counter()
             try:
-                fit_estimator(best, data.X, data.y, data.fit_params, partial(listener.beat, -1))
+                fit_estimator(best, X, y, data.fit_params, partial(listener.beat, -1))
             except Exception as error:
                 error.add_note("The refit failed. cv_results_ and best_params_ are set.")
                 raise

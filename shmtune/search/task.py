@@ -16,6 +16,7 @@ from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Params
 from shmtune.search import sklearn_private as private
+from shmtune.search.device_input import on_host
 
 MAX_FITS = 10_000_000
 
@@ -27,10 +28,12 @@ class Task:
     split_params: dict[str, Any]
     n_splits: int
     metadata: private.Metadata
+    given: tuple[Any, Any] | None = None  # X and y for the refit, if they are not the problem's
 
     @classmethod
     def of(cls, search: Any, X: Any, y: Any, params: dict[str, Any]) -> Self:
         scorer = private.scorer_of(search)
+        X, y, params, device, given = on_host(X, y, params)
         X, y = indexable(X, y)
         routed, metadata = private.route(search, X, params)
         cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
@@ -43,9 +46,11 @@ class Task:
             verbose=search.verbose,
             config=get_config(),
             patience=search.early_stopping_rounds,
+            device=device,
         )
         split_params = dict(routed.splitter.split)
-        return cls(problem, cv, split_params, cv.get_n_splits(X, y, **split_params), metadata)
+        n_splits = cv.get_n_splits(X, y, **split_params)
+        return cls(problem, cv, split_params, n_splits, metadata, given)
 
     def splits(self, cv: Any = None) -> list[Split]:
         data, rows = self.problem.data, self.problem.rows

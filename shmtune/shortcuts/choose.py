@@ -40,12 +40,12 @@ def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:
 
 
 def choose_for_gpu(
-    candidates: Sequence[Candidate], setting: Setting, source: Source, in_slots: bool
+    candidates: Sequence[Candidate], setting: Setting, source: Source | None, cupy: bool
 ) -> Choice:
-    """Like `choose`, for fits on a GPU. Only a card's own slots can keep matrices between fits."""
-    if source is Source.CARD:
+    """Like `choose`, for fits on a GPU. `source` is None unless they run in cards' slots."""
+    if cupy:
         setting = replace(setting, excluded=setting.excluded | (SHORTCUTS.keys() - _FOR_ANY_MEMORY))
-    first = {CUDA: partial(cuda_groups, source)} if in_slots else {}
+    first = {CUDA: partial(cuda_groups, source)} if source else {}
     return _offer({**first, **SHORTCUTS}, candidates, setting)
 
 

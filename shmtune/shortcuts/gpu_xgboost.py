@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from shmtune.folds.device_fold import DeviceFold
@@ -19,7 +19,7 @@ from shmtune.records import Params, Pulse
 from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.gpu_cuts import Cuts
 from shmtune.shortcuts.likeness import Likeness, digest
-from shmtune.shortcuts.rounds_families import XGBoost
+from shmtune.shortcuts.rounds_families import XGBoost, is_count, settings_of
 
 NAME = "cuda"
 DEFAULT_MAX_BIN = 256
@@ -117,8 +117,8 @@ def cuda_groups(
 
 
 def _group(alike: list[Candidate], source: Source, setting: Setting) -> Group:
-    sizes = {each.index: int(_FAMILY.size(_settings(each))) for each in alike}
-    params, stages = _settings(alike[0]), []
+    sizes = {each.index: int(_FAMILY.size(settings_of(each))) for each in alike}
+    params, stages = settings_of(alike[0]), []
     if source is Source.UPLOADED and params["feature_types"] is not None:
         source = Source.HOST  # categories have no edges
     if source is Source.UPLOADED:
@@ -136,18 +136,14 @@ def _group(alike: list[Candidate], source: Source, setting: Setting) -> Group:
 
 
 def _objection(candidate: Candidate, setting: Setting) -> str | None:
-    params = _settings(candidate)
+    params = settings_of(candidate)
     if setting.patience:
         return "each fit stops early at a round of its own"
     if params["tree_method"] not in (None, "auto", "hist"):
         return f"with tree_method={params['tree_method']!r}, XGBoost keeps no bins"
     counts = (_FAMILY.size(params), params["max_bin"] or DEFAULT_MAX_BIN)
-    if not all(isinstance(count, Integral) and int(count) > 0 for count in counts):
+    if not all(map(is_count, counts)):
         return "n_estimators or max_bin is not a count"
     if not isinstance(params["missing"], Real):
         return "missing is not a number"
     return _FAMILY.objection(candidate.base, params, setting)
-
-
-def _settings(candidate: Candidate) -> dict[str, Any]:
-    return {**vars(candidate.base), **candidate.params}

@@ -62,6 +62,12 @@ def visible(uuids: Sequence[str], listed: str | None) -> list[tuple[str, str]]:
     return [(entry, uuid) for uuid, entry in found.items()]
 
 
+def numbered_as_in_cuda() -> bool:
+    """Whether a number is sure to mean the same card to NVML. CUDA puts the fastest card first."""
+    by_uuid = os.environ.get(VISIBLE, "").startswith(("GPU-", "MIG-"))
+    return by_uuid or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
 class Gauge:
     """Reads a card's free memory. Containers hide who holds the rest, so that is not asked."""
 

@@ -5,7 +5,7 @@ import uuid
 from shmtune.memory import Ticket
 from shmtune.workers import keeper_serving
 from shmtune.workers.keeper_serving import Charge, Holding
-from shmtune.workers.slot import Slot
+from shmtune.workers.lending import LENDER
 
 LIVES = 3
 
@@ -15,11 +15,12 @@ class Keeper:
         """Start the process, which imports its libraries while the caller shares the data."""
         self.name = uuid.uuid4().hex
         self.ready = False
-        self.failure: str | None = None  # why it has given up for good
+        self.failure: str | None = None  # why it does not run
         self.fold_bytes = 0  # the most that it has held in gathered rows
         self._selector, self._room, self._lives = selector, room, LIVES
         self._matrix: Ticket | None = None
-        self._slot = Slot(keeper_serving.__name__)
+        self._suspended = False
+        self._slot = LENDER.borrow_new(keeper_serving.__name__)
 
     @property
     def pid(self) -> int:
@@ -36,9 +37,9 @@ class Keeper:
 
     def keep(self, matrix: Ticket) -> None:
         """Have it upload a NumPy array. `look` learns when that is done."""
-        self._matrix = matrix
-        charge = Charge(self.name, self._selector, matrix, self._room)
-        self._slot.submit(keeper_serving.keep, charge)
+        if self._matrix is None:
+            self._matrix = matrix
+            self._submit()
 
     def look(self) -> None:
         for message in () if self._slot.closed else list(self._slot.receive()):
@@ -50,15 +51,33 @@ class Keeper:
             self.close()
 
     def replace(self) -> None:
-        assert self._matrix is not None
         self.close()
         self._lives -= 1
-        if not self._lives:
+        if self._lives:
+            self._restart()
+        else:
             self.failure = f"it died {LIVES} times"
-            return
-        self._slot = Slot(keeper_serving.__name__)
-        self.keep(self._matrix)
+
+    def suspend(self, why: str) -> None:
+        """Free its memory until `resume`. No slot may be reading from it."""
+        if self.failure is None:
+            self.close()
+            self.failure, self._suspended = why, True
+
+    def resume(self) -> None:
+        if self._suspended:
+            self.failure, self._suspended = None, False
+            self._restart()
 
     def close(self) -> None:
         self.ready = False
-        self._slot.close()
+        LENDER.discard(self._slot)
+
+    def _restart(self) -> None:
+        self._slot = LENDER.borrow_new(keeper_serving.__name__)
+        self._submit()
+
+    def _submit(self) -> None:
+        assert self._matrix is not None
+        charge = Charge(self.name, self._selector, self._matrix, self._room)
+        self._slot.submit(keeper_serving.keep, charge)

@@ -43,6 +43,12 @@ class Lender:
             self._lent.update(slots)
             return slots
 
+    def borrow_new(self, preload: str) -> Slot:
+        """A process that has run nothing, such as CUDA. It is to be discarded, not given back."""
+        with self._lock:
+            self._lent.add(slot := Slot(preload))
+            return slot
+
     def give_back(self, slot: Slot) -> None:
         with self._lock:
             self._lent.discard(slot)

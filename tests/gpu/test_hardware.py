@@ -1,0 +1,178 @@
+"""The real thing: CuPy, NVML and XGBoost on the machine's own GPUs."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gpu_estimators
+import numpy as np
+import psutil
+import pytest
+from gpu_estimators import Centroids, Hog, HostCentroids
+from gpus import real_cards_fixture  # noqa: F401
+from leaks import eventually, is_gone, workers
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection
+from sklearn.datasets import make_classification
+from xgboost import XGBClassifier, XGBRegressor
+
+from shmtune import GridSearchCV, Pool, share
+from shmtune.memory import Parcel
+from shmtune.workers.cards import Gauge
+from shmtune.workers.keeper import Keeper
+from shmtune.workers.keeper_lease import borrow_rows
+from shmtune.workers.lending import LENDER
+
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_cards")]
+
+GRID = {"max_depth": [3, 5], "n_estimators": [5, 10, 20]}
+ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
+
+
+@pytest.fixture(scope="module")
+def table():
+    X, y = make_classification(20_000, 40, n_informative=12, n_classes=3, random_state=0)
+    return X.astype(np.float32), y
+
+
+def scores(search):
+    return np.array([column for name, column in search.cv_results_.items() if "split" in name])
+
+
+def python(script, *arguments):
+    path = {"PYTHONPATH": str(Path(gpu_estimators.__file__).parent)}
+    return subprocess.Popen([sys.executable, "-c", script, *arguments], env=os.environ | path)
+
+
+def test_planning_starts_no_cuda_in_the_caller():
+    script = (
+        "import sys, numpy, shmtune, xgboost\n"
+        "search = shmtune.GridSearchCV(xgboost.XGBRegressor(device='cuda'), {'max_depth': [2]})\n"
+        "assert search.plan(numpy.eye(20, 3), numpy.arange(20)).gpu_slots\n"
+        "assert 'cupy' not in sys.modules and 'nvidia-uvm' not in open('/proc/self/maps').read()"
+    )
+    assert python(script).wait() == 0
+
+
+def test_a_keepers_rows_open_in_another_process(real_cards, table):
+    rows = np.arange(0, 20_000, 3)
+    with closing(Keeper(real_cards[0].selector, 10**9)) as keeper, Parcel(table[0]) as parcel:
+        keeper.keep(parcel.ticket)
+        assert eventually(lambda: keeper.look() or not keeper.starting, 120)
+        assert keeper.failure is None
+        assert_array_equal(borrow_rows(keeper.name, rows).get(), table[0][rows])
+
+
+def test_a_pool_writes_into_a_view_of_a_shared_array():
+    import cupy
+
+    shared = share(cupy.zeros((4, 2)))
+    column = shared[:, 1]
+
+    def write(index):
+        column[index] = index + 1
+        column.device.synchronize()
+
+    try:
+        with Pool(2) as pool:
+            pool.map(write, range(4))
+    finally:
+        LENDER.close()
+    assert shared.get().tolist() == [[0, 1], [0, 2], [0, 3], [0, 4]]
+
+
+@pytest.mark.parametrize("given", ["numpy", "cupy", "pandas"])
+@pytest.mark.parametrize("kind", [XGBClassifier, XGBRegressor])
+def test_xgboost_scores_as_in_scikit_learns_search(table, kind, given):
+    import cupy
+    import pandas
+
+    X, y = table[0].copy(), table[1]
+    X[::7, 3] = np.nan
+    X = {"numpy": np.asarray, "cupy": cupy.array, "pandas": pandas.DataFrame}[given](X)
+    model = kind(device="cuda", subsample=0.8, colsample_bytree=0.8, random_state=0)
+    options = {"cv": 3, "scoring": "neg_log_loss" if kind is XGBClassifier else None}
+    ours = GridSearchCV(model, GRID, **options).fit(X, cupy.array(y) if given == "cupy" else y)
+    peer = model_selection.GridSearchCV(model, GRID, **options).fit(X, y)
+    assert set(ours.trials_["method"]) == {"cuda"}, ours.plan_
+    assert_allclose(scores(ours), scores(peer), rtol=0, atol=1e-6)
+    assert ours.best_params_ == peer.best_params_
+
+
+def test_four_slots_hold_one_copy_of_the_data(real_cards, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", real_cards[0].selector)
+    X = np.random.default_rng(0).standard_normal((400_000, 500), dtype=np.float32)
+    grid = {"max_depth": [2, 3, 4, 5], "n_estimators": [20]}
+    search = GridSearchCV(XGBClassifier(device="cuda"), grid, cv=3, fits_per_gpu=4, refit=False)
+    search.fit(X, X[:, 0] > 0)
+    assert set(search.trials_["method"]) == {"cuda"}, search.plan_
+    assert search.plan_.gpu_slots == (4,)
+    assert search.memory_["gpu 0"]["shared"] <= (1 + 3) * X.nbytes  # the data, and each fold once
+
+
+def test_an_estimator_that_takes_cupy_gets_device_folds(table):
+    import cupy
+
+    grid, options = {"power": [1, 2]}, {"scoring": ["accuracy", "roc_auc_ovr"], "refit": False}
+    ours = GridSearchCV(Centroids(), grid, **options).fit(*map(cupy.array, table))
+    peer = model_selection.GridSearchCV(HostCentroids(), grid, **options).fit(*table)
+    assert_array_equal(scores(ours), scores(peer))
+
+
+def test_scikit_learns_array_api_gets_device_folds():
+    script = (
+        "import os; os.environ['SCIPY_ARRAY_API'] = '1'\n"
+        "import cupy, numpy, shmtune, sklearn.datasets, sklearn.linear_model as linear\n"
+        "X, y = sklearn.datasets.make_regression(500, 20, noise=5, random_state=0)\n"
+        "search = shmtune.GridSearchCV(linear.Ridge(solver='svd'), {'alpha': [1, 100]})\n"
+        "expected = search.fit(X, y).cv_results_['mean_test_score']\n"
+        "sklearn.set_config(array_api_dispatch=True)\n"
+        "search.fit(cupy.array(X), cupy.array(y))\n"
+        "assert type(search.best_estimator_.coef_) is cupy.ndarray and search.plan_.gpu_slots\n"
+        "numpy.testing.assert_allclose(search.cv_results_['mean_test_score'], expected)"
+    )
+    assert python(script).wait() == 0
+
+
+def test_running_out_of_device_memory_lowers_the_slots(real_cards, table, tmp_path):
+    hog = Hog("cuda:0", nbytes=int(0.6 * real_cards[0].free), folder=tmp_path, party=2)
+    search = GridSearchCV(hog, {"seed": [1, 2]}, cv=ONE_SPLIT, fits_per_gpu=2, refit=False)
+    assert search.fit(*table).trials_["status"].tolist() == ["ok", "ok"]
+    assert "ran out of memory" in repr(search.plan_)
+
+
+def test_a_killed_keeper_is_replaced(table, monkeypatch):
+    started, keep = [], Keeper.keep
+    monkeypatch.setattr(Keeper, "keep", lambda self, X: started.append(self.pid) or keep(self, X))
+
+    def kill_once(result):
+        if len(started) == 1 and not is_gone(keeper := psutil.Process(started[0])):
+            keeper.send_signal(signal.SIGKILL)
+            assert eventually(lambda: is_gone(keeper))
+
+    model, grid = XGBClassifier(device="cuda:0", n_estimators=10), {"max_depth": [2, 3, 4, 5]}
+    search = GridSearchCV(model, grid, fits_per_gpu=1, on_result=kill_once).fit(*table)
+    assert len(started) == 2
+    peer = model_selection.GridSearchCV(model, grid).fit(*table)
+    assert_allclose(scores(search), scores(peer), rtol=0, atol=1e-6)
+
+
+def test_no_device_memory_outlives_a_killed_caller(real_cards, tmp_path):
+    script = (
+        "import sys, cupy, shmtune; from gpu_estimators import Hog\n"
+        "hog = Hog('cuda:0', nbytes=10**9, folder=sys.argv[1], party=9)\n"
+        "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(cupy.eye(9), cupy.ones(9))"
+    )
+    with closing(Gauge(real_cards[0])) as gauge, python(script, tmp_path) as caller:
+        before = gauge.free()
+        try:
+            assert eventually(lambda: any(tmp_path.iterdir()), 120)
+            children = workers(caller.pid)
+            assert gauge.free() < before - 10**9
+        finally:
+            caller.kill()
+        assert eventually(lambda: all(map(is_gone, children)))
+        assert eventually(lambda: gauge.free() > before - 10**8)

@@ -1,0 +1,188 @@
+"""Whole searches with real keepers and slots, on cards made of host memory."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+from gpu_estimators import Centroids, Hog, HostCentroids
+from gpus import GB, HOST_GPU, host_cards_fixture  # noqa: F401
+from leaks import eventually
+from numpy.testing import assert_array_equal
+from sklearn import model_selection
+from sklearn.datasets import make_classification
+from xgboost import XGBClassifier
+
+from shmtune import GridSearchCV
+
+X, y = make_classification(900, 8, n_informative=5, n_classes=3, random_state=0)
+BOOSTER = XGBClassifier(device="cuda", subsample=0.8, n_jobs=1)
+GRID = {"max_depth": [2, 3], "n_estimators": [3, 5]}
+SCORED = {"cv": 3, "scoring": "neg_log_loss", "return_train_score": True}
+
+# The real XGBoost does the fitting, and sees through the host cards.
+pytestmark = pytest.mark.filterwarnings("ignore:.*(No visible GPU|changed from GPU to CPU)")
+
+
+@pytest.fixture
+def meeting(tmp_path):
+    (folder := tmp_path / "meeting").mkdir()
+    return folder
+
+
+def assert_scores_equal(search, estimator=None, **params):
+    options = {name: getattr(search, name) for name in (*SCORED, "refit")}
+    peer = model_selection.GridSearchCV(estimator or search.estimator, search.param_grid, **options)
+    for name, expected in peer.fit(X, y, **params).cv_results_.items():
+        if name.startswith("split"):
+            assert_array_equal(search.cv_results_[name], expected, name)
+
+
+def test_xgboost_on_two_cards_scores_as_scikit_learn_does(host_cards):
+    cards, weights = host_cards(8 * GB, 8 * GB), np.linspace(0.5, 2, len(y))
+    search = GridSearchCV(BOOSTER, GRID, fits_per_gpu=1, **SCORED)
+    assert search.plan(X, y).gpu_slots == (1, 1)
+    search.fit(X, y, sample_weight=weights)
+    assert_scores_equal(search, sample_weight=weights)
+    assert set(search.trials_["method"]) == {"cuda"}
+    assert sorted(upload["card"] for upload in cards.events("upload")) == [0, 1]
+    assert max(Counter(each["card"] for each in cards.events("gather")).values()) <= 6
+    assert search.memory_["gpu 0"]["shared"] >= X.nbytes
+    assert "a keeper holds the data once" in repr(pickle.loads(pickle.dumps(search)).plan_)
+    assert "cupy" not in sys.modules
+    assert cards.used(0) == cards.used(1) == 0
+
+
+def test_a_slot_bins_each_fold_of_a_cupy_array_once(host_cards):
+    cards = host_cards(8 * GB)
+    import cupy
+
+    search = GridSearchCV(BOOSTER, GRID, cv=3, scoring="neg_log_loss", fits_per_gpu=1)
+    assert_scores_equal(search.fit(cupy.array(X), cupy.array(y)))
+    assert set(search.trials_["method"]) == {"cuda"}
+    assert len(cards.events("gather")) == 6
+    assert len(cards.events("open")) == 3 + 6  # each training fold once, the test rows per job
+
+
+@pytest.mark.parametrize("options", [{"fits_per_gpu": 1}, {"n_jobs": 1}])
+def test_an_estimator_that_takes_cupy_gets_folds_that_it_may_write_to(host_cards, options):
+    cards = host_cards(8 * GB)
+    import cupy
+
+    def on_card(model, X, y):
+        return float(type(X) is type(y) is sys.modules["cupy"].ndarray)
+
+    given, grid = (cupy.array(X), cupy.array(y)), {"power": [1, 2, 3]}
+    metrics = {"scoring": ["accuracy", "neg_log_loss", "roc_auc_ovr"], "refit": "accuracy"}
+    search = GridSearchCV(Centroids(), grid, cv=3, **metrics, **options).fit(*given)
+    assert_scores_equal(search, HostCentroids())
+    assert type(search.best_estimator_.classes_) is cupy.ndarray
+    assert len(cards.events("gather")) == (0 if "n_jobs" in options else 6)
+    if "n_jobs" in options:
+        assert search.set_params(scoring=on_card, refit=False).fit(*given).best_score_ == 1
+
+
+def test_four_fits_go_two_to_a_card_while_a_cpu_fit_runs(host_cards, meeting):
+    cards = host_cards(8 * GB, 8 * GB)
+    grid = [{"seed": [1, 2, 3, 4]}, {"device": ["cpu"]}]
+    split = [(np.arange(10), np.arange(10, 20))]
+    search = GridSearchCV(Hog(folder=meeting, party=5), grid, cv=split, fits_per_gpu=2, refit=False)
+    assert search.fit(X, y).cv_results_["mean_test_score"].tolist() == [1, 2, 3, 4, 0]
+    assert sorted(start["card"] for start in cards.events("start")) == [0, 0, 1, 1]
+    assert len(set(search.trials_["worker"])) == 5
+
+
+def test_the_first_fits_need_settles_the_slots_of_the_card_that_was_named(host_cards):
+    cards = host_cards(80 * GB, 10 * GB)
+    hog = Hog("cuda:1", nbytes=6 * GB, seconds=0.3)
+    search = GridSearchCV(hog, {"seed": [1, 2]}, cv=2, refit=False).fit(X, y)
+    assert set(search.trials_["status"]) == {"ok"}
+    assert [start["card"] for start in cards.events("start")] == [1]
+    assert "GPU 1: a fit was measured at 6.0 GB, so it gets 1 slot(s)" in repr(search.plan_)
+    assert search.memory_["gpu 1"]["private"] == 6 * GB
+
+
+def test_running_out_of_device_memory_lowers_the_slots_and_retries(host_cards, meeting):
+    host_cards(10 * GB)
+    grid = [{"seed": [1, 2]}, {"nbytes": [11 * GB]}]
+    split = [(np.arange(10), np.arange(10, 20))]
+    hog = Hog(nbytes=6 * GB, folder=meeting, party=2)
+    search = GridSearchCV(hog, grid, cv=split, fits_per_gpu=2, refit=False)
+    with pytest.warns(Warning, match="Out of memory allocating 11,000,000,000|non-finite"):
+        search.fit(X, y)
+    assert search.trials_["status"].tolist() == ["ok", "ok", "failed"]
+    assert "GPU 0 ran out of memory, so it gets 1 slot(s)" in repr(search.plan_)
+
+
+def test_a_killed_keeper_is_replaced(host_cards):
+    cards = host_cards(8 * GB)
+
+    def kill_once(result):
+        if len(uploads := cards.events("upload")) == 1 and cards.is_alive(uploads[0]["pid"]):
+            os.kill(uploads[0]["pid"], signal.SIGKILL)
+            assert eventually(lambda: not cards.is_alive(uploads[0]["pid"]))
+
+    grid = {"max_depth": [1, 2, 3, 4], "n_estimators": [3]}
+    search = GridSearchCV(BOOSTER, grid, fits_per_gpu=1, on_result=kill_once, **SCORED).fit(X, y)
+    assert_scores_equal(search)
+    assert set(search.trials_["method"]) == {"cuda"}
+    assert len(cards.events("upload")) == 2
+    assert "keeper of GPU 0 died" in repr(search.plan_)
+
+
+def test_without_cuda_ipc_the_cards_slots_fit_on_their_own(host_cards):
+    host_cards(8 * GB, no_ipc=True)
+    search = GridSearchCV(BOOSTER, GRID, fits_per_gpu=1, **SCORED).fit(X, y)
+    assert_scores_equal(search)
+    assert set(search.trials_["method"]) == {"rounds"}
+    assert "cudaErrorNotSupported" in repr(search.plan_)
+
+
+def test_no_device_memory_outlives_a_killed_caller(host_cards, meeting):
+    cards = host_cards(8 * GB)
+    script = (
+        "import sys, cupy, numpy, shmtune; from gpu_estimators import Hog\n"
+        "hog, X = Hog(folder=sys.argv[1], party=9), cupy.array(numpy.eye(9, 3))\n"
+        "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(X, numpy.arange(9))"
+    )
+    environment = os.environ | {"PYTHONPATH": f"{HOST_GPU}:{HOST_GPU.parent}"}
+    with subprocess.Popen([sys.executable, "-c", script, meeting], env=environment) as caller:
+        try:
+            assert eventually(lambda: any(meeting.iterdir()), 120)
+            assert len({start["pid"] for start in cards.events("start")}) == 3
+        finally:
+            caller.kill()
+    assert eventually(lambda: cards.used(0) == 0)
+    assert eventually(lambda: not any(cards.is_alive(s["pid"]) for s in cards.events("start")))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_without_a_gpu_there_is_one_warning_and_the_plan_says_the_same(host_cards, n_jobs):
+    host_cards()
+    search = GridSearchCV(BOOSTER, GRID, n_jobs=n_jobs, **SCORED)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        search.fit(X, y)
+    (warning,) = (each for each in caught if each.category is not ResourceWarning)
+    assert warning.category is UserWarning
+    assert "GPU" in str(warning.message)
+    assert str(warning.message) in repr(search.plan_)
+    assert set(search.trials_["method"]) == {"rounds"}
+    assert_scores_equal(search)
+
+
+def test_a_card_that_is_not_there_is_refused_by_name(host_cards):
+    host_cards(8 * GB)
+    with pytest.raises(ValueError, match=r"names GPU 3, but this process sees 1"):
+        GridSearchCV(Hog("cuda:3"), {"seed": [1]}).fit(X, y)
+
+
+def test_a_cpu_search_looks_for_no_gpu(host_cards):
+    host_cards(8 * GB)
+    GridSearchCV(HostCentroids(), {"power": [1, 2]}, n_jobs=1).fit(X, y)
+    assert not {"cupy", "pynvml"} & sys.modules.keys()
