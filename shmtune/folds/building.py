@@ -1,12 +1,12 @@
 """Makes each fit's fresh estimator, kept to its threads."""
 
-from inspect import isfunction, signature
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from shmtune.folds import passes
+from shmtune.folds.fitting import is_xgboost
 from shmtune.folds.threads import limit_threads
 from shmtune.records import Params
 
@@ -16,15 +16,13 @@ _IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64,
 class Builder:
     """`clone` and `set_params` read the constructor's signature four times, which a tiny fit feels.
 
-    Where one of scikit-learn's estimators holds immutable values only, a copy of them is a clone.
+    Where an estimator of scikit-learn's or XGBoost's holds immutable values only, a copy of them
+    is a clone.
     """
 
     def __init__(self, base: Any) -> None:
         self._base = base
         self._values = _plain_values(base)
-        if self._values is not None and isfunction(constructor := type(base).__init__):
-            # `fit` reads it once more, to check the parameters, and would work it out each time.
-            vars(constructor).setdefault("__signature__", signature(constructor))
 
     def build(self, params: Params, n_threads: int) -> Any:
         values = self._values
@@ -34,7 +32,7 @@ class Builder:
             return estimator
         estimator = object.__new__(type(self._base))
         vars(estimator).update(values, **params)
-        if n_threads > 1 or vars(estimator).get("n_jobs") is not None:
+        if n_threads > 1 or vars(estimator).get("n_jobs") is not None or is_xgboost(estimator):
             limit_threads(estimator, n_threads)
         return estimator
 
@@ -42,6 +40,9 @@ class Builder:
 def _plain_values(base: Any) -> dict[str, Any] | None:
     """The attributes of a clone, if they are its parameters and nothing else."""
     kind: Any = type(base)
+    if is_xgboost(base):  # its `kwargs`, if it has any, are a dict
+        values = vars(clone(base))
+        return values if _are_immutable(values) else None
     if not kind.__module__.startswith("sklearn.") or not isinstance(base, BaseEstimator):
         return None
     methods = ("set_params", "__sklearn_clone__", "__setattr__")

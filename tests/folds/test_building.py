@@ -7,6 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune.folds.building import Builder
 from shmtune.shortcuts.likeness import digest
@@ -18,6 +19,9 @@ from shmtune.shortcuts.likeness import digest
         (DummyClassifier(), {"random_state": np.int64(3)}),
         (DummyClassifier().fit([[0], [1]], [0, 1]), {"strategy": "uniform"}),
         (RandomForestClassifier(), {"max_depth": 3}),
+        (XGBClassifier(n_jobs=1), {"max_depth": 3, "subsample": np.float64(0.5)}),
+        (XGBRegressor(n_jobs=1), {"eta": 0.5}),
+        (XGBRegressor(n_jobs=1, eta=0.5), {"eta": 0.1}),
         (StandardScaler().set_output(transform="pandas"), {"with_std": False}),
         (make_pipeline(StandardScaler(), DummyClassifier()), {"standardscaler__copy": False}),
     ],
@@ -43,3 +47,4 @@ def test_a_bad_name_is_scikit_learns_error():
 
 def test_a_built_estimator_keeps_to_its_threads():
     assert Builder(KNeighborsClassifier()).build({"n_jobs": -1}, 1).n_jobs == 1
+    assert Builder(XGBRegressor()).build({}, 1).n_jobs == 1

@@ -1,0 +1,226 @@
+"""A fit that is continued predicts exactly as one from scratch, and does only the new work."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from boosting import random_problem
+from lightgbm import LGBMClassifier, LGBMRegressor
+from numpy.testing import assert_array_equal
+from one_fold import OneFold, predictions
+from shortcut_cases import table
+from sklearn import ensemble
+from sklearn.base import clone
+from sklearn.cluster import MiniBatchKMeans
+from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.random_projection import GaussianRandomProjection
+from threadpoolctl import threadpool_limits
+from xgboost import XGBClassifier, XGBRegressor
+
+from shmtune.booster.recipe import xgboost_version
+from shmtune.folds import passes
+from shmtune.folds.fitting import fit_estimator
+from shmtune.folds.passes import PASSES
+from shmtune.records import no_pulse
+from shmtune.shortcuts.likeness import digest
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+SEEDED = {"random_state": 0, "max_depth": 3}
+QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 5}
+SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.6, "colsample_bynode": 0.8}
+NO_BOOSTER = {"excluded": frozenset({"booster"})}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    with threadpool_limits(1):
+        yield
+
+
+def problem(estimator, kind="ordinary", weighted=False, **options):
+    X, y = table(kind, "classes" if hasattr(estimator, "predict_proba") else "number")()
+    weights = {"sample_weight": np.random.default_rng(0).exponential(size=len(y))}
+    return OneFold(estimator, X, y, weights if weighted else {}, **options)
+
+
+def scaled(model):
+    return Pipeline([("scale", StandardScaler()), ("model", model)])
+
+
+def climb(one, resource, sizes=(2, 5, 12), **changes):
+    """The last of fits that each go on from the one before, and the same fit from scratch."""
+    outcome = None
+    for size in sizes:
+        carried = outcome and outcome.carry
+        outcome = one.fit({resource: size}, carried, resource=resource, **changes)
+    return outcome, one.fit({resource: sizes[-1]}, **changes)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_booster_goes_on_with_its_margins_its_stream_and_its_stopper(seed):
+    drawn = random_problem(seed, sizes=((300,), (5, 9)))
+    one = OneFold(drawn.estimator, drawn.X, drawn.y, drawn.fit_params, (None, 4)[seed % 2])
+    continued, scratch = climb(one, "n_estimators", sizes=(1, 4, 4, 9, 25))
+    assert continued.method == "booster"
+    assert_array_equal(continued.predictions, scratch.predictions)
+    assert continued.n_rounds == scratch.n_rounds
+    assert min(continued.beats, default=9) >= 9 or one.patience
+
+
+@pytest.mark.parametrize("metric", [None, "auc"])
+def test_a_fit_that_has_stopped_grows_no_more_trees(metric):
+    one = problem(XGBClassifier(learning_rate=1, eval_metric=metric), patience=2)
+    continued, scratch = climb(one, "n_estimators", sizes=(2, 50, 200))
+    assert continued.beats == []
+    assert continued.n_rounds == scratch.n_rounds < 50
+    assert_array_equal(continued.predictions, scratch.predictions)
+
+
+def test_the_booster_may_go_on_with_other_threads():
+    X, y = table(columns=70)()
+    one = OneFold(XGBRegressor(**SAMPLING), X, y, patience=3)
+    first = one.fit({"n_estimators": 3}, resource="n_estimators")
+    continued = one.fit({"n_estimators": 40}, first.carry, n_threads=2)
+    assert_array_equal(continued.predictions, one.fit({"n_estimators": 40}).predictions)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("estimator", "kind"),
+    [
+        (ensemble.RandomForestClassifier(**SEEDED, class_weight="balanced"), "nan"),
+        (ensemble.ExtraTreesRegressor(**SEEDED), "sparse"),
+        (ensemble.GradientBoostingClassifier(**SEEDED, subsample=0.6, max_features=3), "frame"),
+        (ensemble.GradientBoostingRegressor(**SEEDED, loss="huber"), "sparse"),
+        (ensemble.HistGradientBoostingClassifier(**SEEDED, max_features=0.5), "nan"),
+        (ensemble.HistGradientBoostingRegressor(loss="absolute_error"), "tied"),
+        (LGBMClassifier(**QUIET, class_weight="balanced"), "frame"),
+        (LGBMRegressor(**QUIET, objective="l1"), "frame"),
+        (XGBClassifier(learning_rate=0.123456789), "nan"),
+        (XGBRegressor(tree_method="approx", objective="reg:absoluteerror"), "ordinary"),
+        (XGBRegressor(tree_method="exact"), "sparse"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_warm_starts_equal_fits_from_scratch(estimator, kind, weighted):
+    resource = "max_iter" if hasattr(estimator, "max_iter") else "n_estimators"
+    continued, scratch = climb(problem(estimator, kind, weighted), resource, **NO_BOOSTER)
+    assert (continued.method, scratch.method, continued.n_rounds) == ("continued", "plain", 12)
+    assert_array_equal(continued.predictions, scratch.predictions)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestRegressor(**SEEDED),
+        ensemble.GradientBoostingRegressor(**SEEDED),
+        LGBMRegressor(**QUIET),
+        XGBRegressor(tree_method="approx"),
+        XGBRegressor(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_carried_trees_are_used_also_behind_a_pipeline(model):
+    """Trees grown for other labels show in the predictions only if they are kept."""
+    one, name = problem(scaled(model)), "model__n_estimators"
+    continued, scratch = climb(one, name)
+    assert continued.method in ("pipeline+continued", "pipeline+booster")
+    assert_array_equal(continued.predictions, scratch.predictions)
+    foreign = OneFold(one.base, one.X, one.y + 100).fit({name: 5}, resource=name).carry
+    misled = one.fit({name: 12}, foreign, resource=name)
+    assert misled.predictions.mean() > scratch.predictions.mean() + 1
+
+
+def test_xgboost_continues_under_sampling_only_where_that_is_exact():
+    continued, scratch = climb(problem(XGBClassifier(**SAMPLING)), "n_estimators", **NO_BOOSTER)
+    assert continued.method == ("plain" if xgboost_version() < (3, 4) else "continued")
+    assert_array_equal(continued.predictions, scratch.predictions)
+
+
+@pytest.mark.parametrize(
+    ("one", "reason"),
+    [
+        (problem(ensemble.RandomForestRegressor()), "without a random_state"),
+        (problem(ensemble.ExtraTreesRegressor(random_state=np.random.RandomState(0))), "generator"),
+        (problem(ensemble.GradientBoostingRegressor(**SEEDED, n_iter_no_change=2)), "stops early"),
+        (problem(LGBMRegressor(**QUIET, colsample_bytree=0.5), "frame"), "samples otherwise"),
+        (problem(LGBMRegressor(**QUIET), "frame", patience=3), "best round"),
+    ],
+)
+def test_inexact_warm_starts_are_refused(one, reason):
+    outcome = one.fit({"n_estimators": 3}, resource="n_estimators")
+    assert (outcome.method, outcome.carry) == ("plain", None)
+    assert reason in outcome.reasons
+
+
+def test_a_carry_from_another_method_or_a_longer_fit_is_left_aside():
+    one, options = problem(XGBRegressor()), {"resource": "n_estimators"}
+    carries = [
+        one.fit({"n_estimators": size, "max_depth": depth}, **options, **which).carry
+        for size, depth, which in [(9, 6, {}), (2, 1, {}), (9, 6, NO_BOOSTER)]
+    ]
+    expected = one.fit({"n_estimators": 4}).predictions
+    for carry in (*carries, "anything"):
+        for which in ({}, NO_BOOSTER):
+            outcome = one.fit({"n_estimators": 4}, carry, **options, **which)
+            assert_array_equal(outcome.predictions, expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(XGBRegressor(), "model__n_estimators"), (SGDRegressor(random_state=0), PASSES)],
+)
+def test_nothing_is_carried_past_a_transformer_that_draws_anew(model, name, monkeypatch):
+    one = problem(Pipeline([("draw", GaussianRandomProjection(3)), ("model", model)]))
+
+    def fit(seed, size, carried=None):
+        monkeypatch.setattr(np.random.mtrand, "_rand", np.random.RandomState(seed))
+        return one.fit({name: size}, carried, resource=name)
+
+    assert_array_equal(fit(1, 6, fit(0, 3).carry).predictions, fit(1, 6).predictions)
+
+
+INCREMENTAL = [
+    SGDClassifier(loss="log_loss", average=True, random_state=0),
+    SGDRegressor(random_state=np.random.RandomState(0)),
+    MLPClassifier((5,), random_state=0),
+    MiniBatchKMeans(3, random_state=0),
+]
+
+
+@pytest.mark.parametrize("behind", [None, "plain", "pipeline"])
+@pytest.mark.parametrize("model", INCREMENTAL, ids=lambda model: type(model).__name__)
+def test_passes_are_calls_of_partial_fit_and_only_the_new_ones_are_made(model, behind):
+    one = problem(scaled(model) if behind else model)
+    continued, scratch = climb(one, PASSES, open_ended=behind == "pipeline")
+    assert continued.method == (behind or "plain")
+    assert (continued.beats, scratch.beats) == ([*range(6, 13)], [*range(1, 13)])
+
+    fold, expected = one.fold(), clone(model)
+    scale = StandardScaler().fit(fold.X_train).transform if behind else np.asarray
+    classes = {"classes": [0, 1, 2]} if hasattr(model, "predict_proba") else {}
+    for _ in range(12):
+        expected.partial_fit(scale(fold.X_train), fold.y_train, **classes)
+    assert_array_equal(scratch.predictions, predictions(expected, scale(fold.X_test)))
+    assert_array_equal(continued.predictions, scratch.predictions)
+
+
+def test_a_refit_by_passes_leaves_the_users_estimator_and_no_trace():
+    X, y = table(target="names")()
+    base, weights = SGDClassifier(random_state=0), {"sample_weight": np.arange(len(y))}
+    model = passes.build(base, {"alpha": 0.1, PASSES: np.int64(3)})
+    assert fit_estimator(model, pd.DataFrame(X), y, weights, no_pulse) == 3
+    expected = clone(base).set_params(alpha=0.1)
+    for _ in range(3):
+        expected.partial_fit(pd.DataFrame(X), y, classes=["a", "b", "c"], **weights)
+    assert (type(model), vars(model).keys()) == (SGDClassifier, vars(expected).keys())
+    assert digest(model.coef_) == digest(expected.coef_)
+
+
+def test_passes_need_a_partial_fit():
+    with pytest.raises(ValueError, match="Ridge has no partial_fit"):
+        passes.build(scaled(Ridge()), {PASSES: 2})

@@ -1,0 +1,81 @@
+"""Plans one candidate and fits it on one fold, as a worker would."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shmtune.folds.building import Builder
+from shmtune.folds.fold import Data, Fold, Stopping
+from shmtune.memory import Parcel
+from shmtune.records import Activity
+from shmtune.shortcuts.choose import choose
+from shmtune.shortcuts.contract import Candidate, Setting
+from shmtune.shortcuts.stand_in import Side, StandIn
+
+
+@dataclass
+class Outcome:
+    method: str
+    reasons: str
+    stages: tuple
+    predictions: Any
+    n_rounds: int | None
+    carry: Any
+    beats: list  # the rounds that were reported
+
+
+@dataclass
+class OneFold:
+    base: Any
+    X: Any
+    y: Any
+    fit_params: dict = field(default_factory=dict)
+    patience: int | None = None
+
+    def fold(self):
+        rows = np.arange(len(self.y))
+        stopping = Stopping(rows[1::4], self.patience) if self.patience else None
+        data = Data(self.X, self.y, self.fit_params, {})
+        return Fold(data, rows[rows % 4 > bool(stopping)], rows[::4], self.base, stopping)
+
+    def fit(self, params, carried=None, n_threads=1, **changes):
+        fold, beats = self.fold(), []
+
+        def pulse(activity, done=0, total=0):
+            beats.extend([done] * (activity == Activity.ROUNDS))
+
+        choice = choose([Candidate(0, self.base, params)], self._setting(fold, changes))
+        (group,) = choice.groups
+        for stage in group.stages:
+            made = stage.make(fold, pulse)
+            for part in range(stage.n_parts):
+                stage.fill(made, part, fold, pulse)
+            fold = stage.apply(made, fold)
+        with Parcel(carried) as parcel:
+            fold.keeps, fold.carried = True, parcel.ticket.open()
+        estimator = Builder(self.base).build(params, n_threads)
+        (fitted,) = group.method.fit([estimator], fold, pulse)
+        X = Side.TEST if isinstance(fitted.model, StandIn) else (fitted.fold or fold).X_test
+        reasons = "\n".join(refusal.reason for refusal in choice.refusals)
+        predicted = predictions(fitted.model, X)
+        return Outcome(
+            group.method.name,
+            reasons,
+            group.stages,
+            predicted,
+            fitted.n_rounds,
+            fitted.carry,
+            beats,
+        )
+
+    def _setting(self, fold, changes):
+        sizes = len(fold.train), len(fold.test), self.X.shape[1], 1
+        options = {"needs_estimator": False, "train_scores": False, "memory": 2**40} | changes
+        return Setting(self.X, self.y, self.fit_params, *sizes, patience=self.patience, **options)
+
+
+def predictions(model, X):
+    if hasattr(model, "n_jobs"):
+        model.n_jobs = 1  # a forest's threads add up its trees in any order
+    return getattr(model, "predict_proba", model.predict)(X)
