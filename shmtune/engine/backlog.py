@@ -24,9 +24,9 @@ Excess = Callable[[Job, int], int | None]
 
 
 class Backlog:
-    def __init__(self, cache: Cache, listener: Listener, n_workers: int, max_cheap: int) -> None:
+    def __init__(self, cache: Cache, listener: Listener) -> None:
         self._cache, self._listener = cache, listener
-        self._n_workers, self._max_cheap = n_workers, max_cheap
+        self._n_workers, self._max_cheap = 1, 2
         self._runs: deque[_Run] = deque()
         self._announced: dict[Entry, tuple[Work, Work]] = {}  # to make and to fill, not yet begun
         self._filling: dict[Entry, Work] = {}
@@ -34,6 +34,11 @@ class Backlog:
 
     def __len__(self) -> int:
         return self._n_jobs
+
+    def resize(self, n_workers: int, n_candidates: int) -> None:
+        self._n_workers = n_workers
+        # Two raw folds, unless so few candidates read one that workers would idle.
+        self._max_cheap = max(2, -(-n_workers // n_candidates))
 
     def add(self, jobs: Iterable[FitJob], *, first: bool = False) -> None:
         """Queue new jobs, and hold on to their stages until `done`."""
@@ -67,12 +72,14 @@ class Backlog:
             self._listener.forget(self._filling[entry], len(entry.parts))
         return jobs
 
-    def take_last(self, n_jobs: int) -> list[FitJob]:
+    def take_last(self, n_jobs: int, suits: Callable[[FitJob], bool]) -> list[FitJob]:
+        """`suits` is asked about one job for all its neighbours that read the same stages."""
         jobs: deque[FitJob] = deque()
-        while self._runs and len(jobs) < n_jobs:
-            jobs.appendleft(self._runs[-1].jobs.pop())
-            if not self._runs[-1].jobs:
-                self._runs.pop()
+        for run in reversed(self._runs):
+            if len(jobs) < n_jobs and suits(run.jobs[-1]):
+                for _ in range(min(n_jobs - len(jobs), len(run.jobs))):
+                    jobs.appendleft(run.jobs.pop())
+        self._runs = deque(run for run in self._runs if run.jobs)
         self._n_jobs -= len(jobs)
         return list(jobs)
 
@@ -165,4 +172,5 @@ class Backlog:
 
 
 def _alike(first: FitJob, other: FitJob) -> bool:
-    return not first.alone and not other.alone and first.work.label == other.work.label
+    apart = first.alone or other.alone or first.suspicion or other.suspicion
+    return not apart and first.work.label == other.work.label

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from shmtune.engine.messages import Inputs
 from shmtune.folds.stage import Stage
-from shmtune.memory import Parcel
+
+
+class Held(Protocol):
+    """A `Parcel`, or the caller's record of one that another host holds."""
+
+    @property
+    def ticket(self) -> Any: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -21,14 +33,15 @@ class Entry:
     readers: int = 0  # running jobs
     begun: bool = False
     unfilled: int = 0
-    parcel: Parcel | None = None
+    parcel: Held | None = None
     parts: list[int] = field(default_factory=list)  # that no worker has been given
     kills: int = 0
+    suspicion: int = 0  # as a job's
     failed: bool = False  # until its last reader leaves; then it may be tried afresh
 
     @property
     def ready(self) -> bool:
-        return self.parcel is not None and not self.unfilled
+        return self.parcel is not None and not self.unfilled and not self.failed
 
     @property
     def lasting(self) -> bool:
@@ -81,7 +94,7 @@ class Cache:
         entry.begun = True
         self._alive[entry] = None
 
-    def made(self, entry: Entry, parcel: Parcel) -> None:
+    def made(self, entry: Entry, parcel: Held) -> None:
         entry.parcel, entry.unfilled = parcel, entry.stage.n_parts
         entry.parts = list(reversed(range(entry.stage.n_parts)))
 

@@ -51,6 +51,13 @@ def timeout(who: str, split: int, limit: float) -> str:
     )
 
 
+def desertion(who: str, split: int, n_workers: int) -> str:
+    return (
+        f"{who} was given up on split {split}: {n_workers} times, a worker left the cluster while "
+        "it ran. It may be using up their hosts' memory; the workers' logs say more."
+    )
+
+
 def no_start(exit_code: int | None) -> str:
     return (
         f"Workers cannot start: the last one {death(exit_code)} before its first fit, as did "

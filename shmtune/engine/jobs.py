@@ -19,6 +19,7 @@ class FitJob:
     excluded: frozenset[str] = frozenset()
     answered: tuple[int, ...] = ()
     alone: bool = False  # it was killed once, perhaps for memory
+    suspicion: int = 0  # grows when a cluster's worker leaves while it has the job
 
     @property
     def reads(self) -> tuple[Entry, ...]:

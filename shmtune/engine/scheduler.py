@@ -4,11 +4,12 @@ import signal
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from shmtune.engine import causes
 from shmtune.engine.backlog import Backlog, Excess
-from shmtune.engine.cache import Cache, Entry, inputs
+from shmtune.engine.cache import Cache, Entry, Held, inputs, read_by
 from shmtune.engine.jobs import FitJob, Job, StageJob
 from shmtune.engine.messages import Ended, FitOrder, Kept, Made, Order, StageOrder
 from shmtune.engine.plan import Plan
@@ -19,6 +20,7 @@ from shmtune.records import Status, Trial, Work
 BATCH_SECONDS = 0.1
 MAX_BATCH = 256
 KEPT_STAGES = 4  # per split, that no job wants now
+DEPARTURES = 3  # of workers that run one job, after which the job is taken for the cause
 
 
 class MakerGone(Exception):
@@ -29,18 +31,17 @@ class Scheduler:
     """The jobs and stages of workers that have one memory in common."""
 
     def __init__(
-        self, charge: Charge, plan: Plan, adopt: Callable[[Ticket], Parcel] = Parcel.adopt
+        self, charge: Charge, plan: Plan, adopt: Callable[[Ticket], Held] = Parcel.adopt
     ) -> None:
-        self._charge, self._plan, self._adopt = charge, plan, adopt
+        self._charge, self._adopt = charge, adopt
         self._grouper, self._ledger, self._listener = charge.grouper, charge.ledger, charge.listener
         n_kept = min(KEPT_STAGES * len(charge.splits), 100) if charge.options.open_ended else 0
         self.cache = Cache(n_kept)
         self.setbacks: dict[str, None] = {}  # why shortcuts gave up, for the plan
-        # Two raw folds, unless so few candidates read one that workers would idle.
-        max_cheap = max(2, -(-plan.n_workers // len(self._ledger.candidates)))
-        self._backlog = Backlog(self.cache, self._listener, plan.n_workers, max_cheap)
+        self._backlog = Backlog(self.cache, self._listener)
         self._pace: float | None = None  # recent seconds per fit job
         self._plannings = count()
+        self.resize(plan)
 
     @property
     def n_waiting(self) -> int:
@@ -50,16 +51,34 @@ class Scheduler:
     def nbytes(self) -> int:
         return self.cache.nbytes + self._charge.carries.nbytes
 
-    def queue(self, pairs: Sequence[Pair]) -> None:
-        self._backlog.add(self._jobs(pairs, next(self._plannings)))
+    def resize(self, plan: Plan) -> None:
+        self._plan = plan
+        self._backlog.resize(plan.n_workers, len(self._ledger.candidates))
 
-    def surrender(self, n_jobs: int) -> list[Pair]:
-        """Give up the last jobs that wait, for another scheduler to queue."""
-        jobs = self._backlog.take_last(n_jobs)
+    def queue(self, pairs: Sequence[Pair]) -> None:
+        self._backlog.add(self.jobs_for(pairs))
+
+    def jobs_for(self, pairs: Sequence[Pair]) -> list[FitJob]:
+        """Announced to the listener, but not queued."""
+        return list(self._jobs(pairs, next(self._plannings)))
+
+    def take_over(self, jobs: Iterable[FitJob]) -> None:
+        """Queue jobs that another scheduler has made or given up."""
+        self._backlog.add(replace(job, chain=self._chain(job)) for job in jobs)
+
+    def surrender(self, n_jobs: int, suits: Callable[[FitJob], bool] = bool) -> list[FitJob]:
+        """Give up the last jobs that wait and suit."""
+        jobs = self._backlog.take_last(n_jobs, suits)
         for job in jobs:
-            self._listener.forget(job.work, 1)
             self._backlog.done(job)
-        return [(job.group, job.split) for job in jobs]
+        return jobs
+
+    def lacks(self, job: FitJob) -> list[Entry]:
+        """The stages that would have to be made here for another scheduler's job."""
+        return [entry for entry in read_by(self._chain(job)) if not entry.begun]
+
+    def _chain(self, job: FitJob) -> tuple[Entry, ...]:
+        return self.cache.chain(job.group.stages, job.split, job.planning)
 
     def take(self, excess: Excess, idle: bool, batched: bool = True) -> list[Job]:
         batch = int(BATCH_SECONDS / max(self._pace, 1e-6)) if batched and self._pace else 1
@@ -152,6 +171,30 @@ class Scheduler:
         else:
             self._fall_back(job, f"its worker {causes.death(exit_code)}")
 
+    def deserted(self, jobs: Sequence[Job], begun: bool, worker: int) -> None:
+        """Their worker has left the cluster, most likely through no fault of theirs."""
+        if begun:
+            self._listener.end(worker, None)
+            jobs[0].work = replace(jobs[0].work, n_jobs=1)
+            self._listener.expect([jobs[0].work], 0, self._plan.n_workers)
+        for job in reversed(jobs):
+            self._release(job)
+            # One that was not heard to begin may still have done so.
+            suspect = job if isinstance(job, FitJob) else job.entry
+            suspect.suspicion += DEPARTURES if begun and job is jobs[0] else 1
+            if suspect.suspicion < DEPARTURES**2:
+                self._again([job])
+            elif isinstance(job, FitJob):
+                why = partial(causes.desertion, split=job.split, n_workers=DEPARTURES)
+                self._lose(job, "crashed", worker, why)
+            else:
+                self._fall_back(job, "workers left the cluster while they made it")
+
+    def vanished(self, entry: Entry) -> None:
+        """No worker holds the stage any more. It is made again once its readers have gone."""
+        entry.failed, entry.parts = True, []
+        self.cache.tidy((entry,))
+
     def timed_out(self, job: Job, worker: int, limit: float) -> None:
         self._listener.end(worker, None)
         self._release(job)
@@ -190,6 +233,7 @@ class Scheduler:
                 self.cache.tidy((job.entry,))
             elif isinstance(job, StageJob) and job.part is not None:
                 job.entry.parts.append(job.part)
+            self.cache.tidy(tuple(entry for entry in job.reads if entry.failed))
 
     def _lose(self, job: FitJob, status: Status, worker: int, why: Callable[[str], str]) -> None:
         for member in job.members:
