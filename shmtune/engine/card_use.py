@@ -55,7 +55,7 @@ class CardUse:
         if self._problem.device.X:
             wishes = {index: wishes.get(index, {}) for index in range(len(new))}
         self.wishes.update((first + index, wish) for index, wish in wishes.items())
-        if wishes and not had_wishes and self._options.client is None:
+        if wishes and not had_wishes and self._options.site is None:
             self._look(may_have_slots=not first)
 
     def in_slot(self, group: Group) -> bool:

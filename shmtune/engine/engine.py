@@ -31,9 +31,7 @@ class Engine(Lasting):
                 checkpoint = stack.enter_context(Checkpoint(self.options.checkpoint))
                 journal = Journal(checkpoint, self.problem, self.options, self.peaks.by_process)
                 stack.callback(journal.close, self.peaks.by_process)
-                self.resumption = Resumption(
-                    checkpoint, journal, self.problem, self.options.shortcuts
-                )
+                self.resumption = Resumption(checkpoint, journal, self.problem, self.options)
             stack.enter_context(self.holdings)
             stack.callback(self.rest)
             self._resources = stack.pop_all()

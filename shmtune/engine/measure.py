@@ -28,6 +28,7 @@ def measure(
     machine = Machine.here()
     most = min(machine.cores, len(candidates) * len(splits))
     counts = {most, min(most, machine.physical), max(1, most // 2), plan.n_workers}
+    counts = {plan.n_workers} if options.site else counts  # a cluster is timed as it is
     problem, timings = replace(problem, verbose=0), []
     for count in sorted(counts, reverse=True):
         watch = Stopwatch()

@@ -4,9 +4,12 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from shmtune.records import Result
+
+if TYPE_CHECKING:
+    from shmtune.engine.site import Site
 
 
 class Resource(NamedTuple):
@@ -27,7 +30,7 @@ class Options:
     memory_limit: int | None = None
     racing: bool = False
     fits_per_gpu: int | None = None
-    client: Any = None
+    site: "Site | None" = None  # None is this machine
     metric: str | None = None  # the one of several that a `Result` reports; by default the first
     has_callbacks: bool = False  # scikit-learn's callbacks expect to see every fit
     title: str = ""

@@ -74,9 +74,6 @@ def make_plan(
         sized = _size_with_cards(machine, gpus, choice.groups, demand_of)
     else:
         sized = size(machine, demand_of(choice.groups))
-    shortcuts: dict[str, list[int]] = defaultdict(list)
-    for group in choice.groups:
-        shortcuts[group.method.name].extend(group.members)
     memory = (
         f"Memory: limit {format_bytes(limit)}, data {format_bytes(grouper.data_bytes)}, "
         f"about {format_bytes(per_fit)} more per fit until one is measured."
@@ -97,8 +94,8 @@ def make_plan(
         in_process=sized.in_process,
         memory_limit=limit,
         memory_per_fit=per_fit,
-        shortcuts={name: sorted(members) for name, members in shortcuts.items()},
-        reasons=(_described(machine), *why, *gpus.reasons, memory, *_methods(choice)),
+        shortcuts=served_by(choice),
+        reasons=(_described(machine), *why, *gpus.reasons, memory, *described_methods(choice)),
         head_start=head_start,
         gpu_slots=gpus.slots,
         no_gpu=gpus.missing is not None,
@@ -163,7 +160,14 @@ def _described(machine: Machine) -> str:
     )
 
 
-def _methods(choice: Choice) -> list[str]:
+def served_by(choice: Choice) -> dict[str, list[int]]:
+    served: dict[str, list[int]] = defaultdict(list)
+    for group in choice.groups:
+        served[group.method.name].extend(group.members)
+    return {name: sorted(members) for name, members in served.items()}
+
+
+def described_methods(choice: Choice) -> list[str]:
     jobs = Counter(group.method.name for group in choice.groups)
     served: Counter[str] = Counter()
     for group in choice.groups:

@@ -12,6 +12,7 @@ from shmtune.engine.checkpoint import Checkpoint, Proposals
 from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.journal import Journal
 from shmtune.engine.ledger import Ledger
+from shmtune.engine.options import Options
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.records import Scores, Trial
@@ -21,15 +22,15 @@ _DISPLAY_SETTINGS = "display", "print_changed_only"
 
 class Resumption:
     def __init__(
-        self, checkpoint: Checkpoint, journal: Journal, problem: Problem, shortcuts: bool
+        self, checkpoint: Checkpoint, journal: Journal, problem: Problem, options: Options
     ) -> None:
         self._checkpoint, self._journal = checkpoint, journal
         data = problem.data
-        self._data = fingerprint(data.X, data.y)
+        self._data = (options.site.fingerprint if options.site else fingerprint)(data.X, data.y)
         self._problem = fingerprint(
             self._data,
             (dict(data.fit_params), dict(data.score_params)),
-            (problem.estimator, problem.scorer, problem.train_scores, bool(shortcuts)),
+            (problem.estimator, problem.scorer, problem.train_scores, bool(options.shortcuts)),
             {
                 name: value
                 for name, value in problem.config.items()

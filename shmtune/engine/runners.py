@@ -9,8 +9,12 @@ from shmtune.shortcuts.contract import Choice
 
 def plan_for(charge: Charge, choice: Choice) -> Plan:
     """Starts nothing."""
+    if site := charge.options.site:
+        return site.plan(charge, choice)
     return make_plan(charge.grouper, choice, len(charge.splits), charge.options, charge.limit)
 
 
 def open_runner(charge: Charge, plan: Plan) -> Runner:
+    if site := charge.options.site:
+        return site.runner(charge, plan)
     return CardRunner(charge, plan) if plan.gpu_slots else LocalRunner(charge, plan)

@@ -29,7 +29,7 @@ class Lasting:
 
     def __init__(self, problem: Problem, options: Options, listener: Listener) -> None:
         self.problem, self.options, self.listener = problem, options, listener
-        self.limit = options.memory_limit or free_bytes()
+        self.limit = options.memory_limit or (options.site.memory if options.site else free_bytes())
         self.peaks, self.holdings, self.deadline = Peaks(), Holdings(), Deadline(options)
         self.resumption: Resumption | None = None
 

@@ -142,6 +142,8 @@ class HistGradientBoosting(Library):
 _LIBRARIES: Mapping[tuple[str, str], Library | None] = {
     ("xgboost", "XGB"): XGBoost(),
     ("xgboost", "XGBRF"): None,  # a subclass, whose forest is one round
+    ("xgboost", "DaskXGB"): XGBoost(),
+    ("xgboost", "DaskXGBRF"): None,
     ("lightgbm", "LGBM"): LightGBM(),
     ("sklearn", "HistGradientBoosting"): HistGradientBoosting(),
 }

@@ -78,14 +78,17 @@ class Search:
         began = time.monotonic()
         for name in FITTED:
             vars(self).pop(name, None)
-        context, task = private.root_context(self), Task.of(self, X, y, params)
-        told = {"estimator": self, "X": task.problem.data.X, "y": task.problem.data.y}
-        context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
-        private.check_input(self, task.cv, told["X"], told["y"], task.split_params)
-        self.n_splits_ = task.n_splits
-        options = replace(self._options(), began=began)
-        foreseen = self._foreseen and not self.racing
-        with watch(self.progress, options.title, self.time_budget, foreseen) as listener:
+        context, foreseen = private.root_context(self), self._foreseen and not self.racing
+        with (
+            watch(self.progress, self._title, self.time_budget, foreseen) as listener,
+            Task.open(self, (X, y, params), listener) as task,
+        ):
+            data = task.problem.data
+            told = {"estimator": self, "X": task.given[0], "y": task.given[1]}
+            context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
+            private.check_input(self, task.cv, data.X, data.y, task.split_params)
+            self.n_splits_ = task.n_splits
+            options = replace(self._options(), began=began, site=task.site)
             evaluation = self._search(task, options, listener, context)
             if self.refit:
                 best = evaluation.estimator(self._winner)
@@ -104,17 +107,19 @@ class Search:
             raise ValueError(
                 "Planning would use up cv, which is an iterator. Pass list(cv) instead."
             )
-        search, task = copy.copy(self), Task.of(self, X, y, params)
-        data = task.problem.data
-        private.check_input(search, task.cv, data.X, data.y, task.split_params)
-        options = replace(search._options(), checkpoint=None, client=self.client)
-        candidates = list(search._candidates(task, seed=0, peek=True))
-        with watch(False, "") as listener:
-            evaluation = Evaluation(search, task, Engine(task.problem, options, listener))
+        with (
+            watch(False, "") as listener,
+            Task.open(self, (X, y, params), listener, measure) as task,
+        ):
+            search, problem = copy.copy(self), task.problem
+            private.check_input(search, task.cv, problem.data.X, problem.data.y, task.split_params)
+            options = replace(search._options(), checkpoint=None, site=task.site)
+            candidates = list(search._candidates(task, seed=0, peek=True))
+            evaluation = Evaluation(search, task, Engine(problem, options, listener))
             evaluation.check(candidates)
             splits = evaluation.stopping(task.peek_splits())
             plan = evaluation.engine.session(splits).foresee(candidates)
-        return measure_plan(plan, task.problem, options, candidates, splits) if measure else plan
+            return measure_plan(plan, problem, options, candidates, splits) if measure else plan
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write the results as one HTML file that opens offline."""
@@ -151,6 +156,10 @@ class Search:
         with private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context:
             evaluate_candidates(candidates, callback_ctx=context)
 
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__}({type(self.estimator).__name__})"
+
     def _options(self) -> Options:
         if self.n_jobs == 0:
             raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
@@ -167,8 +176,7 @@ class Search:
             checkpoint=self.checkpoint,
             racing=bool(self.racing),
             fits_per_gpu=self.fits_per_gpu,
-            client=self.client,
-            title=f"{type(self).__name__}({type(self.estimator).__name__})",
+            title=self._title,
             memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
             metric=self.refit if isinstance(self.refit, str) else None,
             has_callbacks=private.has_callbacks(self, self.estimator, *inner),
@@ -234,16 +242,18 @@ class Search:
                 self._choose(evaluation)
 
     def _refit(self, task: Task, best: Any, listener: Listener, context: Any) -> None:
-        data = task.problem.data
-        told = {"estimator": self, "X": data.X, "y": data.y}
-        X, y = task.given or (data.X, data.y)
+        (X, y), pulse = task.given, partial(listener.beat, -1)
+        told = {"estimator": self, "X": X, "y": y}
         quiet = told_of_no_gpu() if self.plan_ and self.plan_.no_gpu else nullcontext()
         listener.phase("refitting")
         with quiet, context.propagate_callback_context(best):
             context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
             start = time.perf_counter()
             try:
-                fit_estimator(best, X, y, data.fit_params, partial(listener.beat, -1))
+                if task.site:
+                    task.site.refit(best, task.problem, pulse)
+                else:
+                    fit_estimator(best, X, y, task.problem.data.fit_params, pulse)
             except Exception as error:
                 error.add_note("The refit failed. cv_results_ and best_params_ are set.")
                 raise

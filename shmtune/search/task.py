@@ -1,8 +1,9 @@
 """The arguments of one call of `fit`, checked and sorted by where they go."""
 
 import copy
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,14 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
+from shmtune.engine.site import Site
 from shmtune.folds import passes
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
-from shmtune.records import Params
+from shmtune.records import Listener, Params
 from shmtune.search import sklearn_private as private
+from shmtune.search.cluster_input import Arguments, in_this_process, trains_across_workers
+from shmtune.search.cluster_splitters import ask
 from shmtune.search.device_input import on_host
 
 MAX_FITS = 10_000_000
@@ -28,10 +32,28 @@ class Task:
     split_params: dict[str, Any]
     n_splits: int
     metadata: private.Metadata
-    given: tuple[Any, Any] | None = None  # X and y for the refit, if they are not the problem's
+    given: tuple[Any, Any]  # X and y for a refit here and for callbacks
+    site: Site | None
 
     @classmethod
-    def of(cls, search: Any, X: Any, y: Any, params: dict[str, Any]) -> Self:
+    @contextmanager
+    def open(
+        cls, search: Any, arguments: Arguments, listener: Listener, fits: bool = True
+    ) -> Iterator[Self]:
+        """With a cluster, all that the search holds there is released at the end."""
+        if search.client is None and not trains_across_workers(search.estimator):
+            yield cls.of(search, *in_this_process(arguments))
+            return
+        from shmtune.search.cluster import on_cluster
+
+        with on_cluster(search, arguments, listener, fits) as (site, placed):
+            task = cls.of(search, *placed, site)
+            yield replace(task, given=(arguments[0], task.given[1])) if site.outlines else task
+
+    @classmethod
+    def of(
+        cls, search: Any, X: Any, y: Any, params: dict[str, Any], site: Site | None = None
+    ) -> Self:
         scorer = private.scorer_of(search)
         X, y, params, device, given = on_host(X, y, params)
         X, y = indexable(X, y)
@@ -49,12 +71,12 @@ class Task:
             device=device,
         )
         split_params = dict(routed.splitter.split)
-        n_splits = cv.get_n_splits(X, y, **split_params)
-        return cls(problem, cv, split_params, n_splits, metadata, given)
+        n_splits = ask(cv, "get_n_splits", problem.data, split_params, site)
+        return cls(problem, cv, split_params, n_splits, metadata, given or (X, y), site)
 
     def splits(self, cv: Any = None) -> list[Split]:
         data, rows = self.problem.data, self.problem.rows
-        splits = (cv or self.cv).split(data.X, data.y, **self.split_params)
+        splits = ask(cv or self.cv, "split", data, self.split_params, self.site)
         listed: list[Split] = [(rows(train), rows(test)) for train, test in splits]
         if len(listed) != self.n_splits:
             raise ValueError(

@@ -222,6 +222,7 @@ _FAMILIES: dict[tuple[str, str], Family] = {
     ("sklearn.ensemble", "GradientBoosting"): GradientBoosting(),
     ("sklearn.ensemble", "HistGradientBoosting"): HistGradientBoosting(),
     ("xgboost", "XGB"): XGBoost(),
+    ("xgboost.dask", "DaskXGB"): XGBoost(),
     ("lightgbm", "LGBM"): LightGBM(),
 }
 

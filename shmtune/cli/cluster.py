@@ -1,0 +1,51 @@
+"""`--scheduler` and `--distributed`: the connection, and a table that stays on the workers."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import xgboost
+
+from shmtune.cli import table
+from shmtune.folds.fitting import is_xgboost
+
+CONNECT_SECONDS = 5
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs Dask: pip install 'shmtune[dask]'.") from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"--scheduler: no Dask scheduler answers at {address!r} ({error}). Give the address "
+            "that `dask scheduler` printed, such as tcp://HOST:8786."
+        ) from None
+    with client:
+        yield client
+
+
+def load_table(client: Any, arguments: Namespace) -> table.Table:
+    from shmtune.cli.cluster_frames import Partitions
+
+    loaded = table.load_table(arguments, frames=Partitions(client))
+    everything = loaded.everything and loaded.everything[0].with_target(loaded.everything[1])
+    return replace(loaded, X=loaded.X.collection(), everything=everything)
+
+
+def spread(estimator: Any) -> Any:
+    """The twin that trains across the workers."""
+    from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
+
+    if not is_xgboost(estimator):
+        raise ValueError(
+            "--distributed trains XGBoost only. Leave out --estimator, or this option."
+        )
+    is_classifier = isinstance(estimator, xgboost.XGBClassifier)
+    return (DaskXGBClassifier if is_classifier else DaskXGBRegressor)(**estimator.get_params())

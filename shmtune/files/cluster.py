@@ -1,0 +1,96 @@
+"""Loading on a Dask cluster: each shard is read by one worker, and stays there as a partition."""
+
+import copy
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from shmtune.files.loading import Schema, allocate, read_shard, settle, survey_shard
+from shmtune.files.meter import check_room
+from shmtune.files.request import Request, Types
+from shmtune.workers.cluster import tables
+from shmtune.workers.cluster.lazy import collection_of
+from shmtune.workers.cluster.placing import place
+from shmtune.workers.cluster.session import Session
+
+
+class Side(NamedTuple):
+    futures: list[Any]  # one for each shard that has rows
+    head: Any
+
+
+class Shards(NamedTuple):
+    X: Side
+    y: Side | None
+    sizes: list[int]
+    types: Types
+
+
+def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
+    shards = load_shards(client, request)
+    X, y = (
+        side and collection_of(side.futures, shards.sizes, side.head, counted=True)
+        for side in shards[:2]
+    )
+    return X, y
+
+
+def load_shards(client: Any, request: Request) -> Shards:
+    with Session(client, warnings.warn) as session:
+        wire, workers = session.wire, [member.address for member in session.members()]
+        sizes = [os.path.getsize(shard) for shard in request.shards]
+        readers = place(sizes, [()] * len(sizes), workers)
+
+        def each_shard(work: Callable[..., Any], shared: Any, indices: Sequence[int]) -> list[Any]:
+            # One copy for all the tasks, as it grows with the number of shards.
+            once = wire.submit(None, "plan", partial(copy.copy, shared))
+            return [
+                wire.prefer(readers[index], "shard", partial(work, index), once)
+                for index in indices
+            ]
+
+        def survey_all(asked: Request) -> Sequence[Any]:
+            return _gather(client, each_shard(_survey, asked, range(len(sizes))))
+
+        schema = settle(request, survey_all)
+        if request.options.memory_limit is not None:
+            check_room(schema.nbytes, request.options)
+        filled = [index for index, rows in enumerate(schema.rows) if rows]
+        pairs = each_shard(_read, (request, schema), filled)
+        X_head, y_head = _gather(client, [wire.submit(None, "head", _heads, p) for p in pairs])[0]
+        X, y = ([wire.submit(None, "part", itemgetter(at), p) for p in pairs] for at in (0, 1))
+    rows = [schema.rows[index] for index in filled]
+    return Shards(Side(X, X_head), None if y_head is None else Side(y, y_head), rows, schema.types)
+
+
+def _gather(client: Any, futures: list[Any]) -> list[Any]:
+    try:
+        return client.gather(futures)
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"A worker cannot find a shard that this process can: {error}. Put the files where "
+            "every worker has them under the same path."
+        ) from None
+
+
+def _survey(index: int, request: Request) -> Any:
+    return survey_shard(request, index)
+
+
+def _read(index: int, plan: tuple[Request, Schema]) -> tuple[Any, Any]:
+    request, schema = plan
+    sink = allocate(request, schema, [index])
+    sink.fill(index, read_shard(request, schema, index))
+    # Out of shared memory, where each of a thousand shards would hold descriptors.
+    pair = copy.deepcopy(sink.finish())
+    start = sum(schema.rows[:index])
+    for table in filter(tables.is_pandas, pair):
+        table.index += start
+    return pair
+
+
+def _heads(pair: tuple[Any, Any]) -> list[Any]:
+    return [None if table is None else tables.head_of(table) for table in pair]
