@@ -153,7 +153,7 @@ def _long_shuffles_agree() -> bool:
 
 
 def _recipe(kind: _Kind, params: dict[str, Any]) -> Recipe:
-    read = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
+    read: dict[str, Any] = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
     read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
     read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
     return replace(Recipe(kind.objective, kind.classifier), **read)

@@ -45,8 +45,10 @@ class Training:
         start = objectives.intercept(recipe, labels)[:, None]
         start = np.repeat(start, self._n_train + bins.shape.n_held, axis=1)
         weights = objectives.gradient_weights(recipe, labels)
-        watched = (judge.y, judge.weights) if judge and judge.compiled else (_NO_ROWS, _NO_ROWS)
         self._best = start.copy() if judge else _NO_MARGINS
+        watch = Watch(_NO_ROWS, _NO_ROWS, self._best)
+        if judge and judge.compiled:
+            watch = Watch(judge.y, judge.weights, self._best)
         self._threads = []
         self._states: list[tuple[Record, Draws, Array]] = []
         first: Screen | None = None
@@ -65,7 +67,7 @@ class Training:
                     screen,
                     workspace.new_exact(recipe, bins, signs),
                     draws,
-                    Watch(*watched, _NO_MARGINS if thread else self._best),
+                    watch._replace(best=_NO_MARGINS) if thread else watch,
                     *(bins.columns, bins.train, bins.held, labels.y, weights),
                     np.empty(
                         (objectives.N_SCRATCH + labels.n_outputs, objectives.PIECE), np.float32

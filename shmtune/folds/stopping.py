@@ -37,6 +37,10 @@ class Library(ABC):
         """Why the model's first rounds are no model of their own, or it would stop elsewhere."""
         return None
 
+    def conflicts(self, name: str, value: Any) -> bool:
+        """Whether this parameter of `fit` has its own say in where the fit stops."""
+        return name in self.own_rows
+
     @abstractmethod
     def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
         """Leave a model that predicts as at its best round, and return that number of rounds."""
@@ -91,6 +95,10 @@ class LightGBM(Library):
         ):
             return "with 'dart' boosting, later rounds change earlier ones"
         return None
+
+    def conflicts(self, name: str, value: Any) -> bool:
+        stops = name == "callbacks" and any(hasattr(each, "stopping_rounds") for each in value)
+        return stops or super().conflicts(name, value)
 
     def fit(self, model: Any, X: Any, y: Any, params: Params, on: Watched, pulse: Pulse) -> int:
         from lightgbm import early_stopping

@@ -33,8 +33,8 @@ def check(estimator: Any, candidates: Iterable[Params], fit_params: Params) -> N
             )
         if reason := library.objection(model):
             raise ValueError(f"early_stopping_rounds cannot be used: {reason}. Leave one out.")
-        for name in (name for name, value in fit_params.items() if value is not None):
-            if name.rpartition("__")[2] in library.own_rows:
+        for name, value in fit_params.items():
+            if value is not None and library.conflicts(name.rpartition("__")[2], value):
                 raise ValueError(
                     "early_stopping_rounds holds its own rows out of each training fold, and "
                     f"conflicts with the fit parameter {name}. Leave one of them out."
@@ -61,7 +61,7 @@ def hold_out(problem: Problem, cv: Any, split_params: Params, splits: list[Split
     labels = _codes(problem.data.y) if is_classifier(problem.estimator) else None
     groups = _codes(split_params.get("groups"))
     in_time = _follows_time(cv, splits)
-    held = []
+    held: list[Split] = []
     for number, (train, test, *_) in enumerate(splits):
         # A row that is drawn twice must not end up on both sides.
         rows, places = np.unique(train, return_inverse=True)

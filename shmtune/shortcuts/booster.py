@@ -23,6 +23,7 @@ from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal
 _FIT_PARAMS = {"sample_weight", "eval_set", "sample_weight_eval_set", "verbose"}
 _CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
 _SECONDS_PER_CELL = 4e-8
+_STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
 
 
 class Binning(Stage):
@@ -84,7 +85,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
             continue
         n_outputs = _guess_outputs(recipe, setting)
         n_rounds = max(member.estimator.get_num_boosting_rounds() for member in members)
-        cost = n_rounds * n_outputs * _tree_cost(recipe, setting)
+        cost = _guess_rounds(recipe, n_rounds) * n_outputs * _tree_cost(recipe, setting)
         stages[spec].seconds += 1e-9 * cost if setting.X is not None else math.inf
         scratch = _scratch(recipe, n_outputs, setting)
         yield Group(method, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
@@ -117,6 +118,12 @@ def _guess_outputs(recipe: Recipe, setting: Setting) -> int:
     if labels.dtype.kind not in "iuf" or not labels.size or not 2 <= labels.max() < labels.size:
         return 1
     return int(labels.max()) + 1
+
+
+def _guess_rounds(recipe: Recipe, most: int) -> float:
+    if not recipe.early_stopping_rounds or not recipe.learning_rate:
+        return most
+    return min(most, recipe.early_stopping_rounds + _STEPS_TO_STOP / recipe.learning_rate)
 
 
 def _tree_cost(recipe: Recipe, setting: Setting) -> float:

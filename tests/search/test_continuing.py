@@ -19,6 +19,7 @@ from sklearn.random_projection import GaussianRandomProjection
 from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
+from shmtune import HalvingGridSearchCV, HyperbandSearchCV
 from shmtune.booster.recipe import xgboost_version
 from shmtune.folds import passes
 from shmtune.folds.fitting import fit_estimator
@@ -224,3 +225,48 @@ def test_a_refit_by_passes_leaves_the_users_estimator_and_no_trace():
 def test_passes_need_a_partial_fit():
     with pytest.raises(ValueError, match="Ridge has no partial_fit"):
         passes.build(scaled(Ridge()), {PASSES: 2})
+
+
+@pytest.mark.parametrize(
+    ("model", "patience", "method"),
+    [
+        (XGBRegressor(**SAMPLING), None, "pipeline+booster"),
+        (XGBRegressor(**SAMPLING, learning_rate=0.7), 2, "pipeline+booster"),
+        (ensemble.GradientBoostingRegressor(**SEEDED, subsample=0.7), None, "pipeline+continued"),
+    ],
+)
+def test_halving_on_workers_equals_halving_by_plain_fits(model, patience, method):
+    options = {"resource": "model__n_estimators", "min_resources": 3, "max_resources": 12}
+    options |= {"factor": 2, "cv": 2, "early_stopping_rounds": patience}
+    grid = {"model__max_depth": [1, 2, 3, 4]}
+    ours, plain = (
+        HalvingGridSearchCV(scaled(model), grid, **options, **which).fit(*table()())
+        for which in ({"n_jobs": 2}, {"n_jobs": 1, "shortcuts": False})
+    )
+    assert set(ours.trials_["method"]) == {method}
+    assert_array_equal(ours.trials_["test_score"], plain.trials_["test_score"])
+
+
+class Counting(SGDRegressor):
+    n_calls = 0
+
+    def partial_fit(self, X, y):
+        Counting.n_calls += 1
+        return super().partial_fit(X, y)
+
+
+@pytest.mark.parametrize("shortcuts", [True, False])
+def test_hyperbands_survivors_make_only_their_new_calls(shortcuts, monkeypatch):
+    monkeypatch.setattr(Counting, "n_calls", 0)
+    search = HyperbandSearchCV(
+        Counting(random_state=0),
+        {"alpha": np.logspace(-4, 0, 50)},
+        resource="partial_fit",
+        max_resources=9,
+        cv=2,
+        random_state=0,
+        n_jobs=1,
+        refit=False,
+        shortcuts=shortcuts,
+    ).fit(*table()())
+    assert 0 < Counting.n_calls < search.trials_["n_rounds"].sum()

@@ -157,7 +157,7 @@ def test_the_refit_switches_the_estimators_own_stopping_off(model):
     model = clone(model)
     for_refit(Pipeline([("model", model)]), 7)
     model.fit(*table()())
-    assert 7 == (getattr(model, "n_iter_", None) or model.get_booster().num_boosted_rounds())
+    assert (getattr(model, "n_iter_", None) or model.get_booster().num_boosted_rounds()) == 7
 
 
 @pytest.mark.parametrize("seed", range(300, 330))
@@ -179,6 +179,17 @@ def test_sizes_and_train_scores_on_workers_equal_plain_fits(model):
     plain = search(model, grid, shortcuts=False, return_train_score=True).fit(X, y)
     assert_trials(shared, trials_of(plain))
     assert_array_equal(*(each.cv_results_["mean_train_score"] for each in (shared, plain)))
+
+
+class Clipping(XGBRegressor):
+    def fit(self, X, y, **params):
+        return super().fit(X, y.clip(-100, 100), **params)
+
+
+def test_a_subclass_stops_as_its_parent_does():
+    own, parent = (search(kind(), {}).fit(*table()()) for kind in (Clipping, XGBRegressor))
+    assert_trials(own, trials_of(parent))
+    assert "fit" not in vars(own.best_estimator_)
 
 
 def test_a_frame_with_categories_is_taken_or_rejected_as_xgboost_does():
@@ -318,6 +329,7 @@ def behind(model):
         (XGBClassifier(callbacks=[EarlyStopping(rounds=2)]), {}, {}, "callback of its own"),
         (XGBClassifier(), {}, {"eval_set": [(0, 0)]}, "conflicts with the fit parameter eval_set"),
         (behind(LGBMClassifier()), {}, {"model__eval_X": 0}, "parameter model__eval_X"),
+        (LGBMClassifier(), {}, {"callbacks": [lightgbm.early_stopping(2)]}, "parameter callbacks"),
         (HistGradientBoostingClassifier(), {}, {"X_val": 0}, "parameter X_val"),
         (behind(XGBClassifier()), {"model__early_stopping_rounds": [1, 2]}, {}, "overrules"),
     ],
