@@ -19,7 +19,7 @@ from shmtune.linear.settings import Settings
 from shmtune.linear.survey import Matrix
 from shmtune.linear.training import Training
 from shmtune.linear.visits import Tally
-from shmtune.linear.weights import Diverged
+from shmtune.linear.weights import Diverged, ThroughStore
 from shmtune.memory.store import ParameterStore
 
 Store = ParameterStore | Callable[[int, np.dtype[Any]], ParameterStore] | None
@@ -94,10 +94,10 @@ class Hogwild(BaseEstimator):
                     training.run(holding.weights, shape.part(k), positive, steps, random)
                     for k, positive in enumerate(positives)
                 ]
+                self._publish(holding, shape)
             except BaseException as error:
                 self._give_up(error, holding, shape, resumed)
                 raise
-        self._publish(holding, shape)
         self._tally, self.n_workers_ = training.tally, crew.size
         self.n_iter_ = max(epochs.done for epochs in runs)
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
@@ -111,29 +111,32 @@ class Hogwild(BaseEstimator):
 
     def _take_hold(self, shape: Shape, dtype: np.dtype[Any]) -> tuple[Holding, bool]:
         """Weights that equal the model so far, and whether that is no model at all."""
-        old, fitted = self._holding, self.__sklearn_is_fitted__()
-        start = None
-        if fitted:
-            same = old and old.coef is self.coef_ and old.intercept is self.intercept_
-            if old and same and old.argument is self.store:
-                return old, False
-            start = np.append(self.coef_, self.intercept_)
-            if len(start) != shape.size:
-                raise ValueError(
-                    f"coef_ and intercept_ have {len(start)} values, not {shape.size}."
-                )
-            dtype = np.dtype(np.float32 if np.asarray(self.coef_).dtype == np.float32 else float)
-        new = hold(self.store, shape, dtype)
+        old = self._holding
+        if not self.__sklearn_is_fitted__():
+            adopt = self.warm_start and isinstance(self.store, ParameterStore)
+            new = self._replace_hold(shape, dtype, adopt)
+            return new, not (adopt and new.weights.any())
+        same = old and old.coef is self.coef_ and old.intercept is self.intercept_
+        if old and same and old.argument is self.store:
+            return old, False
+        coef, intercept = np.ravel(self.coef_), np.array(self.intercept_).ravel()
+        if (len(coef), len(intercept)) != (shape.functions * shape.features, shape.functions):
+            raise ValueError(f"coef_ and intercept_ do not fit a model of shape {tuple(shape)}.")
+        if old and old.store is not None:
+            coef = coef.copy()  # it may be a view of the store that is about to be cleared
+        new = self._replace_hold(shape, np.result_type(coef, np.float32), adopt=False)
+        new.weights.write(shape.whole.coef, coef)
+        new.weights.write(shape.whole.intercept, intercept)
+        return new, False
+
+    def _replace_hold(self, shape: Shape, dtype: np.dtype[Any], adopt: bool) -> Holding:
+        old, new = self._holding, hold(self.store, shape, dtype)
         if old is not None and old.store is not None and old.store is new.store:
             old.weights.clear()
-        if self.warm_start and not fitted and isinstance(self.store, ParameterStore):
-            self._holding = new
-            return new, not new.weights.any()
-        refuse_used(new)
+        if not adopt:
+            refuse_used(new)
         self._holding = new
-        if start is not None:
-            new.weights.write(slice(0, shape.size), start)
-        return new, start is None
+        return new
 
     def _publish(self, holding: Holding, shape: Shape) -> None:
         values = holding.weights.read()
@@ -146,17 +149,21 @@ class Hogwild(BaseEstimator):
         return coef
 
     def _give_up(self, error: BaseException, holding: Holding, shape: Shape, resumed: bool) -> None:
-        """After a failure the weights are raw or ruined, so nobody may predict with them."""
-        if resumed and isinstance(error, KeyboardInterrupt):
-            self._publish(holding, shape)
-            return
-        self._forget()
+        """Nobody may predict with weights that a failure has left raw or ruined."""
         if isinstance(error, Diverged):
+            self._forget()
             holding.weights.clear()
             raise ValueError(
                 "Training diverged: the steps grew without bound, and the model is unfitted. Use "
                 "learning_rate='auto' or a lower eta0, or scale X and y."
             ) from None
+        if resumed and isinstance(holding.weights, ThroughStore):
+            # `coef_` is a copy from before this call. The next call writes it to the store.
+            self._holding = holding._replace(coef=None)
+        elif resumed and isinstance(error, KeyboardInterrupt):
+            self._publish(holding, shape)
+        else:
+            self._forget()
 
     def _forget(self) -> None:
         for name in _LEARNT:

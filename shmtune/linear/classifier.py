@@ -180,7 +180,6 @@ class HogwildClassifier(ClassifierMixin, Hogwild):
                 "a dict, which sklearn.utils.compute_class_weight can work out from a sample."
             )
         settings, X, labels = self._begin(X, y, resume)
-        check_classification_targets(labels)
         if classes is not None:
             self._set_classes(unique_labels(classes), resume)
         self._learn(*self._lesson(settings, X, labels, sample_weight), stream=True)

@@ -37,4 +37,4 @@ def scratch(hot: Vector, block_length: int, longest_row: int, dtype: np.dtype[An
     # The spare end keeps other workers' small arrays out of these cache lines.
     replica, taken, visits = (np.empty(n + 32, kind)[:n] for n, kind in shapes)
     cells, moves = (np.empty((2, longest_row + 16), kind) for kind in (np.int64, np.float64))
-    return Scratch(hot, used, replica, taken, visits, cells, moves)
+    return Scratch(hot, used, replica, taken, visits, cells, moves, np.empty(32)[:2])

@@ -59,7 +59,7 @@ class Rule(NamedTuple):
     l1: float
     l2: float
     intercept_square: float  # the intercept steps like a feature with this square; 0 for none
-    caution: float  # 1 shortens each step so that it cannot overshoot its row; 0 does not
+    plain: bool  # whether a step may overshoot its row
     gain: float  # P, above
 
 
@@ -73,6 +73,7 @@ class Scratch(NamedTuple):
     visits: Vector  # the block's
     cells: Vector  # (2, longest row): where this row's raw values are, and the next row's
     moves: Vector  # likewise: how far a step of 1 moves each
+    gains: Vector  # 1 and P. LLVM makes a branch of any other way to choose between two floats
 
 
 @entry
@@ -81,6 +82,7 @@ def descend(
 ) -> float:
     """Take blocks from `cursor` on until none is left, and return the sum of their losses."""
     total = 0.0
+    own.gains[0], own.gains[1] = 1.0, rule.gain
     while True:
         index = fetch_add(cursor, address_of(cursor, 0), 1)
         if index >= len(blocks):
@@ -113,22 +115,23 @@ def _take_block(
 ) -> tuple[float, float]:
     """A pipeline: fetch a later row, find and fetch the next row's weights, and step this row."""
     rate, growth, threshold = block.rate, block.growth, block.threshold
-    total = coming = 0.0
+    total, coming = 0.0, (0.0, 0.0)
     for k in range(-1, block.count):
         if k + _AHEAD < block.count:
             _fetch_row(rows, own.visits[k + _AHEAD])
-        reach = coming + (rule.caution + rule.gain - 1) * rule.intercept_square
+        reach = coming[0] + rule.gain * rule.intercept_square
+        spared = (coming[1] + rule.intercept_square) * rule.plain
         if k + 1 < block.count:
             coming = _locate(rows, own.visits[k + 1], rule, raw, own, (k + 1) & 1)
         if k < 0:
             continue
         visit, cells, moves = own.visits[k], own.cells[k & 1], own.moves[k & 1]
         margin = _dot(rows.data[visit.start : visit.stop], raw, cells, threshold) / growth
-        loss, step = _step(rule, margin + intercept, visit.target, rate * visit.weight, reach)
+        own_rate = rate * visit.weight
+        loss, step = _step(rule, margin + intercept, visit.target, own_rate, reach, spared)
         total += loss * visit.weight
         if step != 0:
-            for i in range(visit.stop - visit.start):
-                store(raw, cells[i], load(raw, cells[i]) + step * growth * moves[i])
+            _add(raw, cells[: visit.stop - visit.start], moves, step * growth)
             intercept += step * rule.gain * rule.intercept_square
         threshold += rate * rule.l1 * growth
         growth *= 1 + rate * rule.l2
@@ -149,20 +152,23 @@ def _fetch_span(low: int, high: int) -> None:
 
 
 @inlined
-def _locate(rows: Rows, visit: Any, rule: Rule, raw: Vector, own: Scratch, side: int) -> float:
-    """Fill in a row's cells and moves. Returns its reach: the squares that shorten its step."""
-    cells, moves, mask = own.cells[side], own.moves[side], len(own.hot) - 1
+def _locate(
+    rows: Rows, visit: Any, rule: Rule, raw: Vector, own: Scratch, side: int
+) -> tuple[float, float]:
+    """Fill in a row's cells and moves. Returns its squared norm with the gains, and without."""
+    cells, moves, mask = own.cells[side], own.moves[side], np.uint64(len(own.hot) - 1)
     data, indices = rows.data[visit.start : visit.stop], rows.indices[visit.start : visit.stop]
-    reach = 0.0
+    squares = moved = 0.0
     for i in range(len(data)):
         feature, x = indices[i], np.float64(data[i])
-        slot = feature & mask
+        slot = np.uint64(feature) & mask
         is_hot = own.hot[slot] == feature
         cells[i] = cell = choose(is_hot, address_of(own.replica, slot), address_of(raw, feature))
         prefetch(cell, True)
-        moves[i] = move = x * (1 + (rule.gain - 1) * is_hot)
-        reach += x * (move + (rule.caution - 1) * x)
-    return reach
+        moves[i] = move = x * own.gains[np.uint64(is_hot)]
+        squares += x * x
+        moved += x * move
+    return moved, squares
 
 
 @inlined
@@ -178,31 +184,44 @@ def _dot(data: Vector, raw: Vector, cells: Vector, threshold: float) -> float:
 
 
 @inlined
+def _add(raw: Vector, cells: Vector, moves: Vector, step: float) -> None:
+    for i in range(len(cells)):
+        cell = cells[i]
+        store(raw, cell, load(raw, cell) + step * moves[i])
+
+
+@inlined
 def _shrink(value: float, threshold: float) -> float:
     return value - min(max(value, -threshold), threshold)
 
 
 @inlined
-def _step(rule: Rule, margin: float, y: float, rate: float, reach: float) -> tuple[float, float]:
+def _step(
+    rule: Rule, margin: float, y: float, rate: float, reach: float, spared: float
+) -> tuple[float, float]:
     """A row's loss, and the multiple of the row to add to the weights.
 
-    With no reach that is the plain gradient step. With the row's squared norm as its reach, it is
-    the implicit step, exact for the hinge and squared losses and by one Newton step for the others.
+    A multiple of 1 moves the margin by `reach`. The step is implicit, so it stops short of the
+    row's own optimum, but for the part of the reach that is `spared`. With all of it spared, this
+    is the plain gradient step.
     """
-    if rule.loss == SQUARED:
-        return (y - margin) ** 2 / 2, rate * (y - margin) / (1 + rate * reach)
-    if rule.loss == POISSON:
-        mean = math.exp(min(margin, 300.0))  # far beyond any count, with room left to multiply
-        loss = mean - y + (y * (math.log(y) - margin) if y > 0 else 0.0)
-        return loss, rate * (y - mean) / (1 + rate * reach * max(mean, y))
     sign = 1.0 if y == rule.positive else -1.0
     lead = sign * margin
     if rule.loss == HINGE:
-        return (0.0, 0.0) if lead >= 1 else (1 - lead, sign * min(rate, (1 - lead) / reach))
-    tail = math.exp(-abs(lead))
-    miss = (tail if lead > 0 else 1.0) / (1 + tail)
-    loss = math.log1p(tail) + max(-lead, 0.0)
-    return loss, sign * rate * miss / (1 + rate * reach * miss * (1 - miss))
+        if lead >= 1:
+            return 0.0, 0.0
+        return 1 - lead, sign * min(rate, (1 - lead) / (reach - spared))
+    if rule.loss == SQUARED:
+        loss, pull, curvature = (y - margin) ** 2 / 2, y - margin, 1.0
+    elif rule.loss == POISSON:
+        mean = math.exp(min(margin, 300.0))  # far beyond any count, with room left to multiply
+        loss = mean - y + (y * (math.log(y) - margin) if y > 0 else 0.0)
+        pull, curvature = y - mean, max(mean, y)  # the most on the way to the row's optimum
+    else:
+        tail = math.exp(-abs(lead))
+        miss = (tail if lead > 0 else 1.0) / (1 + tail)
+        loss, pull, curvature = math.log1p(tail) + max(-lead, 0.0), sign * miss, miss * (1 - miss)
+    return loss, rate * pull * ((1 + rate * curvature * spared) / (1 + rate * curvature * reach))
 
 
 @entry

@@ -12,7 +12,10 @@ from shmtune.linear.visits import Tally
 
 # The first rate, times a row's mean squared norm. A flatter loss can take a longer step.
 _BOLDNESS = {LOGISTIC: 1.0, HINGE: 0.5, SQUARED: 0.25, POISSON: 0.25}
-_SETTLING = 1000  # steps until the rate of a stream, whose end nobody knows, has halved
+# L2 makes the rate fall. Where it dwarfs the data, the intercept must still learn at that rate.
+_PENALTY_FLOOR = 10
+# A stream's end is unknown, so its rate falls as it goes: to half after a step per feature.
+_HALVING_STEPS = (1000, 100_000)
 MOST_GROWTH = math.exp(20)  # of raw values, before they are settled: far from float32's limit
 
 
@@ -29,20 +32,25 @@ class Rates(NamedTuple):
     settings: Settings
     first: float
     intercept_square: float
-    stream: bool
+    halving: float  # steps; inf but for a stream
 
     @classmethod
-    def of(cls, settings: Settings, tally: Tally, stream: bool) -> Self:
-        square = float(settings.fit_intercept)
+    def of(
+        cls, settings: Settings, tally: Tally, n_features: int, n_workers: int, stream: bool
+    ) -> Self:
+        square, floor = float(settings.fit_intercept), _PENALTY_FLOOR * settings.l2
         if settings.schedule == "auto" and tally.squares:
-            square *= tally.squares / tally.nonzeros  # so that the scale of X does not matter
-        size = tally.squares / tally.weight + square
+            # In step with the scale of X, and quick enough to keep up with uncentred features.
+            of_row = tally.squares / tally.weight / (4 * n_workers)
+            square *= max(tally.squares / tally.nonzeros, of_row, floor)
+        size = max(tally.squares / tally.weight + square, floor)
         if settings.loss == POISSON:
             size *= tally.targets / tally.weight
         first = settings.eta0 or _BOLDNESS[settings.loss] / (size or 1.0)
         if settings.schedule == "optimal":
             first = settings.alpha**-0.25  # Bottou's heuristic, as in scikit-learn
-        return cls(settings, first, square, stream)
+        halving = float(np.clip(n_features, *_HALVING_STEPS)) if stream else math.inf
+        return cls(settings, first, square, halving)
 
     def at(self, steps: Vector) -> Vector:
         settings, first = self.settings, self.first
@@ -52,7 +60,7 @@ class Rates(NamedTuple):
             return first / (steps + 1) ** settings.power_t
         if settings.schedule == "optimal":
             return first / (1 + first * settings.alpha * steps)
-        return first / (1 + first * settings.l2 * steps + self.stream * np.sqrt(steps / _SETTLING))
+        return first / (1 + first * settings.l2 * steps + np.sqrt(steps / self.halving))
 
     def longest_block(self, steps: int) -> int:
         """How many steps from here on can pass before raw values have grown by `MOST_GROWTH`."""
@@ -63,8 +71,8 @@ class Rates(NamedTuple):
 class Epochs:
     """Counts epochs until the loss stalls. With "auto", as many again cool the rate to zero."""
 
-    def __init__(self, settings: Settings, stream: bool) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, n_workers: int, stream: bool) -> None:
+        self._settings, self._n_workers = settings, n_workers
         self._cools = settings.schedule == "auto" and not stream
         self._end = 1 if stream else settings.max_iter
         self._cool_from = self._end // 2
@@ -81,7 +89,20 @@ class Epochs:
         """The factor on the rate, at these fractions of the present epoch."""
         if not self._cools or self.done < self._cool_from:
             return 1.0
-        return (self._end - self.done - through) / (self._end - self._cool_from)
+        left = (self._end - self.done - through) / (self._end - self._cool_from)
+        # Replicas shorten steps, which favours the penalty, until the rate is that much lower.
+        return left**2 / self._n_workers ** (1 - left)
+
+    @property
+    def forgives(self) -> bool:
+        """Whether to settle before this epoch, so that L1 forgets how far inside zero weights are.
+
+        What was run up at a high rate would take long to work off at a low one. But each time costs
+        a pass over the weights, and near the end it would let noise lift them off zero.
+        """
+        if self._cools and self.done >= self._cool_from:
+            return self.done in (self._cool_from, (self._cool_from + self._end) // 2)
+        return self.done.bit_count() == 1 and 2 * self.done <= self._end
 
     def report(self, loss: float) -> None:
         """Take the mean loss of the present epoch."""
@@ -98,9 +119,12 @@ class Epochs:
 
 def cut_epoch(n: int, length: int, steps: int, rates: Rates, epochs: Epochs) -> Vector:
     """An epoch's blocks, each with the rate of its middle step."""
-    blocks = np.zeros(-(-n // length), BLOCK)
-    blocks["first"] = first = np.arange(0, n, length)
-    blocks["count"] = count = np.minimum(length, n - first)
+    first = np.arange(0, n, length)
+    if not steps:  # where a rate falls fastest, blocks start from one step and double
+        first = np.union1d(first, 1 << np.arange((length - 1).bit_length()))
+    blocks = np.zeros(len(first), BLOCK)
+    blocks["first"] = first
+    blocks["count"] = count = np.append(first[1:], n) - first
     middle = first + (count - 1) / 2
     blocks["rate"] = rates.at(steps + middle) * epochs.heat(middle / n)
     return blocks

@@ -12,7 +12,7 @@ from shmtune.linear.schedule import MOST_GROWTH, Debt, Epochs, Rates, charge, cu
 from shmtune.linear.settings import Settings
 from shmtune.linear.survey import Matrix, survey
 from shmtune.linear.visits import Tally, as_given, by_content, draw_order, lay_out
-from shmtune.linear.weights import Diverged, Part, Weights
+from shmtune.linear.weights import Diverged, InPlace, Part, Weights
 
 _BLOCK_NONZEROS = 1 << 15  # enough work to pay for a block's exchange of hot weights
 _BLOCK_ROWS = (64, 1024)
@@ -46,7 +46,7 @@ class Training:
             raise ValueError("The squares of X or y overflow. Scale them, as StandardScaler does.")
         visits = lay_out(matrix, chosen, y, weights * (self.tally.rows / self.tally.weight))
         self._rows = Rows(matrix.data, matrix.indices, visits)
-        self._rates = Rates.of(settings, self.tally, self._stream)
+        self._rates = Rates.of(settings, self.tally, matrix.n_features, crew.size, self._stream)
         self._row_length = max(1.0, self.tally.nonzeros / self.tally.weight)
         self.n_visits = len(visits)
 
@@ -64,21 +64,26 @@ class Training:
     def run(
         self, weights: Weights, part: Part, positive: float, steps: int, random: np.random.Generator
     ) -> Epochs:
-        """Train one linear function that has had `steps` steps. Ctrl-C leaves true weights too."""
+        """Train one linear function that has had `steps` steps.
+
+        Ctrl-C leaves true weights too where they are in place, and so have no other copy.
+        """
         settings, crew, n = self._settings, self._crew, self.n_visits
         length = self._block_length(steps)
         runner = weights.runner(part, self._rule(positive), self._rows, length, crew)
         most = crew.size * max(1, int(weights.round_nonzeros / (length * self._row_length)))
-        epochs, debt, rows, loss = Epochs(settings, self._stream), Debt(), self._rows, 0.0
+        epochs = Epochs(settings, crew.size, self._stream)
+        debt, rows, loss = Debt(), self._rows, 0.0
         try:
             for epoch in epochs:
                 began, loss = time.perf_counter(), 0.0
                 if settings.shuffle:
                     rows = Rows(*rows[:3], *draw_order(n, random))
                 waiting = cut_epoch(n, length, steps + epoch * n, self._rates, epochs)
+                forgive = epochs.forgives and debt.threshold > 0
                 while len(waiting):
-                    if debt.growth >= MOST_GROWTH:
-                        due, debt = debt, Debt()
+                    if forgive or debt.growth >= MOST_GROWTH:
+                        due, debt, forgive = debt, Debt(), False
                         weights.settle(part, due, crew)
                     blocks, debt = charge(waiting[:most], debt, settings)
                     loss += runner(rows, blocks) / n
@@ -88,7 +93,7 @@ class Training:
                 epochs.report(loss)
                 self._tell(epoch, loss, time.perf_counter() - began)
         except KeyboardInterrupt:
-            if not weights.settle(part, debt, crew):
+            if isinstance(weights, InPlace) and not weights.settle(part, debt, crew):
                 raise Diverged from None
             raise
         if not weights.settle(part, debt, crew) or self._has_blown_up(loss):
@@ -97,8 +102,8 @@ class Training:
 
     def _rule(self, positive: float) -> Rule:
         settings, square = self._settings, self._rates.intercept_square
-        caution, gain = float(settings.schedule == "auto"), float(self._crew.size)
-        return Rule(settings.loss, positive, settings.l1, settings.l2, square, caution, gain)
+        plain, gain = settings.schedule != "auto", float(self._crew.size)
+        return Rule(settings.loss, positive, settings.l1, settings.l2, square, plain, gain)
 
     def _block_length(self, steps: int) -> int:
         length = int(np.clip(_BLOCK_NONZEROS / self._row_length, *_BLOCK_ROWS))
