@@ -14,7 +14,8 @@ from sklearn.metrics import log_loss
 
 from shmtune.linear import HogwildClassifier
 from shmtune.linear.hot import hot_table, scratch
-from shmtune.linear.kernel import Rows, descend
+from shmtune.linear.kernel import descend
+from shmtune.linear.records import Rows
 from shmtune.linear.weights import InPlace
 from shmtune.memory import share
 from shmtune.memory.store import ParameterStore, SharedParameterStore

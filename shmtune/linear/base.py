@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shmtune.linear.crew import Crew, count_workers
 from shmtune.linear.holding import Holding, Shape, hold, refuse_used
-from shmtune.linear.kernel import Vector
+from shmtune.linear.records import Vector
 from shmtune.linear.settings import Settings
 from shmtune.linear.survey import Matrix
 from shmtune.linear.training import Training
@@ -78,7 +78,7 @@ class Hogwild(BaseEstimator):
         if not sample_weight.any():
             raise ValueError("Every row has a weight of zero. Give at least one a weight above it.")
         shape = Shape(len(positives), X.shape[1])
-        seen = getattr(self, "_tally", Tally()) if stream else None
+        seen = Tally(*getattr(self, "_tally", ())) if stream else None
         steps = int(getattr(self, "t_", 1)) - 1 if stream else 0
         seed = check_random_state(self.random_state).randint(2**31)
         random = np.random.default_rng([seed, steps])
@@ -98,7 +98,8 @@ class Hogwild(BaseEstimator):
             except BaseException as error:
                 self._give_up(error, holding, shape, resumed)
                 raise
-        self._tally, self.n_workers_ = training.tally, crew.size
+        self._tally = tuple(training.tally)  # plain, so that a pickle names no private class
+        self.n_workers_ = crew.size
         self.n_iter_ = max(epochs.done for epochs in runs)
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
         if not stream and settings.tol is not None and not all(each.stalled for each in runs):
@@ -167,7 +168,7 @@ class Hogwild(BaseEstimator):
 
     def _forget(self) -> None:
         for name in _LEARNT:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         # A user's store is remembered, to know later whose weights it holds. Others are freed.
         old = self._holding
         mine = old is not None and old.store is not None and old.store is old.argument

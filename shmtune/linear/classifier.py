@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from shmtune.linear.base import Hogwild, Seed, Store, checked_weights
-from shmtune.linear.kernel import HINGE, LOGISTIC, Vector
+from shmtune.linear.records import HINGE, LOGISTIC, Vector
 from shmtune.linear.settings import Settings
 
 

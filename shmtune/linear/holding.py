@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmtune.linear.kernel import Vector
+from shmtune.linear.records import Vector
 from shmtune.linear.weights import InPlace, Part, ThroughStore, Weights
 from shmtune.memory.store import ParameterStore, values_in_place
 

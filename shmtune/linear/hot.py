@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.linear.kernel import VISIT, Rows, Scratch, Vector
+from shmtune.linear.records import VISIT, Rows, Scratch, Vector
 
 _SLOTS = 1 << 12  # with the replica, they must stay in a core's own cache
 _TOUCHES = 4  # per block: from here on, one atomic add is cheaper than the writes that it replaces

@@ -17,21 +17,14 @@ the others, and one Pth of its change is added.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from shmtune.linear.instructions import address_of, choose, fetch_add, load, prefetch, store
+from shmtune.linear.records import HINGE, POISSON, SQUARED, Rows, Rule, Scratch, Vector
 
-Vector = NDArray[Any]
-
-LOGISTIC, HINGE, SQUARED, POISSON = range(4)
-VISIT = np.dtype([("start", "i8"), ("stop", "i8"), ("target", "f8"), ("weight", "f8")])
-BLOCK = np.dtype(
-    [("first", "i8"), ("count", "i8"), ("rate", "f8"), ("growth", "f8"), ("threshold", "f8")]
-)
 _AHEAD = 4  # rows between the prefetch of a row and its step
 _LINE = 64  # bytes
 
@@ -39,41 +32,6 @@ _LINE = 64  # bytes
 _jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 entry: Callable[[Callable[..., Any]], Any] = _jit(cache=True, nogil=True)
 inlined: Callable[[Callable[..., Any]], Any] = _jit(no_cpython_wrapper=True, forceinline=True)
-
-
-class Rows(NamedTuple):
-    """An epoch's step k is for `visits[(offset + k * stride) % len(visits)]`."""
-
-    data: Vector
-    indices: Vector
-    visits: Vector
-    offset: int = 0
-    stride: int = 1
-
-
-class Rule(NamedTuple):
-    """What a step is."""
-
-    loss: int
-    positive: float  # the target of the class that is set against the rest
-    l1: float
-    l2: float
-    intercept_square: float  # the intercept steps like a feature with this square; 0 for none
-    plain: bool  # whether a step may overshoot its row
-    gain: float  # P, above
-
-
-class Scratch(NamedTuple):
-    """One worker's own memory. Feature j is hot if `hot[j % len(hot)] == j`."""
-
-    hot: Vector  # a power of two long
-    used: Vector  # the slots of `hot` that hold a feature
-    replica: Vector  # by slot
-    taken: Vector  # what the replica was at the start of the block, as `used` is ordered
-    visits: Vector  # the block's
-    cells: Vector  # (2, longest row): where this row's raw values are, and the next row's
-    moves: Vector  # likewise: how far a step of 1 moves each
-    gains: Vector  # 1 and P. LLVM makes a branch of any other way to choose between two floats
 
 
 @entry

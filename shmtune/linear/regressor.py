@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from shmtune.linear.base import Hogwild, Seed, Store, checked_weights
-from shmtune.linear.kernel import POISSON, SQUARED, Vector
+from shmtune.linear.records import POISSON, SQUARED, Vector
 
 
 class HogwildRegressor(RegressorMixin, Hogwild):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from shmtune.linear.kernel import BLOCK, HINGE, LOGISTIC, POISSON, SQUARED, Vector
+from shmtune.linear.records import BLOCK, HINGE, LOGISTIC, POISSON, SQUARED, Vector
 from shmtune.linear.settings import Settings
 from shmtune.linear.visits import Tally
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from shmtune.linear.crew import Crew
-from shmtune.linear.kernel import HINGE, LOGISTIC, POISSON, SQUARED, Rows, Rule, Vector
+from shmtune.linear.records import HINGE, LOGISTIC, POISSON, SQUARED, Rows, Rule, Vector
 from shmtune.linear.schedule import MOST_GROWTH, Debt, Epochs, Rates, charge, cut_epoch
 from shmtune.linear.settings import Settings
 from shmtune.linear.survey import Matrix, survey

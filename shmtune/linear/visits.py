@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from shmtune.linear.kernel import VISIT, Vector
+from shmtune.linear.records import VISIT, Vector
 from shmtune.linear.survey import Matrix
 
 _FEW = 1 << 16  # visits: an epoch of this length is too quick to be worth shortening

@@ -10,7 +10,7 @@ import numpy as np
 
 from shmtune.linear.crew import Crew
 from shmtune.linear.hot import hot_table, positions, scratch
-from shmtune.linear.kernel import Rows, Rule, Scratch, Vector, descend, settle
+from shmtune.linear.records import Rows, Rule, Scratch, Vector
 from shmtune.linear.schedule import Debt
 from shmtune.linear.survey import read_only
 from shmtune.memory.store import ParameterStore
@@ -55,7 +55,7 @@ class InPlace:
     def settle(self, part: Part, debt: Debt, crew: Crew) -> bool:
         """Make the raw values pay their debt, and say whether all are finite."""
         raw = self._values[part.coef]
-        finite = crew.share(lambda keys: settle(raw[keys], *debt), len(raw))
+        finite = crew.share(lambda keys: _kernel().settle(raw[keys], *debt), len(raw))
         return all(finite) and bool(np.isfinite(self._values[part.intercept]))
 
     def runner(self, part: Part, rule: Rule, rows: Rows, length: int, crew: Crew) -> Runner:
@@ -67,7 +67,7 @@ class InPlace:
             cursor = np.zeros(1, np.int64)
 
             def work(own: Scratch) -> float:
-                return descend(rows, blocks, cursor, rule, raw, bias, own)
+                return _kernel().descend(rows, blocks, cursor, rule, raw, bias, own)
 
             return sum(crew.each(work, scratches))
 
@@ -104,7 +104,7 @@ class ThroughStore:
     def settle(self, part: Part, debt: Debt, crew: Crew) -> bool:
         for keys, raw in self._nonzeros(part.coef):
             weights = raw.copy()
-            if not settle(weights, *debt):
+            if not _kernel().settle(weights, *debt):
                 return False
             if debt != Debt():
                 # A raw value can dwarf its weight, so their difference would round the weight away.
@@ -135,7 +135,9 @@ class ThroughStore:
         own = scratch(hot, len(small.visits), _longest(small.visits), self._dtype)
         values, block = pulled.copy(), block.copy()
         block["first"] = 0
-        loss = descend(small, block, np.zeros(1, np.int64), rule, values[:-1], values[-1:], own)
+        loss = _kernel().descend(
+            small, block, np.zeros(1, np.int64), rule, values[:-1], values[-1:], own
+        )
         if not np.isfinite(values).all():
             raise Diverged
         self._store.push(keys, values - pulled)
@@ -158,6 +160,13 @@ class ThroughStore:
 
 
 Weights = InPlace | ThroughStore
+
+
+def _kernel() -> Any:
+    """Imported late: a model that only predicts needs no Numba."""
+    from shmtune.linear import kernel
+
+    return kernel
 
 
 def _renumbered(rows: Rows, block: Any) -> tuple[Rows, Vector, Vector]:

@@ -165,8 +165,8 @@ class SharedParameterStore(ParameterStore):
             store_push(
                 self._values,
                 self.dtype.kind,
-                np.require(some, np.int64, "CA"),
-                np.require(deltas[start : start + _BLOCK], self.dtype, "CA"),
+                np.require(some, np.int64, ["C", "A"]),
+                np.require(deltas[start : start + _BLOCK], self.dtype, ["C", "A"]),
             )
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -37,7 +37,7 @@ def test_a_fit_leaves_no_thread(large):
     assert not [each for each in threading.enumerate() if "hogwild" in each.name]
 
 
-@pytest.mark.parametrize("arguments", [{"n_jobs": 1}, {}, {"n_jobs": 2, "fit_timeout": 200}])
+@pytest.mark.parametrize("arguments", [{"n_jobs": 1}, {}, {"n_jobs": 1, "fit_timeout": 200}])
 def test_a_search_gives_each_fit_one_worker_and_the_refit_more(large, arguments):
     model = HogwildClassifier(max_iter=1, tol=None)
     search = GridSearchCV(

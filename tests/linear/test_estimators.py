@@ -1,4 +1,7 @@
+import pickle
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -55,9 +58,9 @@ def test_scikit_learns_checks_pass_with_no_exception(loss):
 def test_any_number_of_workers_reaches_the_optimum(problem, loss, l1_ratio, exact):
     X, y = problem(loss)
     best = objective(exact.fit(X.toarray(), y), X, y, loss, 0.01, l1_ratio)
-    for n_jobs in (1, 2, 8):
+    for n_jobs, excess in ((1, 0.001), (2, 0.005), (8, 0.02)):  # 8 is many for so few rows
         model = hogwild(loss, penalty="elasticnet", alpha=0.01, l1_ratio=l1_ratio, n_jobs=n_jobs)
-        assert objective(model.fit(X, y), X, y, loss, 0.01, l1_ratio) < best * 1.005
+        assert objective(model.fit(X, y), X, y, loss, 0.01, l1_ratio) < best * (1 + excess)
         assert model.n_workers_ == n_jobs
         if l1_ratio:
             assert np.count_nonzero(model.coef_) < 1.2 * np.count_nonzero(exact.coef_) < 150
@@ -193,6 +196,15 @@ def test_a_wide_model_holds_one_copy_of_its_weights(problem, dtype):
     assert model.coef_.dtype == dtype
     assert peak < 1.1 * model.coef_.nbytes
     assert loss < 0.6
+
+
+def test_a_pickled_model_predicts_without_numba(problem):
+    code = (
+        "import pickle, sys; model = pickle.load(sys.stdin.buffer); "
+        "print(model.predict([[0] * 200]), 'numba' in sys.modules)"
+    )
+    pickled = pickle.dumps(hogwild("log_loss").fit(*problem()))
+    assert subprocess.check_output([sys.executable, "-c", code], input=pickled) == b"[1] False\n"
 
 
 def test_too_few_epochs_warn_and_verbose_tells_each(problem, capsys):

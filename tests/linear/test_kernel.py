@@ -8,7 +8,8 @@ from sklearn.linear_model import SGDClassifier
 
 from shmtune.linear import HogwildClassifier, HogwildRegressor
 from shmtune.linear.hot import hot_table, scratch
-from shmtune.linear.kernel import BLOCK, SQUARED, Rows, Rule, descend
+from shmtune.linear.kernel import descend
+from shmtune.linear.records import BLOCK, SQUARED, Rows, Rule
 from shmtune.linear.survey import Matrix
 from shmtune.linear.visits import draw_order, lay_out
 

@@ -1,0 +1,36 @@
+"""The compiled loop of `survey`."""
+
+from typing import Any
+
+import numpy as np
+
+from shmtune.linear.kernel import entry, inlined
+from shmtune.linear.records import Vector
+
+
+@entry
+def measure_rows(matrix: Any, first: int, rows: Vector) -> bool:
+    """Fill in `rows`, whose digests hold their targets, and say if every index is in range."""
+    inside = True
+    for k in range(len(rows)):
+        start, stop = matrix.indptr[first + k], matrix.indptr[first + k + 1]
+        data, indices = matrix.data[start:stop], matrix.indices[start:stop]
+        digest, squares, nonzeros = _scramble(rows[k].digest), 0.0, 0
+        for i in range(len(data)):
+            x, feature = np.float64(data[i]), np.uint64(indices[i])
+            inside &= bool(feature < np.uint64(matrix.n_features))
+            # A sum, so that the order of the entries does not matter.
+            term = _scramble(np.float64(x).view(np.uint64) ^ _scramble(feature + np.uint64(1)))
+            digest += term * np.uint64(x != 0)
+            squares += x * x
+            nonzeros += x != 0
+        rows[k].digest, rows[k].squares, rows[k].nonzeros = digest, squares, nonzeros
+    return inside
+
+
+@inlined
+def _scramble(bits: Any) -> Any:
+    half, odd = np.uint64(32), np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+    bits = (bits ^ bits >> half) * odd
+    bits = (bits ^ bits >> half) * odd
+    return bits ^ bits >> half
