@@ -48,6 +48,11 @@ class Board:
         return self.statuses.total() - self.statuses["skipped"] - self.statuses["pruned"]
 
     @property
+    def is_open_ended(self) -> bool:
+        """Whether its budget, and not its number of fits, says how far it will get."""
+        return self.budget is not None and not self._foreseen
+
+    @property
     def compiling(self) -> bool:
         return any(job.activity == Activity.COMPILING for job in self.jobs.values())
 
@@ -71,6 +76,8 @@ class Board:
     def phase(self, now: float, name: str) -> None:
         if name != self.phase_name:
             self.jobs.pop(CALLER, None)
+        if name == "refitting":  # a search that ended early has cut its jobs short
+            self.jobs.clear()
         self.phase_name = name
 
     def expect(self, now: float, works: Sequence[Work], n_fits: int, n_workers: int) -> None:

@@ -65,7 +65,8 @@ def ending(board: Board, now: float, outcome: str) -> str:
 def fits(board: Board) -> str:
     extras = {"failed": board.n_failed, **{word: board.statuses[word] for word in UNFINISHED}}
     aside = ", ".join(f"{n:,} {word}" for word, n in extras.items() if n)
-    return f"{board.n_done:,}/{board.n_fits:,} fits" + (f" ({aside})" if aside else "")
+    total = "" if board.is_open_ended else f"/{board.n_fits:,}"
+    return f"{board.n_done:,}{total} fits" + (f" ({aside})" if aside else "")
 
 
 def count(job: Job) -> str:

@@ -15,7 +15,7 @@ from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
 from shmtune.search.dimensions import Space
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.openers import openers, rounds_parameter
+from shmtune.search.openers import hints_for, rounds_parameter
 from shmtune.search.proposer import Proposer
 from shmtune.search.pursuit import Pursuit
 from shmtune.search.task import Task
@@ -111,13 +111,12 @@ class BayesSearchCV(Search, private.SearchCV):
         splits = evaluation.splits()
         arguments = self.param_distributions, self.random_state, splits
         stored = resumption.proposals(*arguments) if resumption else None
-        data = task.problem.data
-        first = openers(self.estimator, data.X, data.y, bool(self.early_stopping_rounds))
+        hints = hints_for(self.estimator, task.problem.data.X, bool(self.early_stopping_rounds))
         n_fits = n_iter * task.n_splits
         evaluation.engine.listener.expect([], n_fits, 1)
         with (
             private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context,
-            closing(Proposer(space, first, self.random_state, n_iter, stored)) as proposer,
+            closing(Proposer(space, hints, self.random_state, n_iter, stored)) as proposer,
         ):
             session = evaluation.engine.session(splits)
             Pursuit(session, proposer, self.racing, evaluation, context).run()

@@ -171,14 +171,12 @@ class Space:
     def near(self, wanted: Params, random: np.random.Generator) -> Point | None:
         """The point closest to these values, drawn at random where they say nothing."""
         for number in range(len(self.branches)):
-            found = {
-                key: coordinate
-                for key, name, each in self._named(number)
-                if name in wanted and (coordinate := each.locate(wanted[name])) is not None
-            }
-            if found:
+            if found := self._located(number, wanted):
                 return self.draw(random, number) | found
         return None
+
+    def moved(self, point: Point, wanted: Params) -> Point:
+        return point | self._located(point[BRANCH], wanted)
 
     def params(self, point: Point) -> dict[str, Any]:
         return {name: each.value(point[key]) for key, name, each in self._named(point[BRANCH])}
@@ -189,6 +187,13 @@ class Space:
             each.value(point[key]) if isinstance(each, Quantiles) else point[key]
             for key, _, each in self._named(point[BRANCH])
         )
+
+    def _located(self, number: int, wanted: Params) -> Point:
+        return {
+            key: coordinate
+            for key, name, each in self._named(number)
+            if name in wanted and (coordinate := each.locate(wanted[name])) is not None
+        }
 
     def _named(self, number: int) -> list[tuple[str, str, Dimension]]:
         return [(f"{number} {name}", name, each) for name, each in self.branches[number].items()]

@@ -1,6 +1,10 @@
-"""Candidates that do well on most tables, with which a Bayesian search begins."""
+"""What is known of boosters before any score: good candidates, and how to improve on one.
 
-from typing import Any
+The values were chosen on the tuning tables of bench/tables.py.
+"""
+
+import math
+from typing import Any, NamedTuple
 
 from shmtune.folds.shape import count_columns
 from shmtune.folds.sklearn_private import count_rows
@@ -8,7 +12,15 @@ from shmtune.records import Params
 from shmtune.search.spaces import known_name, last_step
 
 _ROUNDS = {"XGB": "n_estimators", "LGBM": "n_estimators", "HistGradientBoosting": "max_iter"}
-_STEP = 30  # learning rate × rounds, for a fit that does not stop by itself
+_TRAVEL = 30  # learning rate × rounds, for a fit that does not stop by itself
+_FEW_ROWS = 5000
+
+
+class Hints(NamedTuple):
+    """A space takes those of an opener's values that it has, or its nearest."""
+
+    openers: tuple[Params, ...] = ()
+    rate: str | None = None  # a parameter of which less gives a better model, in more time
 
 
 def rounds_parameter(estimator: Any) -> str | None:
@@ -17,38 +29,50 @@ def rounds_parameter(estimator: Any) -> str | None:
     return name and prefix + name
 
 
-def openers(estimator: Any, X: Any, y: Any, stops_early: bool) -> list[Params]:
-    """Values by parameter name. A space takes those that it has, or its nearest."""
+def hints_for(estimator: Any, X: Any, stops_early: bool) -> Hints:
     prefix, model = last_step(estimator)
     if _family(model) not in _ROUNDS:
-        return []
-    found = [_booster(*each) for each in _shapes(count_rows(X), count_columns(X))]
-    return [{prefix + name: value for name, value in each.items()} for each in found]
+        return Hints()
+    openers = _openers(count_rows(X), max(count_columns(X), 1))
+    return Hints(
+        tuple({prefix + name: value for name, value in each.items()} for each in openers),
+        f"{prefix}learning_rate" if stops_early else None,
+    )
 
 
-def _shapes(n_rows: int, n_columns: int) -> list[tuple[float, int, float, float]]:
-    columns = min(0.8, max(0.05, 3 / n_columns**0.5))
+def _openers(n_rows: int, n_columns: int) -> list[Params]:
+    """Wide tables do better, and are fitted sooner, with few of their columns in each tree."""
+    columns = min(0.8, 3 / math.sqrt(n_columns))
+    if n_rows < _FEW_ROWS:
+        return [
+            _booster(0.1, 4, 0.05, columns, rows=0.7),
+            _booster(0.1, 2, 0.05, columns, rows=0.7),
+            _booster(0.05, 4, 3, columns, rows=0.7),
+            _booster(0.1, 7, 0.3, columns / 2, rows=0.7),
+            _booster(0.1, 7, 1, math.sqrt(columns), rows=0.9),
+        ]
     return [
-        (0.1, 6, 0.1, columns),
-        (0.1, 11, 0.1, columns),
-        (0.1, 3, 0.1, columns),
-        (0.05, 8, 1, columns / 2),
+        _booster(0.1, 7, 0.2, columns),
+        _booster(0.1, 12, 0.5, math.sqrt(columns), rows=0.9),
+        _booster(0.1, 4, 0.2, columns),
+        _booster(0.1, 7, 0.2, columns * 0.6, rows=0.9),
+        _booster(0.1, 6, 5, math.sqrt(columns)),
     ]
 
 
-def _booster(rate: float, depth: int, weight: float, columns: float) -> Params:
+def _booster(rate: float, depth: int, weight: float, columns: float, rows: float = 0.8) -> Params:
     """Under the names that each library uses."""
     return {
         "learning_rate": rate,
-        **dict.fromkeys(("n_estimators", "max_iter"), _STEP / rate),
+        **dict.fromkeys(("n_estimators", "max_iter"), _TRAVEL / rate),
         "max_depth": depth,
-        **dict.fromkeys(("num_leaves", "max_leaf_nodes"), 2 ** (0.7 * depth + 0.8)),
+        **dict.fromkeys(("num_leaves", "max_leaf_nodes"), 2 ** (0.6 * depth + 1)),
         "min_child_weight": weight,
-        **dict.fromkeys(("min_child_samples", "min_samples_leaf"), 20 * weight**0.5),
+        **dict.fromkeys(("min_child_samples", "min_samples_leaf"), 20 * math.sqrt(weight)),
         **dict.fromkeys(("colsample_bytree", "max_features"), columns),
-        "subsample": 0.9,
-        "reg_alpha": 0.01,
-        **dict.fromkeys(("reg_lambda", "l2_regularization"), 0.5),
+        "subsample": rows,
+        "reg_alpha": 0,
+        **dict.fromkeys(("reg_lambda", "l2_regularization"), 1),
     }
 
 

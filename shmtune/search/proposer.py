@@ -1,8 +1,10 @@
 """Asks Optuna for candidates and tells it their scores, on a thread, so that no fit waits."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,11 @@ from sklearn.utils import check_random_state
 from shmtune.engine.checkpoint import Proposals
 from shmtune.records import Params
 from shmtune.search.dimensions import Point, Space
+from shmtune.search.openers import Hints
 from shmtune.search.study import Study
 
-N_BLIND = 10  # candidates before TPE has enough scores to go by, where none is known to be good
+N_BLIND = 10  # scores that TPE waits for, drawing at random meanwhile
+N_BLIND_AFTER_OPENERS = 3
 N_REPEATS = 3  # of known candidates by TPE, before a new one is drawn at random
 N_DRAWS = 10_000  # that find nothing new, after which the space counts as used up
 
@@ -22,53 +26,41 @@ class Proposer:
     """Candidates are numbered in the order in which they are taken."""
 
     def __init__(
-        self,
-        space: Space,
-        openers: Sequence[Params],
-        random_state: Any,
-        n_iter: int,
-        stored: Proposals | None,
+        self, space: Space, hints: Hints, random_state: Any, n_iter: int, stored: Proposals | None
     ) -> None:
-        self._space, self._n_iter, self._stored = space, n_iter, stored
-        seed = check_random_state(random_state).randint(2**31)
+        self._space, self._rate, self._n_iter, self._stored = space, hints.rate, n_iter, stored
         earlier = stored.stored if stored else []
-        random = np.random.default_rng([seed, len(earlier)])
-        known = [point for each in openers if (point := space.near(each, random))]
+        seed = check_random_state(random_state).randint(2**31)
+        self._random = np.random.default_rng([seed, len(earlier)])
+        openers = [point for each in hints.openers if (point := space.near(each, self._random))]
         self._points: list[Point] = []
         self._seen: set[tuple[Any, ...]] = set()
+        self._seeing = Lock()
         # These need no study, so the first fits run while Optuna is imported.
-        self._first = deque(point for point in (*earlier, *known) if self._is_new(point))
+        self._known = deque(self._new((*earlier, *openers)))
+        self._n_replayed = len(earlier)
+        self._best: tuple[float, Point] | None = None
+        self._n_told = 0
         self._thread = ThreadPoolExecutor(1, "shmtune-proposer")
-        self._random, self._n_blind = random, len(known) or N_BLIND
-        self._study: Future[Study] = self._thread.submit(
-            Study, space, self._n_blind, int(random.integers(2**31))
-        )
+        n_blind = N_BLIND_AFTER_OPENERS if openers else N_BLIND
+        self._study = self._thread.submit(Study, space, n_blind, int(self._random.integers(2**31)))
         self._asked: deque[Future[Point | None]] = deque()
-        self._told: list[Future[None]] = []
+        self._told: deque[Future[None]] = deque()
         self._used_up = False
 
     @property
     def finished(self) -> bool:
-        return self._used_up or len(self._points) >= self._n_iter
+        return (self._used_up and not self._known) or len(self._points) >= self._n_iter
 
     def prepare(self, n_ahead: int) -> None:
         """Have this many proposals under way."""
-        n_ahead = min(n_ahead, self._n_iter - len(self._points)) - len(self._first)
+        n_ahead = min(n_ahead, self._n_iter - len(self._points)) - len(self._known)
         while len(self._asked) < n_ahead:
             self._asked.append(self._thread.submit(self._ask))
 
     def take(self, wait: bool) -> Params | None:
         """The next candidate, unless there is none, or none yet and `wait` is false."""
-        if self.finished:
-            return None
-        self.prepare(1)
-        if self._first:
-            point = self._first.popleft()
-            self._later(Study.begin, point)
-        elif not wait and not self._asked[0].done():
-            return None
-        elif (point := self._asked.popleft().result()) is None:  # type: ignore[assignment]
-            self._used_up = True
+        if self.finished or (point := self._next(wait)) is None:
             return None
         if self._stored:
             self._stored.save(len(self._points), point)
@@ -76,29 +68,60 @@ class Proposer:
         return self._space.params(point)
 
     def tell(self, number: int, score: float) -> None:
-        self._later(Study.end, self._points[number], score)
+        point = self._points[number]
+        self._later(Study.end, point, score)
+        self._n_told += 1
+        if math.isfinite(score) and (self._best is None or score > self._best[0]):
+            self._best = score, point
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _later(self, method: Any, *arguments: Any) -> None:
+    def _next(self, wait: bool) -> Point | None:
+        self._known.extendleft(self._new(self._slower()))
+        if self._known:
+            self._later(Study.begin, self._known[0])
+            return self._known.popleft()
+        self.prepare(1)
+        if not wait and not self._asked[0].done():
+            return None
+        point = self._asked.popleft().result()
+        self._used_up = point is None
+        return point
+
+    def _slower(self) -> list[Point]:
+        """The leader at half its learning rate, which TPE would take many candidates to find."""
+        settled = self._n_told >= N_BLIND_AFTER_OPENERS and len(self._points) >= self._n_replayed
+        if self._rate is None or self._best is None or not settled:
+            return []
+        leader = self._best[1]
+        rate = self._space.params(leader).get(self._rate)
+        return [self._space.moved(leader, {self._rate: rate / 2})] if rate else []
+
+    def _later(self, method: Callable[..., None], *arguments: Any) -> None:
         while self._told and self._told[0].done():
-            self._told.pop(0).result()
+            self._told.popleft().result()
         self._told.append(self._thread.submit(lambda: method(self._study.result(), *arguments)))
 
     def _ask(self) -> Point | None:
         study = self._study.result()
         for _ in range(N_REPEATS):
-            if self._is_new(point := study.ask()):
+            if self._new([point := study.ask()]):
                 return point
-            study.withdraw()
+            study.withdraw(point)
         for point in (self._space.draw(self._random) for _ in range(N_DRAWS)):
-            if self._is_new(point):
+            if self._new([point]):
                 study.begin(point)
                 return point
         return None
 
-    def _is_new(self, point: Point) -> bool:
-        n_before = len(self._seen)
-        self._seen.add(self._space.identity(point))
-        return len(self._seen) > n_before
+    def _new(self, points: Iterable[Point]) -> list[Point]:
+        """Those that have not been proposed, which from now on they have."""
+        new = []
+        for point in points:
+            identity = self._space.identity(point)
+            with self._seeing:
+                if identity not in self._seen:
+                    self._seen.add(identity)
+                    new.append(point)
+        return new

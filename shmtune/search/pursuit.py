@@ -60,20 +60,25 @@ class Pursuit:
             self._close(member, self._ledger.means[member])
         elif len(scores) < entrant.n_queued:
             return
-        elif not self._racing or (self._best is None and len(self._open) == 1):
+        elif not self._racing or (self._best is None and member == min(self._open)):
             self._queue(entrant, self._n_splits)
-        elif self._best is None or not scores or not self._is_beaten(scores, self._best):
-            self._queue(entrant, len(scores) + 1)
-        else:
-            self._ledger.prune(member)
-            rival = self._ledger.leading_scores(self._best)[: len(scores)]
-            gap = (sum(rival) - sum(scores)) / len(scores)
-            self._close(member, self._ledger.means[self._best] - gap)
+        elif not scores:
+            self._queue(entrant, 1)
+        elif self._best is not None:  # else it waits for the oldest candidate to finish
+            self._judge(member, scores, self._best)
 
-    def _is_beaten(self, scores: list[float], best: int) -> bool:
-        others = [self._ledger.leading_scores(each) for each in self._recent if each != best]
+    def _judge(self, member: int, scores: list[float], best: int) -> None:
         rival = self._ledger.leading_scores(best)
-        return Noise(others, rival).shows_beaten(scores, rival, LEVEL)
+        others = [self._ledger.leading_scores(each) for each in self._recent if each != best]
+        noise = Noise(others, rival, or_rivals=True)
+        gap = (sum(rival[: len(scores)]) - sum(scores)) / len(scores)
+        if noise.shows_beaten(scores, rival, LEVEL):
+            self._ledger.prune(member)
+            self._close(member, self._ledger.means[best] - gap)
+        elif gap < 0 and len(scores) > 1:  # a likely leader should finish before the time is up
+            self._queue(self._open[member], self._n_splits)
+        else:
+            self._queue(self._open[member], len(scores) + 1)
 
     def _queue(self, entrant: _Entrant, upto: int) -> None:
         self._session.queue(entrant.groups, range(entrant.n_queued, upto))

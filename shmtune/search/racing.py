@@ -42,11 +42,18 @@ class Noise:
     such as accuracy. So each test also borrows from what the other candidates show.
     """
 
-    def __init__(self, others: Sequence[Scores], rival: Scores) -> None:
+    def __init__(self, others: Sequence[Scores], rival: Scores, or_rivals: bool = False) -> None:
+        """With `or_rivals`, the spread of the rival's scores serves until others have shown any.
+
+        It is a cautious guess, as it includes how hard each split is, which a gap does not.
+        """
         gaps = [_gaps(each, rival) for each in others if len(each) > 1]
         variances = [float(each.var(ddof=1)) for each in gaps if np.isfinite(each).all()]
         self._variance = float(np.median(variances)) if variances else 0.0
         self._freedom = min(BORROWED, len(variances) - 1) if self._variance else 0
+        if or_rivals and not self._freedom and len(rival) > 1 and np.isfinite(rival).all():
+            self._variance = float(np.var(rival, ddof=1))
+            self._freedom = min(BORROWED, len(rival) - 1)
 
     def shows_beaten(self, scores: Scores, rival: Scores, level: float) -> bool:
         """A one-sided paired t-test on the splits that `scores` has."""

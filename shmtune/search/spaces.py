@@ -23,8 +23,7 @@ def _xgboost(_: Any) -> Values:
         "min_child_weight": loguniform(0.01, 20),
         "subsample": _between(0.5, 1),
         "colsample_bytree": _between(0.05, 1),
-        "reg_alpha": loguniform(1e-3, 3),
-        "reg_lambda": loguniform(0.01, 20),
+        "reg_lambda": loguniform(0.2, 20),
     }
 
 
@@ -37,8 +36,7 @@ def _lightgbm(_: Any) -> Values:
         "subsample": _between(0.5, 1),
         "subsample_freq": [1],  # or it does not sample
         "colsample_bytree": _between(0.05, 1),
-        "reg_alpha": loguniform(1e-3, 3),
-        "reg_lambda": loguniform(0.01, 20),
+        "reg_lambda": loguniform(0.2, 20),
     }
 
 
@@ -49,7 +47,7 @@ def _hist_boosting(_: Any) -> Values:
         "max_leaf_nodes": [4, 8, 16, 31, 64, 128, 256],
         "min_samples_leaf": [2, 5, 10, 20, 50, 100],
         "max_features": _between(0.05, 1),
-        "l2_regularization": loguniform(0.01, 20),
+        "l2_regularization": loguniform(0.2, 20),
     }
 
 

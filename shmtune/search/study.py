@@ -12,29 +12,23 @@ class Study:
 
         self._space, self._failed = space, optuna.trial.TrialState.FAIL
         sampler = optuna.samplers.TPESampler(n_startup_trials=n_blind, seed=int(seed))
-        # `create_study` would announce itself on stderr.
-        storage = optuna.storages.InMemoryStorage()
-        level = optuna.logging.get_verbosity()
+        level = optuna.logging.get_verbosity()  # a new study would announce itself on stderr
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
-            self._study = optuna.create_study(
-                storage=storage, sampler=sampler, direction="maximize"
-            )
+            self._study = optuna.create_study(sampler=sampler, direction="maximize")
         finally:
             optuna.logging.set_verbosity(level)
         self._running: dict[int, Any] = {}  # trials by the address of their point
-        self._latest = 0
 
     def ask(self) -> Point:
         trial = self._study.ask()
         point = self._space.suggest(trial)
-        self._latest = id(point)
-        self._running[self._latest] = trial
+        self._running[id(point)] = trial
         return point
 
-    def withdraw(self) -> None:
-        """The last point will not be tried."""
-        self._study.tell(self._running.pop(self._latest), state=self._failed)
+    def withdraw(self, point: Point) -> None:
+        """The point will not be tried."""
+        self._study.tell(self._running.pop(id(point)), state=self._failed)
 
     def begin(self, point: Point) -> None:
         """A point from elsewhere is being tried."""

@@ -16,14 +16,15 @@ import shmtune
 
 
 @pytest.mark.timeout(600)
-def test_the_shipped_search_tests_pass(tmp_path):
-    module = "sklearn.model_selection.tests.test_search"
+@pytest.mark.parametrize(("name", "n_tests"), [("search", 120), ("successive_halving", 95)])
+def test_the_shipped_search_tests_pass(tmp_path, name, n_tests):
+    module = f"sklearn.model_selection.tests.test_{name}"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_searches", "--pyargs", module]
     command += ["-p", "no:cacheprovider", "--disable-warnings", "--tb=short"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-8000:]
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 120
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > n_tests
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,23 @@ def test_check_estimator_passes_as_it_does_for_scikit_learn(kind, estimator, gri
 
     ours, theirs = failed(shmtune), failed(model_selection)
     assert {name: error for name, error in ours.items() if name not in theirs} == {}
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        shmtune.BayesSearchCV(Ridge(), {"alpha": [0.1, 1.0]}, random_state=0),
+        shmtune.HyperbandSearchCV(Ridge(), {"alpha": [0.1, 1.0]}, random_state=0),
+    ],
+    ids=lambda search: type(search).__name__,
+)
+def test_our_own_searches_pass_the_checks_that_a_random_search_passes(search):
+    def failed(search):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            search.set_params(cv=2, error_score="raise", n_jobs=1)
+            results = check_estimator(search, on_fail=None, on_skip=None)
+        return {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+
+    theirs = failed(model_selection.RandomizedSearchCV(Ridge(), {"alpha": [0.1, 1.0]}))
+    assert {name: error for name, error in failed(search).items() if name not in theirs} == {}

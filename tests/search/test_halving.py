@@ -1,0 +1,81 @@
+import pickle
+
+import numpy as np
+import pytest
+from comparing import assert_same_results, both
+from numpy.testing import assert_array_equal
+from scipy.stats import uniform
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeClassifier
+from troubles import Trouble, table
+from xgboost import XGBClassifier
+
+from shmtune import HalvingGridSearchCV, HalvingRandomSearchCV
+
+X, y = make_classification(400, n_informative=6, random_state=0)
+TREE = DecisionTreeClassifier(random_state=0)
+GRID = {"max_depth": [1, 2, 3, 5], "min_samples_leaf": [1, 5, 20]}
+ROUNDS = {"resource": "n_estimators", "max_resources": 18, "min_resources": 2, "cv": 3}
+ATTRIBUTES = "n_resources_", "n_candidates_", "n_iterations_", "n_remaining_candidates_"
+
+
+@pytest.mark.parametrize(
+    ("kind", "estimator", "space", "options"),
+    [
+        ("Grid", TREE, GRID, {}),
+        ("Grid", TREE, GRID, {"factor": 2, "aggressive_elimination": True, "max_resources": 90}),
+        ("Random", TREE, {"ccp_alpha": uniform(0, 0.1)}, {}),
+        ("Grid", RandomForestClassifier(random_state=0), GRID, ROUNDS),
+        ("Grid", XGBClassifier(subsample=0.7), {"max_depth": range(1, 10)}, ROUNDS),
+    ],
+)
+def test_halving_equals_scikit_learns(kind, estimator, space, options):
+    kind = f"Halving{kind}SearchCV"
+    ours, theirs = both(estimator, space, X, y, kind=kind, random_state=0, **options)
+    assert_same_results(ours, theirs)
+    for name in (*ATTRIBUTES, "best_params_", "best_score_"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert hasattr(ours, "all_cv_results_") == hasattr(theirs, "all_cv_results_")
+    assert_array_equal(pickle.loads(pickle.dumps(ours)).predict(X), theirs.predict(X))
+    assert list(np.bincount(ours.trials_["iter"]) // ours.n_splits_) == ours.n_candidates_
+
+
+@pytest.mark.parametrize(("n_results", "iteration"), [(2, 0), (9, 0), (11, 0), (12, 1)])
+def test_a_search_that_ends_early_picks_from_its_last_finished_iteration(n_results, iteration):
+    heard = []
+
+    def enough(result):
+        heard.append(result)
+        return len(heard) == n_results
+
+    search = HalvingGridSearchCV(Trouble(), {"value": range(9)}, on_result=enough, n_jobs=1)
+    results = search.fit(*table(300)).cv_results_
+    assert results["iter"][search.best_index_] == iteration
+    assert search.best_params_ == results["params"][search.best_index_]
+    assert search.best_params_ == {"value": min(n_results - 1, 8)}
+    assert search.best_estimator_.value == search.best_params_["value"]
+
+
+def test_an_unseeded_search_resumes(tmp_path):
+    def run():
+        space = {"alpha": uniform(0, 9)}
+        return HalvingRandomSearchCV(Ridge(), space, checkpoint=tmp_path / "a.db").fit(*table(200))
+
+    first, again = run(), run()
+    assert set(again.trials_["method"]) == {"resumed"}
+    assert (again.best_params_, again.random_state) == (first.best_params_, None)
+
+
+def test_a_plan_leaves_the_search_unfitted():
+    search = HalvingGridSearchCV(XGBClassifier(), {"max_depth": [1, 2, 3]}, **ROUNDS)
+    before = dict(vars(search))
+    assert search.plan(X, y).shortcuts == {"booster": [0, 1, 2]}
+    assert vars(search) == before
+
+
+def test_a_resource_that_the_estimator_lacks_is_refused():
+    with pytest.raises(ValueError, match="Cannot use resource=n_estimators"):
+        HalvingGridSearchCV(Trouble("hang"), {"value": [1]}, **ROUNDS).fit(X, y)
