@@ -22,10 +22,13 @@ from shmtune.engine.runner import Charge
 from shmtune.engine.scheduler import Scheduler
 from shmtune.folds.device_faults import is_out_of_device_memory, may_spoil_context
 from shmtune.memory.usage import format_bytes
-from shmtune.records import Trial
+from shmtune.records import Activity, Trial
 from shmtune.shortcuts.gpu_xgboost import OnCard
 from shmtune.workers.lending import LENDER
+from shmtune.workers.ring import Beat
 from shmtune.workers.slot import Slot
+
+TELLING_ROUNDS = 10  # by then, a booster has binned its rows and holds what its trees need
 
 
 class _CardFull(Exception):
@@ -140,6 +143,13 @@ class CardCrew(Crew):
             and isinstance(message, Ended)
             and not error
         ):
+            self._resize(station, job)
+
+    def _beat(self, worker: Worker, beat: Beat) -> None:
+        super()._beat(worker, beat)
+        job, station = worker.job, self._station_of[worker]
+        telling = beat.activity == Activity.ROUNDS and beat.done >= TELLING_ROUNDS
+        if station.measuring and telling and isinstance(job, FitJob):
             self._resize(station, job)
 
     def _fail(self, worker: Worker, job: Job, error: str) -> None:

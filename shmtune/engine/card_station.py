@@ -40,6 +40,7 @@ class Station:
     def end_measuring(self, unseen: int) -> tuple[int, int]:
         """The bytes that a slot needs, with those that later fits add, and how many slots fit."""
         self.measuring, gathered = False, self._fold_bytes - self._folds_before
+        self._lowest = min(self._lowest, self._gauge.free())
         need = max(0, self._at_first_fit - self._lowest - gathered) + unseen
         room = self._at_first_fit - max(0, (self.share.fold_bytes or 0) - self._folds_before)
         return need, 1 if self.share.card.exclusive else slots_within(room, need)

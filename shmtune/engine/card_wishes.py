@@ -4,20 +4,27 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from shmtune.records import Params
 
 Wish = dict[str, str]  # such as {"model__device": "cuda:1"}
 
 _NAMES = ("device", "device_type")
 _GPU = re.compile(r"(cuda|gpu)(?::(\d+))?")
-_SIMPLE = frozenset({type(None), bool, int, float})
+_SIMPLE = frozenset({type(None), bool, int, float, np.int64, np.float64})
 
 
 def find_wishes(base: Any, candidates: Sequence[Params]) -> dict[int, Wish]:
     """By candidate, for those that have one. Most searches have none, and must learn it quickly."""
     own = dict(_inner(base, ""))
-    values = [(name, value) for params in candidates for name, value in params.items()]
-    if not own and not any(type(v) not in _SIMPLE and any(_asks(n, v)) for n, v in values):
+    values = {
+        (name, id(value)): value
+        for params in candidates
+        for name, value in params.items()
+        if type(value) not in _SIMPLE
+    }
+    if not own and not any(any(_asks(name, value)) for (name, _), value in values.items()):
         return {}
     wishes = {index: _wish(own, params) for index, params in enumerate(candidates)}
     return {index: wish for index, wish in wishes.items() if wish}

@@ -29,8 +29,7 @@ def find_cards() -> list[Card]:
     """At least one, or else NoCards."""
     listed = os.environ.get(VISIBLE)
     with _nvml() as nvml:
-        handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
-        uuids = [nvml.nvmlDeviceGetUUID(handle) for handle in handles]
+        uuids = list(_uuids(nvml))
         cards = [_card(nvml, place, *each) for place, each in enumerate(visible(uuids, listed))]
     if not cards:
         raise NoCards(f"{VISIBLE}={listed!r} names none" if uuids else "the driver lists none")
@@ -100,6 +99,12 @@ def _nvml() -> Iterator[Any]:
             nvml.nvmlShutdown()
     except nvml.NVMLError as error:
         raise NoCards(f"NVIDIA's driver cannot be asked: {error}") from None
+
+
+def _uuids(nvml: Any) -> Iterator[str]:
+    for index in range(nvml.nvmlDeviceGetCount()):
+        with suppress(nvml.NVMLError_NoPermission):  # CUDA does not count such a card
+            yield nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(index))
 
 
 def _card(nvml: Any, ordinal: int, selector: str, uuid: str) -> Card:

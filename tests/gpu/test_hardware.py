@@ -1,13 +1,10 @@
 """The real thing: CuPy, NVML and XGBoost on the machine's own GPUs."""
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
-import gpu_estimators
 import numpy as np
 import psutil
 import pytest
@@ -43,7 +40,7 @@ def scores(search):
 
 
 def python(script, *arguments):
-    path = {"PYTHONPATH": str(Path(gpu_estimators.__file__).parent)}
+    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen([sys.executable, "-c", script, *arguments], env=os.environ | path)
 
 
@@ -69,7 +66,7 @@ def test_a_keepers_rows_open_in_another_process(real_cards, table):
 def test_a_pool_writes_into_a_view_of_a_shared_array():
     import cupy
 
-    shared = share(cupy.zeros((4, 2)))
+    shared = share(cupy.array(np.zeros((4, 2))))
     column = shared[:, 1]
 
     def write(index):
@@ -145,26 +142,29 @@ def test_running_out_of_device_memory_lowers_the_slots(real_cards, table, tmp_pa
 
 
 def test_a_killed_keeper_is_replaced(table, monkeypatch):
-    started, keep = [], Keeper.keep
+    started, killed, keep = [], [], Keeper.keep
     monkeypatch.setattr(Keeper, "keep", lambda self, X: started.append(self.pid) or keep(self, X))
 
     def kill_once(result):
-        if len(started) == 1 and not is_gone(keeper := psutil.Process(started[0])):
-            keeper.send_signal(signal.SIGKILL)
+        if not killed:
+            killed.append(keeper := psutil.Process(started[0]))
+            keeper.kill()
             assert eventually(lambda: is_gone(keeper))
 
     model, grid = XGBClassifier(device="cuda:0", n_estimators=10), {"max_depth": [2, 3, 4, 5]}
     search = GridSearchCV(model, grid, fits_per_gpu=1, on_result=kill_once).fit(*table)
-    assert len(started) == 2
+    assert "keeper of GPU 0 died" in repr(search.plan_)
+    assert set(search.trials_["method"]) == {"cuda"}
     peer = model_selection.GridSearchCV(model, grid).fit(*table)
     assert_allclose(scores(search), scores(peer), rtol=0, atol=1e-6)
 
 
 def test_no_device_memory_outlives_a_killed_caller(real_cards, tmp_path):
     script = (
-        "import sys, cupy, shmtune; from gpu_estimators import Hog\n"
+        "import sys, cupy, numpy, shmtune; from gpu_estimators import Hog\n"
         "hog = Hog('cuda:0', nbytes=10**9, folder=sys.argv[1], party=9)\n"
-        "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(cupy.eye(9), cupy.ones(9))"
+        "X = cupy.array(numpy.eye(9, 3))\n"
+        "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(X, numpy.arange(9))"
     )
     with closing(Gauge(real_cards[0])) as gauge, python(script, tmp_path) as caller:
         before = gauge.free()

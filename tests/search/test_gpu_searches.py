@@ -24,6 +24,7 @@ X, y = make_classification(900, 8, n_informative=5, n_classes=3, random_state=0)
 BOOSTER = XGBClassifier(device="cuda", subsample=0.8, n_jobs=1)
 GRID = {"max_depth": [2, 3], "n_estimators": [3, 5]}
 SCORED = {"cv": 3, "scoring": "neg_log_loss", "return_train_score": True}
+ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
 
 # The real XGBoost does the fitting, and sees through the host cards.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(No visible GPU|changed from GPU to CPU)")
@@ -90,8 +91,9 @@ def test_an_estimator_that_takes_cupy_gets_folds_that_it_may_write_to(host_cards
 def test_four_fits_go_two_to_a_card_while_a_cpu_fit_runs(host_cards, meeting):
     cards = host_cards(8 * GB, 8 * GB)
     grid = [{"seed": [1, 2, 3, 4]}, {"device": ["cpu"]}]
-    split = [(np.arange(10), np.arange(10, 20))]
-    search = GridSearchCV(Hog(folder=meeting, party=5), grid, cv=split, fits_per_gpu=2, refit=False)
+    search = GridSearchCV(
+        Hog(folder=meeting, party=5), grid, cv=ONE_SPLIT, fits_per_gpu=2, refit=False
+    )
     assert search.fit(X, y).cv_results_["mean_test_score"].tolist() == [1, 2, 3, 4, 0]
     assert sorted(start["card"] for start in cards.events("start")) == [0, 0, 1, 1]
     assert len(set(search.trials_["worker"])) == 5
@@ -110,13 +112,24 @@ def test_the_first_fits_need_settles_the_slots_of_the_card_that_was_named(host_c
 def test_running_out_of_device_memory_lowers_the_slots_and_retries(host_cards, meeting):
     host_cards(10 * GB)
     grid = [{"seed": [1, 2]}, {"nbytes": [11 * GB]}]
-    split = [(np.arange(10), np.arange(10, 20))]
     hog = Hog(nbytes=6 * GB, folder=meeting, party=2)
-    search = GridSearchCV(hog, grid, cv=split, fits_per_gpu=2, refit=False)
+    search = GridSearchCV(hog, grid, cv=ONE_SPLIT, fits_per_gpu=2, refit=False)
     with pytest.warns(Warning, match="Out of memory allocating 11,000,000,000|non-finite"):
         search.fit(X, y)
     assert search.trials_["status"].tolist() == ["ok", "ok", "failed"]
     assert "GPU 0 ran out of memory, so it gets 1 slot(s)" in repr(search.plan_)
+
+
+def test_a_fit_that_has_no_memory_to_be_scored_gets_the_card_to_itself_and_then_fails(host_cards):
+    cards = host_cards(8 * GB)
+    import cupy
+
+    search = GridSearchCV(Hog(), {"seed": [-1, 1]}, cv=ONE_SPLIT, fits_per_gpu=1, refit=False)
+    with pytest.warns(Warning, match="out of memory|non-finite"):
+        search.fit(cupy.array(X), y)
+    assert search.trials_["status"].tolist() == ["failed", "ok"]
+    assert "has no keeper: a fit needed its memory" in repr(search.plan_)
+    assert len(cards.events("upload")) == 2  # the keeper came back for the next fit
 
 
 def test_a_killed_keeper_is_replaced(host_cards):

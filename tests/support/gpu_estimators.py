@@ -57,7 +57,10 @@ def centroid_odds(means, X, power):
 
 
 class Hog(BaseEstimator):
-    """Holds `nbytes` of its card, from before it signs in at `folder` until `party` fits have."""
+    """Holds `nbytes` of its card, from before it signs in at `folder` until `party` fits have.
+
+    It scores its seed. With a negative one, it runs out of memory while it is scored.
+    """
 
     def __init__(self, device="cuda", nbytes=1, folder=None, party=1, seconds=0.0, seed=0):
         self.device, self.nbytes, self.seed = device, nbytes, seed
@@ -77,6 +80,8 @@ class Hog(BaseEstimator):
         return self
 
     def score(self, X, y):
+        if self.seed < 0:
+            raise MemoryError("cudaErrorMemoryAllocation: out of memory")
         return float(self.seed)
 
     def _allocate(self):

@@ -11,6 +11,10 @@ class NVMLError(Exception):
     pass
 
 
+class NVMLError_NoPermission(NVMLError):
+    pass
+
+
 def nvmlInit():
     if not host_cards.described():
         raise NVMLError("Driver Not Loaded")
