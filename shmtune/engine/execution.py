@@ -49,7 +49,10 @@ class Executor:
         pulse(Activity.STARTED)
         first = None if self._seed is None else global_random.seed_job(self._seed, order)
         start, failure = time.perf_counter(), None
-        with openmp_threads(order.n_threads if isinstance(order, FitOrder) else 1):
+        threads = (
+            order.n_threads if isinstance(order, FitOrder) and not order.method.compiled else 1
+        )
+        with openmp_threads(threads):
             if isinstance(order, FitOrder) and isinstance(order.method, Plain):
                 self._link.send(self._plain_trial(order, pulse))
             else:

@@ -21,6 +21,7 @@ from shmtune.shortcuts.contract import Choice, Group
 
 Hooks = Callable[[int, int], Hook]  # of a candidate's place among those added with it, and a split
 
+N_COMPARED = 20
 CARRIED_SHARE = 0.25  # of the memory limit
 
 
@@ -111,6 +112,13 @@ class Session:
             self._served.setdefault(group.method.name, set()).update(group.members)
         self._settle()
         return choice.groups
+
+    def quickest(self, groups: Sequence[Group]) -> int | None:
+        """The candidate that should take the least time alone, among those of the cheapest job."""
+        if not groups:
+            return None
+        members = min(groups, key=lambda group: group.cost).members[:N_COMPARED]
+        return min(members, key=lambda m: self._charge.grouper.group([m]).groups[0].cost)
 
     def queue(self, groups: Sequence[Group], splits: range | None = None) -> None:
         """Queue each group on each of the splits where a member lacks a trial."""

@@ -42,7 +42,7 @@ _DOCSTRING = """{summary}
     plan_ : object
         How the search used the machine. Print it for the reasons.
     memory_ : dict
-        Each process's peak of shared and private bytes.
+        The peak of shared and private bytes of each process and GPU.
 
     Examples
     --------{example}

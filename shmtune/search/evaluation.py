@@ -14,7 +14,7 @@ from shmtune.folds.problem import Split
 from shmtune.records import Params
 from shmtune.search import early_stopping
 from shmtune.search import sklearn_private as private
-from shmtune.search.race import Heat, race
+from shmtune.search.race import Heat, in_waves, race
 from shmtune.search.tables import result_rows
 from shmtune.search.task import Task
 
@@ -59,11 +59,15 @@ class Evaluation:
         members = session.add(candidates, self._n_iterations, hooks, resources[0])
         self._n_iterations += 1
         groups = session.group(members)
+        first = session.quickest(groups) if options.time_budget and members.start == 0 else None
         if options.racing:
             for places, n_kept in heats:
                 entrants = members[places.start : places.stop]
-                race(session, entrants, n_kept, in_waves=options.time_budget is not None)
+                in_time = options.time_budget is not None
+                race(session, in_waves(entrants, first) if in_time else [list(entrants)], n_kept)
         else:
+            if first is not None and (first,) not in (group.members for group in groups):
+                session.queue(session.group([first]))  # it must not wait for a shared job
             session.queue(groups)
             session.drain()
         if options.resource is None:

@@ -16,6 +16,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import check_random_state
 
 from shmtune.engine.options import Options, Resource
+from shmtune.folds.fitting import final_step
 from shmtune.folds.passes import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
@@ -133,7 +134,7 @@ return_train_score
 
     def _check_resource(self) -> None:
         kind, spaces = type(self.estimator).__name__, self.param_distributions
-        if self.resource == CALLS and not hasattr(self.estimator, CALLS):
+        if self.resource == CALLS and not hasattr(final_step(self.estimator), CALLS):
             raise ValueError(
                 f"{kind} has no partial_fit. Use resource='n_samples', or a parameter that "
                 "counts rounds, such as 'n_estimators' or 'max_iter'."

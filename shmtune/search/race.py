@@ -3,15 +3,15 @@
 Each look waits for all the scores that it reads, so no order of finishing can change it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from shmtune.engine.session import Session
+from shmtune.engine.waves import GOLDEN
 from shmtune.search.racing import beaten, by_rank, first_look
 
 FIRST_WAVES = (1, 4, 8, 16)
 WAVE = 32
-GOLDEN = 0.6180339887498949
 
 
 class Heat(NamedTuple):
@@ -21,10 +21,10 @@ class Heat(NamedTuple):
     n_kept: int = 1
 
 
-def race(session: Session, members: Sequence[int], n_kept: int, in_waves: bool) -> None:
-    """`in_waves` finishes some candidates before others begin, for a search that may be cut off."""
+def race(session: Session, waves: Iterable[list[int]], n_kept: int) -> None:
+    """Each wave also races against the finishers of those before it."""
     finishers: list[int] = []
-    for wave in _waves(members) if in_waves else [list(members)]:
+    for wave in waves:
         finishers += _run(session, wave, finishers, n_kept)
     session.drain()
 
@@ -58,9 +58,9 @@ def _without(members: Sequence[int], others: Sequence[int]) -> list[int]:
     return [member for member in members if member not in left_out]
 
 
-def _waves(members: Sequence[int]) -> Iterator[list[int]]:
-    """Each samples the whole grid."""
-    spread = sorted(members, key=lambda member: (member - members[0]) * GOLDEN % 1)
+def in_waves(members: Sequence[int], first: int | None) -> Iterator[list[int]]:
+    """For a search that may be cut off: some finish before others begin. Each samples the grid."""
+    spread = sorted(members, key=lambda member: (member != first, member * GOLDEN % 1))
     sizes, start = iter(FIRST_WAVES), 0
     while start < len(spread):
         size = next(sizes, WAVE)

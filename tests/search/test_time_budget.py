@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 from troubles import Trouble, table
+from xgboost import XGBRegressor
 
 from shmtune import BayesSearchCV, GridSearchCV, HalvingGridSearchCV, HyperbandSearchCV
 
@@ -25,6 +26,13 @@ def test_one_candidate_finishes_however_small_the_budget(kind):
     search = kind(Trouble(seconds=0.05), space, cv=3, time_budget=1e-6).fit(*table(200))
     assert np.isfinite(search.best_score_)
     assert 3 <= (search.trials_["status"] == "ok").sum() < 30
+
+
+@pytest.mark.parametrize("racing", [False, True])
+def test_a_short_candidate_does_not_wait_for_the_long_one_that_shares_its_rounds(racing):
+    grid = {"n_estimators": [10**9, 2]}
+    search = GridSearchCV(XGBRegressor(), grid, time_budget=0.1, racing=racing).fit(*table())
+    assert search.best_params_ == {"n_estimators": 2}
 
 
 def test_a_candidate_that_fails_is_not_the_one_that_finishes():
