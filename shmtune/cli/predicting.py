@@ -68,17 +68,18 @@ def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
 
 
 def _wanted(types: Types, kept: list[str]) -> Types:
-    """The target is not read, so whatever its column holds is no mistake."""
+    """The target is read as text, so whatever its column holds is no mistake."""
     if types.family != "table":
         if kept:
             raise ValueError("--keep needs a file with named columns.")
         return types
-    if types.target in kept:
-        types = replace(types, target=None, kinds={**types.kinds, types.target: "text"})
-    kinds = {name: kind for name, kind in types.kinds.items() if name != types.target}
-    extra = [name for name in kept if name not in kinds]
-    kinds |= dict.fromkeys(extra, "text")
-    return replace(types, kinds=kinds, verbatim=types.verbatim | set(extra))
+    extra = [types.target, *(name for name in kept if name not in types.kinds)]
+    return replace(
+        types,
+        kinds={**types.kinds, **dict.fromkeys(extra, "text")},
+        verbatim=types.verbatim | set(extra),
+        target=None if types.target in kept else types.target,
+    )
 
 
 def _listed(values: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from shmtune.cli.spreadsheet import write_csv
 from shmtune.report import wording
-from shmtune.report.charts import label, varied_names
+from shmtune.report.charts import figures, label, varied_names
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import Standings
@@ -32,6 +32,7 @@ def candidate_records(history: History, standings: Standings) -> list[dict[str, 
             "split_scores": standings.scores[row].tolist(),
         }
         for row in standings.order.tolist()
+        if standings.status[row] != "not run"
     ]
 
 
@@ -64,18 +65,19 @@ def write_candidates(records: list[dict[str, Any]], path: Path) -> None:
 
 def leader_lines(history: History, standings: Standings) -> list[str]:
     """One column for each leader, as there are more parameters than a line has room for."""
-    rows = [row for row in standings.order[:N_LEADERS].tolist() if standings.rank[row]]
-    if not rows:
+    if standings.best is None:
         return ["No candidate has all its scores."]
+    leaders = [row for row in standings.order[:N_LEADERS].tolist() if standings.rank[row]]
+    rows = list(dict.fromkeys([standings.best, *leaders]))[:N_LEADERS]
     table = [["rank", *(str(standings.rank[row]) for row in rows)]]
-    for name, values, spec in (
-        (history.fits.metric, standings.mean, ".5g"),
-        ("+/-", standings.std if history.n_splits > 1 else None, ".2g"),
-        ("resources", history.resources, ",.0f"),
-        ("rounds", standings.n_rounds, ",.0f"),
+    for name, values, digits in (
+        (history.fits.metric, standings.mean, 5),
+        ("+/-", standings.std if history.n_splits > 1 else None, 2),
+        ("resources", history.resources, 0),
+        ("rounds", standings.n_rounds, 0),
     ):
         if values is not None and not np.isnan(values[rows]).all():
-            table.append([name, *(format(values[row], spec) for row in rows)])
+            table.append([name, *(figures(values[row], digits) for row in rows)])
     for name in varied_names(history) or history.params[rows[0]]:
         given = (history.params[row] for row in rows)
         table.append([name, *(label(each[name]) if name in each else "" for each in given)])
@@ -91,7 +93,7 @@ def leader_lines(history: History, standings: Standings) -> list[str]:
 
 def failure_lines(history: History) -> list[str]:
     return [
-        f"{each.n_fits:,} fit(s) {each.status}: {wording.printable(each.cause, 300)}"
+        f"{each.n_fits:,} fit(s), {each.status}: {wording.printable(each.cause, 300)}"
         for each in failures_of(history.fits)[:3]
     ]
 

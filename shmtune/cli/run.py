@@ -1,5 +1,6 @@
 """`shmtune run`: from a file to a tuned model, its results and a report."""
 
+import os
 from collections.abc import Sequence
 
 from shmtune.cli.arguments import FILES_HELP, add_job_options, conflict
@@ -32,6 +33,8 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
     if reason := conflict(arguments):
         parser.error(reason)
+    # OpenMP threads that spin while they wait make the refit crawl on a machine that others use.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     with (
         parser.speaking(),
         output_folder(arguments.output, arguments.files[0], arguments.overwrite) as folder,

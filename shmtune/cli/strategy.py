@@ -1,5 +1,6 @@
 """The search that a command's options describe."""
 
+import math
 from argparse import Namespace
 from typing import Any
 
@@ -56,8 +57,11 @@ def make_search(arguments: Namespace, whole: Any, space: dict[str, Any], **share
     if strategy == "grid":
         _check_grid(space)
         return shmtune.GridSearchCV(whole, space, **shared)
+    n_iter = n_iter or _ENDLESS
+    if all(isinstance(values, list) for values in space.values()):
+        n_iter = min(n_iter, math.prod(map(len, space.values())))
     kind = shmtune.BayesSearchCV if strategy == "bayes" else shmtune.RandomizedSearchCV
-    return kind(whole, space, n_iter=n_iter or _ENDLESS, random_state=arguments.seed, **shared)
+    return kind(whole, space, n_iter=n_iter, random_state=arguments.seed, **shared)
 
 
 def _by_resource(
@@ -69,10 +73,8 @@ def _by_resource(
         "early_stopping_rounds": arguments.early_stopping_rounds or None,
     }
     if rounds is not None:
-        given = space.pop(rounds, None) if arguments.space else None
-        space.pop(rounds, None)
-        most = _HALVING_ROUNDS
-        if given is not None:
+        given, most = space.pop(rounds, None), _HALVING_ROUNDS
+        if arguments.space and given is not None:
             most = max(given) if isinstance(given, list) else int(given.support()[1])
         elif _is_fixed(arguments, rounds):
             most = whole.get_params()[rounds]
@@ -80,6 +82,7 @@ def _by_resource(
     if arguments.strategy == "hyperband":
         return shmtune.HyperbandSearchCV(whole, space, **shared)
     n_candidates = arguments.n_iter or _HALVING_CANDIDATES
+    shared["return_train_score"] = False
     return shmtune.HalvingRandomSearchCV(
         whole, space, n_candidates=n_candidates, min_resources="exhaust", **shared
     )

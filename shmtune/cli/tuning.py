@@ -14,6 +14,7 @@ from sklearn.exceptions import FitFailedWarning
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import Job, open_job
+from shmtune.engine.journal_values import plain
 from shmtune.model.tuned import TunedModel
 from shmtune.report import wording
 from shmtune.report.history import History
@@ -40,7 +41,7 @@ def tune(arguments: Namespace, folder: Path) -> int:
         say("shmtune run: interrupted, so there is no model.")
         return INTERRUPTED
     if trouble is not None:
-        has_scores = hasattr(job.search, "best_index_") or not results.failure_lines(history)
+        has_scores = history.chosen is not None or not results.failure_lines(history)
         cause = explained(trouble) if has_scores else "no candidate has all its scores."
         say(f"shmtune run: there is no model: {cause}")
         return FAILED
@@ -63,7 +64,6 @@ def _fit(job: Job) -> TunedModel:
         warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
         search.fit(table.X, table.y, **job.fit_params)
     if np.isnan(search.best_score_):
-        del search.best_index_  # scikit-learn picks the first when none has a score
         raise ValueError("no candidate has all its scores.")
     best = search.best_estimator_
     if table.everything is not None:
@@ -88,6 +88,12 @@ def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> H
     )
 
 
+def _as_refitted(job: Job, model: TunedModel) -> dict[str, Any]:
+    """The winner's parameters, with the rounds at which it stopped in place of their ceiling."""
+    params = model.estimator_.get_params()
+    return {name.removeprefix(job.prefix): plain(params[name]) for name in job.search.best_params_}
+
+
 def _write(
     job: Job, history: History, model: TunedModel | None, folder: Path, prints_json: bool
 ) -> None:
@@ -100,6 +106,7 @@ def _write(
         "rows": job.table.n_rows,
         "notes": list(job.table.notes),
         "files": {name: str(folder / name) for name in names},
+        "model_params": model and _as_refitted(job, model),
         **results.summary(history, standings),
     }
     if model is None:  # one from an earlier run would pass for the model of these results

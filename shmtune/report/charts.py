@@ -1,5 +1,6 @@
 """The numbers behind a report's charts and leaderboard, as its script takes them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -14,6 +15,7 @@ from shmtune.report.timeline import bars_of
 
 MAX_POINTS = 1500  # in one chart; each is an element of the page
 _MAX_SPREAD = 11  # dots in a row of the leaderboard
+_FEW_NUMBERS = 6  # so few are spaced evenly, as levels
 _MAX_LEVELS = 12  # on an axis of values that are not numbers
 
 
@@ -27,7 +29,7 @@ def chart_data(history: History, standings: Standings) -> dict[str, Any]:
         "rank": standings.rank.tolist(),
         "status": standings.status.tolist(),
         "nScored": standings.n_scored.tolist(),
-        "mean": _numbers(standings.mean, 12),
+        "mean": _numbers(standings.estimate, 12),
         "std": _numbers(standings.std),
         "spread": [_numbers(_spread(scores), 9) for scores in standings.scores],
         "others": [
@@ -39,7 +41,7 @@ def chart_data(history: History, standings: Standings) -> dict[str, Any]:
         "resources": _numbers(history.resources, 12),
         "ended": _numbers(standings.ended),
         "drawn": drawn.tolist(),
-        "range": score_range(standings.mean[drawn], standings.mean[standings.order[:1]]),
+        "range": score_range(standings.estimate[drawn], standings.estimate[standings.order[:1]]),
         "leaders": leaders_in_turn(history, standings),
         "parameters": [_parameter(history, name, drawn) for name in varied_names(history)],
         "bars": [asdict(bar) for bar in bars_of(history.fits)],
@@ -69,11 +71,11 @@ def leaders_in_turn(history: History, standings: Standings) -> list[int]:
 
 
 def score_range(means: NDArray[Any], leader: NDArray[Any]) -> list[float] | None:
-    """Leaves out scores so bad that the good ones would lie on one line."""
+    """Leaves out scores, a quarter at most, so bad that the good ones would lie on one line."""
     if not len(means):
         return None
-    high, median = means.max(), np.quantile(means, 0.5, method="lower")
-    fence = high - 10 * (high - median) if median < high else -np.inf
+    high, quartile = means.max(), np.quantile(means, 0.25, method="higher")
+    fence = high - 5 * (high - quartile) if quartile < high else -np.inf
     low = np.concatenate([means[means >= fence], leader[np.isfinite(leader)]]).min()
     margin = 0.06 * (high - low) or 0.01 * abs(high) or 1.0
     return [float(low - margin), float(high + margin)]
@@ -102,11 +104,15 @@ def _parameter(history: History, name: str, drawn: NDArray[Any]) -> dict[str, An
     labels = [label(params[name]) if name in params else None for params in history.params]
     values = [params.get(name) for params in history.params]
     numbers = [_number(value) for value in values]
-    axis = {"name": wording.printable(name, 80), "labels": labels, "values": numbers}
-    distinct = sorted({number for number in numbers if number is not None})
-    if all(_number(value) is not None for value in given):
-        ticks = distinct if len(distinct) <= 8 else None
-        return axis | {"log": _is_log(distinct), "ticks": ticks}
+    axis: dict[str, Any] = {
+        "name": wording.printable(name, 80),
+        "labels": labels,
+        "values": numbers,
+    }
+    axis["isNumeric"] = all(_number(value) is not None for value in given)
+    distinct = sorted({number for row in drawn if (number := numbers[row]) is not None})
+    if axis["isNumeric"] and len(distinct) > _FEW_NUMBERS:
+        return axis | {"decades": _decades(distinct)}
     best_first = dict.fromkeys(labels[row] for row in drawn if labels[row] is not None)
     place = dict(zip(labels, numbers, strict=True))
     levels = sorted(
@@ -117,21 +123,28 @@ def _parameter(history: History, name: str, drawn: NDArray[Any]) -> dict[str, An
 
 def label(value: Plain) -> str:
     if isinstance(value, float):
-        return f"{value:.4g}"
+        text = f"{value:.4g}"
+        return f"{text}.0" if text.lstrip("-").isdigit() and value.is_integer() else text
     return wording.printable(str(value), 300) or '""'
+
+
+def figures(value: float, digits: int) -> str:
+    """Significant digits, with no exponent until the number is long."""
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
 
 
 def _number(value: Plain) -> float | None:
     return None if value is None or isinstance(value, bool | str) else value
 
 
-def _is_log(ascending: Sequence[float]) -> bool:
-    """Whether the values lie more evenly on a logarithmic axis."""
-    if len(ascending) < 3 or ascending[0] <= 0 or ascending[-1] < 10 * ascending[0]:
-        return False
+def _decades(ascending: Sequence[float]) -> float | None:
+    """The span of values that lie more evenly on a logarithmic axis; otherwise None."""
+    if ascending[0] <= 0 or ascending[-1] < 10 * ascending[0]:
+        return None
     low, middle, high = ascending[0], float(np.median(ascending)), ascending[-1]
-    linear, log = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
-    return bool(abs(log - 0.5) < abs(linear - 0.5))
+    decades = math.log10(high) - math.log10(low)
+    linear, log = (middle - low) / (high - low), (math.log10(middle) - math.log10(low)) / decades
+    return decades if abs(log - 0.5) < abs(linear - 0.5) else None
 
 
 def _numbers(values: NDArray[Any], digits: int = 6) -> list[float | None]:

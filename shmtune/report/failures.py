@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,8 +26,7 @@ def failures_of(fits: Fits) -> list[Failure]:
     is_nan = (fits.status == "ok") & np.isnan(fits.scores[fits.metric])
     rows_by_kind: dict[tuple[str, str], list[int]] = {}
     for row in np.flatnonzero(np.isin(fits.status, FAULTS) | is_nan).tolist():
-        cause = _cause(fits.error[row] or "")
-        kind = re.sub(r"\d[\d.e+-]*", "0", re.sub(r"^Candidate \d+ \(.*\) (?=was|ex)", "", cause))
+        kind = _kind(fits.error[row] or "")
         rows_by_kind.setdefault((fits.status[row], kind), []).append(row)
     failures = []
     for (status, _), rows in rows_by_kind.items():
@@ -37,10 +37,17 @@ def failures_of(fits: Fits) -> list[Failure]:
     return sorted(failures, key=lambda failure: -failure.n_fits)
 
 
+@lru_cache(maxsize=256)
+def _kind(error: str) -> str:
+    """The cause's words, sorted, as each process lists a set of choices in an order of its own."""
+    cause = re.sub(r"^Candidate \d+ \(.*\) (?=was|exited|lost)", "", _cause(error))
+    return " ".join(sorted(re.findall(r"[^\W\d]+", re.sub(r"\d[\d.e+-]*", " ", cause))))
+
+
 def _cause(error: str) -> str:
     """The first line of a traceback's last exception, or of any other text."""
     lines = error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
     unindented = [line for line in lines if line[:1].strip()]
     # scikit-learn and LightGBM begin some messages on the line after the exception's name.
     n_lines = 2 if unindented and unindented[0].rstrip().endswith(":") else 1
-    return " ".join(unindented[:n_lines]) or error.strip()
+    return re.sub(r"^(\w+\.)+(?=\w+:)", "", " ".join(unindented[:n_lines]) or error.strip())

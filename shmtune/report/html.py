@@ -10,7 +10,7 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from shmtune.report import wording
-from shmtune.report.charts import chart_data, label, varied_names
+from shmtune.report.charts import chart_data, figures, label, varied_names
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import FAULTS, Standings, standings_of
@@ -33,7 +33,7 @@ def page(history: History) -> str:
     templates.filters |= {"printable": wording.printable, "label": label, "count": "{:,}".format}
     standings = standings_of(history)
     data = chart_data(history, standings)
-    means = standings.mean[np.isfinite(standings.mean)]
+    means = standings.estimate[np.isfinite(standings.estimate)]
     return templates.get_template("report.html").render(
         history=history,
         standings=standings,
@@ -42,6 +42,7 @@ def page(history: History) -> str:
         failures=failures_of(history.fits),
         n_scored=len(means),
         n_below=np.count_nonzero(means < data["range"][0]) if len(means) else 0,
+        has_estimates=bool(((standings.rank == 0) & (standings.n_scored > 0)).any()),
         has_resources=not np.isnan(history.resources).all(),
         data=data,
         plotly=get_plotlyjs(),
@@ -54,8 +55,9 @@ def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
     ran = np.isin(fits.status, ("ok", *FAULTS))
     score, spread = "none", "no candidate has all its scores"
     if best is not None:
-        score = f"{standings.mean[best]:.5g}"
-        spread = f"± {standings.std[best]:.2g} over {_counted(history.n_splits, 'split')}"
+        score = figures(standings.mean[best], 5)
+        spread = f"± {figures(standings.std[best], 2)} over {history.n_splits:,} splits"
+        spread = spread if history.n_splits > 1 else "on one split"
     tiles = [
         (f"Best {wording.printable(fits.metric, 60)}", score, spread),
         ("Candidates", f"{len(history.params):,}", _shares(standings.status)),
@@ -71,6 +73,8 @@ def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
 
 def _shares(words: Any) -> str:
     counts = Counter(words.tolist()).most_common()
+    if len(counts) == 1:
+        return f"all {counts[0][0]}"
     return ", ".join(f"{n:,} {word}" for word, n in counts if word)
 
 

@@ -17,10 +17,11 @@ class Standings:
 
     scores: NDArray[Any]  # candidates × splits, NaN where there is none
     mean: NDArray[Any]
+    estimate: NDArray[Any]  # of the mean over all splits; `mean` itself if all gave a score
     std: NDArray[Any]
     n_scored: NDArray[Any]
     other_means: dict[str, NDArray[Any]]
-    status: NDArray[Any]  # "ok", one of FAULTS, "no score", "pruned" or "unfinished"
+    status: NDArray[Any]  # "ok", one of FAULTS, "no score", "pruned", "unfinished", "not run"
     seconds: NDArray[Any]  # for one fit
     n_rounds: NDArray[Any]
     ended: NDArray[Any]
@@ -43,12 +44,14 @@ def standings_of(history: History) -> Standings:
     with np.errstate(all="ignore"):  # of infinite scores
         std = np.sqrt(_mean(np.square(scores - mean[:, None])))
     status = _status(history, (n_scored == history.n_splits) & ~np.isnan(mean))
-    order, rank = _ranking(history, mean, status == "ok")
+    estimate = _estimate(history, scores, mean, status == "ok")
+    order, rank = _ranking(history, estimate, status == "ok")
     leader = int(order[0]) if rank.any() else None
     ran = ~np.isin(fits.status, ("skipped", "pruned"))
     return Standings(
         scores=scores,
         mean=mean,
+        estimate=estimate,
         std=std,
         n_scored=n_scored,
         other_means=dict(zip(list(fits.scores)[1:], map(_mean, others), strict=True)),
@@ -67,11 +70,25 @@ def _mean(table: NDArray[Any]) -> NDArray[Any]:
         return np.nansum(table, axis=1) / np.count_nonzero(~np.isnan(table), axis=1)
 
 
+def _estimate(
+    history: History, scores: NDArray[Any], mean: NDArray[Any], is_ok: NDArray[Any]
+) -> NDArray[Any]:
+    """Some splits are harder than others, so a few are judged by the leader's scores on them."""
+    estimate, resources = mean.copy(), np.nan_to_num(history.resources)
+    is_complete = is_ok & np.isfinite(mean)
+    for level in np.unique(resources[is_complete]):
+        peers = np.flatnonzero(is_complete & (resources == level))
+        leader, partial = peers[np.argmax(mean[peers])], ~is_ok & (resources == level)
+        estimate[partial] = mean[leader] + _mean(scores[partial] - scores[leader])
+    return estimate
+
+
 def _status(history: History, is_complete: NDArray[Any]) -> NDArray[Any]:
     """Later assignments win, so a candidate is known by the worst that befell it."""
     fits = history.fits
     status = np.full(len(history.params), "unfinished", object)
     n_ok = np.bincount(fits.candidate[fits.status == "ok"], minlength=len(status))
+    status[n_ok == 0] = "not run"
     status[n_ok == history.n_splits] = "no score"
     status[is_complete] = "ok"
     for word in ("pruned", *reversed(FAULTS)):

@@ -13,6 +13,8 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from shmtune.engine.journal_values import plain
 from shmtune.report.history import Fits, History
 
+_CUT_SHORT = "The search ended within an iteration, and chose from the last one that it finished."
+
 
 def write_report(search: Any, path: str | os.PathLike[str]) -> None:
     from shmtune.report.html import write_html  # Jinja and Plotly load only for a report
@@ -34,14 +36,18 @@ def history_of(search: Any) -> History:
         ended=trials.get("ended", unknown),
         n_rounds=trials["n_rounds"],
     )
+    chosen = _chosen(search, results)
+    resources = np.asarray(results.get("n_resources", [np.nan] * len(params)), float)
+    is_cut = chosen is not None and resources[chosen] < resources.max()
     return History(
         title=f"{type(search).__name__}({type(search.estimator).__name__})",
         params=[{name: plain(value) for name, value in each.items()} for each in params],
-        resources=np.asarray(results.get("n_resources", [np.nan] * len(params)), float),
+        resources=resources,
         n_splits=search.n_splits_,
         fits=fits,
-        state="ended early" if (fits.status == "skipped").any() else "finished",
-        chosen=_chosen(search, results),
+        state=ending(fits, len(fits.status)),
+        chosen=chosen,
+        notices=[_CUT_SHORT] if is_cut else [],
         memory=search.memory_,
         details={"Plan": [] if search.plan_ is None else str(search.plan_).splitlines()},
     )
@@ -52,6 +58,13 @@ def metric_name(scorer_text: str) -> str:
     names = (name for name in get_scorer_names() if repr(get_scorer(name)) == scorer_text)
     made = re.match(r"make_scorer\((\w+)(, greater_is_better=False)?", scorer_text)
     return next(names, f"{'neg_' if made[2] else ''}{made[1]}" if made else "score")
+
+
+def ending(fits: Fits, n_due: int) -> str:
+    """The state of a search that is over."""
+    if not n_due or np.count_nonzero(fits.status != "skipped") < n_due:
+        return "ended early"
+    return "finished" if (fits.status == "ok").any() else "failed"
 
 
 def ranked_first(scores: Mapping[str, Any], metric: object) -> dict[str, Any]:
@@ -70,7 +83,7 @@ def _scores(search: Any) -> dict[str, NDArray[Any]]:
 
 def _chosen(search: Any, results: Mapping[str, Any]) -> int | None:
     """`best_index_` counts the rows of `cv_results_`, which may be one iteration of several."""
-    if not hasattr(search, "best_index_"):
+    if not hasattr(search, "best_index_") or np.isnan(getattr(search, "best_score_", 0)):
         return None
     index, shown = int(search.best_index_), search.cv_results_
     if results is shown or len(results["params"]) == len(shown["params"]):

@@ -13,7 +13,7 @@ from shmtune.engine.checkpoint_values import decode_trial
 from shmtune.engine.journal_reading import Run, Story, read_runs, read_story
 from shmtune.engine.journal_values import trial_columns
 from shmtune.report.history import Fits, History
-from shmtune.search.reporting import metric_name, ranked_first
+from shmtune.search.reporting import ending, metric_name, ranked_first
 
 _MAX_RUNS_LISTED = 20
 _EARLIER = (
@@ -42,8 +42,6 @@ def history_in(path: str | os.PathLike[str], number: int | None = None) -> Histo
 def _history(runs: Sequence[Run], place: int, story: Story, fate: str) -> History:
     run = runs[place]
     fits = _fits(story.trials, metric_name(run.scorer), run.metric)
-    n_due = len(story.params) * story.n_splits
-    is_whole = 0 < n_due == np.count_nonzero(fits.status != "skipped")
     notices = []
     if not story.is_closed:
         notices.append(f"This is the search as its checkpoint had it at {_clock(time.time())}.")
@@ -56,7 +54,7 @@ def _history(runs: Sequence[Run], place: int, story: Story, fate: str) -> Histor
         resources=np.array(story.resources, float),
         n_splits=story.n_splits,
         fits=fits,
-        state=("finished" if is_whole else "ended early") if story.is_closed else fate,
+        state=ending(fits, len(story.params) * story.n_splits) if story.is_closed else fate,
         memory=story.memory,
         notices=notices,
         details={"Runs": listed[-_MAX_RUNS_LISTED:]},

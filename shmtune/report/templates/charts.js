@@ -37,7 +37,7 @@ function plot(place, traces, { xaxis, yaxis, ...layout }) {
 }
 
 function described(candidate) {
-  const lines = [`Candidate ${candidate}: ${figures(data.mean[candidate], 5)}`];
+  const lines = [`Candidate ${candidate}: ${scoreOf(candidate)}`];
   if (!data.rank[candidate]) lines.push(statusOf(candidate));
   if (data.resources[candidate] !== null) lines.push(`resources: ${data.resources[candidate]}`);
   for (const { name, labels } of data.parameters) {
@@ -53,7 +53,7 @@ function scoreTraces(placeOf) {
   const dot = { size: data.drawn.length > 300 ? 5 : 7, color: colour("main"), opacity: 0.65 };
   const others = data.drawn.filter((row) => row !== data.best);
   const groups = [
-    ["not scored on every split", others.filter((row) => !data.rank[row]),
+    ["estimated from some splits", others.filter((row) => !data.rank[row]),
       { ...dot, color: colour("partial"), symbol: "circle-open", opacity: 1 }],
     ["with fewer resources", others.filter((row) => data.rank[row] && !isFull(row)),
       { ...dot, color: colour("partial") }],
@@ -84,12 +84,12 @@ function progressChart(place) {
     hoverinfo: "skip",
   };
   const yaxis = { ...scoreAxis(), title: { text: inert(cut(data.metric, 30)), standoff: 10 } };
-  return plot(place, [line, ...scoreTraces(when)], { height: 280, xaxis: timeAxis, yaxis });
+  return plot(place, [...scoreTraces(when), line], { height: 280, xaxis: timeAxis, yaxis });
 }
 
-function parameterChart(place, { values, labels, levels, log, ticks }) {
+function parameterChart(place, { values, labels, levels, decades }) {
   let placeOf = (row) => values[row];
-  let xaxis = { type: log ? "log" : "linear", exponentformat: "e", minorloglabels: "complete" };
+  let xaxis = { type: "linear", nticks: 6, exponentformat: "e", minorloglabels: "complete" };
   if (levels) {
     // The golden ratio spreads a level's dots evenly, and the same way each time.
     const jitter = (row) => 0.3 * (((row * 0.618034) % 1) - 0.5);
@@ -99,12 +99,8 @@ function parameterChart(place, { values, labels, levels, log, ticks }) {
       ticktext: levels.map((level) => inert(cut(level, 18))),
       range: [-0.5, levels.length - 0.5],
     };
-  } else if (ticks) {
-    Object.assign(xaxis, { tickvals: ticks, ticktext: ticks.map((tick) => labels[values.indexOf(tick)]) });
-  } else if (log) {
-    const known = values.filter((value) => value !== null);
-    const ratio = known.reduce((a, b) => Math.max(a, b)) / known.reduce((a, b) => Math.min(a, b));
-    xaxis.dtick = ratio < 100 ? "D2" : Math.ceil(Math.log10(ratio) / 5);
+  } else if (decades) {
+    Object.assign(xaxis, { type: "log", dtick: decades < 2 ? "D2" : Math.ceil(decades / 5) });
   }
   return plot(place, scoreTraces(placeOf), { height: 200, showlegend: false, xaxis, yaxis: scoreAxis() });
 }
@@ -112,7 +108,7 @@ function parameterChart(place, { values, labels, levels, log, ticks }) {
 // Rows of horizontal bars, thinner when there are many.
 function lanes(names) {
   return {
-    height: 80 + names.length * (names.length > 16 ? 16 : 30),
+    height: 105 + names.length * (names.length > 16 ? 16 : 30),
     yaxis: {
       tickvals: names.map((_, at) => at),
       ticktext: names.map((name) => `${inert(name)} `),

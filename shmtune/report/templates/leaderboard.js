@@ -20,9 +20,15 @@ function duration(seconds) {
   return seconds < 0.9995 ? `${figures(seconds * 1000, 3)} ms` : `${figures(seconds, 3)} s`;
 }
 
+function scoreOf(candidate) {
+  const text = figures(data.mean[candidate], 5);
+  return text && !data.rank[candidate] ? `≈ ${text}` : text;
+}
+
 function statusOf(candidate) {
   const status = data.status[candidate];
-  return status === "ok" ? status : `${status}, ${data.nScored[candidate]}/${data.nSplits} scored`;
+  const isPartial = status !== "ok" && data.nScored[candidate];
+  return isPartial ? `${status}, ${data.nScored[candidate]}/${data.nSplits}` : status;
 }
 
 // One dot for each split and a bar at their mean, on the scale that the rows shown have in common.
@@ -34,10 +40,10 @@ function spreadOf(candidate, [low, high]) {
   });
   const mark = (tag, score) => {
     const share = high > low ? (score - low) / (high - low) : 0.5;
-    if (share >= 0) strip.append(element(tag, { style: `left:${100 * share}%` }));
+    if (share >= 0 && share <= 1) strip.append(element(tag, { style: `left:${100 * share}%` }));
   };
   scores.forEach((score) => mark("i", score));
-  if (data.mean[candidate] !== null) mark("b", data.mean[candidate]);
+  if (data.rank[candidate] && data.mean[candidate] !== null) mark("b", data.mean[candidate]);
   return strip;
 }
 
@@ -62,7 +68,7 @@ function leaderboardColumns() {
     { name: "Rank", key: (row) => data.rank[row] || null, cell: (row) => `${data.rank[row] || ""}` },
     { name: "Candidate", key: (row) => row, cell: (row) => `${row}` },
     ...numeric("Resources", data.resources, whole, -1),
-    ...numeric(data.metric, data.mean, score, -1),
+    ...numeric(data.metric, data.mean, score, -1).map((column) => ({ ...column, cell: scoreOf })),
     ...(data.nSplits > 1 ? numeric("±", data.std, (value) => figures(value, 2)) : []),
     ...(data.nSplits > 1 && data.drawn.length
       ? [{ name: "Splits", left: true, key: (row) => (data.nScored[row] ? width(row) : null), cell: spreadOf }]
@@ -73,9 +79,9 @@ function leaderboardColumns() {
       : []),
     ...numeric("Fit time", data.seconds, duration),
     ...numeric("Rounds", data.rounds, whole),
-    ...data.parameters.map(({ name, values, labels, levels }) => ({
+    ...data.parameters.map(({ name, values, labels, isNumeric }) => ({
       name,
-      left: Boolean(levels),
+      left: !isNumeric,
       key: (row) => values[row] ?? labels[row],
       cell: (row) => labels[row] ?? "",
     })),
