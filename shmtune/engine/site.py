@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Site(Protocol):
-    """An outline has the type, size and dtypes of an X that is elsewhere, and none of its values."""
+    """An outline has the type, size and dtypes of an X that is elsewhere, but not its values."""
 
     @property
     def memory(self) -> int:

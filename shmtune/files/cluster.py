@@ -61,7 +61,7 @@ def load_shards(client: Any, request: Request) -> Shards:
         filled = [index for index, rows in enumerate(schema.rows) if rows]
         pairs = each_shard(_read, (request, schema), filled)
         X_head, y_head = _gather(client, [wire.submit(None, "head", _heads, p) for p in pairs])[0]
-        X, y = ([wire.submit(None, "part", itemgetter(at), p) for p in pairs] for at in (0, 1))
+        X, y = ([client.submit(itemgetter(at), pair) for pair in pairs] for at in (0, 1))
     rows = [schema.rows[index] for index in filled]
     return Shards(Side(X, X_head), None if y_head is None else Side(y, y_head), rows, schema.types)
 

@@ -20,8 +20,7 @@ _EDGES_BEHIND = 192  # some twenty rows
 _NODES_AHEAD = 32
 
 
-@extending.intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+def _type_prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to load `array[index]`. The address need not be valid."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -34,6 +33,9 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
         builder.call(prefetch, [address, word(0), word(3), word(1)])  # read, keep, data
 
     return types.void(array, index), emit
+
+
+_prefetch: Any = extending.intrinsic(_type_prefetch)
 
 
 @njit(cache=True, inline="always")
@@ -69,7 +71,7 @@ def _floyd_64(state: np.uint64, start: int, degree: int, fanout: int, out: Ids, 
     for drawn in range(fanout):
         state = state * _MULTIPLIER + _GOLDEN
         last = degree - fanout + drawn
-        offset = np.int64(state >> np.uint64(32)) * (last + 1) >> 32
+        offset = int(np.int64(state >> np.uint64(32))) * (last + 1) >> 32
         offset += (last - offset) & -(taken >> offset & 1)  # `last` if taken, with no branch
         taken |= 1 << offset
         out[np.uint64(first + drawn)] = start + offset

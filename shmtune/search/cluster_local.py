@@ -1,5 +1,6 @@
 """Computes Dask collections for a search that runs on this machine."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,9 @@ LARGE = 1 << 20  # bytes
 
 def computed(collections: Sequence[Any]) -> Sequence[Any]:
     """All at once, so that their rows agree."""
-    return dask.compute(*collections, scheduler="threads" if _are_here(collections) else None)
+    with warnings.catch_warnings():  # its advice is to compute them apart
+        warnings.filterwarnings("ignore", "Computing mixed collections")
+        return dask.compute(*collections, scheduler="threads" if _are_here(collections) else None)
 
 
 def _are_here(collections: Sequence[Any]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.utils import resample
 from threadpoolctl import threadpool_limits
 
@@ -31,13 +32,14 @@ class Outcome(NamedTuple):
 
 
 def outcome(library, case, X, y, **options):
-    search = library.GridSearchCV(
+    kind = library.HalvingGridSearchCV if case.halving else library.GridSearchCV
+    search = kind(
         case.estimator,
         case.grid,
         scoring=case.scoring,
         cv=3,
         refit=False,
-        **{"return_train_score": True} | options,
+        **{"return_train_score": True} | case.halving | options,
     )
     params, error = dict(case.fit_params), None
     if case.weighted:

@@ -26,6 +26,7 @@ class Case:
     tolerance: float = 1e-8  # on each split's score, relative where that is above 1
     rows: int = 1200  # taken from a real table
     options: dict = field(default_factory=dict)  # for shmtune's search alone
+    halving: dict = field(default_factory=dict)  # arguments that make it a halving search
     on_workers: bool = False  # also runs with n_jobs=2
 
 

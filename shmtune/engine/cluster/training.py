@@ -155,7 +155,7 @@ class _Follower:
                 self._began = time.monotonic()
                 self._client.run_on_scheduler(guard_lock, self._client.id, address, wait=False)
         if self._began is None:
-            self._pulse(Activity.STARTED)
+            self._pulse(Activity.STARTED, 0, 0)
             return
         self._pulse(Activity.ROUNDS, self._done, self._total)
         if self._limit is not None and time.monotonic() - self._began > self._limit:

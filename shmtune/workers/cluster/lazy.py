@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-import dask
 import dask.array
 import numpy as np
 
@@ -18,9 +17,9 @@ def collection_of(parts: Sequence[Any], sizes: Sequence[int], head: Any, counted
         from dask import dataframe
 
         starts = [0, *accumulate(sizes)]
-        divisions = [*starts[:-1], starts[-1] - 1] if counted else None
-        with dask.config.set({"dataframe.convert-string": False}):
-            return dataframe.from_delayed(list(parts), head, divisions, verify_meta=False)
+        divisions = (*starts[:-1], starts[-1] - 1) if counted else (None,) * len(starts)
+        held = {part.key: part for part in parts}  # as in a collection that was persisted
+        return dataframe.from_graph(held, head, divisions, list(held), "shmtune-rows")
     return _array(parts, sizes, head)
 
 

@@ -42,4 +42,5 @@ class Recipe:
                 progress(done := done + sizeof(value), total)
 
         await together([asyncio.ensure_future(lane()) for _ in range(LANES)])
-        return wire.client.get(graph, self._keys, sync=False), [graph[key] for key in self._data]
+        futures = [list(map(wire.own, each)) for each in wire.client.get(graph, self._keys, sync=False)]
+        return futures, [graph[key] for key in self._data]

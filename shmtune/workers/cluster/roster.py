@@ -130,8 +130,6 @@ class Roster:
 
     def close(self) -> None:
         self.wire.close()
-        for member in self.members.values():
-            member.lease.release()
         self.members.clear()
 
     def _count(self) -> None:

@@ -9,8 +9,6 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from distributed import wait
-
 T = TypeVar("T")
 
 _wires: "WeakValueDictionary[str, Wire]" = WeakValueDictionary()
@@ -29,6 +27,7 @@ class Wire:
         self.topic: str = client.id
         self.readers: dict[str, Callable[[Any], None]] = {}  # called on the loop, by errand
         self._running: set[Future[Any]] = set()
+        self._futures: WeakValueDictionary[int, Any] = WeakValueDictionary()  # of Dask
         self._woken = threading.Event()
         _wires[self._name] = self
         client.subscribe_topic(self.topic, _deliver)
@@ -55,12 +54,17 @@ class Wire:
         self, workers: Sequence[str] | None, label: str, call: Callable[..., Any], *inputs: Any
     ) -> Any:
         """`inputs` are Dask futures. Other arguments go in a partial, where Dask does not look."""
-        return self.client.submit(call, *inputs, key=self.new_name(label), workers=workers)
+        return self.own(self.client.submit(call, *inputs, key=self.new_name(label), workers=workers))
 
     def prefer(self, address: str, label: str, call: Callable[..., Any], *inputs: Any) -> Any:
         """Like `submit`, for a task that another worker may repeat if this one leaves."""
-        key = self.new_name(label)
-        return self.client.submit(call, *inputs, key=key, workers=address, allow_other_workers=True)
+        placing = {"workers": address, "allow_other_workers": True}
+        return self.own(self.client.submit(call, *inputs, key=self.new_name(label), **placing))
+
+    def own(self, future: Any) -> Any:
+        """Release it at the close, even if a traceback still refers to it."""
+        self._futures[id(future)] = future
+        return future
 
     async def ask(self, address: str, label: str, call: Callable[..., T], *inputs: Any) -> T:
         future = self.submit([address], label, call, *inputs)
@@ -72,7 +76,7 @@ class Wire:
     async def scatter(self, workers: Sequence[str] | None, value: object) -> Any:
         """Give a value to one of the workers, outside the task graph."""
         name = self.new_name("data")
-        return (await self.client.scatter({name: value}, workers=workers))[name]
+        return self.own((await self.client.scatter({name: value}, workers=workers))[name])
 
     async def aside(self, workers: Sequence[str], function: Callable[..., Any], *args: Any) -> None:
         """Run something brief on the workers at once, however busy they are."""
@@ -82,6 +86,9 @@ class Wire:
         self.readers.clear()
         for future in list(self._running):
             future.cancel()
+        for reference in self._futures.valuerefs():
+            if (owned := reference()) is not None:
+                owned.release()
 
     def hear(self, errand: str, news: Any) -> None:
         if reader := self.readers.get(errand):
@@ -102,7 +109,7 @@ async def result(future: Any) -> Any:
 
 async def finished(future: Any) -> None:
     """Wait for a task without fetching its result."""
-    await wait([future])
+    await future.exception()
     if future.status != "finished":
         await result(future)
 

@@ -1,0 +1,135 @@
+"""Time and peak memory of load_dataset beside pandas, each in a fresh process.
+
+Usage: loading.py make FOLDER [MB]       write that much CSV and as much Parquet, in 20 shards each
+       loading.py csv|parquet FOLDER     all shards, against pandas
+       loading.py scaling FOLDER         2 shards against 20, and 100 small ones against 1,000
+       loading.py refusal FOLDER         how soon data over a memory_limit is refused
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+SHARDS = 20
+REPEATS = 3
+
+# The kernel's high-water mark counts shared pages too, and misses no brief peak.
+TIMED = """
+import json, sys, time
+import pandas as pd, pyarrow.csv, pyarrow.dataset, pyarrow.parquet
+import shmtune.files.loading
+from shmtune.files import load_dataset
+
+def kilobytes(field):
+    return int(open("/proc/self/status").read().split(field)[1].split()[0])
+
+paths = sys.argv[1:]
+before, start = kilobytes("VmRSS:"), time.perf_counter()
+try:
+    X = {expression}
+except MemoryError:
+    X = pd.DataFrame({{"f0": []}})
+seconds = time.perf_counter() - start
+peak = 1024 * (kilobytes("VmHWM:") - before)
+print(json.dumps([seconds, peak, int(X.memory_usage(deep=True).sum()), len(X), X["f0"].sum()]))
+"""
+OURS = "load_dataset(paths)[0]"
+PEERS = {
+    "csv": {
+        "pandas": "pd.concat(map(pd.read_csv, paths), ignore_index=True)",
+        "pandas, engine=pyarrow": (
+            "pd.concat((pd.read_csv(path, engine='pyarrow') for path in paths), ignore_index=True)"
+        ),
+    },
+    "parquet": {"pandas": "pd.read_parquet(paths)"},
+}
+
+
+def rows(n_rows, seed):
+    """40 floats, 6 integers and 4 columns of words."""
+    random = np.random.default_rng(seed)
+    words = pa.array([f"level-{number}" for number in range(50)])
+    columns = {f"f{at}": random.normal(size=n_rows).round(6) for at in range(40)}
+    columns |= {f"i{at}": random.integers(10 ** (at + 1), size=n_rows) for at in range(6)}
+    columns |= {f"t{at}": words.take(random.integers(50, size=n_rows)) for at in range(4)}
+    return pa.table(columns)
+
+
+def write(table, path):
+    if path.suffix == ".csv":
+        csv.write_csv(table, path, csv.WriteOptions(quoting_style="none"))
+    else:
+        parquet.write_table(table, path)
+
+
+def make(folder, megabytes="1000"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for format in PEERS:
+        write(rows(100_000, 0), probe := folder / f"probe.{format}")
+        n_rows = int(1e5 * int(megabytes) * 1e6 / SHARDS / probe.stat().st_size)
+        probe.unlink()
+        for shard in range(SHARDS):
+            write(rows(n_rows, shard), folder / f"large-{shard:02}.{format}")
+        for shard in range(1000):
+            write(rows(200, shard), folder / f"small-{shard:04}.{format}")
+
+
+def measure(expressions, paths):
+    """For each expression its median run, with the runs taken in turns."""
+    runs = {name: [] for name in expressions}
+    for _ in range(REPEATS):
+        for name, expression in expressions.items():
+            command = [sys.executable, "-c", TIMED.format(expression=expression), *paths]
+            runs[name].append(json.loads(subprocess.check_output(command)))
+    return {name: statistics.median_low(found) for name, found in runs.items()}
+
+
+def compare(folder, format):
+    paths = sorted(folder.glob(f"large-*.{format}"))
+    print(f"{format}: {sum(path.stat().st_size for path in paths) / 1e6:.0f} MB on disk")
+    results = measure({"shmtune": OURS, **PEERS[format]}, paths)
+    for name, (seconds, peak, loaded, *digest) in results.items():
+        assert np.allclose(digest, results["shmtune"][3:], rtol=1e-9)
+        print(
+            f"  {name}: {seconds:.2f} s, {digest[0]} rows, loaded {loaded / 1e6:.0f} MB, "
+            f"peak {peak / 1e6:.0f} MB ({peak / loaded:.2f} x)"
+        )
+
+
+def scaling(folder):
+    for format in PEERS:
+        for size in ("large", "small"):
+            paths = sorted(folder.glob(f"{size}-*.{format}"))
+            few, many = (
+                measure({size: OURS}, some)[size][0] for some in (paths[: len(paths) // 10], paths)
+            )
+            print(
+                f"{format}: {len(paths) // 10} {size} shards {few:.2f} s, "
+                f"{len(paths)} {many:.2f} s ({many / few:.1f} x)"
+            )
+
+
+def refusal(folder):
+    for format in PEERS:
+        paths = sorted(folder.glob(f"large-*.{format}"))
+        limited = {format: "load_dataset(paths, memory_limit='400MB')[0]"}
+        seconds, peak, _, n_rows, _ = measure(limited, paths)[format]
+        assert n_rows == 0
+        print(f"{format}: refused after {seconds:.2f} s, peak {peak / 1e6:.0f} MB")
+
+
+def main(task, folder, *rest):
+    if task in PEERS:
+        compare(Path(folder), task)
+    else:
+        {"make": make, "scaling": scaling, "refusal": refusal}[task](Path(folder), *rest)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

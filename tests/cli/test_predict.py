@@ -1,0 +1,87 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from commands import QUICK, orders, shmtune
+
+from shmtune.cli.spreadsheet import write_csv
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("predict")
+    orders().to_csv(folder / "orders.csv", index=False)
+    orders(20, seed=1).to_csv(folder / "new.csv", index=False)
+    assert shmtune(folder, "run", "orders.csv", "--target", "verdict", *QUICK).status == 0
+    return folder
+
+
+def test_rows_get_their_labels_probabilities_and_kept_columns(folder):
+    argv = ("orders-tuned", "new.csv", "--keep", "id", "--keep", "verdict", "--probabilities")
+    table = pd.read_csv(io.StringIO(shmtune(folder, "predict", *argv).out))
+    assert list(table)[2:] == ["prediction", "probability_keep", "probability_return"]
+    assert list(table["id"]) == list(orders(20, seed=1)["id"])
+    assert list(table["prediction"]) == list(table["verdict"])
+    assert list(table["probability_keep"] > 0.5) == list(table["verdict"] == "keep")
+
+
+@pytest.mark.parametrize("target", [None, "?", 1.5])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_the_order_of_columns_and_the_target_do_not_matter(folder, kind, target):
+    new = orders(20, seed=1)
+    other = new.drop(columns=["verdict", "id"]).iloc[:, ::-1].assign(extra=1)
+    other = other if target is None else other.assign(verdict=target)
+    getattr(other, f"to_{kind}")(folder / f"other.{kind}", index=False)
+    _, out, err = shmtune(folder, "predict", "orders-tuned/model.pkl", f"other.{kind}", "--json")
+    assert (json.loads(out), err) == ({"prediction": list(new["verdict"])}, "")
+
+
+def test_a_column_of_strange_values_is_pointed_out(folder):
+    orders(20).assign(town="BERN").to_csv(folder / "upper.csv", index=False)
+    assert "'town', such as 'BERN'" in shmtune(folder, "predict", "orders-tuned", "upper.csv").err
+
+
+def test_a_file_without_a_header_is_read_with_or_without_its_target(tmp_path):
+    frame = orders()[["verdict", "weight [kg]", "town"]].dropna()
+    frame.to_csv(tmp_path / "t.csv", index=False, header=False)
+    frame.iloc[:, 1:].to_csv(tmp_path / "bare.csv", index=False, header=False)
+    shmtune(tmp_path, "run", "t.csv", "--target", "0", *QUICK)
+    for name in ("t.csv", "bare.csv"):
+        out = shmtune(tmp_path, "predict", "t-tuned", name, "--json").out
+        assert json.loads(out)["prediction"] == list(frame["verdict"])
+
+
+def test_mistakes_are_named(folder):
+    orders(5).drop(columns="town").to_csv(folder / "less.csv", index=False)
+    (folder / "cut.pkl").write_bytes((folder / "orders-tuned/model.pkl").read_bytes()[:500])
+    for argv, words in [
+        (("orders-tuned", "less.csv"), "'town'"),
+        (("new.csv", "orders-tuned"), "no model"),
+        (("cut.pkl", "new.csv"), "cannot be loaded"),
+        (("orders-tuned", "new.csv", "-o", "less.csv"), "--overwrite"),
+        (("orders-tuned", "new.csv", "-o", "new.csv", "--overwrite"), "is an input"),
+    ]:
+        status, _, err = shmtune(folder, "predict", *argv)
+        assert status == 2 and words in err and err.count("\n") == 1
+
+
+def test_plan_tells_of_a_file_or_of_the_machine(folder):
+    plan = json.loads(shmtune(folder, "plan", "orders.csv", "--target", "verdict", "--json").out)
+    assert (plan["rows"], plan["time_budget"], list(plan["methods"])) == (240, 60, ["booster"])
+    assert "Cores:" in shmtune(folder, "plan").out
+    assert json.loads(shmtune(folder, "plan", "--json").out)["cores"] >= 1
+    assert shmtune(folder, "plan", "--target", "verdict").status == 2
+
+
+@pytest.mark.parametrize(
+    ("value", "cell"),
+    [
+        *((text, f'"\'{text}"') for text in ("=A1", " =A1", "+A1", "-1-A1", "@SUM(1)", "\tx")),
+        *((text, f'"{text}"') for text in ("-", "+1", "-0.5", "<=50K", "a;=A1")),
+        (-1.5, "-1.5"),
+    ],
+)
+def test_only_what_a_spreadsheet_would_run_is_escaped(value, cell):
+    write_csv(file := io.StringIO(), ["=name"], [[value]])
+    assert file.getvalue() == f'"\'=name"\n{cell}\n'

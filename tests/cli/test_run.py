@@ -1,0 +1,296 @@
+import csv
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import QUICK, orders, shmtune
+from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from shmtune.cli import splitting
+
+ORDERS = ("orders.csv", "--target", "verdict")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    orders().to_csv(tmp_path / "orders.csv", index=False)
+    return tmp_path
+
+
+def tuned(folder, *argv):
+    status, out, err = shmtune(folder, "run", *argv, "--json")
+    assert status == 0, err
+    told = json.loads(out)
+    return told, pickle.loads((folder / told["files"]["model.pkl"]).read_bytes()), err
+
+
+def test_a_file_and_a_target_give_a_model_of_raw_rows(folder):
+    told, model, err = tuned(folder, *ORDERS, "--n-iter", 2, "--workers", 1)
+    assert "Classification: 'verdict' has 2 classes, 'keep', 'return'." in err
+    assert "identifiers" in err and "Dates" in err and "Free text" in err
+    assert (told["search"], told["metric"]) == (
+        "BayesSearchCV(XGBClassifier) on orders.csv",
+        "neg_log_loss",
+    )
+    assert told["model_params"]["n_estimators"] == model.estimator_.get_booster().num_boosted_rounds()
+    assert told == json.loads((folder / "orders-tuned/results.json").read_text())
+    assert "all booster" in (folder / "orders-tuned/report.html").read_text()
+    new = orders(seed=1)
+    assert list(model.predict(new.drop(columns=["verdict", "id"]))) == list(new["verdict"])
+
+
+def test_scores_are_scikit_learns(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.random((60, 3)), columns=["a", "b", "y"])
+    frame.to_parquet(tmp_path / "t.parquet")
+    (tmp_path / "space.json").write_text('{"alpha": [0.1, 100]}')
+    told, _, err = tuned(tmp_path, "t.parquet", "--target", "y", "--estimator", "linear", *QUICK)
+    peer = GridSearchCV(
+        make_pipeline(StandardScaler(), Ridge()),
+        {"ridge__alpha": [0.1, 100]},
+        scoring="neg_root_mean_squared_error",
+        cv=KFold(2, shuffle=True, random_state=0),
+    ).fit(frame[["a", "b"]], frame["y"])
+    rows = pd.read_csv(tmp_path / "t-tuned/results.csv").sort_values("candidate")
+    assert "Regression" in err and told["best"]["params"] == {"alpha": 100}
+    assert list(rows["mean_score"]) == pytest.approx(peer.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    ("name", "space"),
+    [
+        ("lightgbm", {"n_estimators": [30]}),
+        ("hist-gb", {"max_iter": [20]}),
+        ("random-forest", {"n_estimators": [10], "max_features": [1.0]}),
+        ("linear", {"C": [10]}),
+        ("sklearn.tree.DecisionTreeClassifier", {"max_depth": [2]}),
+    ],
+)
+def test_other_estimators_cope_with_text_dates_and_gaps(folder, name, space):
+    (folder / "space.json").write_text(json.dumps(space))
+    _, model, _ = tuned(folder, *ORDERS, "--estimator", name, *QUICK)
+    new = orders(40, seed=1)
+    assert list(model.predict(new)) == list(new["verdict"])
+
+
+def test_a_users_pipeline_gets_the_columns_as_they_are(folder):
+    (folder / "own_pipeline.py").write_text(
+        "from sklearn import compose, linear_model, pipeline, preprocessing\n"
+        "def make():\n"
+        "    hot = preprocessing.OneHotEncoder(categories=[['Bern', 'Graz', 'Lyon']])\n"
+        "    columns = compose.make_column_transformer((hot, ['town']))\n"
+        "    return pipeline.make_pipeline(columns, linear_model.LogisticRegression())\n"
+    )
+    told, model, _ = tuned(
+        folder, *ORDERS, "--estimator", "own_pipeline:make", "--n-iter", 2, "--workers", 1
+    )
+    assert list(told["best"]["params"]) == ["logisticregression__C"]
+    assert list(model.predict(orders(9, 1))) == list(orders(9, 1)["verdict"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--strategy", "random", "--n-iter", 2, "--set", "n_estimators=20"),
+        ("--strategy", "halving", "--n-iter", 3, "--set", "n_estimators=9"),
+        ("--strategy", "hyperband", "--set", "n_estimators=3"),
+        ("--strategy", "halving", "--n-iter", 3, "--estimator", "linear"),
+        ("--strategy", "hyperband", "--estimator", "linear"),
+    ],
+)
+def test_each_strategy_gives_a_model(folder, options):
+    told, _, _ = tuned(folder, *ORDERS, "--workers", 1, "--folds", 2, *options)
+    assert options[1] in told["search"].lower() and told["best"]["rank"] == 1
+
+
+def test_rare_classes_are_learnt_and_rows_without_a_target_left_out(tmp_path):
+    frame = orders()
+    frame.loc[0, "verdict"], frame.loc[1:3, "verdict"] = "lost", None
+    frame.to_csv(tmp_path / "orders.csv", index=False)
+    told, model, err = tuned(tmp_path, *ORDERS, *QUICK, "--metric", "auc")
+    assert "3 row(s) without a target" in err and "Too rare to score on every split: 'lost'" in err
+    assert told["best"]["mean_score"] == 1
+    assert list(model.classes_) == ["keep", "lost", "return"]
+    assert model.predict_proba(frame).shape == (240, 3)
+    assert list(model.predict(frame[4:])) == list(frame["verdict"][4:])
+
+
+def test_groups_stay_in_one_fold(tmp_path):
+    shop = np.repeat(np.arange(30), 8)
+    price = np.random.default_rng(0).random(30)[shop]
+    pd.DataFrame({"shop": shop, "twin": shop, "price": price}).to_csv(tmp_path / "t.csv", index=False)
+    (tmp_path / "space.json").write_text('{"n_neighbors": [1]}')
+    argv = ("t.csv", "--target", "price", "--estimator", "knn", "--metric", "r2", *QUICK)
+    assert tuned(tmp_path, *argv)[0]["best"]["mean_score"] > 0.9
+    told, model, _ = tuned(tmp_path, *argv, "--groups", "shop")
+    assert told["best"]["mean_score"] < 0
+    assert model.predict(pd.DataFrame({"twin": [0]})) == pytest.approx(price[0])
+
+
+def test_folds_without_the_rare_rows_keep_the_other_rows_on_their_sides():
+    y = np.array([0, 1, 2, 0, 1, 0, 1, 0, 1])
+    folds = splitting.make_folds(y, None, True, 2, seed=0)
+    kept = splitting.common_rows(y, folds)
+    assert list(kept) == list(y != 2)
+    for old, new in zip(folds, splitting.within(folds, kept), strict=True):
+        for before, after in zip(old, new, strict=True):
+            assert list(np.flatnonzero(kept)[after]) == [row for row in before if row != 2]
+
+
+def test_a_validation_file_is_what_is_scored(folder):
+    other = orders(50, seed=1)
+    other["verdict"] = other["verdict"].map({"keep": "return", "return": "keep"})
+    other[other.columns[::-1]].to_csv(folder / "other.csv", index=False)
+    told, _, _ = tuned(folder, *ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy")
+    assert told["best"]["split_scores"] == [0]
+
+
+def test_svmlight_needs_no_target_and_keeps_its_labels(tmp_path):
+    X = (np.random.default_rng(0).random((80, 4)) < 0.5).astype(float)
+    dump_svmlight_file(X, y := np.where(X[:, 1] > 0, 1, -1), str(tmp_path / "t.svm"))
+    _, model, _ = tuned(tmp_path, "t.svm", *QUICK)
+    assert model.predict(X).tolist() == y.tolist()
+    assert shmtune(tmp_path, "predict", "t-tuned", "t.svm").out.split()[1:] == list(map(str, y))
+
+
+def test_earlier_output_is_replaced_only_when_asked(folder):
+    earlier = folder / "orders-tuned/model.pkl"
+    earlier.parent.mkdir()
+    earlier.write_text("earlier")
+    status, _, err = shmtune(folder, "run", *ORDERS, *QUICK, "-o", "orders-tuned")
+    assert status == 2 and "--overwrite" in err
+    assert tuned(folder, *ORDERS, *QUICK)[0]["files"]["model.pkl"] == "orders-tuned-2/model.pkl"
+    assert earlier.read_text() == "earlier"
+    tuned(folder, *ORDERS, *QUICK, "-o", "orders-tuned", "--overwrite")
+    assert earlier.read_bytes() != b"earlier"
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        (["orders.csv", "--target", "verdcit"], "Did you mean 'verdict'?"),
+        (["orders.csv"], "--target"),
+        (["nothing.csv", "--target", "y"], "nothing.csv"),
+        (["orders.csv", "--target", "id"], "too many for classes"),
+        (["orders.csv", "--target", "day"], "dates"),
+        ([*ORDERS, "--time-budgt", "5"], "Did you mean --time-budget?"),
+        ([*ORDERS, "--time-budget", "0"], "above 0"),
+        ([*ORDERS, "--task", "regression"], "needs numbers"),
+        ([*ORDERS, "--estimator", "xgbost"], "Did you mean xgboost?"),
+        ([*ORDERS, "--estimator", "no.such.Thing"], "No module named"),
+        ([*ORDERS, "--estimator", "sklearn.preprocessing.StandardScaler"], "predicts"),
+        ([*ORDERS, "--estimator", "sklearn.naive_bayes.GaussianNB"], "--space"),
+        ([*ORDERS, "--estimator", "svm", "--metric", "log_loss"], "probabilities"),
+        ([*ORDERS, "--estimator", "knn", "--early-stopping-rounds", "5"], "rounds"),
+        ([*ORDERS, "--metric", "acuracy"], "Did you mean accuracy?"),
+        ([*ORDERS, "--metric", "rmse"], "not for classification"),
+        ([*ORDERS, "--set", "max_dept=3"], "Did you mean max_depth?"),
+        ([*ORDERS, "--space", "nothing.json"], "No such file"),
+        ([*ORDERS, "--strategy", "grid"], "--space"),
+        ([*ORDERS, "--folds", "500"], "too few rows"),
+        ([*ORDERS, "--groups", "twon"], "Did you mean 'town'?"),
+        ([*ORDERS, "--validation", "orders.csv", "--folds", "3"], "--validation"),
+        ([*ORDERS, "--memory-limit", "lots"], "not a memory size"),
+        ([*ORDERS, "--checkpoint", "orders.csv"], "not a SQLite file"),
+        ([*ORDERS, "--distributed"], "--scheduler"),
+    ],
+)
+def test_a_mistake_gets_a_line_or_two_and_leaves_nothing(folder, argv, words):
+    status, out, err = shmtune(folder, "run", *argv, "--workers", 1)
+    message = err[err.index("shmtune run: ") :]
+    assert (status, out) == (2, "")
+    assert words in message and message.count("\n") <= 2
+    assert not list(folder.glob("*-tuned"))
+
+
+def test_a_search_in_which_every_fit_fails_exits_with_the_cause_and_a_report(folder):
+    (folder / "space.json").write_text('{"C": [-1]}')
+    status, _, err = shmtune(folder, "run", *ORDERS, *QUICK, "--estimator", "linear")
+    assert status == 1 and "The 'C' parameter" in err and "Traceback" not in err
+    assert sorted(os.listdir(folder / "orders-tuned")) == [
+        "report.html",
+        "results.csv",
+        "results.json",
+    ]
+
+
+def test_names_and_values_stay_text_on_screen_and_in_a_spreadsheet(tmp_path):
+    target, labels = "[red]\x1b[2J';--", {"keep": "=1+1", "return": "@x\x1b]0;t\x07"}
+    frame = orders()
+    frame[target] = frame.pop("verdict").map(labels)
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    values = ["=HYPERLINK(1)", "-2+3", "[bold]\x1b[31m"]
+    (tmp_path / "own_label.py").write_text(
+        "from sklearn.dummy import DummyClassifier\n"
+        "class Labelled(DummyClassifier):\n"
+        "    def __init__(self, label=None):\n"
+        "        super().__init__()\n"
+        "        self.label = label\n"
+    )
+    (tmp_path / "space.json").write_text(json.dumps({"label": values}))
+    argv = ("t.csv", "--target", target, "--estimator", "own_label.Labelled", *QUICK)
+    status, out, err = shmtune(tmp_path, "run", *argv)
+    assert status == 0 and "\x1b" not in out + err and "\x07" not in err
+    assert r"[bold]\x1b[31m" in out and r"[red]\x1b[2J" in err
+    with (tmp_path / "t-tuned/results.csv").open(newline="") as file:
+        cells = [row["param_label"] for row in csv.DictReader(file)]
+    assert cells == ["'=HYPERLINK(1)", "'-2+3", values[2]]
+    predicted = shmtune(tmp_path, "predict", "t-tuned", "t.csv").out.splitlines()
+    assert predicted[1].startswith("\"'@x")
+
+
+def test_ctrl_c_keeps_the_results_so_far(folder):
+    argv = [*ORDERS, "--estimator", "linear", "--workers", "1", "--strategy", "random"]
+    command = [sys.executable, "-m", "shmtune", "run", *argv, "--no-racing"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "fitting," in line)
+        process.send_signal(signal.SIGINT)
+        err = process.stderr.read()
+    assert process.returncode == 130 and "Traceback" not in err
+    assert json.loads((folder / "orders-tuned/results.json").read_text())["state"] == "interrupted"
+
+
+def test_help_shows_examples_without_loading_a_heavy_library():
+    script = (
+        "import contextlib, sys; from shmtune.cli import main\n"
+        "for command in ('run', 'predict', 'plan', 'report'):\n"
+        "    with contextlib.suppress(SystemExit): main([command, '--help'])\n"
+        "assert 'numpy' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.count("examples:") == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "n_classes"),
+    [
+        ("adult.data.gz", "target", 2),
+        ("adult_test.recordio.gz", "income", 2),
+        ("bank-full.csv.gz", "y", 2),
+        ("letter-recognition.data.gz", "0", 26),
+        ("a9a.gz", None, 2),
+        ("housing.csv.gz", "median_house_value", 0),
+        ("CASP.csv.gz", "0", 0),
+    ],
+)
+def test_public_tables_tune_as_they_are(tmp_path, name, target, n_classes):
+    path = Path(os.environ.get("SHMTUNE_TEST_DATA", "nowhere"), name).absolute()
+    if not path.exists():
+        pytest.skip("SHMTUNE_TEST_DATA names no folder of public tables")
+    (tmp_path / "space.json").write_text('{"n_estimators": [2], "max_depth": [3]}')
+    told, _, _ = tuned(tmp_path, path, *(["--target", target] if target else []), *QUICK)
+    assert len(told["classes"] or ()) == n_classes
+    assert "all booster" in (tmp_path / told["files"]["report.html"]).read_text()
+    answers = shmtune(tmp_path, "predict", told["files"]["model.pkl"], path, "--json").out
+    assert len(json.loads(answers)["prediction"]) == told["rows"]

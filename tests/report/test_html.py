@@ -1,0 +1,114 @@
+"""The report in a real browser, offline."""
+
+import shutil
+
+import numpy as np
+import pytest
+from histories import history
+from playwright.sync_api import sync_playwright
+from sklearn.datasets import load_iris
+from sklearn.svm import SVC
+
+from shmtune import GridSearchCV
+from shmtune.report.html import write_html
+
+HOSTILE = [
+    "</script><script>window.ran=1</script>",
+    "<img src=x onerror=window.ran=1>",
+    '<a href="x">a</a>',
+    "<b>$x$ %{y} &lt;",
+    '" onmouseover="window.ran=1',
+    "<!--<script>{{ 7*7 }}",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (path := shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield (browser := playwright.chromium.launch(executable_path=path))
+        browser.close()
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Fails the test on any error in the page, and on any request but that for the file."""
+    page, faults, path = browser.new_page(offline=True), [], tmp_path / "report.html"
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda request: request.url != path.as_uri() and faults.append(request.url))
+
+    def open_report(source):
+        source.report(path) if hasattr(source, "report") else write_html(source, path)
+        page.goto(path.as_uri(), timeout=120_000)
+        page.wait_for_selector("body[data-drawn]", timeout=120_000)
+        return page
+
+    yield open_report
+    page.close()
+    assert faults == []
+
+
+def column(page, name):
+    place = page.locator("th").all_text_contents().index(name) + 1
+    return page.locator(f"td:nth-child({place})").all_text_contents()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_real_search_shows_every_part_and_sorts(opened):
+    grid = {"C": [-1, 0.01, 2, 10], "kernel": ["rbf", "linear"]}
+    search = GridSearchCV(SVC(), grid, n_jobs=1).fit(*load_iris(return_X_y=True))
+    page = opened(search)
+    assert column(page, "Candidate")[0] == str(search.best_index_)
+    assert float(column(page, "score")[0]) == pytest.approx(search.best_score_, abs=1e-5)
+    assert page.locator("tr.best .spread i").count() == 5
+    for chart in ("#progress", ".parameter >> nth=0", ".parameter >> nth=1"):
+        assert page.locator(chart).locator(".scatterlayer .point").count() == 6
+    assert page.locator("#timeline .barlayer .point").count() == 40
+    assert "caller" in page.text_content("#memory")
+    assert "10 × failed" in page.text_content("#failures summary")
+    assert "The 'C' parameter" in page.text_content("#failures summary")
+    page.get_by_role("button", name="C", exact=True).click()
+    assert column(page, "C")[::2] == ["-1", "0.01", "2", "10"]
+    page.locator("th[aria-sort] button").click()
+    assert column(page, "C")[::2] == ["10", "2", "0.01", "-1"]
+
+
+def test_names_values_and_errors_stay_text(opened):
+    text = " ".join(HOSTILE)
+    story = history(
+        [[row, row + 1] for row in range(len(HOSTILE))] + [["failed"] * 2],
+        [{HOSTILE[1]: value} for value in [*HOSTILE, "\x1b\udc80"]],
+        metric=HOSTILE[2],
+        title=text,
+        notices=[text],
+        details={text: [text]},
+        memory={HOSTILE[3]: {"private": 1, "shared": 1}},
+    )
+    story.fits.error[-2:] = text + "\udc80"
+    story.fits.method[:] = HOSTILE[2]
+    page = opened(story)
+    assert sorted(column(page, HOSTILE[1])[:-1]) == sorted(HOSTILE)
+    assert page.text_content("h1") == text and text in page.text_content("#failures pre")
+    assert set(HOSTILE[2:4]) <= set(page.locator(".parameter .xtick").all_text_contents())
+    assert page.text_content("#progress .ytitle") == HOSTILE[2]
+    page.locator("#progress .scatterlayer .point").nth(1).hover(force=True)
+    assert f"{HOSTILE[1]} = {HOSTILE[3]}" in page.text_content("#progress .hovertext")
+    assert page.evaluate("window.ran") is None
+    assert page.locator("img, a[href=x], svg text a, [onmouseover]").count() == 0
+
+
+def test_ten_thousand_candidates_make_a_page_of_bounded_size(opened):
+    scores = np.random.default_rng(0).random((10_000, 2))
+    page = opened(history(scores.tolist(), resources=np.where(np.arange(10_000) < 9000, 1.0, 3.0)))
+    assert column(page, "Candidate")[0] == str(9000 + scores[9000:].mean(axis=1).argmax())
+    assert page.evaluate("document.querySelectorAll('*').length") < 15_000
+    assert "1,500 of 10,000" in page.text_content(".caption")
+    page.click("#more")
+    assert page.text_content("#shown") == "50 of 10,000 candidates"
+
+
+@pytest.mark.parametrize("table", [[], [["failed"], ["skipped"], [np.nan]]])
+def test_a_search_without_a_score_says_so(opened, table):
+    assert "no candidate has all its scores" in opened(history(table)).text_content(".tiles")

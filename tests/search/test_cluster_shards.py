@@ -1,0 +1,232 @@
+"""One model over partitions, from the files to the command line, on a cluster of two workers."""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from clusters import is_clean, local_cluster
+from leaks import eventually
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import dump_svmlight_file
+from sklearn.exceptions import FitFailedWarning
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier, XGBRegressor
+from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
+
+import shmtune
+from shmtune.cli import main
+
+ONE_SPLIT = [(np.arange(0, 400, 2), np.arange(1, 400, 2))]
+ENDLESS = 10**6
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as client, client.as_current():
+        yield client
+
+
+def homes(rows=400):
+    """Few distinct values, so that the workers' cuts are those of one machine."""
+    random = np.random.default_rng(0)
+    rooms, town = random.integers(1, 9, rows), random.choice(["Graz", "Bern", "Oslo"], rows)
+    town[: rows // 4] = "Wien"  # a level that only the first partition has
+    X = pd.DataFrame({"rooms": rooms, "town": town, "age": random.integers(0, 20, rows) / 2})
+    y = rooms + 3 * (town == "Bern") + random.standard_normal(rows) > 5
+    y[0] = True  # so that the classes are not met in their order
+    return X, pd.Series(y.astype(int), name="sold")
+
+
+def write_shards(frame, folder, n_shards):
+    for index, rows in enumerate(np.array_split(np.arange(len(frame)), n_shards)):
+        frame.iloc[rows].to_csv(folder / f"t-{index:05}-of-{n_shards:05}", index=False)
+    return f"csv:{folder}/t@{n_shards}"
+
+
+def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
+    X, y = homes()
+    weights, space = 1.0 + np.arange(400) % 2, {"n_estimators": [2, 5]}
+    settings = {"enable_categorical": True, "max_depth": 3}
+    shared = {"scoring": ["neg_log_loss", "roc_auc"], "refit": "roc_auc", "return_train_score": True}
+    shared["cv"] = KFold(2, shuffle=True, random_state=0)
+    plain = X.astype({"town": "category"})
+    theirs = GridSearchCV(XGBClassifier(**settings), space, **shared)
+    theirs.fit(plain, y, sample_weight=weights)
+    lazy = dd.from_pandas(X.assign(sold=y), npartitions=4).astype({"town": "category"})
+    ours = shmtune.GridSearchCV(
+        DaskXGBClassifier(**settings), space, client=client, progress=True, **shared
+    )
+    ours.fit(lazy.drop(columns="sold"), lazy.sold, sample_weight=da.from_array(weights, 64))
+    for column in ("mean_test_neg_log_loss", "mean_train_neg_log_loss", "mean_test_roc_auc"):
+        assert_allclose(ours.cv_results_[column], theirs.cv_results_[column], rtol=1e-5)
+    assert set(ours.trials_["method"]) == {"rounds"}
+    assert list(ours.trials_["n_rounds"]) == [2, 2, 5, 5]
+    assert "across the 2 Dask worker(s)" in str(ours.plan_)
+    assert "4/4 fits" in capfd.readouterr().err
+    assert type(ours.best_estimator_) is DaskXGBClassifier
+    assert ours.best_estimator_.callbacks is None
+    predicted = ours.predict_proba(dd.from_pandas(plain, npartitions=2)).compute()
+    assert_allclose(predicted, theirs.predict_proba(plain), rtol=1e-5)
+    assert eventually(lambda: is_clean(client))
+
+
+def test_every_worker_trains_and_local_data_is_spread_for_them(client, tmp_path):
+    from xgboost.callback import TrainingCallback
+
+    class SignsIn(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            (tmp_path / str(os.getpid())).touch()
+
+    X, y = homes()
+    X, space = X[["rooms", "age"]].to_numpy(), {"n_estimators": [200]}
+    shared = {"cv": ONE_SPLIT, "early_stopping_rounds": 2, "refit": False}
+    here = shmtune.GridSearchCV(XGBRegressor(), space, n_jobs=1, **shared).fit(X, y)
+    there = shmtune.GridSearchCV(DaskXGBRegressor(callbacks=[SignsIn()]), space, **shared).fit(X, y)
+    assert there.best_score_ == pytest.approx(here.best_score_, rel=1e-5)
+    assert there.trials_["n_rounds"][0] == here.trials_["n_rounds"][0] < 200
+    assert {int(path.name) for path in tmp_path.iterdir()} == set(client.run(os.getpid).values())
+
+
+def numbers():
+    X, y = homes()
+    return da.from_array(X[["rooms", "age"]].to_numpy(), (100, -1)), y.to_numpy()
+
+
+def test_a_classifier_predicts_on_an_array_and_a_scorer_may_take_the_model(client):
+    def lazily(model, X, y):
+        return float(log_loss(y.compute(), model.predict_proba(X).compute()))
+
+    search = shmtune.GridSearchCV(DaskXGBClassifier(n_estimators=2), {}, cv=ONE_SPLIT, refit=False)
+    named = search.set_params(scoring="neg_log_loss").fit(*numbers()).best_score_
+    assert search.set_params(scoring=lazily).fit(*numbers()).best_score_ == pytest.approx(-named)
+
+
+def test_a_failure_and_a_timeout_cost_one_fit_each(client):
+    space = [{"n_estimators": [2, ENDLESS]}, {"max_depth": [-1]}]
+    search = shmtune.GridSearchCV(
+        DaskXGBRegressor(), space, cv=ONE_SPLIT, fit_timeout=1, refit=False, client=client
+    )
+    with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
+        search.fit(*numbers())
+    assert list(search.trials_["status"]) == ["ok", "timeout", "failed"]
+    assert "max_depth" in search.trials_["error"][2]
+
+
+def test_a_worker_that_dies_in_a_round_costs_nothing(client, tmp_path):
+    from xgboost.callback import TrainingCallback
+
+    class KillsOnce(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            if epoch == 1 and not os.system(f"mkdir {tmp_path}/killed 2>/dev/null"):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    (X, y), space = numbers(), {"n_estimators": [4]}
+    search = shmtune.GridSearchCV(
+        DaskXGBRegressor(callbacks=[KillsOnce()]), space, cv=ONE_SPLIT, refit=False, client=client
+    )
+    here = GridSearchCV(XGBRegressor(), space, cv=ONE_SPLIT).fit(X.compute(), y)
+    assert search.fit(X, y).best_score_ == pytest.approx(here.best_score_, rel=1e-5)
+    assert (tmp_path / "killed").exists()
+    client.wait_for_workers(2)
+
+
+DYING_CALLER = f"""
+import sys, numpy, distributed, shmtune
+from xgboost.dask import DaskXGBRegressor
+client, rows = distributed.Client(sys.argv[1]), numpy.random.rand(100, 2)
+search = shmtune.GridSearchCV(DaskXGBRegressor(n_estimators={ENDLESS}), {{}}, progress=True)
+search.fit(rows, rows[:, 0])
+"""
+
+
+def test_the_workers_are_free_again_when_the_caller_dies(client):
+    command = [sys.executable, "-c", DYING_CALLER, client.scheduler.address]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as caller:
+        try:
+            assert any("round" in line and "left" in line for line in caller.stderr)
+        finally:
+            caller.kill()
+    X, y = numbers()
+    assert DaskXGBRegressor(n_estimators=1).fit(X, da.from_array(y, 100)).n_features_in_ == 2
+
+
+def test_a_pipeline_is_refused_with_the_fix(client):
+    search = shmtune.GridSearchCV(make_pipeline(DaskXGBRegressor()), {}, client=client)
+    with pytest.raises(ValueError, match="Transform X first"):
+        search.fit(*numbers())
+
+
+def test_each_worker_loads_its_own_shards_and_each_row_arrives_once(client, tmp_path):
+    X, y = homes()
+    path = write_shards(X.assign(sold=y), tmp_path, 5)
+    (tmp_path / "t-00002-of-00005").write_text("rooms,town,age,sold\n")
+    lazy, here = (shmtune.load_dataset(path, target="sold", client=c) for c in (client, None))
+    assert lazy[0].npartitions == 4
+    pd.testing.assert_frame_equal(lazy[0].compute(), here[0], check_index_type=False)
+    pd.testing.assert_series_equal(lazy[1].compute(), here[1], check_index_type=False)
+    holders = client.who_has(client.futures_of(lazy[0])).values()
+    assert {address for each in holders for address in each} == set(client.nthreads())
+    with pytest.raises(MemoryError):
+        shmtune.load_dataset(path, target="sold", memory_limit=3000, client=client)
+
+
+def test_arrays_and_sparse_files_load_as_dask_arrays(client, tmp_path):
+    values = np.random.default_rng(0).integers(0, 3, (2, 10, 4)).astype(float)
+    for index, each in enumerate(values):
+        np.save(tmp_path / f"{index}.npy", each)
+        dump_svmlight_file(each[:, 1:], each[:, 0], str(tmp_path / f"{index}.svm"))
+    whole = np.concatenate(values)
+    X, y = shmtune.load_dataset(tmp_path / "*.npy", client=client)
+    assert_array_equal(X.compute(), whole)
+    assert y is None
+    X, y = shmtune.load_dataset(tmp_path / "*.svm", client=client)
+    search = shmtune.GridSearchCV(DaskXGBClassifier(n_estimators=2), {}, cv=2, scoring="neg_log_loss")
+    assert search.fit(X, y).best_score_ < 0
+    assert_array_equal(X.compute().toarray(), whole[:, 1:])
+    assert_array_equal(y.compute(), whole[:, 0])
+
+
+def test_the_held_out_loss_on_adult_in_8_shards_is_a_single_machines(client, real_frame, tmp_path):
+    X, y = real_frame("adult")
+    X, X_held, y, y_held = train_test_split(X, y, test_size=0.25, random_state=0)
+    path = write_shards(X.assign(target=y), tmp_path, 8)
+    space, shared = {"n_estimators": [20, 40]}, {"cv": 2, "scoring": "neg_log_loss"}
+    here = shmtune.GridSearchCV(XGBClassifier(enable_categorical=True), space, n_jobs=1, **shared)
+    there = shmtune.GridSearchCV(DaskXGBClassifier(enable_categorical=True), space, **shared)
+    here.fit(*shmtune.load_dataset(path, target="target"))
+    there.fit(*shmtune.load_dataset(path, target="target", client=client))
+    assert there.best_score_ == pytest.approx(here.best_score_, rel=0.01)
+    X_held = X_held.astype(shmtune.load_dataset(path, target="target")[0].dtypes.to_dict())
+    predicted = there.predict_proba(dd.from_pandas(X_held, npartitions=2, sort=False)).compute()
+    expected = log_loss(y_held, here.predict_proba(X_held))
+    assert log_loss(y_held, predicted) == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("flags", [[], ["--distributed"]])
+def test_the_command_line_tunes_on_a_cluster(client, tmp_path, flags):
+    X, y = homes()
+    labels = y.map({0: "no", 1: "yes"}).mask(X.index == 7).mask(X.index == 9, "rare")
+    path = write_shards(X.assign(sold=labels, street=X.index // 10), tmp_path, 3)
+    (tmp_path / "space.json").write_text('{"n_estimators": [2, 4]}')
+    options = ["--target", "sold", "--groups", "street", "--folds", "2", "--strategy", "grid"]
+    options += ["--space", f"{tmp_path}/space.json"]
+    scores = []
+    for where in (["--workers", "1"], ["--scheduler", client.scheduler.address, *flags]):
+        output = tmp_path / f"out{len(where)}{where[0]}"
+        assert main(["run", path, *options, *where, "-o", str(output)]) == 0
+        candidates = json.loads((output / "results.json").read_text())["candidates"]
+        model = pickle.loads((output / "model.pkl").read_bytes())
+        scores.append(([each["mean_score"] for each in candidates], model.predict_proba(X)))
+        assert list(model.classes_) == ["no", "rare", "yes"]
+    assert_allclose(scores[1][0], scores[0][0], rtol=1e-5)
+    assert_allclose(scores[1][1], scores[0][1], rtol=1e-3)
