@@ -91,7 +91,9 @@ def test_a_search_is_reported_while_it_runs_and_after_it_is_killed(tmp_path):
             process.kill()
     killed = report(tmp_path)
     assert (running["state"], killed["state"]) == ("running", "killed")
-    n_ok = [sum(each["status"] == "ok" for each in told["candidates"]) for told in (running, killed)]
+    n_ok = [
+        sum(each["status"] == "ok" for each in told["candidates"]) for told in (running, killed)
+    ]
     assert n_ok == [1, 2]
     assert 'id="memory"' in (tmp_path / killed["files"]["report.html"]).read_text()
 
@@ -117,7 +119,8 @@ def test_the_file_of_the_earlier_release_is_recognised(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [(None, "does not exist"), (b"", "no fits"), (b"a,b\n" * 999, "not a SQL")]
+    ("content", "words"),
+    [(None, "does not exist"), (b"", "no fits"), (b"a,b\n" * 999, "not a SQL")],
 )
 def test_what_is_no_checkpoint_is_named_and_left_alone(tmp_path, content, words):
     path = tmp_path / "s.db"

@@ -43,7 +43,9 @@ def test_a_file_and_a_target_give_a_model_of_raw_rows(folder):
         "BayesSearchCV(XGBClassifier) on orders.csv",
         "neg_log_loss",
     )
-    assert told["model_params"]["n_estimators"] == model.estimator_.get_booster().num_boosted_rounds()
+    assert (
+        told["model_params"]["n_estimators"] == model.estimator_.get_booster().num_boosted_rounds()
+    )
     assert told == json.loads((folder / "orders-tuned/results.json").read_text())
     assert "all booster" in (folder / "orders-tuned/report.html").read_text()
     new = orders(seed=1)
@@ -129,7 +131,9 @@ def test_rare_classes_are_learnt_and_rows_without_a_target_left_out(tmp_path):
 def test_groups_stay_in_one_fold(tmp_path):
     shop = np.repeat(np.arange(30), 8)
     price = np.random.default_rng(0).random(30)[shop]
-    pd.DataFrame({"shop": shop, "twin": shop, "price": price}).to_csv(tmp_path / "t.csv", index=False)
+    pd.DataFrame({"shop": shop, "twin": shop, "price": price}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
     (tmp_path / "space.json").write_text('{"n_neighbors": [1]}')
     argv = ("t.csv", "--target", "price", "--estimator", "knn", "--metric", "r2", *QUICK)
     assert tuned(tmp_path, *argv)[0]["best"]["mean_score"] > 0.9
@@ -152,7 +156,9 @@ def test_a_validation_file_is_what_is_scored(folder):
     other = orders(50, seed=1)
     other["verdict"] = other["verdict"].map({"keep": "return", "return": "keep"})
     other[other.columns[::-1]].to_csv(folder / "other.csv", index=False)
-    told, _, _ = tuned(folder, *ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy")
+    told, _, _ = tuned(
+        folder, *ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy"
+    )
     assert told["best"]["split_scores"] == [0]
 
 

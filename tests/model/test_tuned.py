@@ -63,7 +63,9 @@ def test_what_cannot_be_read_is_named(model):
 
 def test_each_kind_of_column_becomes_the_right_numbers():
     features, _ = learn_features(orders().astype({"day": "datetime64[us]"}))
-    row = orders(1).assign(town="Oslo", day="1970-02-03", remark="Awful!", **{"weight [kg]": np.inf})
+    row = orders(1).assign(
+        town="Oslo", day="1970-02-03", remark="Awful!", **{"weight [kg]": np.inf}
+    )
     made = features.apply(row).iloc[0]
     assert list(made[["day", "day_month", "day_day", "day_dayofweek"]]) == [33, 2, 3, 1]
     assert list(made[["remark_awful", "remark_great"]]) == [1, 0]

@@ -20,7 +20,9 @@ GRID = {"alpha": list(np.logspace(-2, 3, 9))}
 
 def test_only_complete_candidates_are_ranked_and_ties_share_a_rank():
     standings = standings_of(
-        history([[1, 3], [9, "pruned"], [2, 2], [0, 1], [5, "failed"], ["skipped"] * 2, [1, np.nan]])
+        history(
+            [[1, 3], [9, "pruned"], [2, 2], [0, 1], [5, "failed"], ["skipped"] * 2, [1, np.nan]]
+        )
     )
     assert list(standings.rank) == [1, 0, 1, 3, 0, 0, 0]
     assert list(standings.status[[1, 4, 5, 6]]) == ["pruned", "failed", "not run", "no score"]

@@ -13,7 +13,14 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import Worker, bytes_received, can_make_hosts, held_by_workers, is_clean, local_cluster
+from clusters import (
+    Worker,
+    bytes_received,
+    can_make_hosts,
+    held_by_workers,
+    is_clean,
+    local_cluster,
+)
 from comparing import assert_same_results, both
 from leaks import eventually
 from numpy.testing import assert_array_equal

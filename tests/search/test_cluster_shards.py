@@ -57,7 +57,11 @@ def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
     X, y = homes()
     weights, space = 1.0 + np.arange(400) % 2, {"n_estimators": [2, 5]}
     settings = {"enable_categorical": True, "max_depth": 3}
-    shared = {"scoring": ["neg_log_loss", "roc_auc"], "refit": "roc_auc", "return_train_score": True}
+    shared = {
+        "scoring": ["neg_log_loss", "roc_auc"],
+        "refit": "roc_auc",
+        "return_train_score": True,
+    }
     shared["cv"] = KFold(2, shuffle=True, random_state=0)
     plain = X.astype({"town": "category"})
     theirs = GridSearchCV(XGBClassifier(**settings), space, **shared)
@@ -190,7 +194,9 @@ def test_arrays_and_sparse_files_load_as_dask_arrays(client, tmp_path):
     assert_array_equal(X.compute(), whole)
     assert y is None
     X, y = shmtune.load_dataset(tmp_path / "*.svm", client=client)
-    search = shmtune.GridSearchCV(DaskXGBClassifier(n_estimators=2), {}, cv=2, scoring="neg_log_loss")
+    search = shmtune.GridSearchCV(
+        DaskXGBClassifier(n_estimators=2), {}, cv=2, scoring="neg_log_loss"
+    )
     assert search.fit(X, y).best_score_ < 0
     assert_array_equal(X.compute().toarray(), whole[:, 1:])
     assert_array_equal(y.compute(), whole[:, 0])

@@ -46,7 +46,9 @@ def test_workers_that_lack_shmtune_or_have_another_xgboost_are_named(client, tmp
         with pytest.raises(RuntimeError) as raised:
             search(client)
         assert f"{lacking.name} ({lacking.address}) cannot import shmtune" in str(raised.value)
-        said = f"{differing.name} ({differing.address}) has XGBoost 1.7.6, not {VERSIONS['XGBoost']}"
+        said = (
+            f"{differing.name} ({differing.address}) has XGBoost 1.7.6, not {VERSIONS['XGBoost']}"
+        )
         assert said in str(raised.value)
 
 

@@ -42,5 +42,7 @@ class Recipe:
                 progress(done := done + sizeof(value), total)
 
         await together([asyncio.ensure_future(lane()) for _ in range(LANES)])
-        futures = [list(map(wire.own, each)) for each in wire.client.get(graph, self._keys, sync=False)]
+        futures = [
+            list(map(wire.own, each)) for each in wire.client.get(graph, self._keys, sync=False)
+        ]
         return futures, [graph[key] for key in self._data]

@@ -54,7 +54,9 @@ class Wire:
         self, workers: Sequence[str] | None, label: str, call: Callable[..., Any], *inputs: Any
     ) -> Any:
         """`inputs` are Dask futures. Other arguments go in a partial, where Dask does not look."""
-        return self.own(self.client.submit(call, *inputs, key=self.new_name(label), workers=workers))
+        return self.own(
+            self.client.submit(call, *inputs, key=self.new_name(label), workers=workers)
+        )
 
     def prefer(self, address: str, label: str, call: Callable[..., Any], *inputs: Any) -> Any:
         """Like `submit`, for a task that another worker may repeat if this one leaves."""
