@@ -23,7 +23,27 @@ def share(obj: T) -> T:
     such as the cells of an object column, stay private. A CuPy array stays on its GPU, in memory
     that a `Pool`'s workers open through CUDA IPC.
 
-    Raises MemoryError if the machine or container has no room for the copy.
+    Parameters
+    ----------
+    obj : object
+        The data. It is left as it is.
+
+    Returns
+    -------
+    object
+        Equal to `obj`, and of its type.
+
+    Raises
+    ------
+    MemoryError
+        If the machine or container has no room for the copy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shmtune import share
+    >>> share(np.arange(3.0))
+    array([0., 1., 2.])
     """
     packer = _LocalPacker()
     pickled, pieces = packer.pack(obj)

@@ -72,8 +72,15 @@ class Search:
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every split, then refit the best on all the data.
 
-        Takes what scikit-learn's `fit` takes. If it raises, or is interrupted, `cv_results_` and
-        `trials_` still hold the fits that had finished.
+        If it raises, or is interrupted, `cv_results_` and `trials_` still hold the fits that had
+        finished.
+
+        Parameters
+        ----------
+        X, y : array, sparse matrix or frame
+            As in scikit-learn. CuPy arrays and Dask collections serve too.
+        **params : dict
+            For the estimator's `fit`, the scorer and the splitter, as in scikit-learn.
         """
         began = time.monotonic()
         for name in FITTED:
@@ -97,10 +104,22 @@ class Search:
         return self
 
     def plan(self, X: Any, y: Any = None, *, measure: bool = False, **params: Any) -> Plan:
-        """Say how `fit` would use this machine, and why. Print the answer.
+        """Say how `fit` would use this machine, and why, without changing the search.
 
-        With `measure`, time a short sample of fits at a few numbers of workers, and estimate the
-        whole search at each. Neither changes the search.
+        Parameters
+        ----------
+        X, y : array, sparse matrix or frame
+            As for `fit`.
+        measure : bool, default=False
+            Time a short sample of fits at a few numbers of workers, and estimate the whole search
+            at each.
+        **params : dict
+            As for `fit`.
+
+        Returns
+        -------
+        object
+            Like `plan_`. Print it for the reasons.
         """
         private.validate(self)
         if isinstance(self.cv, Iterator):
@@ -122,7 +141,13 @@ class Search:
             return measure_plan(plan, problem, options, candidates, splits) if measure else plan
 
     def report(self, path: str | PathLike[str]) -> None:
-        """Write the results as one HTML file that opens offline."""
+        """Write the results as one HTML file that opens offline.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
         from shmtune.search.reporting import write_report
 
         write_report(self, path)

@@ -28,6 +28,11 @@ class GridSearchCV(Search, model_selection.GridSearchCV):
     >>> search = GridSearchCV(SVC(), {"C": [0.01, 1]}, n_jobs=1)
     >>> search.fit(*load_iris(return_X_y=True)).best_params_
     {'C': 1}""",
+        """
+    estimator, param_grid, scoring, refit, cv, verbose, error_score, return_train_score
+        As in scikit-learn.
+    pre_dispatch : int or str, default="2*n_jobs"
+        Has no effect: no job holds a copy of the data while it waits.""",
     )
 
     _parameter_constraints: ClassVar = private.constraints(model_selection.GridSearchCV)
@@ -76,6 +81,13 @@ class RandomizedSearchCV(Search, model_selection.RandomizedSearchCV):
     >>> search = RandomizedSearchCV(SVC(), {"C": [0.01, 1]}, n_iter=2, n_jobs=1)
     >>> search.fit(*load_iris(return_X_y=True)).best_params_
     {'C': 1}""",
+        """
+    estimator, param_distributions, n_iter, random_state
+        What to search, as in scikit-learn.
+    scoring, refit, cv, verbose, error_score, return_train_score
+        As in scikit-learn.
+    pre_dispatch : int or str, default="2*n_jobs"
+        Has no effect: no job holds a copy of the data while it waits.""",
     )
 
     _parameter_constraints: ClassVar = private.constraints(model_selection.RandomizedSearchCV)

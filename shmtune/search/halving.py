@@ -77,6 +77,13 @@ class HalvingGridSearchCV(Halving, private.HalvingGridSearchCV):
     ... ).fit(*load_iris(return_X_y=True))
     >>> search.n_resources_
     [3, 9]""",
+        """
+    estimator, param_grid
+        What to search, as in scikit-learn.
+    factor, resource, max_resources, min_resources, aggressive_elimination
+        The schedule, as in scikit-learn.
+    scoring, refit, cv, verbose, random_state, error_score, return_train_score
+        As in scikit-learn.""",
     )
 
     _parameter_constraints: ClassVar = private.constraints(private.HalvingGridSearchCV)
@@ -130,6 +137,13 @@ class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
     ... ).fit(*load_iris(return_X_y=True))
     >>> search.n_resources_
     [3, 9]""",
+        """
+    estimator, param_distributions, n_candidates
+        What to search, as in scikit-learn.
+    factor, resource, max_resources, min_resources, aggressive_elimination
+        The schedule, as in scikit-learn.
+    scoring, refit, cv, verbose, random_state, error_score, return_train_score
+        As in scikit-learn.""",
     )
 
     _parameter_constraints: ClassVar = private.constraints(private.HalvingRandomSearchCV)
