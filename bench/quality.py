@@ -103,6 +103,7 @@ def run(tool, table, seed):
         "seed": seed,
         "loss": loss,
         "seconds": seconds,
+        "refit": getattr(model, "refit_time_", None),
         "curve": curve,
     }
 
