@@ -12,8 +12,8 @@ from shmtune.graph.batch import Batch
 from shmtune.graph.budget import Budget
 from shmtune.graph.graph import Graph
 from shmtune.memory import free_bytes, parse_bytes
-from shmtune.workers.pool_map import ordered_map
-from shmtune.workers.pool_team import Team, count_workers
+from shmtune.workers.pool.ordered import ordered_map
+from shmtune.workers.pool.team import Team, count_workers
 
 _SCRATCH = 3  # making a batch takes about this many times its size, for a moment
 

@@ -17,16 +17,16 @@ import pytest
 from leaks import eventually, is_gone, segments, workers
 from numpy.testing import assert_array_equal
 
-import shmtune.workers.pool
+import shmtune.workers.pool.pool
 from shmtune import share
 from shmtune.memory import usage
 from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
 from shmtune.workers.pool import Pool
-from shmtune.workers.pool_cargo import Cargo
-from shmtune.workers.pool_map import ordered_map
-from shmtune.workers.pool_progress import status
-from shmtune.workers.pool_team import Team
+from shmtune.workers.pool.cargo import Cargo
+from shmtune.workers.pool.ordered import ordered_map
+from shmtune.workers.pool.progress import status
+from shmtune.workers.pool.team import Team
 
 MB = 1 << 20
 
@@ -352,5 +352,5 @@ def test_the_status_says_what_is_left():
 
 
 def test_the_examples_in_the_docstrings_run():
-    results = doctest.testmod(shmtune.workers.pool)
+    results = doctest.testmod(shmtune.workers.pool.pool)
     assert results.attempted and not results.failed

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, Literal, NoReturn, Self, TypeVar
 
-from shmtune.workers.pool_map import ordered_map
-from shmtune.workers.pool_progress import counting
-from shmtune.workers.pool_team import Team, count_workers
+from shmtune.workers.pool.ordered import ordered_map
+from shmtune.workers.pool.progress import counting
+from shmtune.workers.pool.team import Team, count_workers
 
 T = TypeVar("T")
 R = TypeVar("R")

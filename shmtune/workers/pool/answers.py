@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from shmtune.memory import Parcel, Ticket, Usage
 from shmtune.memory.mapping import private_view, shared_view
 from shmtune.memory.packing import Loan, Packer
-from shmtune.workers.pool_cargo import sent_class
+from shmtune.workers.pool.cargo import sent_class
 
 _PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
 _SCALARS = (type(None), bool, int, float)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from shmtune.memory import Usage, usage
-from shmtune.workers import pool_serving
 from shmtune.workers.lending import LENDER
 from shmtune.workers.machine import Machine
+from shmtune.workers.pool import serving
 from shmtune.workers.slot import Slot
 
 GRACE = 0.3  # seconds that a cancelled item gets to end by itself
@@ -35,7 +35,7 @@ def count_workers(n_jobs: int | None) -> int:
 class Team:
     """Slots by number. Each is borrowed when it is first wanted, and again if it was lost."""
 
-    def __init__(self, size: int, preload: str = pool_serving.__name__) -> None:
+    def __init__(self, size: int, preload: str = serving.__name__) -> None:
         self.size, self._preload = size, preload
         self.slots: dict[int, Slot] = {}
         self.peaks: dict[str, Usage] = {}
@@ -72,7 +72,7 @@ class Team:
             for number in [number for number, slot in self.slots.items() if slot in running]:
                 LENDER.discard(self.slots.pop(number))
         for slot in set(used) - running:
-            slot.submit(pool_serving.rest)
+            slot.submit(serving.rest)
             self._served.add(slot)
 
     def note(self, name: str, now: Usage) -> None:
@@ -87,7 +87,7 @@ class Team:
         while self.slots and self._owner == os.getpid():
             _, slot = self.slots.popitem()
             if slot in self._served:
-                slot.submit(pool_serving.leave)
+                slot.submit(serving.leave)
             if slot.broken:
                 LENDER.discard(slot)
             else:

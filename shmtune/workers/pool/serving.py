@@ -15,8 +15,8 @@ from shmtune.memory import Parcel, Ticket, usage
 from shmtune.memory.mapping import SharedMap
 from shmtune.records import Activity
 from shmtune.workers.child import Cancelled, Link
-from shmtune.workers.pool_answers import Done, Failed, wrap
-from shmtune.workers.pool_cargo import Manifest
+from shmtune.workers.pool.answers import Done, Failed, wrap
+from shmtune.workers.pool.cargo import Manifest
 from shmtune.workers.surroundings import forwarding_warnings
 
 # The rest of a call's items are handed back after this many seconds, or this many parcels.

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shmtune.memory import usage
-from shmtune.workers import pool_faults, pool_serving
-from shmtune.workers.pool_answers import Done, Failed, unwrap
-from shmtune.workers.pool_cargo import Cargo
-from shmtune.workers.pool_team import Team
+from shmtune.workers.pool import faults, serving
+from shmtune.workers.pool.answers import Done, Failed, unwrap
+from shmtune.workers.pool.cargo import Cargo
+from shmtune.workers.pool.team import Team
 from shmtune.workers.slot import Slot
 from shmtune.workers.surroundings import Surroundings, Warned
 
@@ -49,7 +49,7 @@ def ordered_map(
     try:
         cargo = Cargo(function, items, Surroundings.here())
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
-        raise pool_faults.unsendable(error) from error
+        raise faults.unsendable(error) from error
     with closing(cargo), closing(_Run(team, slots, cargo, items, ahead, advance)) as run:
         for index in range(len(items)):
             yield run.take(index)
@@ -62,7 +62,7 @@ def _in_process(
         try:
             value = function(items[index])
         except Exception as error:
-            pool_faults.blame(error, pool_faults.named(index, items[index]))
+            faults.blame(error, faults.named(index, items[index]))
             raise
         advance()
         return value
@@ -137,7 +137,7 @@ class _Run:
                 group, first = divmod(call.start, self._cargo.group_size)
                 worker.call, worker.answered = call, 0
                 where = self._cargo.manifest, self._cargo.groups[group]
-                worker.slot.submit(pool_serving.serve, *where, range(first, first + len(call)))
+                worker.slot.submit(serving.serve, *where, range(first, first + len(call)))
 
     def _next_call(self) -> range | None:
         horizon = self._n_taken + (self._ahead or len(self._items))
@@ -172,7 +172,7 @@ class _Run:
         if isinstance(message, Warned):
             message.replay()
         elif isinstance(message, Failed):
-            raise pool_faults.raised(message, self._who(worker))
+            raise faults.raised(message, self._who(worker))
         elif isinstance(message, Done):
             self._end_call(worker, message)
         else:
@@ -189,7 +189,7 @@ class _Run:
             gone = isinstance(error, (FileNotFoundError, ProcessLookupError, PermissionError))
             if gone and worker.slot.wait_for_exit() is not None:
                 raise self._death(worker) from None
-            pool_faults.blame(error, f"the result of {self._who(worker)}")
+            faults.blame(error, f"the result of {self._who(worker)}")
             raise
 
     def _end_call(self, worker: _Worker, done: Done) -> None:
@@ -204,7 +204,7 @@ class _Run:
     def _who(self, worker: _Worker) -> str:
         assert worker.call is not None
         index = worker.call[min(worker.answered, len(worker.call) - 1)]
-        return pool_faults.named(index, self._items[index])
+        return faults.named(index, self._items[index])
 
     def _death(self, worker: _Worker) -> RuntimeError:
-        return pool_faults.died(worker.slot.wait_for_exit(), self._who(worker), worker.private)
+        return faults.died(worker.slot.wait_for_exit(), self._who(worker), worker.private)

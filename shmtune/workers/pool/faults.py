@@ -5,7 +5,7 @@ import reprlib
 import signal
 
 from shmtune.memory import format_bytes
-from shmtune.workers.pool_answers import Failed, unwrap
+from shmtune.workers.pool.answers import Failed, unwrap
 
 
 class WorkerTraceback(Exception):
