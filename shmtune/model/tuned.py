@@ -98,7 +98,7 @@ def _portable(estimator: Any) -> Any:
     if xgboost is None or not is_own or kind not in ("XGBClassifier", "XGBRegressor"):
         return estimator
     params = {name: value for name, value in estimator.get_params().items() if value is not None}
-    for name in ("device", "n_jobs", "callbacks", "coll_cfg"):  # of the machine that tuned it
+    for name in ("device", "n_jobs", "callbacks"):  # of the machine that tuned it
         params.pop(name, None)
     return {"kind": kind, "params": params, "model": bytes(estimator.get_booster().save_raw("ubj"))}
 
