@@ -16,7 +16,6 @@ from shmtune.linear.crew import Crew, count_workers
 from shmtune.linear.holding import Holding, Shape, hold, refuse_used
 from shmtune.linear.records import Vector
 from shmtune.linear.settings import Settings
-from shmtune.linear.survey import Matrix
 from shmtune.linear.training import Training
 from shmtune.linear.visits import Tally
 from shmtune.linear.weights import Diverged, ThroughStore
@@ -49,7 +48,11 @@ class Hogwild(BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        """A fitted model is its `coef_` and `intercept_`, so a copy never reaches its store."""
+        """A fitted model is its `coef_` and `intercept_`, so a copy never reaches its store.
+
+        Users keep pickles: the state holds only arguments, arrays and built-in values, and an
+        argument that is added later needs a default on the class.
+        """
         state = dict(super().__getstate__())
         holding = state.pop("_holding", None)
         if holding is not None and holding.store is state["store"]:
@@ -78,13 +81,12 @@ class Hogwild(BaseEstimator):
         if not sample_weight.any():
             raise ValueError("Every row has a weight of zero. Give at least one a weight above it.")
         shape = Shape(len(positives), X.shape[1])
-        seen = Tally(*getattr(self, "_tally", ())) if stream else None
+        seen = Tally(**getattr(self, "_tally", {})) if stream else None
         steps = int(getattr(self, "t_", 1)) - 1 if stream else 0
         seed = check_random_state(self.random_state).randint(2**31)
         random = np.random.default_rng([seed, steps])
         with Crew(count_workers(self.n_jobs, X.shape[0], X.nnz)) as crew:
-            training = Training(settings, Matrix.of(X), y, sample_weight, crew, seen)
-            resumed = self.__sklearn_is_fitted__()
+            training = Training(settings, X, y, sample_weight, crew, seen)
             holding, blank = self._take_hold(shape, X.dtype)
             try:
                 if blank:
@@ -96,9 +98,9 @@ class Hogwild(BaseEstimator):
                 ]
                 self._publish(holding, shape)
             except BaseException as error:
-                self._give_up(error, holding, shape, resumed)
+                self._give_up(error, holding, shape, resumed=not blank)
                 raise
-        self._tally = tuple(training.tally)  # plain, so that a pickle names no private class
+        self._tally = training.tally._asdict()  # plain, so that a pickle names no private class
         self.n_workers_ = crew.size
         self.n_iter_ = max(epochs.done for epochs in runs)
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
@@ -116,7 +118,9 @@ class Hogwild(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             adopt = self.warm_start and isinstance(self.store, ParameterStore)
             new = self._replace_hold(shape, dtype, adopt)
-            return new, not (adopt and new.weights.any())
+            if adopted := adopt and new.weights.any():
+                self._publish(new, shape)  # they are the model so far, which a failure must keep
+            return new, not adopted
         same = old and old.coef is self.coef_ and old.intercept is self.intercept_
         if old and same and old.argument is self.store:
             return old, False

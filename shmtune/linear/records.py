@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Vector = NDArray[Any]
 
 LOGISTIC, HINGE, SQUARED, POISSON = range(4)
+SOUND, REPEATS, OUTSIDE = range(3)  # what a survey finds of the indices, from best to worst
 VISIT = np.dtype([("start", "i8"), ("stop", "i8"), ("target", "f8"), ("weight", "f8")])
 BLOCK = np.dtype(
     [("first", "i8"), ("count", "i8"), ("rate", "f8"), ("growth", "f8"), ("threshold", "f8")]

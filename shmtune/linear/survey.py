@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmtune.linear.crew import Crew
-from shmtune.linear.records import Vector
+from shmtune.linear.records import OUTSIDE, REPEATS, Vector
 
 ROW = np.dtype([("digest", "u8"), ("squares", "f8"), ("nonzeros", "i8")])
 
@@ -31,21 +31,28 @@ def read_only(array: Vector) -> Vector:
     return view
 
 
-def survey(matrix: Matrix, y: Vector, crew: Crew) -> Vector:
-    """A `ROW` for each row. Rows with equal non-zeros and targets have equal digests."""
+def survey(X: Any, y: Vector, crew: Crew) -> tuple[Matrix, Vector]:
+    """The matrix to train on, and a `ROW` for each row. Equal rows and targets digest equally."""
     from shmtune.linear.survey_kernel import measure_rows
 
+    matrix = Matrix.of(X)
     bounds = np.append(0, np.append(matrix.indptr, min(len(matrix.data), len(matrix.indices))))
     rows = np.empty(len(y), ROW)
     rows["digest"] = (y + 0.0).view(np.uint64)  # the sum makes -0.0 into 0.0
 
-    def measure(part: slice) -> bool:
-        return measure_rows(matrix, part.start, rows[part])
+    def measure(part: slice) -> int:
+        table = np.empty(8 * np.diff(matrix.indptr).max(), matrix.indices.dtype)
+        return measure_rows(matrix, part.start, rows[part], table)
 
     whole = len(matrix.indptr) == len(y) + 1 and (np.diff(bounds) >= 0).all()
-    if not (whole and all(crew.share(measure, len(y)))):
+    found = max(crew.share(measure, len(y))) if whole else OUTSIDE
+    if found == OUTSIDE:
         raise ValueError(
             "X is not a valid CSR matrix: an index lies outside its shape. "
             "X.check_format() says which."
         )
-    return rows
+    if found == REPEATS:  # apart, a feature's entries understate the norm that bounds a step
+        X = X.copy()
+        X.sum_duplicates()
+        return survey(X, y, crew)
+    return matrix, rows

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from shmtune.linear.crew import Crew
 from shmtune.linear.records import HINGE, LOGISTIC, POISSON, SQUARED, Rows, Rule, Vector
 from shmtune.linear.schedule import MOST_GROWTH, Debt, Epochs, Rates, charge, cut_epoch
 from shmtune.linear.settings import Settings
-from shmtune.linear.survey import Matrix, survey
+from shmtune.linear.survey import survey
 from shmtune.linear.visits import Tally, as_given, by_content, draw_order, lay_out
 from shmtune.linear.weights import Diverged, InPlace, Part, Weights
 
@@ -26,7 +27,7 @@ class Training:
     def __init__(
         self,
         settings: Settings,
-        matrix: Matrix,
+        X: Any,
         y: Vector,
         sample_weight: Vector,
         crew: Crew,
@@ -34,7 +35,7 @@ class Training:
     ) -> None:
         """`seen` is what the stream has had before these rows, or None for a whole fit."""
         self._settings, self._crew, self._stream = settings, crew, seen is not None
-        measured = survey(matrix, y, crew)
+        matrix, measured = survey(X, y, crew)
         if settings.shuffle and not self._stream:
             chosen, weights = by_content(measured["digest"], sample_weight)
         else:
@@ -113,7 +114,9 @@ class Training:
     def _has_blown_up(self, loss: float) -> bool:
         """Plain steps on an unbounded gradient can be far on their way to inf, but not there."""
         plain = self._settings.schedule != "auto" and self._settings.loss in (SQUARED, POISSON)
-        return plain and loss > _BLOWN_UP * (1 + self.tally.target_squares / self.tally.weight)
+        squares = self.tally.target_squares / self.tally.weight
+        of_zero = squares + 1 if self._settings.loss == POISSON else squares or 1
+        return plain and loss > _BLOWN_UP * of_zero
 
     def _tell(self, epoch: int, loss: float, seconds: float) -> None:
         if self._settings.verbose:

@@ -86,6 +86,7 @@ class ThroughStore:
         values = np.empty(self._all.stop, self._dtype)
         for keys in _chunks(self._all):
             values[keys] = self._pull(keys, keys.stop - keys.start)
+        values.flags.writeable = False  # the store would never learn of a change to this copy
         return values
 
     def write(self, keys: slice, values: Vector) -> None:

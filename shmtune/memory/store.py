@@ -2,6 +2,7 @@
 
 import operator
 import os
+import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -187,9 +188,14 @@ class SharedParameterStore(ParameterStore):
         SharedParameterStore(3, 'float64')
         """
         target = Path(path).resolve()
+        if target.is_dir() or not target.parent.is_dir():
+            kind = IsADirectoryError if target.is_dir() else FileNotFoundError
+            raise kind(f"Cannot save to {path}. Name a file in a folder that exists.")
         draft = target.with_name(f".{uuid.uuid4().hex}.part")
         try:
             with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(self._values))
                 # The kernel may copy bytewise, and so catch a value halfway through a push.
                 for start in range(0, self.size, _BLOCK):
@@ -217,9 +223,6 @@ class SharedParameterStore(ParameterStore):
         store = cls(len(saved), saved.dtype.newbyteorder("="))
         store._values[:] = saved
         return store
-
-    def __len__(self) -> int:
-        return self.size
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.size}, {self.dtype.name!r})"

@@ -51,7 +51,9 @@ def checked_deltas(deltas: ArrayLike, n_keys: int, dtype: np.dtype[Any]) -> NDAr
         if not np.can_cast(numbers.dtype, dtype, "same_kind"):
             raise TypeError(f"Cannot add {numbers.dtype} to a store of {dtype}. Convert it first.")
         most = int(np.iinfo(dtype).max) if dtype.kind == "i" else float(np.finfo(dtype).max)
-        if numbers.min().item() < -most - 1 or numbers.max().item() > most:
+        # Unlike min and max, these see past a NaN.
+        low, high = (each.reduce(numbers, axis=None).item() for each in (np.fmin, np.fmax))
+        if low < -most - 1 or high > most:
             raise OverflowError(f"A delta is too large for {dtype}. Use a store of a wider dtype.")
     return np.broadcast_to(numbers, n_keys)
 
