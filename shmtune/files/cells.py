@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from shmtune.files.options import Options
 from shmtune.files.request import Request
 from shmtune.files.words import Words, gap_words, words_of
 
@@ -31,7 +32,7 @@ def cells_of(column: Any, name: str, request: Request) -> Words | Any:
             return words_of(cells, gaps, trim=is_csv)
     except pa.ArrowInvalid:
         raise TypeError("bytes that are not text") from None
-    return _without_sentinels(cells, request) if request.options.missing else cells
+    return without_sentinels(cells, request.options)
 
 
 def is_list(cells: Any) -> bool:
@@ -90,10 +91,14 @@ def element(cells: Any, position: int) -> Any:
     return cells.values.take(pa.array(indices, mask=indices >= offsets[1:]))
 
 
-def _without_sentinels(cells: Any, request: Request) -> Any:
+def without_sentinels(cells: Any, options: Options) -> Any:
     """Numbers such as -999 that stand for a gap."""
-    words = (word.replace(request.options.point, ".") for word in request.options.missing)
+    words = (word.replace(options.point, ".") for word in options.missing)
     sentinels = [float(word) for word in words if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", word)]
+    if sentinels and is_list(cells):
+        return pa.LargeListArray.from_arrays(
+            cells.offsets, without_sentinels(cells.values, options)
+        )
     if not sentinels or not (types.is_floating(cells.type) or types.is_integer(cells.type)):
         return cells
     values = cells.to_numpy(zero_copy_only=False)

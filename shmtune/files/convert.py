@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shmtune.files import dates, numbers
-from shmtune.files.cells import cells_of, element
+from shmtune.files.cells import cells_of, element, without_sentinels
 from shmtune.files.request import Request
 from shmtune.files.verdict import Column, check
 from shmtune.files.words import Words, mask, matches
@@ -39,7 +39,7 @@ def _parse(words: Any, column: Column, request: Request, path: str) -> Any:
         # The survey passes over columns that begin with decimals, so their strays show here.
         fits = numbers.is_number(words, options)
         check(column.name, column.kind, words, fits, options, f" in {path!r}")
-    return values
+    return without_sentinels(values, options)
 
 
 def _values(cells: Any, column: Column) -> NDArray[Any]:

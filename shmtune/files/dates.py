@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -77,6 +76,12 @@ def _year_first(words: Any, order: str) -> Any:
     return words
 
 
-def ambiguous(words: Any) -> Any:
-    """Those whose meaning depends on the order."""
-    return words.filter(pa.array(matches(words, f"(?:{_NUMERIC}){_TIME}")))
+def readings(words: Any) -> tuple[Any, dict[str, NDArray[np.datetime64]]]:
+    """The words whose meaning depends on the order, read in the orders that fit the most."""
+    doubtful = words.filter(matches(words, f"(?:{_NUMERIC}){_TIME}"))
+    if not len(doubtful):
+        return doubtful, {}
+    like_iso = matches(doubtful, rf"\d\d-\d\d-\d\d{_TIME}").all()
+    found = {order: parse(doubtful, order) for order in ("dmy", "mdy", "ymd")[: 2 + like_iso]}
+    fewest = min(np.isnat(values).sum() for values in found.values())
+    return doubtful, {key: dates for key, dates in found.items() if np.isnat(dates).sum() == fewest}

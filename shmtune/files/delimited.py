@@ -25,8 +25,7 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
     """`wanted` gives each column's likely dtype. Where a block belies one, all come as words."""
     layout = request.layout
     assert layout is not None
-    # Each column costs a few calls for each block, so a wide table gets larger blocks.
-    size = min(max(len(layout.names) << 13, 2 << 20), 16 << 20)
+    size = _block_size(len(layout.names))
     parser = None if layout.header else _Parser(request, layout, path, layout.names, wanted)
     with Stream(path, request.options) as stream:
         for offset, block in line_blocks(stream, size, request.options, layout.syntax.last_end):
@@ -38,6 +37,11 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
                 start = len(layout.title)
             if parser is not None and start < len(block):
                 yield Block(stream.position, partial(parser.parse, offset + start, block[start:]))
+
+
+def _block_size(n_columns: int) -> int:
+    """Each column costs a few calls for each block, so a wide table gets larger blocks."""
+    return min(max(n_columns << 13, 2 << 20), 16 << 20)
 
 
 def _find_header(

@@ -37,22 +37,52 @@ def find_layout(path: str, format: str, options: Options, like: Types | None) ->
         raise not_text(path, options) from None
     if not rows:
         return None
-    rows = _below_title(rows)
-    first, below = rows[0].cells, [row.cells for row in rows[1:]]
+    top, *below = _below_title(rows, padded=True)
     header = options.header
     if header is None:
-        header = _is_header(first, below, options, like)
+        header = _is_header(top.cells, [row.cells for row in below], options, like)
     if header is None:
         raise ValueError(
-            f"{place(path, options, rows[0].start)} could be a header or a row: "
-            f"{shown(syntax.delimiter.join(first))}. "
+            f"{place(path, options, top.start)} could be a header or a row: "
+            f"{shown(syntax.delimiter.join(top.cells))}. "
             f"Say which with {options.spell('header', True)} or {options.spell('header', False)}."
         )
-    names = header_names(first) if header else _positions(len(first), like)
-    body = [cells for cells in (below if header else [first, *below]) if len(cells) == len(names)]
-    return Layout(
-        syntax, header, _title(path, rows[0].start, options), names, _guesses(names, body, options)
-    )
+    if not header:  # what looked like a padded title may be a row with gaps
+        below = _below_title(rows, padded=False)
+        top = below[0]
+    names = header_names(top.cells) if header else _positions(len(top.cells), like)
+    body = [row.cells for row in below if len(row.cells) == len(names)]
+    if like is None and body:
+        _check_spaces(path, body[-1], options)
+        _check_points(names, body, syntax, options)
+    title = _title(path, top.start, options)
+    return Layout(syntax, header, title, names, _guesses(names, body, options))
+
+
+def _check_spaces(path: str, cells: Sequence[str], options: Options) -> None:
+    """The sniffer never takes a space for the delimiter."""
+    if len(cells) == 1 and not options.delimiter and sum(map(_is_value, cells[0].split())) > 2:
+        raise ValueError(
+            f"{path!r} has one column, with cells such as {shown(cells[0])}. "
+            f"If spaces divide its fields, pass {options.spell('delimiter', ' ')}."
+        )
+
+
+def _check_points(
+    names: Sequence[str], body: Sequence[Sequence[str]], syntax: Syntax, options: Options
+) -> None:
+    """Where spreadsheets write semicolons, 1.250 is usually more than a thousand."""
+    if syntax.delimiter != ";" or options.decimal or options.thousands:
+        return
+    cells = (pair for row in body for pair in zip(names, row, strict=True))
+    pointed = [(name, cell) for name, cell in cells if re.fullmatch(r"-?\d*\.\d+", cell)]
+    if pointed and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", cell) for _, cell in pointed):
+        name, cell = pointed[0]
+        raise ValueError(
+            f"In column {shown(name)}, the point in {shown(cell)} may mark decimals or thousands. "
+            f"Say which with {options.spell('decimal', '.')}, or with "
+            f"{options.spell('decimal', ',')} and {options.spell('thousands', '.')}."
+        )
 
 
 def header_names(cells: Sequence[str]) -> tuple[str, ...]:
@@ -103,8 +133,8 @@ def _title(path: str, size: int, options: Options) -> bytes:
         return stream.read(size)[:size]
 
 
-def _below_title(rows: list[Row]) -> list[Row]:
-    """Without what comes above the table: lines with few cells, padded or not, and comments."""
+def _below_title(rows: list[Row], padded: bool) -> list[Row]:
+    """Without what comes above the table: comments, and lines with few cells."""
     counts = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
     width = max(counts, key=lambda count: (counts[count], count))
     for index, (_, _, cells) in enumerate(rows[:-1]):
@@ -114,7 +144,8 @@ def _below_title(rows: list[Row]) -> list[Row]:
             is_title = is_title or _is_names(rows[index + 1].cells, width)
         else:
             above_names = any(_is_names(row.cells, width) for row in rows[index + 1 : index + 10])
-            is_title = not cells[-1] and above_names and _is_sparse(cells, rows[index + 1 :])
+            is_title = padded and not cells[-1] and above_names
+            is_title = is_title and _is_sparse(cells, rows[index + 1 :])
         if not is_title:
             return rows[index:]
     return rows[-1:] if len(rows[-1].cells) == width else rows
@@ -152,7 +183,7 @@ def _is_header(
     gaps = gap_words(options)
     rows = [cells for cells in below if len(cells) == len(first) and cells != first]
     columns = [[cell for cell in column if cell not in gaps] for column in zip(*rows, strict=True)]
-    pairs = [pair for pair in zip(first, columns or [[]] * len(first), strict=True)]
+    pairs = list(zip(first, columns or [[]] * len(first), strict=True))
     pairs = [(top, column) for top, column in pairs if top not in gaps]
     values = [top for top, _ in pairs if _is_value(top)]
     if not values and not any(_holds_values(column) for _, column in pairs):

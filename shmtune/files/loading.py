@@ -28,6 +28,7 @@ Schema = table.Schema | svmlight.Schema | npy.Schema
 
 _MOST_THREADS = 16  # each holds a few blocks, and more would only queue for the GIL
 _SURVEY_SHARE = 0.3  # of the time, roughly
+_CSV_ONLY = ("units", "decimal", "thousands", "date_order", "header", "delimiter")
 
 
 class Loaded(NamedTuple):
@@ -79,6 +80,8 @@ def make_request(path: Paths, options: Options, like: Types | None = None) -> Re
     if like is not None and like.family != steps.FAMILY:
         first = {"table": "a table", "sparse": "svmlight", "array": ".npy"}[like.family]
         raise ValueError(f"{shards[0]!r} is {format}, but the first file was {first}.")
+    if like is None and format not in ("csv", "tsv"):
+        options.refuse(f"{format} files", *_CSV_ONLY)
     return steps.prepare(request)
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shmtune.files.meter import Meter, check_room
 from shmtune.files.names import choose
 from shmtune.files.request import Request, Types
-from shmtune.files.sink import Sink, Spans
+from shmtune.files.sink import Sink, Spans, changed
 from shmtune.files.streams import Stream
 from shmtune.memory import empty, format_bytes
 
@@ -21,6 +21,7 @@ FAMILY = "array"
 
 _BLOCK = 4 << 20  # bytes
 _LONGEST_HEADER = 10_000  # bytes, as in NumPy
+_MANY_COLUMNS = 1 << 16
 
 
 class Survey(NamedTuple):
@@ -33,6 +34,7 @@ class Survey(NamedTuple):
 @dataclass(frozen=True)
 class Schema:
     rows: tuple[int, ...]
+    headers: Mapping[str, Survey]  # by path
     dtype: np.dtype[Any]
     features: NDArray[np.intp]  # positions in the file, rising
     target: int | None
@@ -97,9 +99,8 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
     for path, part in zip(request.shards, surveys, strict=True):
         if part.width != width:
             raise ValueError(f"The shard {path!r} has {part.width} columns, not {width}.")
-    check_room(
-        128 * width, request.options
-    )  # for the names: a damaged header may ask for any width
+    if width > _MANY_COLUMNS:  # a damaged header may ask for any width, and each needs a name
+        check_room(128 * width, request.options)
     names = tuple(map(str, range(width)))
     if like is not None:
         without_target = tuple(name for name in like.names if name != like.target)
@@ -110,6 +111,7 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
     kept = set(columns) - {target}
     return Schema(
         rows=tuple(part.rows for part in surveys),
+        headers=dict(zip(request.shards, surveys, strict=True)),
         dtype=np.result_type(*{part.dtype.newbyteorder("=") for part in surveys}),
         features=np.flatnonzero([name in kept for name in names]),
         target=None if target is None else names.index(target),
@@ -119,7 +121,8 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
 
 def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[Piece]:
     with Stream(path) as stream:
-        header = _header(stream)
+        if (header := _header(stream)) != schema.headers[path]:
+            raise changed(path)
         rows, width, dtype, by_column = header
         n_lines, length = (width, rows) if by_column else (rows, width)
         for line, start, shape in _tiles(n_lines, length, _BLOCK // dtype.itemsize):

@@ -62,17 +62,17 @@ def _pattern(point: str, thousands: str | None) -> str:
 
 
 def _bare(words: Any, options: Options) -> Any:
-    """Without units, and with any minus sign as a hyphen in front."""
+    """Without units, and with a hyphen for any minus sign."""
     if options.units:
         units = "|".join(rf"\Q{unit}\E" for unit in sorted(options.units, key=len, reverse=True))
-        words = pc.replace_substring_regex(words, rf"^([-+−(]?)(?:{units}){_GAP}", r"\1")
-        words = pc.replace_substring_regex(words, rf"{_GAP}(?:{units})(\)?)$", r"\1")
+        words = pc.replace_substring_regex(words, rf"^([-+−]?)(?:{units}){_GAP}", r"\1")
+        words = pc.replace_substring_regex(words, rf"{_GAP}(?:{units})$", "")
     return pc.replace_substring(words, "−", "-")
 
 
 def remedy(word: str, options: Options) -> str | None:
-    """The options under which the word would be a number."""
-    match = re.fullmatch(r"[-+−]?([^\d.,+−-]*)(.*\d)(\D*)", word)
+    """The options under which the word would be a number. No sign may pass for a unit."""
+    match = re.fullmatch(r"[-+−]?([^\d.,(+−-]*)(.*\d)([^\d)−-]*)", word)
     if not match:
         return None
     units = [unit.strip() for unit in (match[1], match[3]) if unit.strip()]
@@ -87,6 +87,6 @@ def remedy(word: str, options: Options) -> str | None:
                 way += [options.spell("units", units)] if set(units) - set(options.units) else []
                 ways.append((" " if options.flags else ", ").join(way))
                 break
-    if not ways or not ways[0] or "(" in units:
+    if not ways or not ways[0]:
         return None
     return ways[0] if matches(figures, _pattern(options.point, None))[0] else " or ".join(ways)

@@ -11,6 +11,8 @@ from shmtune.memory import free_bytes, parse_bytes
 
 Reference = str | int  # a column's name or position
 
+_DELIMITERS = [chr(code) for code in range(1, 128) if chr(code) not in '"\r\n']
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -62,17 +64,19 @@ class Options:
                 f"Set {self.name('decimal')} and {self.name('thousands')} to different marks."
             )
         mark = self.delimiter
-        if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'):
+        if mark is not None and mark not in _DELIMITERS:
             raise ValueError(f"{self.name('delimiter')} takes one ASCII character, not {mark!r}.")
         try:
             "".encode(self.encoding)
-        except LookupError:
+        except (LookupError, TypeError):
             raise ValueError(
                 f"{self.encoding!r} is no text encoding. Try {self.spell('encoding', 'cp1252')}."
             ) from None
 
     def _among(self, name: str, *allowed: object) -> None:
-        if (value := getattr(self, name)) is not None and value not in allowed:
+        value = getattr(self, name)
+        # The type counts, since pandas' header=0 means the opposite of False.
+        if value is not None and not (isinstance(value, type(allowed[0])) and value in allowed):
             choices = " or ".join(map(repr, allowed))
             raise ValueError(f"{self.name(name)} takes {choices}, not {value!r}.")
 

@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from shmtune.files.formats import FORMATS, format_by_name
 
@@ -13,6 +14,7 @@ Paths = Path | Iterable[Path]
 
 _SPELT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)", re.DOTALL)  # train@12, train@*.csv.gz
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})([^/]*)", re.DOTALL)
+_NOTES = re.compile(r"readme.*|licen[cs]e.*|.*\.(md|json|ya?ml|names|crc)", re.IGNORECASE)
 
 
 def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str | None]:
@@ -53,7 +55,9 @@ def _expand(spelling: str, format: str | None) -> list[str]:
 
 
 def _in_folder(folder: str, format: str | None) -> list[str]:
-    paths = (os.path.join(folder, name) for name in os.listdir(folder))
+    """With no format, a file of unknown ending is read too: refusing it beats losing its rows."""
+    names = (name for name in os.listdir(folder) if not _NOTES.fullmatch(name))
+    paths = (os.path.join(folder, name) for name in names)
     files = sorted(filter(_is_data, paths), key=_natural)
     named = {path: found for path in files if (found := format_by_name(path))}
     if format is None and len(formats := set(named.values())) > 1:
@@ -61,7 +65,7 @@ def _in_folder(folder: str, format: str | None) -> list[str]:
             f"{folder!r} holds {' and '.join(sorted(formats))} files. "
             f"Choose with a prefix, as in {min(formats) + ':' + folder!r}."
         )
-    chosen = [path for path, found in named.items() if format in (None, found)] or files
+    chosen = [path for path, found in named.items() if found == format] or files
     if not chosen:
         raise FileNotFoundError(
             f"{folder!r} holds no data files. For those in its subfolders, "
@@ -82,27 +86,31 @@ def _numbered(stem: str, count: str, suffix: str) -> list[str]:
             sets.setdefault((int(match[3]), match[4]), []).append(path)
     wanted = [key for key in sets if count == "*" or key[0] == int(count)]
     wanted = [key for key in wanted if key[1] == suffix] or wanted
-    there = ", ".join(repr(f"{stem}@{total}{ending}") for total, ending in sets)
-    if len(wanted) > 1:
-        raise ValueError(f"There are several sets of shards. Choose one of {there}.")
     if not wanted:
+        there = _spelt((stem, *key) for key in sets)
         first = f"{stem}-00000-of-{count.zfill(5) if count != '*' else count}{suffix}"
         raise FileNotFoundError(f"There is no shard {first!r}." + (there and f" Found {there}."))
-    return _complete(sets[wanted[0]])
+    return _complete([path for key in wanted for path in sets[key]])
+
+
+def _spelt(sets: Iterable[tuple[str, Any, str]]) -> str:
+    return ", ".join(sorted(repr(f"{stem}@{int(total)}{suffix}") for stem, total, suffix in sets))
 
 
 def _complete(paths: list[str]) -> list[str]:
-    """The same paths, unless their names show that a shard is missing."""
+    """The same paths, unless their names show a missing shard, or two copies of the data."""
     sets: dict[tuple[str, str, str], set[int]] = {}
     for match in filter(None, map(_SHARD.fullmatch, paths)):
         sets.setdefault((match[1], match[3], match[4]), set()).add(int(match[2]))
+    if len({stem for stem, _, _ in sets}) < len(sets):
+        raise ValueError(f"There are several sets of shards. Choose one of {_spelt(sets)}.")
     for (stem, total, suffix), numbers in sets.items():
-        if len(numbers) < int(total):
-            start = int(int(total) in numbers)  # some writers count from 1
-            gap = min(set(range(start, start + len(numbers) + 1)) - numbers)
+        start = int(int(total) in numbers and 0 not in numbers)  # some writers count from 1
+        gap = min(set(range(start, start + len(numbers) + 1)) - numbers)
+        if gap < start + int(total):
             raise FileNotFoundError(
                 f"The shard {f'{stem}-{gap:0{len(total)}}-of-{total}{suffix}'!r} is missing: "
-                f"{len(numbers)} of {int(total)} are there. To load only those, give them as a list."
+                f"{len(numbers)} of {int(total)} are there. To load only those, list them."
             )
     return paths
 

@@ -53,7 +53,7 @@ def prepare(request: Request) -> Request:
     options = request.options
     if options.target not in (None, 0, "0"):
         raise ValueError(
-            f"An svmlight file has its labels first on each line. Leave out {options.name('target')}."
+            f"An svmlight file's labels come first on each line. Omit {options.name('target')}."
         )
     options.refuse("an svmlight file", "drop", "text", "missing")
     return request

@@ -101,7 +101,8 @@ def survey(request: Request, path: str, meter: Meter) -> Survey:
     for position, part in map_ahead(look, blocks, request.threads):
         found.add(part)
         kept = (tally for name, tally in part.tallies.items() if name not in request.options.drop)
-        meter.advance(path, position, part.rows * (known_bytes + sum(map(_least_bytes, kept))))
+        loaded = part.rows * known_bytes + sum(tally.least_bytes(part.rows) for tally in kept)
+        meter.advance(path, position, loaded)
     if found.rows:
         found.tallies |= {name: Tally({dtype}, found.rows) for name, dtype in known.items()}
     return found
@@ -114,10 +115,6 @@ def _known_dtypes(request: Request, path: str) -> dict[str, str]:
         dtypes = {name: dtype for name, dtype in request.layout.guesses.items() if dtype != "int64"}
     parsed = (name for name in request.columns if name not in request.as_text)
     return {name: dtypes[name] for name in parsed if name in dtypes}
-
-
-def _least_bytes(tally: Tally) -> int:
-    return tally.width * max((np.dtype(dtype).itemsize for dtype in tally.dtypes), default=1)
 
 
 def merge(request: Request, surveys: Sequence[Survey]) -> Schema | Request:

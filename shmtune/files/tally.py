@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shmtune.files import dates, numbers
-from shmtune.files.cells import cells_of, is_list
+from shmtune.files.cells import cells_of, is_list, without_sentinels
 from shmtune.files.request import Request
-from shmtune.files.words import Words
+from shmtune.files.words import Words, mask
 
 _EXACT = 2**53  # the largest integer up to which a float holds them all
+_PROSE = 48  # bytes; longer texts that hardly recur in a block will not recur in the next
 
 
 @dataclass
@@ -38,6 +39,12 @@ class Tally:
 
     def n_filled(self) -> int:
         return self.n_values + sum(pc.sum(table["count"]).as_py() for table in self.counted)
+
+    def least_bytes(self, n_rows: int) -> int:
+        """What a block's column will take. Its words count if they look like prose."""
+        itemsize = max((np.dtype(dtype).itemsize for dtype in self.dtypes), default=1)
+        sizes = (table["word"].nbytes for table in self.counted if len(table) > 0.9 * n_rows)
+        return n_rows * self.width * itemsize + sum(n for n in sizes if n > _PROSE * n_rows)
 
     def words(self) -> tuple[Any, Any]:
         """The distinct words, sorted, and how often each comes."""
@@ -72,7 +79,8 @@ def _of_words(words: Words, parse: bool, request: Request) -> Tally:
     if not len(counts):
         return Tally()
     if parse and (values := numbers.parse(words.distinct, request.options)) is not None:
-        return _of_values(values, int(counts.sum()))
+        values = without_sentinels(values, request.options)
+        return _of_values(values, int(counts[mask(values.is_valid())].sum()))
     if parse and dates.parse_iso(words.distinct) is not None:
         return Tally({dates.DTYPE.name}, int(counts.sum()))
     return Tally(counted=[pa.table({"word": words.distinct, "count": counts})])

@@ -1,6 +1,6 @@
 """TFRecord of tf.Example, read with protobuf alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from shmtune.files.framing import records
-from shmtune.files.options import shown
+from shmtune.files.options import Options, shown
 from shmtune.files.request import Block, Request
 from shmtune.files.streams import Stream
 
@@ -44,21 +44,25 @@ def example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def blocks(request: Request, path: str, wanted: Mapping[str, str | None] | None) -> Iterator[Block]:
+def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
     """Every feature comes as a column of lists, or of nulls if no record of the block sets it."""
     held: list[bytes] = []
     first, size = 1, 0
+    decode = partial(_decode, path, request.options, wanted)
     with Stream(path) as stream:
         for record in records(stream, request.options):
             held.append(record)
             if (size := size + len(record) + 16) >= _BLOCK:
-                yield Block(stream.position, partial(_decode, path, first, held))
+                yield Block(stream.position, partial(decode, first, held))
                 held, first, size = [], first + len(held), 0
         if held:
-            yield Block(stream.position, partial(_decode, path, first, held))
+            yield Block(stream.position, partial(decode, first, held))
 
 
-def _decode(path: str, first: int, held: Sequence[bytes]) -> Any:
+def _decode(
+    path: str, options: Options, wanted: Collection[str], first: int, held: Sequence[bytes]
+) -> Any:
+    """Nothing is `wanted` until the survey has found the names."""
     parse = example_class().FromString
     features: dict[str, dict[int, Any]] = {}
     for row, record in enumerate(held):
@@ -68,13 +72,22 @@ def _decode(path: str, first: int, held: Sequence[bytes]) -> Any:
             raise ValueError(f"{path!r}, record {first + row} is not a tf.Example.") from None
         for entry in entries:
             features.setdefault(entry.key, {})[row] = entry.value
-    columns = {name: _column(path, name, found, len(held)) for name, found in features.items()}
+    columns = {}
+    for name, found in features.items():
+        is_needed = name in wanted if wanted else name not in options.drop
+        columns[name] = _column(found if is_needed else {}, len(held))
+        if columns[name] is None:
+            raise ValueError(
+                f"In {path!r}, the feature {shown(name)} holds both text and numbers. "
+                f"Leave it out with {options.spell('drop', [name])}."
+            )
     # A column to take out again, since a table of no columns could have no rows.
     table = pa.table([pa.nulls(len(held)), *columns.values()], names=["", *columns])
     return table.remove_column(0)
 
 
-def _column(path: str, name: str, features: Mapping[int, Any], n_rows: int) -> Any:
+def _column(features: Mapping[int, Any], n_rows: int) -> Any:
+    """None for a mix of text and numbers."""
     lengths, values, kinds = [0] * (n_rows + 1), [], set()
     for row, feature in features.items():
         if (kind := feature.WhichOneof("kind")) and (listed := getattr(feature, kind).value[:]):
@@ -84,6 +97,6 @@ def _column(path: str, name: str, features: Mapping[int, Any], n_rows: int) -> A
     if not kinds:
         return pa.nulls(n_rows)
     if len(kinds) > 1 and "bytes_list" in kinds:
-        raise ValueError(f"In {path!r}, the feature {shown(name)} holds both text and numbers.")
+        return None
     flat = pa.array(values, _TYPES[kinds.pop()]) if len(kinds) == 1 else np.array(values, float)
     return pa.LargeListArray.from_arrays(np.cumsum(lengths), flat)

@@ -91,7 +91,19 @@ def _kind(name: str, tally: Tally, words: Any, counts: Any, request: Request) ->
     if 2 * (counts[is_date].sum() + tally.n_values * (parsed == "date")) > n_cells:
         return "date"
     n_parsed = tally.n_values * (parsed == "number")
-    return _number_or_text(name, words, counts, n_parsed, request.options)
+    kind = _number_or_text(name, words, counts, n_parsed, request.options)
+    if kind == "text" and name == request.names[0]:
+        _note_totals(name, words.filter(counts <= len(request.shards)), request.options)
+    return kind
+
+
+def _note_totals(name: str, rare: Any, options: Options) -> None:
+    if len(found := rare.filter(matches(rare, "(grand )?totals?:?"))):
+        warnings.warn(
+            f"Column {shown(name)} holds {shown(found[0].as_py())}. If that line is the sum of "
+            f"the others, remove it. If it is a row, say so with {options.spell('text', [name])}.",
+            stacklevel=2,
+        )
 
 
 def _number_or_text(name: str, words: Any, counts: Any, n_parsed: int, options: Options) -> Kind:
@@ -104,9 +116,11 @@ def _number_or_text(name: str, words: Any, counts: Any, n_parsed: int, options: 
     distinct_others = (~is_number).sum()
     if n_numbers < n_others:
         # Measurements that are mostly "unknown" are measurements still.
-        is_varied = is_number.sum() > _MANY or (n_parsed > _MANY and not is_number.any())
-        return "number" if distinct_others <= _FEW and is_varied else "text"
-    if distinct_others <= _MANY or 10 * n_others < n_numbers:
+        if distinct_others <= _FEW and (is_number.sum() > _MANY or n_parsed > _MANY):
+            return "number"
+        if not n_numbers or (distinct_others > _FEW and 4 * n_numbers < n_others):
+            return "text"
+    elif distinct_others <= _MANY or 10 * n_others < n_numbers:
         return "number"
     warnings.warn(
         f"Column {shown(name)} mixes {n_numbers} numbers with {n_others} words such as "
@@ -119,19 +133,18 @@ def _number_or_text(name: str, words: Any, counts: Any, n_parsed: int, options: 
 
 def _order(name: str, words: Any, request: Request) -> str | None:
     """The order of day and month, if any date depends on it."""
-    options, doubtful = request.options, dates.ambiguous(words)
+    options = request.options
     order = options.date_order or (request.like and request.like.date_orders.get(name)) or None
-    if order is None and len(doubtful):
-        day_first, month_first = dates.parse(doubtful, "dmy"), dates.parse(doubtful, "mdy")
-        lead = np.isnat(month_first).sum() - np.isnat(day_first).sum()
-        differ = (day_first != month_first) & ~np.isnat(day_first)
-        if lead == 0 and differ.any():
+    if order is None:
+        doubtful, readings = dates.readings(words)
+        differ = np.ptp([values.view(int) for values in readings.values()] or [[]], axis=0) != 0
+        if differ.any():
+            choices = " or ".join(options.spell("date_order", one) for one in readings)
             raise ValueError(
-                f"In column {shown(name)}, {shown(doubtful[differ.argmax()].as_py())} may have the "
-                f"day or the month first. Say which with {options.spell('date_order', 'dmy')} or "
-                f"{options.spell('date_order', 'mdy')}."
+                f"In column {shown(name)}, the date {shown(doubtful[differ.argmax()].as_py())} "
+                f"can be read in several ways. Say which with {choices}."
             )
-        order = "mdy" if lead < 0 else "dmy" if lead else None
+        order = next(iter(readings)) if len(readings) == 1 else None
     check(name, "date", words, ~np.isnat(dates.parse(words, order or "dmy")), options)
     return order
 
@@ -147,11 +160,14 @@ def check(name: str, kind: Kind, words: Any, fits: Any, options: Options, where:
     fix = numbers.remedy(word, options) if kind == "number" and len(spelt) else None
     if fix is not None:
         fix = f"Read it as a number with {fix}"
+    elif kind == "number" and matches(strays[:1], r"\(.*\d.*\)|.*\d.*-")[0]:
+        word, fix = strays[0].as_py(), "Write negative numbers with a minus sign in front"
     elif kind == "date" and matches(strays[:1], dates.DATE_LIKE)[0]:
         fix = f"Mend it, set {options.name('date_order')}"
     else:
         gaps = [*options.missing, *(stray[:60] for stray in strays[:_FEW].to_pylist())]
-        word, fix = strays[0].as_py(), f"If that marks a gap, pass {options.spell('missing', gaps)}"
+        word = strays[0].as_py()
+        fix = f"Mend or remove its line, pass {options.spell('missing', gaps)} if it marks a gap"
     raise ValueError(
         f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}, "
         f"or keep the column as text with {options.spell('text', [name])}."
