@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import xgboost
+from sklearn.base import is_classifier
 
-from shmtune.cli import table
+from shmtune.cli import estimators, table
 from shmtune.folds.fitting import is_xgboost
 
 CONNECT_SECONDS = 5
@@ -34,6 +34,11 @@ def connect(address: str) -> Iterator[Any]:
 def load_table(client: Any, arguments: Namespace) -> table.Table:
     from shmtune.cli.cluster_frames import Partitions
 
+    name = arguments.estimator
+    if name != "xgboost" and not is_xgboost(estimators.imported(name)):
+        raise ValueError(
+            "--distributed trains XGBoost only. Leave out --estimator, or this option."
+        )
     loaded = table.load_table(arguments, frames=Partitions(client))
     everything = loaded.everything and loaded.everything[0].with_target(loaded.everything[1])
     return replace(loaded, X=loaded.X.collection(), everything=everything)
@@ -43,9 +48,5 @@ def spread(estimator: Any) -> Any:
     """The twin that trains across the workers."""
     from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
 
-    if not is_xgboost(estimator):
-        raise ValueError(
-            "--distributed trains XGBoost only. Leave out --estimator, or this option."
-        )
-    is_classifier = isinstance(estimator, xgboost.XGBClassifier)
-    return (DaskXGBClassifier if is_classifier else DaskXGBRegressor)(**estimator.get_params())
+    kind = DaskXGBClassifier if is_classifier(estimator) else DaskXGBRegressor
+    return kind(**estimator.get_params())

@@ -64,6 +64,8 @@ class Grouper:
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
         objection = self._objection_to_shortcuts()
+        if site := self._options.site:
+            excluded |= site.excluded
         self.gpus.read(self._candidates)
         if objection is None:
             choice = self.gpus.choose(candidates, replace(self._setting, excluded=excluded))

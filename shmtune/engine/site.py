@@ -16,6 +16,10 @@ class Site(Protocol):
     """An outline has the type, size and dtypes of an X that is elsewhere, but not its values."""
 
     @property
+    def excluded(self) -> frozenset[str]:
+        """The shortcuts that cannot run there."""
+
+    @property
     def memory(self) -> int:
         """The bytes that are free where one job runs."""
 

@@ -18,7 +18,7 @@ from shmtune.search.cluster_input import (
     with_values,
 )
 from shmtune.workers.cluster.lazy import partitioned
-from shmtune.workers.cluster.session import NO_SLOTS, Session
+from shmtune.workers.cluster.session import Session
 
 
 @contextmanager
@@ -33,7 +33,8 @@ def on_cluster(
             # An `eval_set` has to stay lazy.
             yield shards, _taken(shards, X, given, listener, depth=2)
         return
-    staffing, most = STAFFING if fits else NO_SLOTS, _most_slots(search.n_jobs, search.client)
+    staffing = STAFFING if fits else STAFFING._replace(n_slots=0)
+    most = _most_slots(search.n_jobs, search.client)
     with Session(search.client, listener.note, staffing, most) as session:
         replicas = Replicas(session, listener)
         yield replicas, _taken(replicas, given[0], given, listener, depth=4)

@@ -204,6 +204,7 @@ def test_a_splitter_that_reads_X_reads_the_real_one(client):
     X, y = labelled()
     here = shmtune.GridSearchCV(TREE, DEPTHS, cv=BySign(), n_jobs=1).fit(X, y)
     there = shmtune.GridSearchCV(TREE, DEPTHS, cv=BySign(), client=client)
+    assert there.plan(da.from_array(X, 100), y).n_workers == 3
     assert_same_results(there.fit(da.from_array(X, 100), y), here)
 
 

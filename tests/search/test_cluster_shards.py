@@ -28,6 +28,7 @@ from shmtune.cli import main
 
 ONE_SPLIT = [(np.arange(0, 400, 2), np.arange(1, 400, 2))]
 ENDLESS = 10**6
+PLAINLY = {"n_jobs": 1, "shortcuts": False}
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +64,10 @@ def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
         "return_train_score": True,
     }
     shared["cv"] = KFold(2, shuffle=True, random_state=0)
-    plain = X.astype({"town": "category"})
+    lazy = dd.from_pandas(X.assign(sold=y), npartitions=12).astype({"town": "category"})
+    plain = lazy.drop(columns="sold").compute()  # the order of the levels breaks ties
     theirs = GridSearchCV(XGBClassifier(**settings), space, **shared)
     theirs.fit(plain, y, sample_weight=weights)
-    lazy = dd.from_pandas(X.assign(sold=y), npartitions=4).astype({"town": "category"})
     ours = shmtune.GridSearchCV(
         DaskXGBClassifier(**settings), space, client=client, progress=True, **shared
     )
@@ -93,8 +94,9 @@ def test_every_worker_trains_and_local_data_is_spread_for_them(client, tmp_path)
 
     X, y = homes()
     X, space = X[["rooms", "age"]].to_numpy(), {"n_estimators": [200]}
-    shared = {"cv": ONE_SPLIT, "early_stopping_rounds": 2, "refit": False}
-    here = shmtune.GridSearchCV(XGBRegressor(), space, n_jobs=1, **shared).fit(X, y)
+    first_half = [(np.arange(200), np.arange(200, 400))]  # which is one worker's partition
+    shared = {"cv": first_half, "early_stopping_rounds": 2, "refit": False}
+    here = shmtune.GridSearchCV(XGBRegressor(), space, **PLAINLY, **shared).fit(X, y)
     there = shmtune.GridSearchCV(DaskXGBRegressor(callbacks=[SignsIn()]), space, **shared).fit(X, y)
     assert there.best_score_ == pytest.approx(here.best_score_, rel=1e-5)
     assert there.trials_["n_rounds"][0] == here.trials_["n_rounds"][0] < 200
@@ -113,6 +115,36 @@ def test_a_classifier_predicts_on_an_array_and_a_scorer_may_take_the_model(clien
     search = shmtune.GridSearchCV(DaskXGBClassifier(n_estimators=2), {}, cv=ONE_SPLIT, refit=False)
     named = search.set_params(scoring="neg_log_loss").fit(*numbers()).best_score_
     assert search.set_params(scoring=lazily).fit(*numbers()).best_score_ == pytest.approx(-named)
+
+
+def test_a_subclass_is_scored_by_its_own_method(client):
+    class Counting(DaskXGBRegressor):
+        def score(self, X, y):
+            return float(y.sum().compute())
+
+    X, y = numbers()
+    search = shmtune.GridSearchCV(Counting(n_estimators=1), {}, cv=ONE_SPLIT, refit=False)
+    assert search.fit(X, y).best_score_ == y[1::2].sum()
+
+
+def test_halving_tells_three_classes_apart_as_on_one_machine(client):
+    X, y = homes()
+    X, y, space = X[["rooms", "age"]], y + (X.age > 7), {"max_depth": [1, 2]}
+    shared = {"cv": ONE_SPLIT, "factor": 2, "resource": "n_estimators", "max_resources": 2}
+    shared |= {"scoring": "neg_log_loss", "refit": False, "return_train_score": False}
+    here = shmtune.HalvingGridSearchCV(XGBClassifier(), space, **PLAINLY, **shared).fit(X, y)
+    there = shmtune.HalvingGridSearchCV(DaskXGBClassifier(), space, **shared)
+    there.fit(dd.from_pandas(X, npartitions=3), y)
+    assert_allclose(there.trials_["test_score"], here.trials_["test_score"], rtol=1e-5)
+    assert set(there.plan_.shortcuts) == set(there.trials_["method"]) == {"plain"}
+
+
+def test_a_value_that_one_worker_refuses_fails_the_fit_on_all(client):
+    X, y = numbers()
+    X[2, 0] = np.inf
+    search = shmtune.GridSearchCV(DaskXGBRegressor(), {}, cv=ONE_SPLIT, error_score="raise")
+    with pytest.raises(Exception, match="inf"):
+        search.fit(X, y)
 
 
 def test_a_failure_and_a_timeout_cost_one_fit_each(client):
@@ -207,7 +239,7 @@ def test_the_held_out_loss_on_adult_in_8_shards_is_a_single_machines(client, rea
     X, X_held, y, y_held = train_test_split(X, y, test_size=0.25, random_state=0)
     path = write_shards(X.assign(target=y), tmp_path, 8)
     space, shared = {"n_estimators": [20, 40]}, {"cv": 2, "scoring": "neg_log_loss"}
-    here = shmtune.GridSearchCV(XGBClassifier(enable_categorical=True), space, n_jobs=1, **shared)
+    here = shmtune.GridSearchCV(XGBClassifier(enable_categorical=True), space, **PLAINLY, **shared)
     there = shmtune.GridSearchCV(DaskXGBClassifier(enable_categorical=True), space, **shared)
     here.fit(*shmtune.load_dataset(path, target="target"))
     there.fit(*shmtune.load_dataset(path, target="target", client=client))

@@ -8,23 +8,33 @@ import uuid
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
 from distributed import Client, LocalCluster
 from leaks import eventually, segments
+from xgboost.tracker import RabitTracker
 
+ANY_PORT = "127.0.0.1:0"
 OWN_HOST = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
+
+
+def _private_tracker(**arguments):
+    """XGBoost starts one in the scheduler, by default on the host's public address."""
+    return RabitTracker(**arguments | {"host_ip": "127.0.0.1"})
 
 
 @contextmanager
 def local_cluster(n_workers, **options):
     with (
+        patch("xgboost.dask.RabitTracker", _private_tracker),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": ANY_PORT},  # its health page; 8787 may be taken
             silence_logs=logging.CRITICAL,
             **options,
         ) as cluster,
@@ -54,6 +64,7 @@ class Worker:
                 *(sys.executable, "-P", "-m", "distributed.cli.dask_worker"),
                 *(client.scheduler.address, "--host", "127.0.0.1", "--name", self.name),
                 *("--nthreads", str(n_threads), "--no-nanny", "--no-dashboard"),
+                *("--dashboard-address", ANY_PORT),
             ],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
             stderr=subprocess.DEVNULL,

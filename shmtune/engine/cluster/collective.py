@@ -16,7 +16,6 @@ from shmtune.engine.runner import Charge, Pair
 from shmtune.engine.scheduler import DEPARTURES
 from shmtune.folds import passes
 from shmtune.records import Activity, Status, Trial, Work
-from shmtune.shortcuts.rounds import Rounds
 from shmtune.shortcuts.rounds_families import XGBoost
 from shmtune.workers.cluster.station import Gone
 
@@ -44,12 +43,7 @@ class CollectiveRunner:
 
     def queue(self, pairs: Sequence[Pair]) -> None:
         self._charge.listener.phase("fitting")
-        shared: list[tuple[tuple[int, ...], int]] = []
-        for group, split in pairs:
-            apart = [(member,) for member in group.members]
-            together = isinstance(group.method, Rounds)
-            shared += [(members, split) for members in ([group.members] if together else apart)]
-        self._jobs += self._announced(shared)
+        self._jobs += self._announced([(group.members, split) for group, split in pairs])
 
     def step(self) -> None:
         """Takes a whole job, and settles while it waits."""

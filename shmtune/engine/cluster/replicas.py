@@ -37,6 +37,8 @@ STAFFING = Staffing(1, abroad.__name__, seal(serving.leave))
 class Replicas:
     """A `Site`."""
 
+    excluded = frozenset[str]()
+
     def __init__(self, session: Session, listener: Listener) -> None:
         self._session, self._pulse = session, partial(listener.beat, -1)
         self._seats = Seats()

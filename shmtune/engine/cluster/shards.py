@@ -16,6 +16,7 @@ from shmtune.engine.runner import Charge, Runner
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Listener, Pulse
+from shmtune.shortcuts.choose import SHORTCUTS
 from shmtune.shortcuts.contract import Choice
 from shmtune.workers.cluster import tables
 from shmtune.workers.cluster.lazy import collection_of
@@ -28,6 +29,7 @@ T = TypeVar("T")
 class Shards:
     """A `Site`."""
 
+    excluded = frozenset(SHORTCUTS) - {"rounds"}
     outlines = True
 
     def __init__(self, session: Session, listener: Listener) -> None:

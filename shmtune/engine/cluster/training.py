@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from shmtune.folds.fold import Rows, take
 from shmtune.folds.problem import Problem
@@ -17,7 +17,7 @@ from shmtune.folds.sklearn_private import reads_predictions_only, score, take_pa
 from shmtune.folds.stopping import Watched, XGBoost
 from shmtune.records import Activity, Pulse, Scores, no_pulse
 from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
-from shmtune.workers.cluster.boosting import Reporter, guard_lock
+from shmtune.workers.cluster.boosting import CUT_SHORT, Reporter, guard_lock
 from shmtune.workers.cluster.roster import Member
 from shmtune.workers.cluster.session import Session
 from shmtune.workers.cluster.station import Gone
@@ -76,15 +76,20 @@ class Trainer:
             reporter = Reporter(wire.topic, errand, {at: each.key for at, each in leases.items()})
             estimator.client, estimator.callbacks = wire.client, [reporter, *(own or ())]
             follower = _Follower(wire.client, events, estimator, pulse, limit)
-            return self._wait(partial(self._fit, estimator, on, stop), follower, leases)
+            n_rounds = self._wait(partial(self._fit, estimator, on, stop), follower, leases)
         finally:
             estimator.callbacks = own
             wire.readers.pop(errand, None)
+        if estimator.get_booster().attr(CUT_SHORT):  # a retiring worker has handed its lease on
+            self._session.roster.recount()
+            raise Gone
+        return n_rounds
 
     def score(self, model: Any, on: Lazy, tick: Callable[[], None]) -> Scores:
         problem, data = self._problem, self._problem.data
         params = take_params(data.X, data.score_params, on.rows)
-        if reads_predictions_only(problem.scorer) and (is_classifier(model) or is_regressor(model)):
+        has_usual_score = type(model).score in (ClassifierMixin.score, RegressorMixin.score)
+        if has_usual_score and reads_predictions_only(problem.scorer):
             model, X, y = _stand_in(model, on.X), Side.TEST, take(data.y, on.rows)
         else:
             X, y = on.X, on.y

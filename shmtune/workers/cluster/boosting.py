@@ -13,6 +13,7 @@ from xgboost.callback import TrainingCallback
 from shmtune.workers.cluster.station import is_leased
 
 INTERVAL = 0.1  # seconds between reports
+CUT_SHORT = "shmtune_cut_short"  # an attribute of a booster that lacks its last rounds
 
 
 class Reporter(TrainingCallback):
@@ -33,7 +34,9 @@ class Reporter(TrainingCallback):
             self._tell(epoch + 1)
         lease = self._leases.get(worker.address)
         unwanted = np.array([lease is not None and not is_leased(worker, lease)], np.int32)
-        return bool(collective.allreduce(unwanted, collective.Op.MAX)[0])
+        if stop := bool(collective.allreduce(unwanted, collective.Op.MAX)[0]):
+            model.set_attr(**{CUT_SHORT: "1"})
+        return stop
 
     def _tell(self, done: int) -> None:
         self._told, worker = time.monotonic(), get_worker()

@@ -33,7 +33,7 @@ class Gone(Exception):
 
 
 class Staffing(NamedTuple):
-    n_slots: int
+    n_slots: int  # that start at once; any other starts when a call needs it
     preload: str  # the module that a slot imports when it starts
     farewell: bytes  # a sealed call that makes a slot let go of the search
 
@@ -54,7 +54,7 @@ class Station:
         self.parcels: dict[str, Parcel] = {}
         self.sending_until = 0.0  # on the monotonic clock
         self.closed = False
-        self._lock = threading.Condition()
+        self._lock = threading.RLock()
         self._idle = _borrow(staffing.n_slots, staffing.preload)
         _stations[self.name] = self
         threading.Thread(target=self._watch, name="shmtune-station", daemon=True).start()
@@ -78,10 +78,9 @@ class Station:
     def slot(self) -> Iterator[Slot]:
         """A slot that is not idle afterwards gives way to a new one."""
         with self._lock:
-            self._lock.wait_for(lambda: self._idle or self.closed)
             if self.closed:
                 raise Gone
-            slot = self._idle.pop()
+            slot = self._idle.pop() if self._idle else _borrow(1, self._staffing.preload)[0]
         try:
             yield slot
         finally:
@@ -94,7 +93,6 @@ class Station:
         with self._lock:
             if not self.closed:
                 self._idle += [slot] if sound else _borrow(1, self._staffing.preload)
-                self._lock.notify()
             elif sound:
                 self._dismiss(slot)
 
@@ -108,7 +106,6 @@ class Station:
         del _stations[self.name]
         with self._lock:
             self.closed = True
-            self._lock.notify_all()
             for name in [*self.parcels, *self.reserved]:
                 self.drop(name)
             while self._idle:

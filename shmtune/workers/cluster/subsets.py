@@ -1,7 +1,7 @@
 """Picks rows out of a partitioned table where they are, and spreads them over the workers."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from shmtune.workers.cluster import tables
 from shmtune.workers.cluster.lazy import collection_of
 from shmtune.workers.cluster.placing import place
 from shmtune.workers.cluster.wire import Wire, finished, together
+
+Piece = tuple[int, NDArray[np.intp]]  # a partition, and rows of the whole table that lie in it
 
 
 class Table(NamedTuple):
@@ -34,16 +36,15 @@ async def subset(
 ) -> Subset:
     """`rows` are sorted. `columns` have a value for each row of the whole table."""
     starts = np.cumsum([0, *table.sizes])
-    cuts = np.searchsorted(rows, starts)
-    filled = [at for at in range(len(table.parts)) if cuts[at + 1] > cuts[at]]
-    sizes = [int(cuts[at + 1] - cuts[at]) for at in filled]
-    holders = await wire.client.who_has([table.parts[at] for at in filled])
-    homes = [holders.get(table.parts[at].key, ()) for at in filled]
+    pieces = list(_pieces(np.split(rows, np.searchsorted(rows, starts[1:-1])), len(workers)))
+    sizes = [len(its) for _, its in pieces]
+    holders = await wire.client.who_has(list(table.parts))
+    homes = [holders.get(table.parts[at].key, ()) for at, _ in pieces]
     # Some dtypes are large, such as a category with a million levels.
     head = await wire.scatter(None, table.head)
 
-    async def pick(at: int, worker: str) -> list[Any]:
-        its = rows[cuts[at] : cuts[at + 1]]
+    async def pick(piece: Piece, worker: str) -> list[Any]:
+        at, its = piece
         sent = await wire.scatter([worker], (its - starts[at], *(c[its] for c in columns.values())))
         picked = [wire.prefer(worker, "rows", _pick, table.parts[at], sent, head)]
         for column in range(1, len(columns) + 1):
@@ -51,7 +52,7 @@ async def subset(
         await together([asyncio.ensure_future(finished(each)) for each in picked])
         return picked
 
-    placed = zip(filled, place(sizes, homes, workers), strict=True)
+    placed = zip(pieces, place(sizes, homes, workers), strict=True)
     X, *others = zip(
         *await together([asyncio.ensure_future(pick(*p)) for p in placed]), strict=True
     )
@@ -60,6 +61,15 @@ async def subset(
         for (name, values), parts in zip(columns.items(), others, strict=True)
     }
     return Subset(collection_of(X, sizes, table.head, counted=False), arrays)
+
+
+def _pieces(by_part: Sequence[NDArray[np.intp]], n_workers: int) -> Iterator[Piece]:
+    """A partition that has more than a worker's share is cut, so that every worker gets rows."""
+    n_rows = sum(map(len, by_part))
+    for at, rows in enumerate(by_part):
+        if len(rows):
+            n_pieces = min(-(-len(rows) * n_workers // n_rows), len(rows))
+            yield from ((at, piece) for piece in np.array_split(rows, n_pieces))
 
 
 def _pick(part: Any, sent: Sequence[Any], head: Any) -> Any:

@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
-_wires: "WeakValueDictionary[str, Wire]" = WeakValueDictionary()
+_wires: set["Wire"] = set()  # those that are open
+_subscribing = threading.Lock()
 
 
 class Wire:
@@ -22,15 +23,16 @@ class Wire:
             raise ValueError("client must not be asynchronous. Make it with Client(address).")
         if client.status != "running":
             raise ValueError(f"client is {client.status}. Connect a new Client to the cluster.")
-        self.client, self._name = client, uuid.uuid4().hex
+        self.client = client
         # The scheduler clears the events under a client's id some time after it has gone.
         self.topic: str = client.id
         self.readers: dict[str, Callable[[Any], None]] = {}  # called on the loop, by errand
         self._running: set[Future[Any]] = set()
         self._futures: WeakValueDictionary[int, Any] = WeakValueDictionary()  # of Dask
         self._woken = threading.Event()
-        _wires[self._name] = self
-        client.subscribe_topic(self.topic, _deliver)
+        with _subscribing:
+            _wires.add(self)
+            client.subscribe_topic(self.topic, _deliver)
 
     def new_name(self, label: str) -> str:
         """For a task or an errand. Dask's dashboard groups tasks by the label."""
@@ -91,6 +93,11 @@ class Wire:
         for reference in self._futures.valuerefs():
             if (owned := reference()) is not None:
                 owned.release()
+        # Or the scheduler logs an error when the client closes, as it tells it so.
+        with _subscribing:
+            _wires.discard(self)
+            if self.client.status == "running" and all(w.topic != self.topic for w in _wires):
+                self.client.unsubscribe_topic(self.topic)
 
     def hear(self, errand: str, news: Any) -> None:
         if reader := self.readers.get(errand):
@@ -120,7 +127,7 @@ def _deliver(event: tuple[float, Any]) -> None:
     """A client has one handler for a topic, and may be running several searches."""
     _, message = event
     if isinstance(message, dict) and "errand" in message:
-        for wire in list(_wires.values()):
+        for wire in list(_wires):
             wire.hear(message["errand"], message["news"])
 
 
