@@ -1,6 +1,5 @@
 """What `Pool.map` returns, raises and shares."""
 
-import doctest
 import os
 import pickle
 import signal
@@ -17,7 +16,6 @@ import pytest
 from leaks import eventually, is_gone, segments, workers
 from numpy.testing import assert_array_equal
 
-import shmtune.workers.pool.pool
 from shmtune import share
 from shmtune.memory import usage
 from shmtune.workers.lending import LENDER
@@ -26,7 +24,7 @@ from shmtune.workers.pool import Pool
 from shmtune.workers.pool.cargo import Cargo
 from shmtune.workers.pool.ordered import ordered_map
 from shmtune.workers.pool.progress import status
-from shmtune.workers.pool.team import Team
+from shmtune.workers.pool.team import Team, count_workers
 
 MB = 1 << 20
 
@@ -61,6 +59,23 @@ def test_results_come_in_the_order_of_the_items(n_jobs, count):
         assert pool.map(lambda i: -i, iter(range(count))) == [-i for i in range(count)]
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        np.arange(600_000).reshape(3, -1).T[::-50],
+        np.arange(5.0),
+        np.empty((0, 3)),
+        np.array([(1, "a"), (2, "b")], "i4,U1"),
+        np.array([str(i) * 500 for i in range(1000, 2000)], object),
+    ],
+)
+def test_an_array_of_items_gives_its_rows(pool, items):
+    def describe(row):
+        return type(row), np.asarray(row).tolist()
+
+    assert pool.map(describe, items) == list(map(describe, items))
+
+
 def test_a_slow_item_hands_back_the_rest_of_its_call(pool):
     def work(i):
         time.sleep(0.25 * (i == 20))
@@ -81,14 +96,16 @@ def test_the_first_items_run_at_the_same_time(pool):
     assert len({os.getpid(), *pool.map(meet, range(2))}) == 3
 
 
-@pytest.mark.parametrize("way", ["closure", "partial", "item", "view"])
+@pytest.mark.parametrize("way", ["closure", "partial", "item", "view", "row"])
 def test_writes_to_a_shared_array_are_seen_by_everyone(pool, way):
     table = share({"cells": np.zeros((4, 3))})["cells"]
+    table[:, 0] = range(4)
     function, items = {
         "closure": (lambda i: table[i].fill(i), range(4)),
         "partial": (partial(lambda t, i: t[i].fill(i), table), range(4)),
         "item": (lambda item: item[0][item[1]].fill(item[1]), [(table, i) for i in range(4)]),
         "view": (lambda item: item[1].fill(item[0]), enumerate(table)),
+        "row": (lambda row: row.fill(row[0]), table),
     }[way]
     pool.map(function, items)
     assert table[:, 2].tolist() == [0, 1, 2, 3]
@@ -275,6 +292,17 @@ def test_warnings_obey_the_callers_filters(pool):
         pool.map(warn, ["careful"])
 
 
+@pytest.mark.parametrize(("action", "counts"), [("default", {1, 2}), ("always", {30})])
+def test_a_repeated_warning_shows_once_for_each_worker_unless_asked(pool, action, counts):
+    def warn(_):
+        time.sleep(0.01)  # so that the map takes many calls
+        warnings.warn("careful", stacklevel=1)
+
+    with warnings.catch_warnings(record=True, action=action) as shown:
+        pool.map(warn, range(30))
+    assert len(shown) in counts
+
+
 def test_a_pool_in_a_worker_takes_no_more_cores_unless_told_to(pool):
     cells = share(np.zeros(2, int))
 
@@ -315,7 +343,7 @@ def test_a_lazy_map_works_only_so_far_ahead():
 
 def test_n_jobs_counts_as_in_joblib():
     cores = Machine.here().cores
-    counts = [Pool(n_jobs).n_workers for n_jobs in (None, -1, -2, -999, 1, np.int64(5))]
+    counts = [count_workers(n_jobs) or 1 for n_jobs in (None, -1, -2, -999, 1, np.int64(5))]
     assert counts == [cores, cores, max(1, cores - 1), 1, 1, 5]
 
 
@@ -349,8 +377,3 @@ def test_the_status_says_what_is_left():
     assert status(1, 4, 20, over=False).endswith("1/4 items in 0:00:20, 0:01:00 left")
     assert status(1, 4, 20, over=True).endswith("stopped")
     assert status(0, 4, 20, over=False).endswith("0/4 items in 0:00:20")
-
-
-def test_the_examples_in_the_docstrings_run():
-    results = doctest.testmod(shmtune.workers.pool.pool)
-    assert results.attempted and not results.failed

@@ -15,7 +15,7 @@ from leaks import eventually, is_gone
 
 def start(code, **streams):
     return subprocess.Popen(
-        [sys.executable, "-c", "from shmtune.workers.pool import Pool\n" + textwrap.dedent(code)],
+        [sys.executable, "-c", "from shmtune import Pool\n" + textwrap.dedent(code)],
         env=os.environ | {"PYTHONUNBUFFERED": "", "TERM": "xterm"},
         text=True,
         process_group=0,
@@ -26,7 +26,11 @@ def start(code, **streams):
 
 def test_a_script_needs_no_guard_and_keeps_its_own_classes():
     script = start("""
-        import sys
+        import functools, sys
+
+        @functools.cache
+        def factorial(n):
+            return n * factorial(n - 1) if n else 1
 
         class Point:
             def scaled(self):
@@ -47,9 +51,9 @@ def test_a_script_needs_no_guard_and_keeps_its_own_classes():
             pool.map(refuse, [point])
         except Refused as error:
             print(error, "in refuse" in str(error.__cause__))
-        print({"sklearn", "numba", "scipy"} & set(sys.modules))
+        print({"sklearn", "numba", "scipy"} & set(sys.modules), pool.map(factorial, [4]))
     """)
-    assert script.communicate(timeout=60) == ("from a worker\nTrue 2 [2]\n2 True\nset()\n", "")
+    assert script.communicate(timeout=60) == ("from a worker\nTrue 2 [2]\n2 True\nset() [24]\n", "")
     assert script.returncode == 0
 
 

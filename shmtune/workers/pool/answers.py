@@ -4,13 +4,15 @@ import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shmtune.memory import Parcel, Ticket, Usage
 from shmtune.memory.mapping import private_view, shared_view
 from shmtune.memory.packing import Loan, Packer
 from shmtune.workers.pool.cargo import sent_class
 
 _PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
-_SCALARS = (type(None), bool, int, float)
+_SCALARS = (type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64)
 
 
 class Pickled(NamedTuple):

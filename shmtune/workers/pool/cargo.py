@@ -2,7 +2,8 @@
 
 import ctypes
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -19,6 +20,7 @@ from shmtune.records import no_pulse
 
 _SMALL = 1 << 20  # bytes that are not worth the trouble of saving
 _MAX_GROUPS = 256
+_CACHED: type = type(lru_cache(abs))
 
 # The classes that went to workers by value, such as those of `__main__`, by their id.
 _SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
@@ -129,12 +131,18 @@ def _bytes_at(low: int, high: int) -> NDArray[np.uint8]:
     return np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
 
 
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**parameters)(function)
+
+
 class _CargoPacker(Packer):
     def __init__(self, overlaps: _Overlaps, classes: dict[int, type]) -> None:
         super().__init__()
         self._overlaps, self._classes = overlaps, classes
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is _CACHED and obj.__module__ == "__main__":  # it would be sent by name
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         reduction = super().reducer_override(obj)
         if isinstance(obj, type) and reduction is not NotImplemented:
             self._classes[id(obj)] = obj

@@ -42,7 +42,7 @@ def ordered_map(
 
     At most `ahead` items are begun and not yet yielded. `advance` is called as each is answered.
     """
-    if not team.size or not items:
+    if not team.size or not len(items):
         yield from _in_process(function, items, advance)
         return
     slots = team.muster(min(team.size, len(items), ahead or len(items)))

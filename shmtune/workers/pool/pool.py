@@ -2,9 +2,11 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext
 from typing import Any, Literal, NoReturn, Self, TypeVar
+
+import numpy as np
 
 from shmtune.workers.pool.ordered import ordered_map
 from shmtune.workers.pool.progress import counting
@@ -25,14 +27,10 @@ class Pool:
     ----------
     n_jobs : int or None, default=None
         The number of workers, each with one thread. None is one per usable core, and negative
-        numbers count as in joblib. Where that comes to 1, the calling process does the work.
+        numbers count as in joblib. Where that comes to 1, the calling process does the work, on
+        the objects themselves.
     progress : "auto" or bool, default="auto"
         Show each map's progress on stderr. "auto" stays silent for a short map.
-
-    Attributes
-    ----------
-    n_workers : int
-        How many items can run at once.
 
     Examples
     --------
@@ -54,10 +52,6 @@ class Pool:
         self._turn = threading.RLock() if self._team.size else nullcontext()
         self._closed = False
         weakref.finalize(self, self._team.close)  # for a pool that is used without `with`
-
-    @property
-    def n_workers(self) -> int:
-        return max(1, self._team.size)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Call `function` on each item, and return the results in the items' order.
@@ -90,7 +84,8 @@ class Pool:
         """
         if not callable(function):
             raise TypeError(f"map takes a function and then the items, not {type(function)} first.")
-        listed: Sequence[Any] = items if isinstance(items, range) else list(items)
+        # An array travels whole, which is far quicker than as a list of its rows.
+        listed: Any = items if type(items) in (range, np.ndarray) else list(items)
         with self._turn:
             self._check_open()
             with (

@@ -8,6 +8,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from mmap import mmap
 from typing import Any
 
@@ -27,12 +28,14 @@ _CALL_PARCELS = 16
 class _Map:
     """This worker's view of one map."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, link: Link, manifest: Manifest) -> None:
         self._maps = manifest.maps()
         _warm[:] = [view for view in self._maps if isinstance(view.obj, SharedMap)]
         self.copies = [weakref.ref(view.obj) for view in self._maps if type(view.obj) is mmap]
-        self.filters = manifest.surroundings.load(self._maps).adopt()
+        filters = manifest.surroundings.load(self._maps).adopt()
         self.function, self._classes = manifest.function.load(self._maps)
+        _filtering.close()
+        _filtering.enter_context(forwarding_warnings(filters, link.send))
         self.class_keys = {id(kind): key for key, kind in self._classes.items()}
         self._group: tuple[Ticket, Sequence[Any]] | None = None
 
@@ -43,6 +46,7 @@ class _Map:
 
 
 _opened: dict[Manifest, _Map] = {}  # the one map that this worker serves
+_filtering = ExitStack()  # lasts a map, as each change of filters lets a warning show once more
 _parcels: list[Parcel] = []  # the last call's answers, until the caller has opened them
 _warm: list[memoryview] = []  # shared objects stay mapped, or each map would fault them in again
 
@@ -54,7 +58,7 @@ def serve(link: Link, manifest: Manifest, group: Ticket, positions: range) -> No
     try:
         if manifest not in _opened:
             _opened.clear()
-            _opened[manifest] = _Map(manifest)
+            _opened[manifest] = _Map(link, manifest)
         class_keys = _opened[manifest].class_keys
         _answer(link, _opened[manifest], group, positions)
     except Cancelled:
@@ -68,6 +72,7 @@ def rest(link: Link) -> None:
     _parcels.clear()
     copies = [copy for work in _opened.values() for copy in work.copies]
     _opened.clear()
+    _filtering.close()
     _collect(copies)
 
 
@@ -90,17 +95,16 @@ def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
 
 def _answer(link: Link, work: _Map, group: Ticket, positions: range) -> None:
     items, start = work.items(group), time.monotonic()
-    with forwarding_warnings(work.filters, link.send):
-        for position in positions:
-            link.beat(position, Activity.STARTED)  # raises once the map is cancelled
-            try:
-                value = work.function(items[position])
-            finally:
-                _flush()
-            link.send(wrap(value, work.class_keys, _parcels))
-            del value
-            if time.monotonic() - start > _CALL_SECONDS or len(_parcels) >= _CALL_PARCELS:
-                break
+    for position in positions:
+        link.beat(position, Activity.STARTED)  # raises once the map is cancelled
+        try:
+            value = work.function(items[position])
+        finally:
+            _flush()
+        link.send(wrap(value, work.class_keys, _parcels))
+        del value
+        if time.monotonic() - start > _CALL_SECONDS or len(_parcels) >= _CALL_PARCELS:
+            break
     link.send(Done(time.monotonic() - start, usage(os.getpid())))
 
 
