@@ -15,6 +15,7 @@ from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
 
+from shmtune import share
 from shmtune.graph import NeighborLoader
 
 HIDDEN, LEARNING_RATE = 32, 0.1
@@ -27,7 +28,8 @@ def read(edges_path, target_path):
         analyzer="char_wb", ngram_range=(3, 3), max_features=5000, dtype=np.float32
     )
     features = sparse.csr_array(letters.fit_transform(pages["page_name"]))
-    return links + links.T, features, pd.factorize(pages["page_type"])[0]
+    graph = share(sparse.csr_array(links + links.T))  # one copy for all the loaders
+    return graph, features, pd.factorize(pages["page_type"])[0]
 
 
 def averaging(block):

@@ -1,7 +1,7 @@
 """Checks a loader's arguments."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,8 @@ from shmtune.graph.graph import Ids, id_type
 
 
 def check_fanouts(fanouts: Iterable[int]) -> tuple[int, ...]:
-    listed = tuple(fanouts) if np.iterable(fanouts) else ()
+    in_order = np.iterable(fanouts) and not isinstance(fanouts, (Set, Mapping))
+    listed = tuple(fanouts) if in_order else ()
     if not listed or not all(_is_whole(fanout) and fanout >= ALL for fanout in listed):
         raise ValueError(
             f"fanouts is {fanouts!r}. Give a list with a number of neighbours for each layer, "

@@ -48,8 +48,10 @@ class _Blocks(Sequence[csr_array]):
     """Builds a block when it is first asked for, as that of a full fanout may rival the graph."""
 
     def __init__(self, sample: Sample, number: int, budget: Budget) -> None:
-        self._sample, self._number, self._budget = sample, number, budget
-        self._nbytes = sample.nbytes
+        self._sample, self._number, self._nbytes = sample, number, sample.nbytes
+        # Only a full fanout needs the graph, which a pickle of the batch would hold too.
+        self._budget = budget if None in sample.layers else None
+        self._value = None if budget.graph.weighted else budget.graph.values
         self._built: dict[int, csr_array] = {}
 
     def __len__(self) -> int:
@@ -75,12 +77,13 @@ class _Blocks(Sequence[csr_array]):
     def _build(self, layer: int) -> csr_array:
         indptr, indices, values = self._sample.layers[layer] or self._all_edges(layer)
         if values is None:
-            values = np.full(len(indices), self._budget.graph.values)
+            values = np.full(len(indices), self._value)
         n_sources, n_targets = self._sample.counts[layer : layer + 2]
         return csr_array((values, indices, indptr), shape=(n_targets, n_sources))
 
     def _all_edges(self, layer: int) -> Edges:
         budget, nodes = self._budget, self._sample.nodes
+        assert budget is not None
         n_sources, n_targets = self._sample.counts[layer : layer + 2]
         hop = Hop(budget.graph, nodes[:n_targets], budget.graph.max_degree)
         nbytes = self._nbytes + budget.block_bytes(n_targets, hop.n_edges)

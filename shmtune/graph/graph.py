@@ -40,6 +40,8 @@ class Graph:
         """Arrays that are shared already stay where they are. Others are copied, once."""
         _check_shape(adjacency)
         matrix = adjacency.tocsr()
+        if adjacency.format == "bsr":  # as `kron` gives: its tiles are filled up with zeros
+            matrix.eliminate_zeros()
         indptr, n_nodes = matrix.indptr, matrix.shape[0]
         indices, values = matrix.indices[: indptr[-1]], matrix.data[: indptr[-1]]
         _check_structure(indptr, indices, values, n_nodes)

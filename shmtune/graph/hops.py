@@ -42,7 +42,7 @@ class Hop:
 
     def _edges(self, key: int, numbering: "_Numbering") -> Edges:
         graph, indptr = self._graph, self._indptr
-        indices = np.empty(self.n_edges, self._nodes.dtype)
+        indices = np.empty(self.n_edges, id_type(max(graph.n_nodes, self.n_edges)))
         values = np.empty(self.n_edges, graph.values.dtype) if graph.weighted else None
         cuts = np.searchsorted(indptr, np.arange(0, self.n_edges, _STRIDE)).tolist()
         for first, last in pairwise([*cuts, len(self._nodes)]):
@@ -53,7 +53,7 @@ class Hop:
             numbering.apply(ends)
             if values is not None:
                 values[edges] = graph.values.take(positions)
-        return Edges(indptr.astype(id_type(self.n_edges), copy=False), indices, values)
+        return Edges(indptr.astype(indices.dtype, copy=False), indices, values)
 
 
 class _Numbering:

@@ -29,8 +29,9 @@ class NeighborLoader:
     Parameters
     ----------
     adjacency : sparse matrix of shape (n_nodes, n_nodes)
-        The entries stored in row `i` are the neighbours of node `i`. It is copied to shared memory
-        once, unless it is a CSR matrix that is there already. That one must not change.
+        The entries stored in row `i`, zeros included, are the neighbours of node `i`. It is copied
+        to shared memory once, unless it is a CSR matrix that is there already. That one must not
+        change.
     nodes : array-like
         The distinct ids of the nodes to make batches of, or a boolean mask.
     fanouts : sequence of int

@@ -53,4 +53,6 @@ class Epoch:
             budget.check(blocks + budget.node_bytes(len(nodes)), batch, so_far)
             counts.insert(0, len(nodes))
             layers.insert(0, edges)
+        if 2 * len(nodes) < len(room):  # a batch that is kept should not keep the room
+            nodes = nodes.copy()
         return Sample(nodes, counts, layers, blocks + budget.node_bytes(len(nodes)))

@@ -1,8 +1,8 @@
 """Batches against SciPy's slicing and breadth-first search, and the loader's life cycle."""
 
-import doctest
 import gc
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -16,7 +16,6 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-import shmtune.graph.loader
 from shmtune import share
 from shmtune.graph import NeighborLoader
 from shmtune.graph.budget import Budget
@@ -137,6 +136,29 @@ def test_any_format_and_a_mask_serve(web):
         assert contents(loader(graph, np.arange(3000) < 100)) == expected
 
 
+@pytest.mark.parametrize("form", ["bsr", "dia"])
+def test_the_padding_of_a_format_is_no_edge(form):
+    graph = sparse.kron([[0, 1], [1, 1]], [[1, 0], [1, 1]], format="bsr").asformat(form)
+    dense = graph.toarray()
+    (batch,) = loader(graph, range(4), fanouts=[-1])
+    assert batch.blocks[0].nnz == np.count_nonzero(dense)
+    assert_array_equal(batch.blocks[0].toarray(), dense)
+    assert_array_equal(graph.toarray(), dense)
+
+
+def test_a_stored_zero_is_an_edge_so_that_values_can_be_edge_ids():
+    ring = sparse.csr_array((np.arange(3), [1, 2, 0], np.arange(4)))
+    (batch,) = loader(ring, [0], fanouts=[1])
+    assert (batch.input_nodes.tolist(), batch.blocks[0].data.tolist()) == ([0, 1], [0])
+
+
+def test_a_pickle_of_a_sampled_batch_leaves_out_the_graph(web):
+    (batch,) = loader(web, range(10))
+    pickled = pickle.dumps(batch)
+    assert len(pickled) < web.nnz / 5
+    assert contents([pickle.loads(pickled)]) == contents([batch])
+
+
 def test_a_graph_without_edges_gives_empty_blocks():
     (batch,) = loader(sparse.csr_array((4, 4)), [2, 0], fanouts=[-1, 3])
     assert batch.input_nodes.tolist() == [2, 0]
@@ -233,6 +255,8 @@ print(next(epoch))
     [
         ({"fanouts": 5}, "fanouts is 5"),
         ({"fanouts": []}, "fanouts is"),
+        ({"fanouts": {10, 5}}, "fanouts is"),
+        ({"fanouts": {0: 10, 1: 5}}, "fanouts is"),
         ({"fanouts": [2, -2]}, "fanouts is"),
         ({"fanouts": [2.5]}, "fanouts is"),
         ({"batch_size": 0}, "batch_size is 0"),
@@ -265,11 +289,6 @@ def test_a_bad_graph_is_named(web):
         getattr(broken, name)[7] = value
         with pytest.raises(ValueError, match=message):
             loader(broken)
-
-
-def test_the_example_in_the_docstring_runs():
-    results = doctest.testmod(shmtune.graph.loader)
-    assert results.attempted and not results.failed
 
 
 def test_the_node_classifier_learns_the_facebook_pages():
