@@ -26,20 +26,16 @@ class Journal:
     """`peaks` is read as it changes, so that a killed search's report shows its memory."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        problem: Problem,
-        options: Options,
-        peaks: PeaksByProcess | None = None,
+        self, checkpoint: Checkpoint, problem: Problem, options: Options, peaks: PeaksByProcess
     ) -> None:
-        self._checkpoint, self._peaks = checkpoint, {} if peaks is None else peaks
+        self._checkpoint, self._peaks = checkpoint, peaks
         self._run, self._n_entries = secrets.token_hex(8), 0
         self._written_at = self._memory_at = -math.inf
         self._proposals: list[dict[str, Any]] = []
         self._trials: list[Trial] = []
         self._waiting_seconds = 0.0
         heading = {
-            "title": getattr(options, "title", ""),
+            "title": options.title,
             "scorer": plain(problem.scorer),
             "metric": options.metric,
             "began": time.time(),
@@ -54,7 +50,7 @@ class Journal:
         candidates: Sequence[Params],
         iteration: int,
         n_splits: int,
-        resource: float | None = None,
+        resource: float | None,
     ) -> None:
         """`resource` is what halving gives these candidates. Scores compare only at equal ones."""
         params = [{name: plain(value) for name, value in each.items()} for each in candidates]

@@ -49,7 +49,7 @@ def plain(value: object) -> Plain:
 
 
 def trial_columns(trials: Sequence[Trial]) -> dict[str, list[Any]]:
-    return {name: [getattr(trial, name, None) for trial in trials] for name in TRIAL_FIELDS}
+    return {name: [getattr(trial, name) for trial in trials] for name in TRIAL_FIELDS}
 
 
 def encode_entry(entry: dict[str, Any]) -> bytes:

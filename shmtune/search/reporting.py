@@ -12,8 +12,14 @@ from sklearn.metrics import get_scorer, get_scorer_names
 
 from shmtune.engine.journal_values import plain
 from shmtune.report.history import Fits, History
+from shmtune.report.standings import FAULTS
 
 _CUT_SHORT = "The search ended within an iteration, and chose from the last one that it finished."
+_CHOSEN_BY_REFIT = "The best candidate is the one that the refit function chose, whatever its rank."
+_CHOSE_A_FAILURE = (
+    "The search chose candidate {}, because it counted failed fits as error_score={}. "
+    "This report ranks only the candidates that had no failure."
+)
 
 
 def write_report(search: Any, path: str | os.PathLike[str]) -> None:
@@ -38,7 +44,14 @@ def history_of(search: Any) -> History:
     )
     chosen = _chosen(search, results)
     resources = np.asarray(results.get("n_resources", [np.nan] * len(params)), float)
-    is_cut = chosen is not None and resources[chosen] < resources.max()
+    notices = []
+    if chosen is not None and np.isin(fits.status[fits.candidate == chosen], FAULTS).any():
+        notices.append(_CHOSE_A_FAILURE.format(chosen, search.error_score))
+        chosen = None
+    elif chosen is not None and callable(search.refit):
+        notices.append(_CHOSEN_BY_REFIT)
+    elif chosen is not None and resources[chosen] < resources.max():
+        notices.append(_CUT_SHORT)
     return History(
         title=f"{type(search).__name__}({type(search.estimator).__name__})",
         params=[{name: plain(value) for name, value in each.items()} for each in params],
@@ -47,7 +60,7 @@ def history_of(search: Any) -> History:
         fits=fits,
         state=ending(fits, len(fits.status)),
         chosen=chosen,
-        notices=[_CUT_SHORT] if is_cut else [],
+        notices=notices,
         memory=search.memory_,
         details={"Plan": [] if search.plan_ is None else str(search.plan_).splitlines()},
     )

@@ -1,16 +1,20 @@
 """The report in a real browser, offline."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 from histories import history
 from playwright.sync_api import sync_playwright
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from shmtune import GridSearchCV
 from shmtune.report.html import write_html
+from shmtune.search.reporting_checkpoint import history_in
 
 HOSTILE = [
     "</script><script>window.ran=1</script>",
@@ -97,6 +101,46 @@ def test_names_values_and_errors_stay_text(opened):
     assert f"{HOSTILE[1]} = {HOSTILE[3]}" in page.text_content("#progress .hovertext")
     assert page.evaluate("window.ran") is None
     assert page.locator("img, a[href=x], svg text a, [onmouseover]").count() == 0
+
+
+def test_column_and_metric_names_stay_text_on_their_way_through_a_checkpoint(opened, tmp_path):
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    X.columns = HOSTILE[:4]
+    model = make_pipeline(make_column_transformer(("passthrough", [])), SVC())
+    name = "columntransformer__transformers"
+    grid = {name: [[("a", "passthrough", [each])] for each in X]}
+    metrics = {"scoring": {HOSTILE[1]: "accuracy", HOSTILE[3]: "f1_macro"}, "refit": HOSTILE[3]}
+    search = GridSearchCV(model, grid, cv=2, n_jobs=1, checkpoint=tmp_path / "s.db", **metrics)
+    results = search.fit(X, y).cv_results_
+    page = opened(history_in(tmp_path / "s.db"))
+    assert page.text_content("#progress .ytitle") == HOSTILE[3]
+    assert page.text_content("#best dd") == repr(search.best_params_[name])
+    page.get_by_role("button", name=HOSTILE[1], exact=True).click()
+    expected = sorted(results[f"mean_test_{HOSTILE[1]}"], reverse=True)
+    assert list(map(float, column(page, HOSTILE[1]))) == pytest.approx(expected, abs=1e-5)
+    assert sorted(column(page, name)) == sorted(map(repr, grid[name]))
+    assert page.evaluate("window.ran") is None and page.locator("img, svg text a").count() == 0
+
+
+def test_partial_scores_are_marked_and_empty_cells_sort_last_either_way(opened):
+    table = [[10, 20], [9, "pruned"], ["skipped"] * 2, [1, 2]]
+    page = opened(history(table, [{"k": 10}, {"k": "auto"}, {"j": 1}, {"k": 9}], state="killed"))
+    assert page.locator("figcaption").all_text_contents() == ["k"]
+    assert page.text_content("#state") == "killed"
+    assert column(page, "score") == ["15.000", "1.5000", "≈ 14.000", ""]
+    assert column(page, "Status") == ["ok", "ok", "pruned, 1/2", "not run"]
+    for expected in (["9", "10", "auto", ""], ["auto", "10", "9", ""]):
+        page.get_by_role("button", name=re.compile("^k")).click()
+        assert column(page, "k") == expected
+
+
+def test_a_diverged_candidate_flattens_nothing_and_is_a_double_click_away(opened):
+    page = opened(history([[7, 9], [6, 8], [5, 7], [4, 6], [-1e6, -2e6]]))
+    assert page.locator("tr.best .spread i").first.get_attribute("style") == "left: 60%;"
+    assert column(page, "Splits") == ["", "", "", "", "\u2039"]
+    assert "1 far worse score lies below" in page.text_content(".caption")
+    page.locator("#progress .nsewdrag").dblclick(force=True)
+    page.wait_for_function("() => progress.layout.yaxis.range[0] < -1e6")
 
 
 def test_ten_thousand_candidates_make_a_page_of_bounded_size(opened):

@@ -81,6 +81,20 @@ def test_the_report_and_the_search_agree_on_the_winner(kind):
     assert standings.rank[standings.best] == 1
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_failure_that_won_by_its_error_score_is_named_and_not_shown_as_the_best():
+    options = {"scoring": "neg_mean_absolute_error", "error_score": 0, "refit": False, "n_jobs": 1}
+    story = history_of(GridSearchCV(RidgeClassifier(), {"alpha": [1, -1]}, **options).fit(X, y))
+    assert standings_of(story).best == 0
+    assert "chose candidate 1" in story.notices[0] and "error_score=0" in story.notices[0]
+
+
+def test_the_choice_of_a_refit_function_is_the_best():
+    search = GridSearchCV(RidgeClassifier(), GRID, refit=lambda results: 8, n_jobs=1)
+    story = history_of(search.fit(X, y))
+    assert standings_of(story).best == 8 and "refit function" in story.notices[0]
+
+
 def test_a_search_without_the_later_columns_is_reported(tmp_path):
     search = GridSearchCV(RidgeClassifier(), GRID, n_jobs=1)
     with pytest.raises(NotFittedError):

@@ -126,7 +126,8 @@ function timelineChart(place) {
   const traces = kinds.map((kind, at) => {
     const bars = data.bars.filter((bar) => bar.kind === kind);
     const color = kind === "no score" ? colour("bad") : METHOD_COLOURS[at % METHOD_COLOURS.length];
-    const isParted = data.bars.length < 150 * workers.length && kind !== "no score";
+    // An outline parts wide bars from their neighbours, and keeps narrow ones visible.
+    const outlines = bars.map(({ start, end }) => (end - start > lastEnd / 200 ? colour("card") : color));
     return {
       type: "bar",
       orientation: "h",
@@ -135,7 +136,7 @@ function timelineChart(place) {
       base: bars.map((bar) => bar.start / unitSeconds),
       x: bars.map((bar) => (bar.end - bar.start) / unitSeconds),
       width: 0.7,
-      marker: { color, line: { color: isParted ? colour("card") : color, width: 0.5 } },
+      marker: { color, line: { color: outlines, width: 0.5 } },
       hoverinfo: "text",
       hovertext: bars.map(({ candidate, split, n_fits, start, end }) => {
         const what = n_fits > 1 ? `${n_fits} fits` : `Candidate ${candidate}, split ${split}`;
@@ -166,7 +167,7 @@ function memoryChart(place) {
 async function showCharts() {
   const charts = [
     [document.getElementById("progress"), progressChart],
-    ...[...document.querySelectorAll(".parameter")].map((place, at) => [place, parameterChart, data.parameters[at]]),
+    ...[...document.querySelectorAll(".parameter")].map((place) => [place, parameterChart, data.parameters[place.dataset.at]]),
     [document.getElementById("timeline"), timelineChart],
     [document.getElementById("memory"), memoryChart],
   ];

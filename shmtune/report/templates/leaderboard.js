@@ -43,13 +43,17 @@ function spreadOf(candidate, [low, high]) {
     if (share >= 0 && share <= 1) strip.append(element(tag, { style: `left:${100 * share}%` }));
   };
   scores.forEach((score) => mark("i", score));
+  if (scores.some((score) => score < low)) strip.append(element("span", {}, "‹"));
   if (data.rank[candidate] && data.mean[candidate] !== null) mark("b", data.mean[candidate]);
   return strip;
 }
 
+// Leaves out rows, a quarter at most, so bad that the others' dots would lie on one spot.
 function spreadScale(rows) {
-  const inRange = rows.filter((row) => data.range && data.mean[row] >= data.range[0]);
-  const scores = (inRange.length ? inRange : rows).flatMap((row) => data.spread[row]);
+  const means = rows.map((row) => data.mean[row]).filter((mean) => mean !== null).sort((a, b) => a - b);
+  const [high, quartile] = [means.at(-1), means[Math.ceil((means.length - 1) / 4)]];
+  const fence = quartile < high ? high - 5 * (high - quartile) : -Infinity;
+  const scores = rows.filter((row) => data.mean[row] >= fence).flatMap((row) => data.spread[row]);
   return [
     scores.reduce((a, b) => Math.min(a, b), Infinity),
     scores.reduce((a, b) => Math.max(a, b), -Infinity),
