@@ -1,10 +1,25 @@
-"""A search says once that it has no GPU, so XGBoost need not say it for every fit."""
+"""A search that has no GPU says so once, and keeps its scores apart from a GPU's."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
+
+from shmtune.engine.card_wishes import find_wishes
+from shmtune.records import Params
+from shmtune.workers.cards import NoCards, find_cards
 
 _XGBOOST_SAYS = r".*(No visible GPU is found|Device is changed from GPU to CPU)"
+
+
+def denied_a_gpu(base: Any, candidates: Sequence[Params]) -> set[int]:
+    """The candidates that ask in vain. A CPU samples and rounds otherwise, so its scores differ."""
+    try:
+        if wishes := find_wishes(base, candidates):
+            find_cards()
+    except NoCards:
+        return set(wishes)
+    return set()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 import sklearn
 
+from shmtune.engine.card_absence import denied_a_gpu
 from shmtune.engine.checkpoint import Checkpoint, Proposals
 from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.journal import Journal
@@ -40,6 +41,7 @@ class Resumption:
             *([problem.patience] if problem.patience else []),
             *(["CuPy"] if problem.device.X else []),  # a GPU bins its own arrays otherwise
         )
+        self._base, self._is_local = problem.estimator, options.site is None
         self._metrics = metric_names(problem.scorer)
         self._error_score = problem.error_score
         # A scorer that raises leaves `error_score` in a trial that is otherwise ok. A trial with
@@ -71,7 +73,11 @@ class Resumption:
     def restore(self, ledger: Ledger, members: range, n_resources: float | None) -> int:
         """Enter the stored trials of candidates that were just added, and return their number."""
         added = ledger.candidates[members.start :]
-        self._candidates += [fingerprint(dict(params)) for params in added]
+        denied = denied_a_gpu(self._base, added) if self._is_local else ()
+        self._candidates += [
+            fingerprint(dict(params), *(["no GPU"] if at in denied else []))
+            for at, params in enumerate(added)
+        ]
         first, iteration = ledger.first + members.start, ledger.iterations[-1]
         self._journal.proposed(first, added, iteration, ledger.n_splits, n_resources)
         trials = list(self._stored(members))
