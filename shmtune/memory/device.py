@@ -8,6 +8,7 @@ import math
 import sys
 import uuid
 import weakref
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -125,7 +126,8 @@ def reduce_shared_array(value: object) -> tuple[Any, tuple[DeviceTicket]] | None
 def trim_pool() -> None:
     """Give the driver what CuPy has kept of freed arrays, as other processes share the card."""
     if "cupy" in sys.modules:
-        _cupy().get_default_memory_pool().free_all_blocks()
+        with suppress(RuntimeError):  # the fit that broke CUDA here has reported its own error
+            _cupy().get_default_memory_pool().free_all_blocks()
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

@@ -35,7 +35,11 @@ def borrow_rows(keeper: str, rows: NDArray[np.intp]) -> Any:
         raise NoLease("the card has no keeper") from error
     if isinstance(answer, str):
         raise NoLease(f"the keeper could not gather a fold: {answer}")
-    return open_array(answer, lease)
+    try:
+        return open_array(answer, lease)
+    except RuntimeError as error:  # some drivers make handles that they cannot open
+        lease.close()
+        raise NoLease(f"the keeper's memory cannot be opened: {error}") from error
 
 
 def address(name: str) -> str:

@@ -17,7 +17,7 @@ def test_share_keeps_a_cupy_array_on_its_card_and_copies_it_once(host_cards):
     shared = share({"X": original, "again": original, "y": np.arange(4)})
     assert type(shared["X"]) is cupy.ndarray
     assert shared["again"] is shared["X"]
-    assert_array_equal(shared["X"], original)
+    assert_array_equal(shared["X"].get(), original.get())
     assert device.ticket_of(original) is None
     assert share(shared["X"]).data.ptr == shared["X"].data.ptr
     del original, shared
@@ -33,7 +33,7 @@ def test_a_view_of_a_shared_array_travels_as_a_ticket(host_cards):
     with Parcel(shared[200:, ::2]) as parcel:
         assert parcel.nbytes < 10_000
         parcel.ticket.open()[0, 1] = -1
-    assert shared[200, 2] == -1
+    assert shared.get()[200, 2] == -1
 
 
 def test_a_pools_workers_write_into_a_shared_cupy_array(host_cards):

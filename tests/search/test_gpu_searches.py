@@ -18,7 +18,14 @@ from sklearn import model_selection
 from sklearn.datasets import make_classification
 from xgboost import XGBClassifier
 
-from shmtune import GridSearchCV
+from shmtune import (
+    BayesSearchCV,
+    GridSearchCV,
+    HalvingGridSearchCV,
+    HalvingRandomSearchCV,
+    HyperbandSearchCV,
+    RandomizedSearchCV,
+)
 
 X, y = make_classification(900, 8, n_informative=5, n_classes=3, random_state=0)
 BOOSTER = XGBClassifier(device="cuda", subsample=0.8, n_jobs=1)
@@ -114,7 +121,7 @@ def test_running_out_of_device_memory_lowers_the_slots_and_retries(host_cards, m
     grid = [{"seed": [1, 2]}, {"nbytes": [11 * GB]}]
     hog = Hog(nbytes=6 * GB, folder=meeting, party=2)
     search = GridSearchCV(hog, grid, cv=ONE_SPLIT, fits_per_gpu=2, refit=False)
-    with pytest.warns(Warning, match="Out of memory allocating 11,000,000,000|non-finite"):
+    with pytest.warns(Warning, match="cudaErrorMemoryAllocation|non-finite"):
         search.fit(X, y)
     assert search.trials_["status"].tolist() == ["ok", "ok", "failed"]
     assert "GPU 0 ran out of memory, so it gets 1 slot(s)" in repr(search.plan_)
@@ -187,6 +194,39 @@ def test_without_a_gpu_there_is_one_warning_and_the_plan_says_the_same(host_card
     assert str(warning.message) in repr(search.plan_)
     assert set(search.trials_["method"]) == {"rounds"}
     assert_scores_equal(search)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        RandomizedSearchCV(BOOSTER, GRID, n_iter=2, racing=True),
+        HalvingGridSearchCV(BOOSTER, GRID, factor=2),
+        HalvingRandomSearchCV(BOOSTER, GRID, n_candidates=3, min_resources=300),
+        HyperbandSearchCV(BOOSTER, {"max_depth": [2]}, resource="n_estimators", max_resources=3),
+        BayesSearchCV(BOOSTER, GRID, n_iter=2),
+    ],
+    ids=lambda search: type(search).__name__,
+)
+def test_every_other_search_warns_once_of_no_gpu(host_cards, search):
+    host_cards()
+    with pytest.warns(UserWarning, match="asks for a GPU") as caught:
+        search.set_params(cv=2, n_jobs=1).fit(X, y)
+    assert sum("GPU" in str(each.message) for each in caught) == 1
+    assert search.plan_.no_gpu and "booster" not in search.trials_["method"]
+
+
+@pytest.mark.filterwarnings("ignore:The search asks for a GPU")
+def test_a_gpu_does_not_resume_scores_that_were_made_for_want_of_one(host_cards, tmp_path):
+    grid = {"device": ["cpu", "cuda"]}
+    model = XGBClassifier(n_estimators=2)
+    search = GridSearchCV(model, grid, cv=ONE_SPLIT, shortcuts=False, n_jobs=1, refit=False)
+    search.set_params(checkpoint=tmp_path / "s.db")
+    host_cards()
+    with pytest.warns(UserWarning, match="asks for a GPU"):
+        search.fit(X, y)
+    assert search.fit(X, y).trials_["method"].tolist() == ["resumed", "resumed"]
+    host_cards(8 * GB)
+    assert search.fit(X, y).trials_["method"].tolist() == ["resumed", "plain"]
 
 
 def test_a_card_that_is_not_there_is_refused_by_name(host_cards):

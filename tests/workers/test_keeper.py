@@ -42,7 +42,7 @@ def test_data_goes_up_once_and_each_fold_is_gathered_once(host_cards, start):
     cards = host_cards(GB)
     keeper = start(room=GB)
     for rows in (A, B, C, A, B, C):
-        assert_array_equal(borrow_rows(keeper.name, rows), X[rows])
+        assert_array_equal(borrow_rows(keeper.name, rows).get(), X[rows])
     first, second = borrow_rows(keeper.name, A), borrow_rows(keeper.name, A)
     assert first.data.ptr == second.data.ptr
     assert [len(cards.events(kind)) for kind in ("upload", "gather")] == [1, 3]
@@ -58,7 +58,7 @@ def test_rows_are_freed_for_room_but_never_while_they_are_lent(host_cards, start
     borrow_rows(keeper.name, B)
     borrow_rows(keeper.name, C)
     assert cards.used(0) == 3 * GRAIN  # X, A and C
-    assert_array_equal(held, X[A])
+    assert_array_equal(held.get(), X[A])
     del held
     borrow_rows(keeper.name, B)
     assert cards.used(0) == 2 * GRAIN
@@ -73,17 +73,17 @@ def test_a_full_card_is_refused_in_words_and_a_killed_borrower_frees_it(host_car
     )
     with child(script, keeper.name) as borrower:
         borrower.stdout.readline()
-        with pytest.raises(NoLease, match="OutOfMemoryError"):
+        with pytest.raises(NoLease, match="cudaErrorMemoryAllocation"):
             borrow_rows(keeper.name, B)
         borrower.kill()
-    assert_array_equal(borrow_rows(keeper.name, B), X[B])
+    assert_array_equal(borrow_rows(keeper.name, B).get(), X[B])
 
 
 def test_a_dead_keeper_is_replaced_but_not_for_ever(host_cards, start):
     host_cards(GB)
     keeper = start(room=GB)
     for _ in range(LIVES):
-        assert_array_equal(borrow_rows(settled(keeper).name, C), X[C])
+        assert_array_equal(borrow_rows(settled(keeper).name, C).get(), X[C])
         os.kill(keeper.pid, signal.SIGKILL)
         assert eventually(lambda: keeper.dead)
         keeper.replace()
@@ -98,6 +98,12 @@ def test_a_keeper_that_cannot_start_says_why_and_holds_nothing(host_cards, start
     assert "cudaErrorNotSupported" in keeper.failure
     assert not keeper.dead
     assert cards.used(0) == 0
+
+
+def test_memory_that_cannot_be_opened_is_no_lease(host_cards, start):
+    host_cards(GB, no_opening=True)
+    with pytest.raises(NoLease, match="cannot be opened: cudaError"):
+        borrow_rows(start(room=GB).name, A)
 
 
 def child(script, *arguments):

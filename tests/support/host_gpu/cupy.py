@@ -1,8 +1,10 @@
 """CuPy's calls on host cards, with the rules of CUDA IPC that shmtune has to keep."""
 
 import fcntl
+import math
 import mmap
 import os
+import sys
 import uuid
 import weakref
 from contextlib import nullcontext, suppress
@@ -16,6 +18,10 @@ _mapped = {}  # by address: the file, and its map
 
 
 class OutOfMemoryError(MemoryError):
+    pass
+
+
+class CUDARuntimeError(RuntimeError):
     pass
 
 
@@ -48,7 +54,7 @@ class Memory:
         with open(host_cards.folder() / "cards.json") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if size > host_cards.free(current_card()):
-                raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+                raise CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
             path.touch()
             os.truncate(path, max(size, 1))
         self.ptr = _map(str(path))
@@ -75,7 +81,7 @@ class Device(nullcontext):
 
 def ipcGetMemHandle(address):
     if host_cards.described()[current_card()].get("no_ipc"):
-        raise RuntimeError("cudaErrorNotSupported: operation not supported")
+        raise CUDARuntimeError("cudaErrorNotSupported: operation not supported")
     return _mapped[address][0].encode()
 
 
@@ -83,8 +89,9 @@ def ipcOpenMemHandle(handle):
     path = handle.decode()
     _, card, owner, _ = os.path.basename(path).split("-")
     is_open = any(path == other for other, _ in _mapped.values())
-    if is_open or int(card) != current_card() or not host_cards.is_alive(owner):
-        raise RuntimeError("cudaErrorInvalidResourceHandle: invalid resource handle")
+    is_barred = host_cards.described()[current_card()].get("no_opening")
+    if is_barred or is_open or int(card) != current_card() or not host_cards.is_alive(owner):
+        raise CUDARuntimeError("cudaErrorInvalidResourceHandle: invalid resource handle")
     host_cards.log("open", card=int(card))
     return _map(path)
 
@@ -94,47 +101,84 @@ def ipcCloseMemHandle(address):
         host_cards.log("freed while open")
 
 
-class ndarray(np.ndarray):
-    """Host code can read it, or XGBoost without a GPU could not."""
+class ndarray:
+    """Like CuPy's, it hides its values from NumPy. XGBoost alone sees them, as it has no GPU."""
 
     device = Device()
+    __array_ufunc__ = None
 
-    def __new__(cls, shape, dtype=float, memptr=None, strides=None):
-        memptr = memptr or MemoryPointer(Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize), 0)
+    def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        memptr = memptr or MemoryPointer(_pooled(nbytes), 0)
         pages, offset = _mapped[memptr.mem.ptr][1], memptr.ptr - memptr.mem.ptr
-        array = super().__new__(cls, shape, dtype, pages, offset, strides)
-        array._mem = memptr.mem
-        return array
+        self._mem, self._values = memptr.mem, np.ndarray(shape, dtype, pages, offset, strides)
 
-    def __array_finalize__(self, source):
-        is_view = source is not None and np.may_share_memory(self, source)
-        self._mem = getattr(source, "_mem", None) if is_view else None
+    def __getattr__(self, name):
+        is_layout = name in ("shape", "strides", "dtype", "ndim", "size", "nbytes", "flags")
+        reader = sys._getframe(1).f_globals["__name__"]
+        if is_layout or (reader.startswith("xgboost") and name != "_values"):
+            return getattr(self._values, name)
+        raise AttributeError(name)
 
-    def __reduce_ex__(self, protocol):
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, key):
+        values = self._values[key]
+        if not np.may_share_memory(values, self._values):
+            return array(values)
+        start = MemoryPointer(self._mem, values.ctypes.data - self._mem.ptr)
+        return ndarray(values.shape, values.dtype, start, values.strides)
+
+    def __setitem__(self, key, values):
+        self._values[key] = values if np.isscalar(values) else _on_card(values)
+
+    def __reduce__(self):
         return array, (self.get(),)
 
     @property
     def data(self):
-        memory = self._mem or SimpleNamespace(ptr=self.ctypes.data)
-        return MemoryPointer(memory, self.ctypes.data - memory.ptr)
+        return MemoryPointer(self._mem, self._values.ctypes.data - self._mem.ptr)
 
     def get(self):
-        return np.array(self)
+        return self._values.copy()
 
     def set(self, values):
+        assert isinstance(values, np.ndarray)
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
         host_cards.log("upload", card=current_card(), shape=values.shape)
-        self[...] = values
+        self._values[...] = values
 
     def take(self, indices, axis=None, out=None):
+        assert out.dtype == self.dtype
         host_cards.log("gather", card=current_card(), rows=len(indices))
-        out[...] = np.asarray(self).take(np.asarray(indices), axis)
+        self._values.take(_on_card(indices), axis, _on_card(out), mode="wrap")
         return out
 
 
+def _on_card(operand):
+    if not isinstance(operand, ndarray):
+        raise TypeError(f"Unsupported type {type(operand)}")
+    return operand._values
+
+
+def _pooled(size):
+    """The memory pool has an error of its own."""
+    try:
+        return Memory(size)
+    except CUDARuntimeError:
+        raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes") from None
+
+
 def array(values):
-    values = np.asarray(values)
+    values = values._values if isinstance(values, ndarray) else np.asarray(values)
+    if values.dtype.kind not in "biufc":
+        raise ValueError(f"Unsupported dtype {values.dtype}")
     copy = ndarray(values.shape, values.dtype)
-    copy[...] = values
+    copy._values[...] = values
     return copy
 
 
