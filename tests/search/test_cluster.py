@@ -251,7 +251,7 @@ def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
     before = bytes_received(client)[client.far]
 
     def look(result):
-        seen.append(client.run(_large_segments, X.nbytes))
+        seen.append(client.run(_large_segments, 8 * rows * columns))
 
     search = shmtune.GridSearchCV(
         Trouble(seconds=0.2), {"value": range(6)}, cv=2, client=client, on_result=look
@@ -261,7 +261,7 @@ def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
     (first,), (second,), (far,) = (seen[-1][address] for address in (*near, client.far))
     assert first == second != far
     moved = bytes_received(client)[client.far] - before
-    assert moved / X.nbytes == pytest.approx(source == "cluster", abs=0.1)
+    assert moved / X.nbytes == pytest.approx(int(source == "cluster"), abs=0.1)
     del X
 
 
@@ -307,7 +307,7 @@ def test_a_host_that_joins_gets_the_data_and_work_and_may_leave_again(client, tm
     two_hosts()
 
     class Waiting(Trouble):
-        """The first workers hold their fits until the newcomer has begun one, which it never ends."""
+        """The first workers wait until the newcomer has begun a fit, which it never ends."""
 
         def fit(self, X, y):
             begun = Path(self.folder, "begun")

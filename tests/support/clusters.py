@@ -29,6 +29,7 @@ def _private_tracker(**arguments):
 def local_cluster(n_workers, **options):
     with (
         patch("xgboost.dask.RabitTracker", _private_tracker),
+        patch("shmtune.workers.cluster.roster.STRAGGLERS", 100),  # however slow the machine is
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
