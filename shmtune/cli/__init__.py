@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
+from shmtune.cli.console import MISTAKE, explained, say
 from shmtune.cli.machine import shmtune_version
 
 __all__ = ["main"]
@@ -21,6 +23,7 @@ _COMMANDS = {
 _EXAMPLES = """examples:
   shmtune run sales.csv --target price
   shmtune predict sales-tuned/model.pkl new.csv
+  shmtune bench
   shmtune run --help"""
 
 
@@ -38,14 +41,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.exit(MISTAKE, parser.format_help())
     arguments, rest = parser.parse_known_args(argv)
     try:
-        status = import_module(f"shmtune.cli.{arguments.command}").main(rest)
-        sys.stdout.flush()
-        return status
+        try:
+            return import_module(f"shmtune.cli.{arguments.command}").main(rest)
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has left, as `head` does
+        _discard(sys.stdout, sys.stderr)
         return 141
+    except OSError as error:
+        say(f"shmtune: {explained(error)}")
+        _discard(sys.stdout)
+        return MISTAKE
+
+
+def _discard(*streams: TextIO) -> None:
+    """Python would fail again when it flushes them at exit."""
+    for stream in streams:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

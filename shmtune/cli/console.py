@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-FAILED = 1  # exit status of a search that gave no model
+FAILED = 1  # exit status of a search that gave no model, and of any other failure
 MISTAKE = 2  # of a wrong option or file
 
 
@@ -37,7 +37,8 @@ class Parser(argparse.ArgumentParser):
         told: set[str] = set()
 
         def warn(message: Warning | str, *_: object, **__: object) -> None:
-            line = str(message).strip().partition("\n")[0]
+            first, *rest = map(str.strip, str(message).strip().split("\n"))
+            line = f"{first} {rest[-1]}" if rest and rest[0].startswith("Traceback") else first
             if line not in told and len(told) < 10:
                 told.add(line)
                 say(f"warning: {line}")
@@ -49,8 +50,14 @@ class Parser(argparse.ArgumentParser):
             except BrokenPipeError:
                 raise
             except (ValueError, OSError, MemoryError) as error:
+                sys.stdout.flush()  # if the fault is standard output's, `main` tells of it
                 say(f"{self.prog}: {explained(error)}")
                 self.exit(MISTAKE)
+            except Exception as error:  # the user's estimator, or its library, may raise anything
+                if sys.flags.dev_mode:
+                    raise
+                say(f"{self.prog}: {type(error).__name__}: {explained(error)}")
+                self.exit(FAILED, "Set PYTHONDEVMODE=1 for the traceback.\n")
 
 
 def explained(error: BaseException) -> str:
@@ -69,9 +76,11 @@ def say(text: str) -> None:
 
 
 def show(lines: Iterable[str]) -> None:
+    """Flushed, so that they keep their place among the messages when both go to one log."""
     encoding = sys.stdout.encoding
     for line in lines:
         print(inert(line).encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
 
 
 def as_json(value: Any) -> str:

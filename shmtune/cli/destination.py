@@ -13,9 +13,9 @@ OUTPUTS = (MODEL, REPORT, RESULTS_CSV, RESULTS_JSON)
 
 
 @contextmanager
-def output_folder(asked: str | None, source: str, overwrite: bool) -> Iterator[Path]:
+def output_folder(asked: str | None, overwrite: bool, *inputs: str) -> Iterator[Path]:
     """Made before the search, so that none is wasted, and removed again if it stays empty."""
-    folder = Path(f"{stem(source)}-tuned" if asked is None else asked).expanduser()
+    folder = Path(f"{stem(inputs[0])}-tuned" if asked is None else asked).expanduser()
     was_there = folder.exists()
     if asked is None and not overwrite:
         folder, was_there = _new_folder(folder), False
@@ -24,7 +24,7 @@ def output_folder(asked: str | None, source: str, overwrite: bool) -> Iterator[P
     folder.mkdir(parents=True, exist_ok=True)
     try:
         for name in OUTPUTS:
-            check_free(folder / name, overwrite)
+            check_free(folder / name, overwrite, *inputs)
         yield folder
     finally:
         with suppress(OSError):
@@ -32,10 +32,18 @@ def output_folder(asked: str | None, source: str, overwrite: bool) -> Iterator[P
                 folder.rmdir()
 
 
+def spared(folder: Path, overwrite: bool) -> Path:
+    """The folder, or a new one beside it if another run's output would be lost."""
+    if overwrite or not any((folder / name).exists() for name in OUTPUTS):
+        return folder
+    return _new_folder(folder.resolve())
+
+
 def stem(source: str) -> str:
-    """Such as "train" for csv:data/train.csv.gz@12."""
-    name = os.path.basename(source.rstrip("/")).rpartition(":")[2]
-    return re.split(r"[.@*?\[]|-\d+-of-", name)[0].rstrip("-_ ") or "data"
+    """Such as "train" for csv:data/train.csv.gz@12, and for train/*.csv."""
+    names = reversed(source.rpartition(":")[2].split("/"))
+    stems = (re.split(r"[.@*?\[]|-\d+-of-", name)[0].strip("-_ ") for name in names)
+    return next(filter(None, stems), "data")
 
 
 def free_name(path: Path) -> Path:

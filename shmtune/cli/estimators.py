@@ -1,10 +1,13 @@
 """The estimator that a command names, and what must go before it to read a table."""
 
+import ast
 import json
 import os
 import pkgutil
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -39,6 +42,8 @@ def allow_local_imports() -> None:
 def imported(name: str) -> Any:
     """What an import path gives; None for a short name, whose class depends on the task."""
     if name in ESTIMATORS:
+        if find_spec(library := ESTIMATORS[name][0].partition(".")[0]) is None:
+            raise ValueError(f"--estimator {name} needs its library: pip install {library}.")
         return None
     if "." not in name and ":" not in name:
         raise ValueError(
@@ -69,18 +74,23 @@ def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
 
 
 def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
-    """A value is JSON or Python's spelling of it, and otherwise text."""
     values = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not name or not equals:
             raise ValueError(f"--set takes NAME=VALUE, such as max_depth=6, not {setting!r}.")
-        spelt = {"True": "true", "False": "false", "None": "null"}.get(text, text)
-        try:
-            values[name] = json.loads(f"0{spelt}" if spelt.startswith(".") else spelt)
-        except ValueError:
-            values[name] = text
+        if name == "early_stopping_rounds":
+            raise ValueError(f"--set {name} has no rows to stop on. Use --early-stopping-rounds.")
+        values[name] = _literal(text)
     return values
+
+
+def _literal(text: str) -> Any:
+    """A value as Python or JSON spells it, and otherwise the text. Nothing is run."""
+    for parse in (ast.literal_eval, json.loads):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text
 
 
 def check_names(estimator: Any, names: Iterable[str], option: str) -> None:

@@ -15,6 +15,7 @@ from shmtune.cli.space_file import read_space
 from shmtune.cli.strategy import choose_space, make_search
 from shmtune.cli.table import Table, load_table
 from shmtune.files.options import shown
+from shmtune.report.wording import duration
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,15 @@ class Job:
     @property
     def title(self) -> str:
         return f"{type(self.search).__name__}({self.estimator_name})"
+
+    @property
+    def outline(self) -> str:
+        search, table = self.search, self.table
+        size = f"{table.n_rows:,} rows x {table.X.shape[1]:,} features"
+        folds = f" in {len(table.cv)} folds" if len(table.cv) > 1 else ""
+        budget = f" for {duration(max(search.time_budget, 1))}" if search.time_budget else ""
+        metric = f"{search.scoring} (higher is better)"
+        return f"{self.estimator_name} on {size}{folds}{budget}, by {metric}."
 
     @property
     def fit_params(self) -> dict[str, Any]:
@@ -57,7 +67,7 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
         whole = estimators.fitting(estimator, table.X)
         space = choose_space(estimator, whole, given, fixed)
         shared = {"cv": table.cv, "scoring": _metric(arguments.metric, estimator, table)}
-        search = make_search(arguments, whole, space, **shared)
+        search = make_search(arguments, whole, space, refit=table.everything is None, **shared)
         if arguments.distributed:
             search.set_params(estimator=cluster.spread(search.estimator))
         if client is not None:

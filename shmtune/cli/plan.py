@@ -51,6 +51,7 @@ def _for_files(arguments: Namespace) -> Answer:
         "task": "regression" if table.classes is None else "classification",
         "rows": table.n_rows,
         "features": table.X.shape[1],
+        "splits": len(table.cv),
         "metric": search.scoring,
         "time_budget": search.time_budget,
         "notes": list(table.notes),
@@ -62,8 +63,7 @@ def _for_files(arguments: Namespace) -> Answer:
         "reasons": list(plan.reasons),
         "timings": [timing._asdict() for timing in plan.timings],
     }
-    heading = "{search} on {rows:,} rows x {features:,} features, by {metric}".format_map(facts)
-    return facts, [heading, *str(plan).splitlines()]
+    return facts, [f"{type(search).__name__} would tune {job.outline}", *str(plan).splitlines()]
 
 
 def _for_machine() -> Answer:

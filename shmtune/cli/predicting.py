@@ -15,9 +15,12 @@ from shmtune.cli.destination import MODEL
 from shmtune.cli.estimators import allow_local_imports
 from shmtune.cli.reading import file_options, read
 from shmtune.cli.spreadsheet import write_csv
+from shmtune.files.loading import make_request
+from shmtune.files.names import find
+from shmtune.files.options import Options
 from shmtune.files.request import Types
 from shmtune.model import restore
-from shmtune.model.tuned import TunedModel
+from shmtune.model.tuned import TunedModel, parts_of
 
 Columns = dict[str, list[Any]]
 
@@ -41,23 +44,20 @@ def load_model(given: str) -> TunedModel:
 
 def predictions(arguments: Namespace) -> Columns:
     model = load_model(arguments.model)
-    classes = model.classes_
-    if arguments.probabilities and (
-        classes is None or not hasattr(model.estimator_, "predict_proba")
-    ):
-        raise ValueError(f"--probabilities: {type(model.estimator_).__name__} gives none.")
-    types, spelling = model.origin()
-    options = file_options(arguments, **spelling)
-    X = read(arguments.files, options, _wanted(types, arguments.keep)).X
+    estimator, features, labels, types = parts_of(model)
+    if arguments.probabilities and (labels is None or not hasattr(estimator, "predict_proba")):
+        raise ValueError(f"--probabilities: {type(estimator).__name__} gives none.")
+    options = file_options(arguments, **(features.spelling if features else {}))
+    kept = _kept(arguments, options, types)
+    X = read(arguments.files, options, _wanted(types, kept)).X
     blocks = [X[start : start + _BLOCK] for start in range(0, X.shape[0], _BLOCK)]
     made = {"prediction": _listed(np.concatenate([model.predict(block) for block in blocks]))}
-    if arguments.probabilities and classes is not None:
+    if arguments.probabilities and labels is not None:
         table = np.concatenate([model.predict_proba(block) for block in blocks])
-        made |= {f"probability_{label}": _listed(table[:, at]) for at, label in enumerate(classes)}
-    for line in model.strangers(X):
+        made |= {f"probability_{label}": _listed(table[:, at]) for at, label in enumerate(labels)}
+    for line in features.strangers(X) if features else ():
         say(f"warning: {line}")
-    kept = {f"{name}_" if name in made else name: _copied(X[name]) for name in arguments.keep}
-    return kept | made
+    return {f"{name}_" if name in made else name: _copied(X[name]) for name in kept} | made
 
 
 def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
@@ -67,11 +67,19 @@ def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
         write_csv(file, list(columns), zip(*columns.values(), strict=True))
 
 
-def _wanted(types: Types, kept: list[str]) -> Types:
-    """The target is read as text, so whatever its column holds is no mistake."""
+def _kept(arguments: Namespace, options: Options, types: Types) -> list[str]:
+    if not arguments.keep:
+        return []
     if types.family != "table":
-        if kept:
-            raise ValueError("--keep needs a file with named columns.")
+        raise ValueError("--keep needs a file with named columns.")
+    # A TFRecord's names are known only once it is read.
+    names = make_request(arguments.files, options, types).names
+    return [find(each, names, "keep", options) if names else each for each in arguments.keep]
+
+
+def _wanted(types: Types, kept: list[str]) -> Types:
+    """What the model does not use is read as text: 007 stays 007, and no target is a mistake."""
+    if types.family != "table":
         return types
     extra = [types.target, *(name for name in kept if name not in types.kinds)]
     return replace(

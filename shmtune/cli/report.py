@@ -1,10 +1,11 @@
 """`shmtune report`: the HTML report of a search, from its checkpoint alone."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from shmtune.cli.console import Parser, as_json, say, show
-from shmtune.cli.destination import check_free, free_name, replacing, stem
+from shmtune.cli.destination import OUTPUTS, REPORT, check_free, free_name, replacing, stem
 
 _DESCRIPTION = """\
 Write the report of a search that is running, was killed or has finished, and print its leaders.
@@ -25,6 +26,9 @@ def main(argv: Sequence[str]) -> int:
     add("--overwrite", action="store_true", help="replace that file")
     add("--json", action="store_true", help="print every candidate as JSON instead of the leaders")
     arguments = parser.parse_args(argv)
+    given = Path(arguments.checkpoint)
+    if given.name in OUTPUTS or os.path.exists(given / REPORT):
+        parser.error(f"{given} is output of run, which writes its own {REPORT}. Give a checkpoint.")
     with parser.speaking():
         output = Path(arguments.output or f"{stem(arguments.checkpoint)}-report.html").expanduser()
         if not arguments.output and not arguments.overwrite:

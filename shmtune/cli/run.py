@@ -35,10 +35,8 @@ def main(argv: Sequence[str]) -> int:
         parser.error(reason)
     # OpenMP threads that spin while they wait make the refit crawl on a machine that others use.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    with (
-        parser.speaking(),
-        output_folder(arguments.output, arguments.files[0], arguments.overwrite) as folder,
-    ):
+    inputs = [*arguments.files, *filter(None, [arguments.validation, arguments.space])]
+    with parser.speaking(), output_folder(arguments.output, arguments.overwrite, *inputs) as folder:
         from shmtune.cli.tuning import tune  # only now, so that --help and mistakes are quick
 
         return tune(arguments, folder)

@@ -48,7 +48,7 @@ def make_search(arguments: Namespace, whole: Any, space: dict[str, Any], **share
         "memory_limit": arguments.memory_limit,
         "racing": strategy in ("bayes", "random") if arguments.racing is None else arguments.racing,
     }
-    rounds = _rounds_name(whole)
+    rounds = _rounds_name(whole, space)
     if strategy in ("halving", "hyperband"):
         return _by_resource(arguments, whole, space, rounds, shared)
     patience = shared["early_stopping_rounds"] = _patience(arguments, space, rounds)
@@ -73,12 +73,14 @@ def _by_resource(
         "early_stopping_rounds": arguments.early_stopping_rounds or None,
     }
     if rounds is not None:
-        given, most = space.pop(rounds, None), _HALVING_ROUNDS
+        given, ends = space.pop(rounds, None), [_HALVING_ROUNDS]
         if arguments.space and given is not None:
-            most = max(given) if isinstance(given, list) else int(given.support()[1])
+            ends = given if isinstance(given, list) else [int(given.support()[1])]
         elif _is_fixed(arguments, rounds):
-            most = whole.get_params()[rounds]
-        shared |= {"resource": rounds, "max_resources": most}
+            ends = [whole.get_params()[rounds]]
+        if not all(type(end) is int and end > 0 for end in ends):
+            raise ValueError(f"{rounds.removeprefix(f'{STEP}__')} takes whole numbers from 1 up.")
+        shared |= {"resource": rounds, "max_resources": max(ends)}
     if arguments.strategy == "hyperband":
         return shmtune.HyperbandSearchCV(whole, space, **shared)
     n_candidates = arguments.n_iter or _HALVING_CANDIDATES
@@ -88,10 +90,11 @@ def _by_resource(
     )
 
 
-def _rounds_name(whole: Any) -> str | None:
-    """The parameter that counts boosting rounds, if they can be stopped."""
+def _rounds_name(whole: Any, space: dict[str, Any]) -> str | None:
+    """The parameter that counts boosting rounds, if every candidate's can be stopped."""
+    lists = {name: values for name, values in space.items() if isinstance(values, list)}
     try:
-        early_stopping.check(whole, [{}], {})
+        early_stopping.check(whole, [{name: one} for name in lists for one in lists[name]], {})
     except ValueError:
         return None
     model, params = final_step(whole), whole.get_params()

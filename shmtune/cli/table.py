@@ -29,9 +29,9 @@ class Table:
     features: Features | None  # None unless the file has named columns
     classes: NDArray[Any] | None  # the file's labels; None for regression
     types: Types
-    n_rows: int
+    n_rows: int  # that the model learns
     groups: Any = None
-    everything: tuple[Any, Any] | None = None  # X and y with the classes too rare to score
+    everything: tuple[Any, Any] | None = None  # the final fit's X and y, if not the search's
     notes: Sequence[str] = ()
     scored_classes: NDArray[Any] | None = None  # those in y, if it lacks some
 
@@ -70,24 +70,35 @@ def load_table(
     features = _features(X, loaded.types, options, takes_raw, notes, frames)
     types = _needed(loaded, features)
     X, codes = _prepared(X, features, frames), target.encode(y, classes)
+    table = Table(X, codes, None, features, classes, types, len(codes), groups, None, notes)
     if arguments.validation is None:
-        cv = _folds(codes, groups, classes is not None, arguments, notes)
+        table = replace(table, cv=_folds(codes, groups, classes is not None, arguments, notes))
     else:
         plain = replace(options, target=None, drop=(), text=())
-        other = frames.read([arguments.validation], plain, types)
-        X_other, y_other = _labelled(other, notes, "validation ")
-        # First, since training rows that all come before the scored ones pass for a time series.
-        X = frames.stacked(_prepared(X_other, features, frames), X)
-        codes = np.concatenate([target.encode(y_other, classes), codes])
-        cv = [(np.arange(len(y_other), len(codes)), np.arange(len(y_other)))]
-        notes.append(f"Scoring on {len(y_other):,} validation rows; the model learns them last.")
-    table = Table(X, codes, cv, features, classes, types, len(codes), groups, None, notes)
+        table = _validated(table, frames.read([arguments.validation], plain, types), notes, frames)
     return table if classes is None else _without_rare_classes(table, classes)
+
+
+def _validated(table: Table, other: Loaded, notes: list[str], frames: Frames) -> Table:
+    """One split, which scores the other file's rows. No fit learns them."""
+    X, labels = _labelled(other, notes, "validation ")
+    y = target.encode_validation(labels, table.classes, notes)
+    if table.classes is not None and (y < 0).any():
+        X, y = X[y >= 0], y[y >= 0]
+    notes.append(f"Scoring on {len(y):,} validation rows, which the model does not learn.")
+    # They come first, since training rows that all precede the scored ones pass for a time series.
+    return replace(
+        table,
+        X=frames.stacked(_prepared(X, table.features, frames), table.X),
+        y=np.concatenate([y, table.y]),
+        cv=[(len(y) + np.arange(table.n_rows), np.arange(len(y)))],
+        everything=(table.X, table.y),
+    )
 
 
 def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Series]:
     if loaded.y is None and which:
-        raise ValueError(f"The validation file has no column {listed([str(loaded.types.target)])}.")
+        raise ValueError("The validation file lacks the target's column.")
     if loaded.y is None:
         columns = f" The columns are {listed(loaded.types.names)}." if loaded.types.names else ""
         raise ValueError(f"Say which column to predict with --target.{columns}")
@@ -194,7 +205,7 @@ def _without_rare_classes(table: Table, classes: NDArray[Any]) -> Table:
         y=y,
         cv=splitting.within(table.cv, kept),
         groups=None if table.groups is None else table.groups[kept],
-        everything=(table.X, table.y),
+        everything=table.everything or (table.X, table.y),
         notes=[*table.notes, note],
         scored_classes=classes[common],
     )

@@ -1,5 +1,6 @@
 """What a target column asks for, and its values as an estimator takes them."""
 
+from collections import defaultdict
 from typing import Any, Literal
 
 import numpy as np
@@ -8,11 +9,13 @@ from numpy.typing import NDArray
 
 from shmtune.files.names import listed
 from shmtune.files.options import shown
+from shmtune.model.tuned import as_array
 
 Task = Literal["classification", "regression"]
 
 _MAX_CLASSES = 30  # among whole numbers
 _ROWS_PER_CLASS = 5
+_MOST_UNKNOWN = 0.1  # of validation rows; more than this are another spelling, and no rare classes
 
 
 def infer_task(y: pd.Series, asked: Task | None = None) -> Task:
@@ -41,20 +44,53 @@ def classes_of(y: pd.Series) -> NDArray[Any]:
     labels = sorted(y.unique().tolist())
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]
-    return np.array(labels, object if isinstance(labels[0], str) else None)
+    return as_array(labels)
 
 
 def encode(y: pd.Series, classes: NDArray[Any] | None) -> NDArray[Any]:
+    """Numbers, or places among the classes; -1 for a label that is none of them."""
     if classes is None:
         return y.to_numpy(float)
     rows, labels = pd.factorize(y)
     places = {label: place for place, label in enumerate(classes.tolist())}
-    if unknown := [str(label) for label in labels if label not in places]:
+    return np.array([places.get(label, -1) for label in labels], np.intp)[rows]
+
+
+def encode_validation(y: pd.Series, classes: NDArray[Any] | None, notes: list[str]) -> NDArray[Any]:
+    """A label that is spelt almost as one class is, and as no other, is that class."""
+    codes = encode(y, classes)
+    if classes is None:
+        return codes
+    groups, strays = _by_gist(classes), y[codes < 0].astype(object)
+    twins = {label: groups.get(_gist(label), []) for label in strays.unique()}
+    meant = {label: found[0] for label, found in twins.items() if len(found) == 1}
+    if meant:
+        codes[codes < 0] = encode(strays.map(lambda label: meant.get(label, label)), classes)
+        pairs = [f"{shown(label)} as {shown(own)}" for label, own in meant.items()]
+        more = " and so on" if len(pairs) > 3 else ""
+        notes.append(f"Reading the validation labels {', '.join(pairs[:3])}{more}.")
+    unknown = listed([str(label) for label in twins if label not in meant], 4)
+    n_rows = np.count_nonzero(codes < 0)
+    if n_rows > _MOST_UNKNOWN * len(y):
         raise ValueError(
-            f"The validation file has labels that the training file lacks: {listed(unknown, 4)}. "
+            f"The validation file has labels that the training file lacks: {unknown}. "
             f"The training labels are {listed([str(label) for label in classes], 4)}."
         )
-    return np.array([places[label] for label in labels], np.intp)[rows]
+    if n_rows:
+        notes.append(f"Left out {n_rows:,} validation row(s) of untrained classes: {unknown}.")
+    return codes
+
+
+def _gist(label: Any) -> Any:
+    """Without case, outer spaces and a closing full stop."""
+    return label.casefold().strip().removesuffix(".") if isinstance(label, str) else label
+
+
+def _by_gist(classes: NDArray[Any]) -> dict[Any, list[Any]]:
+    groups = defaultdict(list)
+    for label in classes.tolist():
+        groups[_gist(label)].append(label)
+    return groups
 
 
 def describe(y: pd.Series, classes: NDArray[Any] | None, is_inferred: bool) -> str:
@@ -64,4 +100,6 @@ def describe(y: pd.Series, classes: NDArray[Any] | None, is_inferred: bool) -> s
     labels = listed([str(label) for label in classes], 5)
     is_doubtful = is_inferred and len(classes) > 2 and y.dtype.kind in "iuf"
     advice = " If they are amounts, pass --task regression." if is_doubtful else ""
+    if twins := next((group for group in _by_gist(classes).values() if len(group) > 1), None):
+        advice = f" Note that {listed(twins)} count as different classes."
     return f"Classification: {name} has {len(classes):,} classes, {labels}.{advice}"

@@ -1,60 +1,95 @@
-"""The work of `shmtune run`: search, refit, and write whatever there is to write."""
+"""The work of `shmtune run`: search, fit the winner, and write whatever there is to write."""
 
 import pickle
+import re
+import signal
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import Job, open_job
 from shmtune.engine.journal_values import plain
+from shmtune.folds import passes
+from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel
-from shmtune.report import wording
+from shmtune.report import watch
 from shmtune.report.history import History
 from shmtune.report.html import write_html
 from shmtune.report.standings import standings_of
+from shmtune.search import early_stopping
 from shmtune.search.reporting import history_of
 
-INTERRUPTED = 130
+_NO_SCORES = "no candidate has all its scores."
+_FLAGS = {
+    "memory_limit": "--memory-limit",
+    "fit_timeout": "--fit-timeout",
+    "time_budget": "--time-budget",
+    "early_stopping_rounds": "--early-stopping-rounds",
+    "lower n_jobs": "lower --workers",
+}
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, as `timeout`, Docker and job schedulers send it."""
 
 
 def tune(arguments: Namespace, folder: Path) -> int:
     with open_job(arguments) as job:
-        say(_announcement(job))
-        model, trouble = None, None
+        say(f"Tuning {job.outline}")
+        model, saved, trouble = None, None, None
         try:
-            model = _fit(job)
+            with _ended_gently():
+                model = _fit(job)
+            saved = pickle.dumps(model)
         except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, ValueError | MemoryError) and not hasattr(job.search, "trials_"):
+                raise ValueError(_with_flags(explained(error))) from error
             if not hasattr(job.search, "trials_"):
                 raise
-            trouble = error
+            model, trouble = None, error
         history = _history(job, arguments, trouble)
-        _write(job, history, model, folder, arguments.json)
+        folder = destination.spared(folder, arguments.overwrite and model is not None)
+        _write(_told(job, history, model, folder), history, saved, folder, arguments.json)
     if isinstance(trouble, KeyboardInterrupt):
-        say("shmtune run: interrupted, so there is no model.")
-        return INTERRUPTED
+        resumes = (
+            "Run it again to resume." if arguments.checkpoint else "--checkpoint resumes runs."
+        )
+        say(f"shmtune run: interrupted, so there is no model. {resumes}")
+        return 128 + (signal.SIGTERM if isinstance(trouble, _Terminated) else signal.SIGINT)
     if trouble is not None:
         has_scores = history.chosen is not None or not results.failure_lines(history)
-        cause = explained(trouble) if has_scores else "no candidate has all its scores."
+        cause = _with_flags(explained(trouble)) if has_scores else _NO_SCORES
         say(f"shmtune run: there is no model: {cause}")
         return FAILED
     return 0
 
 
-def _announcement(job: Job) -> str:
-    search, table = job.search, job.table
-    budget = f" for {wording.duration(max(search.time_budget, 1))}" if search.time_budget else ""
-    return (
-        f"Tuning {job.estimator_name} on {table.n_rows:,} rows x {table.X.shape[1]:,} features"
-        f"{budget}, by {search.scoring} (higher is better)."
-    )
+@contextmanager
+def _ended_gently() -> Iterator[None]:
+    def end(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, end)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _with_flags(message: str) -> str:
+    """A search's message, in the words of the command line."""
+    return re.sub(rf"\b({'|'.join(_FLAGS)})\b", lambda found: _FLAGS[found[0]], message)
 
 
 def _fit(job: Job) -> TunedModel:
@@ -64,12 +99,23 @@ def _fit(job: Job) -> TunedModel:
         warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
         search.fit(table.X, table.y, **job.fit_params)
     if np.isnan(search.best_score_):
-        raise ValueError("no candidate has all its scores.")
-    best = search.best_estimator_
-    if table.everything is not None:
-        say("Fitting the winner again, with the rare classes.")
-        best = clone(best).fit(*table.everything)
-    return TunedModel(best, table.features, table.classes, table.types)
+        raise ValueError(_NO_SCORES)
+    best = search.best_estimator_ if search.refit else _refitted(job, *table.everything or ())
+    labels = None if table.classes is None else table.classes.tolist()
+    return TunedModel(best, table.features, labels, table.types)
+
+
+def _refitted(job: Job, X: Any, y: Any) -> Any:
+    """As the search would refit its winner, but on other rows than the search's."""
+    search, trials = job.search, job.search.trials_
+    best = passes.build(search.estimator, search.best_params_)
+    if search.early_stopping_rounds:
+        rounds = trials["n_rounds"][trials["candidate"] == history_of(search).chosen]
+        early_stopping.for_refit(best, round(np.median(rounds)))
+    with watch("auto", "The winner") as listener:
+        listener.phase("refitting")
+        fit_estimator(best, X, y, {}, partial(listener.beat, -1))
+    return best
 
 
 def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> History:
@@ -84,8 +130,23 @@ def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> H
         title=f"{job.title} on {Path(arguments.files[0]).name}",
         params=params,
         state="finished" if trouble is None else ending,
-        details={"Data": [*job.table.notes, _announcement(job)], **history.details},
+        details={"Data": [*job.table.notes, f"Tuning {job.outline}"], **history.details},
     )
+
+
+def _told(job: Job, history: History, model: TunedModel | None, folder: Path) -> dict[str, Any]:
+    classes = job.table.classes
+    names = [name for name in destination.OUTPUTS if model or name != destination.MODEL]
+    return {
+        "task": "regression" if classes is None else "classification",
+        "target": job.table.types.target,
+        "classes": None if classes is None else classes.tolist(),
+        "rows": job.table.n_rows,
+        "notes": list(job.table.notes),
+        "files": {name: str(folder / name) for name in names},
+        "model_params": model and _as_refitted(job, model),
+        **results.summary(history, standings_of(history)),
+    }
 
 
 def _as_refitted(job: Job, model: TunedModel) -> dict[str, Any]:
@@ -95,25 +156,11 @@ def _as_refitted(job: Job, model: TunedModel) -> dict[str, Any]:
 
 
 def _write(
-    job: Job, history: History, model: TunedModel | None, folder: Path, prints_json: bool
+    told: dict[str, Any], history: History, model: bytes | None, folder: Path, prints_json: bool
 ) -> None:
-    standings, classes = standings_of(history), job.table.classes
-    names = [name for name in destination.OUTPUTS if model or name != destination.MODEL]
-    told: dict[str, Any] = {
-        "task": "regression" if classes is None else "classification",
-        "target": job.table.types.target,
-        "classes": None if classes is None else classes.tolist(),
-        "rows": job.table.n_rows,
-        "notes": list(job.table.notes),
-        "files": {name: str(folder / name) for name in names},
-        "model_params": model and _as_refitted(job, model),
-        **results.summary(history, standings),
-    }
-    if model is None:  # one from an earlier run would pass for the model of these results
-        (folder / destination.MODEL).unlink(missing_ok=True)
-    else:
+    if model is not None:
         with destination.replacing(folder / destination.MODEL) as path:
-            path.write_bytes(pickle.dumps(model))
+            path.write_bytes(model)
     with destination.replacing(folder / destination.RESULTS_CSV) as path:
         results.write_candidates(told["candidates"], path)
     with destination.replacing(folder / destination.RESULTS_JSON) as path:
@@ -121,9 +168,10 @@ def _write(
     with destination.replacing(folder / destination.REPORT) as path:
         write_html(history, path)
     for line in results.failure_lines(history):
-        say(line)
+        say(_with_flags(line))
+    standings = standings_of(history)
     if prints_json:
         print(as_json(told))
     elif standings.rank.any():
         show(results.leader_lines(history, standings))
-    say(f"Wrote {', '.join(names)} in {folder}")
+    say(f"Wrote {', '.join(told['files'])} in {folder}")

@@ -6,12 +6,13 @@ FORMAT_VERSION = 1
 
 
 def restore(version: int, payload: bytes) -> Any:
-    """What unpickling a model calls. It is the only part of shmtune that a file refers to."""
+    """What unpickling a model calls."""
     if version > FORMAT_VERSION:
         raise ValueError(
             f"This model has format version {version}, and this shmtune reads up to "
             f"{FORMAT_VERSION}. Upgrade shmtune."
         )
+    from shmtune.model.stored import unpacked
     from shmtune.model.tuned import TunedModel
 
-    return TunedModel.from_payload(payload)
+    return TunedModel(*unpacked(payload))

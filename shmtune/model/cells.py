@@ -34,12 +34,19 @@ def as_numbers(column: pd.Series, options: Options) -> NDArray[Any]:
     return np.where(is_gap, np.nan, values) if is_gap.any() else values
 
 
-def as_dates(column: pd.Series, options: Options, order: str) -> pd.DatetimeIndex:
-    """Times with a zone become UTC."""
+def as_dates(column: pd.Series, options: Options, order: str | None) -> pd.DatetimeIndex:
+    """Times with a zone become UTC. `order` is None if the first file did not show one."""
     if column.dtype.kind == "M":
         return pd.DatetimeIndex(pd.to_datetime(column, utc=True)).tz_localize(None)
     rows, words = _distinct(column, gap_words(options))
-    values = dates.parse(pa.array(words, pa.large_string()), order)
+    texts = pa.array(words, pa.large_string())
+    doubtful, readings = dates.readings(texts)
+    if order is None and len(readings) > 1:
+        raise ValueError(
+            f"In column {shown(str(column.name))}, {shown(doubtful[0].as_py())} may have the day "
+            "or the month first. Convert the column with pandas.to_datetime."
+        )
+    values = dates.parse(texts, order or next(iter(readings), "ymd"))
     _require(column, "date", words, ~np.isnat(values))
     return pd.DatetimeIndex(np.append(values, np.array("NaT", values.dtype))[rows])
 

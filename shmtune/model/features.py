@@ -19,6 +19,7 @@ from shmtune.model.cells import as_codes, as_dates, as_numbers, as_words
 MAX_LEVELS = 1000
 MAX_WORDS = 64
 _FEW_LEVELS = 20
+_KEY_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row)|.*[a-z]I[dD]|Unnamed: \d+")
 _EPOCH = pd.Timestamp("1970-01-01")
 
 Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a date
@@ -50,6 +51,7 @@ class Features:
         return pd.DataFrame(made, index=frame.index, copy=False)
 
     def strangers(self, frame: pd.DataFrame) -> list[str]:
+        """A line for each column in which most values are new, and so count as gaps."""
         lines = []
         for name, (kind, levels) in self.rules.items():
             if kind == "category" and len(levels) < MAX_LEVELS and name in frame.columns:
@@ -70,7 +72,7 @@ class Features:
         elif kind == "category":
             yield "", pd.Categorical.from_codes(as_codes(column, known), np.arange(len(known)))
         elif kind == "date":
-            when = as_dates(column, options, self.date_orders.get(name, "ymd"))
+            when = as_dates(column, options, self.date_orders.get(name))
             yield "", ((when - _EPOCH) / pd.Timedelta(days=1)).to_numpy()
             yield from ((part, getattr(when, part).to_numpy(np.float32)) for part in known)
         else:
@@ -103,10 +105,10 @@ def _rule(column: pd.Series) -> Rule:
     if column.isna().all():
         return "empty", []
     if column.dtype.kind in "biuf":
-        return "number", []
+        return "identifier" if _numbers_rows(column) else "number", []
     if column.dtype.kind == "M":
         has_time = (column.dt.hour > 0).any()
-        return "date", ["month", "day", "dayofweek", *(["hour"] if has_time else [])]
+        return "date", ["month", "day", "day_of_week", *(["hour"] if has_time else [])]
     rows, texts = as_words(column)
     counts = np.bincount(rows[rows >= 0], minlength=len(texts))
     if not texts:
@@ -116,6 +118,12 @@ def _rule(column: pd.Series) -> Rule:
         return "category", sorted(texts[at] for at in common)
     words = _common_words(texts)
     return ("words", words) if words else ("identifier", [])
+
+
+def _numbers_rows(column: pd.Series) -> bool:
+    """In a file that is sorted by its target, such a column would give the answer away."""
+    is_key = column.dtype.kind in "iu" and _KEY_NAME.fullmatch(str(column.name)) is not None
+    return is_key and len(column) > _FEW_LEVELS and column.is_unique
 
 
 def _common_words(texts: list[str]) -> list[str]:

@@ -1,11 +1,7 @@
 """A tuned estimator with what turns raw rows into its input, and its answers into labels."""
 
-import pickle
-import sys
-from dataclasses import asdict, fields
-from typing import Any, Self
+from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -14,6 +10,7 @@ from scipy import sparse
 from shmtune.files.request import Types
 from shmtune.model import FORMAT_VERSION, restore
 from shmtune.model.features import Features
+from shmtune.model.stored import Parts, packed
 
 
 class TunedModel:
@@ -28,9 +25,9 @@ class TunedModel:
     """
 
     def __init__(
-        self, estimator: Any, features: Features | None, classes: NDArray[Any] | None, types: Types
+        self, estimator: Any, features: Features | None, labels: list[Any] | None, types: Types
     ) -> None:
-        self.estimator_, self.classes_ = estimator, classes
+        self.estimator_, self.classes_ = estimator, None if labels is None else as_array(labels)
         self._features, self._types = features, types
 
     def __repr__(self) -> str:
@@ -52,14 +49,6 @@ class TunedModel:
         """For each row, the probability of each of `classes_`."""
         return np.asarray(self.estimator_.predict_proba(self.transform(X)))
 
-    def strangers(self, X: Any) -> list[str]:
-        """A line for each column in which most values are new, and so count as gaps."""
-        return [] if self._features is None else self._features.strangers(self._named(X))
-
-    def origin(self) -> tuple[Types, dict[str, Any]]:
-        """The loader's types and options, with which it reads another file like the first."""
-        return self._types, dict(self._features.spelling) if self._features else {}
-
     def _named(self, X: Any) -> pd.DataFrame:
         """Columns that have only positions are the file's, with or without its target."""
         frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
@@ -71,43 +60,13 @@ class TunedModel:
         return frame
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {
-            "estimator": _portable(self.estimator_),
-            "features": None if self._features is None else asdict(self._features),
-            "classes": None if self.classes_ is None else self.classes_.tolist(),
-            "types": asdict(self._types),
-        }
-        return restore, (FORMAT_VERSION, cloudpickle.dumps(state, protocol=5))
-
-    @classmethod
-    def from_payload(cls, payload: bytes) -> Self:
-        state = pickle.loads(payload)
-        features, classes = state["features"], state["classes"]
-        if classes is not None:
-            classes = np.array(classes, object if isinstance(classes[0], str) else None)
-        known = {column.name for column in fields(Types)}
-        types = Types(**{name: value for name, value in state["types"].items() if name in known})
-        return cls(_revived(state["estimator"]), features and Features(**features), classes, types)
+        return restore, (FORMAT_VERSION, packed(parts_of(self)))
 
 
-def _portable(estimator: Any) -> Any:
-    """XGBoost promises that later versions read its model format, but not its pickles."""
-    xgboost = sys.modules.get("xgboost")
-    kind = type(estimator).__name__.removeprefix("Dask")
-    is_own = type(estimator).__module__.startswith("xgboost.")
-    if xgboost is None or not is_own or kind not in ("XGBClassifier", "XGBRegressor"):
-        return estimator
-    params = {name: value for name, value in estimator.get_params().items() if value is not None}
-    for name in ("device", "n_jobs", "callbacks"):  # of the machine that tuned it
-        params.pop(name, None)
-    return {"kind": kind, "params": params, "model": bytes(estimator.get_booster().save_raw("ubj"))}
+def parts_of(model: TunedModel) -> Parts:
+    labels = None if model.classes_ is None else model.classes_.tolist()
+    return Parts(model.estimator_, model._features, labels, model._types)
 
 
-def _revived(stored: Any) -> Any:
-    if not isinstance(stored, dict):
-        return stored
-    import xgboost
-
-    estimator = getattr(xgboost, stored["kind"])(**stored["params"])
-    estimator.load_model(bytearray(stored["model"]))
-    return estimator
+def as_array(labels: list[Any]) -> NDArray[Any]:
+    return np.array(labels, object if isinstance(labels[0], str) else None)

@@ -37,6 +37,16 @@ def test_the_order_of_columns_and_the_target_do_not_matter(folder, kind, target)
     assert (json.loads(out), err) == ({"prediction": list(new["verdict"])}, "")
 
 
+def test_an_unseen_category_counts_as_a_gap_and_a_kept_key_stays_as_written(folder):
+    rows = orders(1).loc[[0] * 6].assign(town=["Oslo", None, *["Bern", "Lyon"] * 2], id="007")
+    rows.to_csv(folder / "unseen.csv", index=False)
+    argv = ("orders-tuned", "unseen.csv", "--keep", "0", "--probabilities", "-o", "unseen.json")
+    assert "warning" not in shmtune(folder, "predict", *argv).err
+    told = json.loads((folder / "unseen.json").read_text())
+    assert told["probability_keep"][0] == told["probability_keep"][1]
+    assert (told["id"], told["prediction"][2:]) == (["007"] * 6, ["keep", "return"] * 2)
+
+
 def test_a_column_of_strange_values_is_pointed_out(folder):
     orders(20).assign(town="BERN").to_csv(folder / "upper.csv", index=False)
     assert "'town', such as 'BERN'" in shmtune(folder, "predict", "orders-tuned", "upper.csv").err
@@ -61,6 +71,9 @@ def test_mistakes_are_named(folder):
         (("cut.pkl", "new.csv"), "cannot be loaded"),
         (("orders-tuned", "new.csv", "-o", "less.csv"), "--overwrite"),
         (("orders-tuned", "new.csv", "-o", "new.csv", "--overwrite"), "is an input"),
+        (("orders-tuned", "new.csv", "-o", "orders-tuned/model.pkl", "--overwrite"), "is an input"),
+        (("orders-tuned", "new.csv", "-o", "new.parquet"), "would hold CSV"),
+        (("orders-tuned", "new.csv", "--keep", "idd"), "Did you mean 'id'?"),
     ]:
         status, _, err = shmtune(folder, "predict", *argv)
         assert status == 2 and words in err and err.count("\n") == 1

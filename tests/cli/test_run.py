@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from shmtune.cli import splitting
+from shmtune.cli import estimators, splitting
 
 ORDERS = ("orders.csv", "--target", "verdict")
 
@@ -159,7 +159,70 @@ def test_a_validation_file_is_what_is_scored(folder):
     told, _, _ = tuned(
         folder, *ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy"
     )
-    assert told["best"]["split_scores"] == [0]
+    assert (told["best"]["split_scores"], told["rows"]) == ([0], 240)
+
+
+def test_no_fit_learns_the_validation_rows(folder):
+    orders(900, seed=1).assign(town="Graz", verdict=["keep"] * 899 + ["return"]).to_csv(
+        folder / "other.csv", index=False
+    )
+    argv = ("--validation", "other.csv", "--n-iter", 1, "--workers", 1)
+    told, model, _ = tuned(folder, *ORDERS, *argv)
+    assert list(model.predict(orders(30, 2))) == list(orders(30, 2)["verdict"])
+    assert model.estimator_.get_booster().num_boosted_rounds() == told["best"]["rounds"]
+
+
+def test_validation_labels_may_differ_in_case_and_a_full_stop_and_a_few_be_new(folder):
+    other = orders(50, seed=1)
+    other["verdict"] = other["verdict"].map({"keep": "keep.", "return": "Return"})
+    other.loc[0, "verdict"] = "lost"
+    other.to_csv(folder / "other.csv", index=False)
+    argv = (*ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy")
+    told, _, err = tuned(folder, *argv)
+    assert (told["best"]["split_scores"], told["classes"]) == ([1], ["keep", "return"])
+    assert "'keep.' as 'keep'" in err and "1 validation row(s) of untrained classes: 'lost'" in err
+    other.assign(verdict=other["verdict"].str[0]).to_csv(folder / "other.csv", index=False)
+    status, _, err = shmtune(folder, "run", *argv)
+    assert status == 2 and "labels that the training file lacks" in err
+
+
+def test_classes_that_differ_only_in_spelling_are_pointed_out(folder):
+    frame = orders()
+    frame.loc[:9, "verdict"] = "Keep"
+    frame.to_csv(folder / "orders.csv", index=False)
+    assert "'Keep', 'keep' count as different classes" in shmtune(folder, "plan", *ORDERS).err
+
+
+def test_row_numbers_do_not_give_away_a_sorted_target(tmp_path):
+    noise = np.random.default_rng(0).random(100)
+    pd.DataFrame({"noise": noise, "y": ["a"] * 50 + ["b"] * 50}).to_csv(tmp_path / "t.csv")
+    told, _, err = tuned(tmp_path, "t.csv", "--target", "y", "--metric", "accuracy", *QUICK)
+    assert told["best"]["mean_score"] < 0.7 and "their own: 'Unnamed: 0'" in err
+
+
+def test_shards_give_a_report_and_the_model_of_the_whole_file(folder):
+    for number in range(3):
+        part = orders()[80 * number : 80 * (number + 1)]
+        part.to_csv(folder / f"train-{number:05}-of-00003.csv.gz", index=False)
+    whole, first, _ = tuned(folder, *ORDERS, *QUICK)
+    told, model, _ = tuned(folder, "train@3", *ORDERS[1:], *QUICK, "--checkpoint", "s.db")
+    assert told["best"]["split_scores"] == whole["best"]["split_scores"]
+    assert np.array_equal(model.predict_proba(orders()), first.predict_proba(orders()))
+    reported = json.loads(shmtune(folder, "report", "s.db", "--json").out)
+    assert reported["best"]["split_scores"] == whole["best"]["split_scores"]
+    out = shmtune(folder, "predict", "train-tuned", "train@*", "--json").out
+    assert json.loads(out)["prediction"] == list(orders()["verdict"])
+
+
+def test_a_value_is_set_as_python_or_json_spells_it():
+    given = ["a=(1, 2)", "b=true", "c=None", "d=.5", "e=reg:logistic", "f={0: 3}", "g=1e-3", "h="]
+    expected = [(1, 2), True, None, 0.5, "reg:logistic", {0: 3}, 0.001, ""]
+    assert list(estimators.fixed_values(given).values()) == expected
+
+
+def test_the_default_patience_gives_way_to_candidates_that_cannot_stop(folder):
+    (folder / "space.json").write_text('{"booster": ["gbtree", "dart"]}')
+    assert shmtune(folder, "plan", *ORDERS, *QUICK).status == 0
 
 
 def test_svmlight_needs_no_target_and_keeps_its_labels(tmp_path):
@@ -182,6 +245,21 @@ def test_earlier_output_is_replaced_only_when_asked(folder):
     assert earlier.read_bytes() != b"earlier"
 
 
+def test_a_run_without_a_model_replaces_nothing_even_when_asked(folder):
+    (folder / "out").mkdir()
+    (folder / "out/model.pkl").write_text("earlier")
+    argv = (*ORDERS, *QUICK, "-o", "out", "--overwrite", "--set", "subsample=7")
+    assert shmtune(folder, "run", *argv).status == 1
+    assert [path.read_text() for path in folder.glob("out/*")] == ["earlier"]
+    assert (folder / "out-2/report.html").exists()
+
+
+def test_an_input_is_never_replaced(folder):
+    (folder / "orders.csv").rename(folder / "results.csv")
+    status, _, err = shmtune(folder, "run", "results.csv", *ORDERS[1:], "-o", ".", "--overwrite")
+    assert status == 2 and "is an input" in err
+
+
 @pytest.mark.parametrize(
     ("argv", "words"),
     [
@@ -198,10 +276,12 @@ def test_earlier_output_is_replaced_only_when_asked(folder):
         ([*ORDERS, "--estimator", "sklearn.preprocessing.StandardScaler"], "predicts"),
         ([*ORDERS, "--estimator", "sklearn.naive_bayes.GaussianNB"], "--space"),
         ([*ORDERS, "--estimator", "svm", "--metric", "log_loss"], "probabilities"),
-        ([*ORDERS, "--estimator", "knn", "--early-stopping-rounds", "5"], "rounds"),
+        ([*ORDERS, "--estimator", "knn", "--early-stopping-rounds", "5"], "--early-stopping"),
         ([*ORDERS, "--metric", "acuracy"], "Did you mean accuracy?"),
         ([*ORDERS, "--metric", "rmse"], "not for classification"),
         ([*ORDERS, "--set", "max_dept=3"], "Did you mean max_depth?"),
+        ([*ORDERS, "--set", "early_stopping_rounds=3"], "Use --early-stopping-rounds"),
+        ([*ORDERS, "--strategy", "halving", "--set", "n_estimators=many"], "whole numbers"),
         ([*ORDERS, "--space", "nothing.json"], "No such file"),
         ([*ORDERS, "--strategy", "grid"], "--space"),
         ([*ORDERS, "--folds", "500"], "too few rows"),
@@ -231,6 +311,11 @@ def test_a_search_in_which_every_fit_fails_exits_with_the_cause_and_a_report(fol
     ]
 
 
+def test_any_other_error_of_an_estimator_gets_two_lines(folder):
+    status, _, err = shmtune(folder, "run", *ORDERS, *QUICK, "--set", "callbacks=3")
+    assert status == 1 and "TypeError" in err and "Traceback" not in err
+
+
 def test_names_and_values_stay_text_on_screen_and_in_a_spreadsheet(tmp_path):
     target, labels = "[red]\x1b[2J';--", {"keep": "=1+1", "return": "@x\x1b]0;t\x07"}
     frame = orders()
@@ -256,15 +341,40 @@ def test_names_and_values_stay_text_on_screen_and_in_a_spreadsheet(tmp_path):
     assert predicted[1].startswith("\"'@x")
 
 
-def test_ctrl_c_keeps_the_results_so_far(folder):
-    argv = [*ORDERS, "--estimator", "linear", "--workers", "1", "--strategy", "random"]
-    command = [sys.executable, "-m", "shmtune", "run", *argv, "--no-racing"]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "fitting," in line)
-        process.send_signal(signal.SIGINT)
-        err = process.stderr.read()
-    assert process.returncode == 130 and "Traceback" not in err
-    assert json.loads((folder / "orders-tuned/results.json").read_text())["state"] == "interrupted"
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_keeps_the_results_so_far(folder, number):
+    (folder / f"own_{number}.py").write_text(
+        "import signal\n"
+        "from sklearn.linear_model import LogisticRegression\n"
+        "class Interrupted(LogisticRegression):\n"
+        "    def fit(self, X, y):\n"
+        f"        self.C == 9 and signal.raise_signal({number})\n"
+        "        return super().fit(X, y)\n"
+    )
+    (folder / "space.json").write_text(json.dumps({"C": list(range(1, 10))}))
+    argv = (*ORDERS, *QUICK, "--estimator", f"own_{number}.Interrupted", "--json")
+    status, out, err = shmtune(folder, "run", *argv)
+    assert status == 128 + number and "there is no model" in err
+    told = json.loads((folder / "orders-tuned/results.json").read_text())
+    assert told == json.loads(out) and (told["state"], told["best"]["rank"]) == ("interrupted", 1)
+
+
+def test_a_closed_pipe_and_a_full_disk_give_no_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "shmtune", "plan"]
+        options = {"stderr": subprocess.PIPE, "env": os.environ | {"PYTHONUNBUFFERED": ""}}
+        ran = [subprocess.run(command, stdout=out, **options) for out in (pipe, full)]
+    assert (ran[0].returncode, ran[0].stderr) == (141, b"")
+    assert (ran[1].returncode, ran[1].stderr) == (2, b"shmtune: No space left on device\n")
+
+
+def test_the_bare_command_shows_its_help_and_version_its_number(tmp_path):
+    status, _, err = shmtune(tmp_path)
+    assert status == 2 and "predict" in err and "examples:" in err
+    status, out, _ = shmtune(tmp_path, "--version")
+    assert status == 0 and out.startswith("shmtune ")
 
 
 def test_help_shows_examples_without_loading_a_heavy_library():
@@ -295,7 +405,9 @@ def test_public_tables_tune_as_they_are(tmp_path, name, target, n_classes):
     if not path.exists():
         pytest.skip("SHMTUNE_TEST_DATA names no folder of public tables")
     (tmp_path / "space.json").write_text('{"n_estimators": [2], "max_depth": [3]}')
-    told, _, _ = tuned(tmp_path, path, *(["--target", target] if target else []), *QUICK)
+    test = {"adult.data.gz": "adult.test.gz", "a9a.gz": "a9a.t.gz"}.get(name)
+    options = [*QUICK[:6], "--validation", path.with_name(test)] if test else QUICK
+    told, _, _ = tuned(tmp_path, path, *(["--target", target] if target else []), *options)
     assert len(told["classes"] or ()) == n_classes
     assert "all booster" in (tmp_path / told["files"]["report.html"]).read_text()
     answers = shmtune(tmp_path, "predict", told["files"]["model.pkl"], path, "--json").out

@@ -1,4 +1,5 @@
 import io
+import json
 import pickle
 import pickletools
 from pathlib import Path
@@ -7,7 +8,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from commands import orders
+from commands import orders, shmtune
+from sklearn.datasets import load_svmlight_file
 
 from shmtune.model import restore
 from shmtune.model.features import Features, learn_features
@@ -24,6 +26,25 @@ def test_a_model_of_format_1_predicts_as_it_did(model):
     rows = pd.read_csv(FIXTURES / "model_v1.csv")
     assert list(model.predict(rows)) == list(rows["prediction"])
     assert model.predict_proba(rows)[:, 0] == pytest.approx(rows["first"], abs=1e-6)
+
+
+def test_the_command_applies_models_of_format_1(tmp_path):
+    def answers(name, suffix):
+        argv = (FIXTURES / f"{name}.pkl", FIXTURES / f"{name}.{suffix}", "--json")
+        return json.loads(shmtune(tmp_path, "predict", *argv).out)["prediction"]
+
+    assert answers("model_v1", "csv") == list(pd.read_csv(FIXTURES / "model_v1.csv")["prediction"])
+    _, expected = load_svmlight_file(FIXTURES / "sparse_v1.svm")
+    assert answers("sparse_v1", "svm") == pytest.approx(expected, abs=1e-6)
+
+
+def test_what_is_saved_today_has_the_fields_of_format_1(model):
+    def fields(saved):
+        payload = next(arg for _, arg, _ in pickletools.genops(saved) if isinstance(arg, bytes))
+        state = pickle.loads(payload)
+        return {name: isinstance(part, dict) and set(part) for name, part in state.items()}
+
+    assert fields(pickle.dumps(model)) == fields((FIXTURES / "model_v1.pkl").read_bytes())
 
 
 def test_a_file_names_one_function_of_shmtune(model):
@@ -59,6 +80,8 @@ def test_what_cannot_be_read_is_named(model):
         model.predict(orders(3).drop(columns="town"))
     with pytest.raises(ValueError, match=r"'weight \[kg\]' held numbers.*'heavy'"):
         model.predict(orders(3).assign(**{"weight [kg]": "heavy"}))
+    with pytest.raises(ValueError, match="'01/02/24' may have the day or the month first"):
+        model.predict(orders(3).assign(day="01/02/24"))
 
 
 def test_each_kind_of_column_becomes_the_right_numbers():
@@ -67,7 +90,7 @@ def test_each_kind_of_column_becomes_the_right_numbers():
         town="Oslo", day="1970-02-03", remark="Awful!", **{"weight [kg]": np.inf}
     )
     made = features.apply(row).iloc[0]
-    assert list(made[["day", "day_month", "day_day", "day_dayofweek"]]) == [33, 2, 3, 1]
+    assert list(made[["day", "day_month", "day_day", "day_day_of_week"]]) == [33, 2, 3, 1]
     assert list(made[["remark_awful", "remark_great"]]) == [1, 0]
     assert made[["town", "weight__kg_"]].isna().all() and "id" not in made
 

@@ -1,0 +1,60 @@
+"""A model's parts as format 1, which docs/cli.md describes and every later release must read."""
+
+import pickle
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from shmtune.files.request import Types
+from shmtune.model.features import Features
+
+_OF_THE_MACHINE = ("device", "n_jobs", "callbacks", "coll_cfg")
+
+
+class Parts(NamedTuple):
+    estimator: Any
+    features: Features | None  # None unless the file has named columns
+    labels: list[Any] | None  # None for regression
+    types: Types
+
+
+def packed(parts: Parts) -> bytes:
+    """Plain values, so that no class of shmtune's is named."""
+    state = {
+        "estimator": _portable(parts.estimator),
+        "features": parts.features and asdict(parts.features),
+        "classes": parts.labels,
+        "types": asdict(parts.types),
+    }
+    return cloudpickle.dumps(state, protocol=5)
+
+
+def unpacked(payload: bytes) -> Parts:
+    state = pickle.loads(payload)
+    features = state["features"] and Features(**state["features"])
+    return Parts(_revived(state["estimator"]), features, state["classes"], Types(**state["types"]))
+
+
+def _portable(estimator: Any) -> Any:
+    """XGBoost promises that later versions read its model format, but not its pickles."""
+    kind = type(estimator).__name__.removeprefix("Dask")
+    is_own = type(estimator).__module__.startswith("xgboost.")
+    if not is_own or kind not in ("XGBClassifier", "XGBRegressor"):
+        return estimator
+    params = {
+        name: value
+        for name, value in estimator.get_params().items()
+        if value is not None and name not in _OF_THE_MACHINE
+    }
+    return {"kind": kind, "params": params, "model": bytes(estimator.get_booster().save_raw("ubj"))}
+
+
+def _revived(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    import xgboost
+
+    estimator = getattr(xgboost, stored["kind"])(**stored["params"])
+    estimator.load_model(bytearray(stored["model"]))
+    return estimator
