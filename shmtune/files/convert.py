@@ -38,7 +38,7 @@ def _parse(words: Any, column: Column, request: Request, path: str) -> Any:
     if (values := numbers.parse(words, options)) is None:
         # The survey passes over columns that begin with decimals, so their strays show here.
         fits = numbers.is_number(words, options)
-        check(column.name, column.kind, words, fits, options, f" in {path!r}")
+        check(column.name, column.kind, words, fits, request, f" in {path!r}")
     return without_sentinels(values, options)
 
 

@@ -46,9 +46,10 @@ def decide(name: str, tally: Tally, n_rows: int, request: Request) -> Column:
         codes = pd.Categorical.from_codes([], dtype=levels).codes.dtype
         return Column(name, kind, codes, levels=levels)
     if {kind_of(dtype) for dtype in tally.dtypes} - {kind}:
+        fix = "Convert it" if request.like else f"Try {options.spell('text', [name])}"
         raise ValueError(
             f"Column {shown(name)} should hold {kind}s throughout, but has values of type "
-            f"{' and '.join(sorted(tally.dtypes))}. Try {options.spell('text', [name])}."
+            f"{' and '.join(sorted(tally.dtypes))}. {fix}."
         )
     width = request.like.widths.get(name, 1) if request.like else tally.width
     if tally.width > width:
@@ -57,11 +58,11 @@ def decide(name: str, tally: Tally, n_rows: int, request: Request) -> Column:
     if kind == "date":
         return Column(name, kind, dates.DTYPE, width, date_order=_order(name, words, request))
     if kind == "boolean":
-        check(name, kind, words, matches(words, "true|false"), options)
+        check(name, kind, words, matches(words, "true|false"), request)
         return Column(name, kind, np.dtype(bool), width, masked=has_gaps)
     dtypes = set(tally.dtypes)
     if len(words):
-        check(name, kind, words, numbers.is_number(words, options), options)
+        check(name, kind, words, numbers.is_number(words, options), request)
         dtypes.add(numbers.parse(words, options).type.to_pandas_dtype())
     dtype = np.result_type(*dtypes or [float])
     if has_gaps and dtype.kind != "f" and not tally.huge:
@@ -145,15 +146,15 @@ def _order(name: str, words: Any, request: Request) -> str | None:
                 f"can be read in several ways. Say which with {choices}."
             )
         order = next(iter(readings)) if len(readings) == 1 else None
-    check(name, "date", words, ~np.isnat(dates.parse(words, order or "dmy")), options)
+    check(name, "date", words, ~np.isnat(dates.parse(words, order or "dmy")), request)
     return order
 
 
-def check(name: str, kind: Kind, words: Any, fits: Any, options: Options, where: str = "") -> None:
+def check(name: str, kind: Kind, words: Any, fits: Any, request: Request, where: str = "") -> None:
     """Refuse the words that do not fit the column's kind."""
     if fits.all():
         return
-    strays = words.filter(~fits)
+    options, strays = request.options, words.filter(~fits)
     spelt = strays.filter(matches(strays, f"{numbers.NUMBER_LIKE}|{numbers.WITH_UNIT}"))
     # The longest has the most marks, and so leaves the least doubt.
     word = max(spelt[:1000].to_pylist(), key=len) if len(spelt) else strays[0].as_py()
@@ -168,7 +169,6 @@ def check(name: str, kind: Kind, words: Any, fits: Any, options: Options, where:
         gaps = [*options.missing, *(stray[:60] for stray in strays[:_FEW].to_pylist())]
         word = strays[0].as_py()
         fix = f"Mend or remove its line, pass {options.spell('missing', gaps)} if it marks a gap"
-    raise ValueError(
-        f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}, "
-        f"or keep the column as text with {options.spell('text', [name])}."
-    )
+    if request.like is None:  # or the first file has settled the column's kind
+        fix += f", or keep the column as text with {options.spell('text', [name])}"
+    raise ValueError(f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}.")
