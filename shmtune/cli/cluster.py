@@ -40,8 +40,8 @@ def load_table(client: Any, arguments: Namespace) -> table.Table:
             "--distributed trains XGBoost only. Leave out --estimator, or this option."
         )
     loaded = table.load_table(arguments, frames=Partitions(client))
-    everything = loaded.everything and loaded.everything[0].with_target(loaded.everything[1])
-    return replace(loaded, X=loaded.X.collection(), everything=everything)
+    final = loaded.final and loaded.final[0].with_target(loaded.final[1])
+    return replace(loaded, X=loaded.X.collection(), final=final)
 
 
 def spread(estimator: Any) -> Any:

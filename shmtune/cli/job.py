@@ -67,7 +67,7 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
         whole = estimators.fitting(estimator, table.X)
         space = choose_space(estimator, whole, given, fixed)
         shared = {"cv": table.cv, "scoring": _metric(arguments.metric, estimator, table)}
-        search = make_search(arguments, whole, space, refit=table.everything is None, **shared)
+        search = make_search(arguments, whole, space, refit=table.final is None, **shared)
         if arguments.distributed:
             search.set_params(estimator=cluster.spread(search.estimator))
         if client is not None:

@@ -31,7 +31,7 @@ class Table:
     types: Types
     n_rows: int  # that the model learns
     groups: Any = None
-    everything: tuple[Any, Any] | None = None  # the final fit's X and y, if not the search's
+    final: tuple[Any, Any] | None = None  # the final fit's X and y, if not the search's
     notes: Sequence[str] = ()
     scored_classes: NDArray[Any] | None = None  # those in y, if it lacks some
 
@@ -92,7 +92,7 @@ def _validated(table: Table, other: Loaded, notes: list[str], frames: Frames) ->
         X=frames.stacked(_prepared(X, table.features, frames), table.X),
         y=np.concatenate([y, table.y]),
         cv=[(len(y) + np.arange(table.n_rows), np.arange(len(y)))],
-        everything=(table.X, table.y),
+        final=(table.X, table.y),
     )
 
 
@@ -205,7 +205,7 @@ def _without_rare_classes(table: Table, classes: NDArray[Any]) -> Table:
         y=y,
         cv=splitting.within(table.cv, kept),
         groups=None if table.groups is None else table.groups[kept],
-        everything=table.everything or (table.X, table.y),
+        final=table.final or (table.X, table.y),
         notes=[*table.notes, note],
         scored_classes=classes[common],
     )

@@ -100,7 +100,7 @@ def _fit(job: Job) -> TunedModel:
         search.fit(table.X, table.y, **job.fit_params)
     if np.isnan(search.best_score_):
         raise ValueError(_NO_SCORES)
-    best = search.best_estimator_ if search.refit else _refitted(job, *table.everything or ())
+    best = search.best_estimator_ if search.refit else _refitted(job, *table.final or ())
     labels = None if table.classes is None else table.classes.tolist()
     return TunedModel(best, table.features, labels, table.types)
 

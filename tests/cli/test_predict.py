@@ -62,6 +62,13 @@ def test_a_file_without_a_header_is_read_with_or_without_its_target(tmp_path):
         assert json.loads(out)["prediction"] == list(frame["verdict"])
 
 
+def test_a_stray_word_gets_only_advice_that_predict_can_take(folder):
+    orders(5).assign(**{"weight [kg]": [1, 2, 3, 4, "?"]}).to_csv(folder / "stray.csv", index=False)
+    status, _, err = shmtune(folder, "predict", "orders-tuned", "stray.csv")
+    assert status == 2 and "--missing '?'" in err and "--text" not in err
+    assert shmtune(folder, "predict", "orders-tuned", "stray.csv", "--missing", "?").status == 0
+
+
 def test_mistakes_are_named(folder):
     orders(5).drop(columns="town").to_csv(folder / "less.csv", index=False)
     (folder / "cut.pkl").write_bytes((folder / "orders-tuned/model.pkl").read_bytes()[:500])
