@@ -159,7 +159,7 @@ class CardCrew(Crew):
         super()._handle(worker, Ended(0.0))
 
     def _resize(self, station: Station, job: FitJob) -> None:
-        need, fitting = station.end_measuring(self._charge.grouper.gpus.kept_bytes(job.group))
+        need, fitting = station.end_measuring(self._charge.grouper.gpus.unseen_bytes(job.group))
         unused = [worker for worker in self._staff(station) if not worker.jobs]
         for worker in sorted(unused, key=lambda worker: worker.served)[
             : max(0, len(self._staff(station)) - fitting)

@@ -81,11 +81,15 @@ class CardUse:
         if len({card.name for card in self.cards}) > 1 and not numbered_as_in_cuda():
             self.reasons.append(MIXED_ORDER)
 
-    def kept_bytes(self, group: Group) -> int:
-        """What a slot will hold of the other folds' bins, which its first fit does not show."""
+    def unseen_bytes(self, group: Group) -> int:
+        """What a slot holds of its card beyond what its first fit is seen to take."""
+        if not isinstance(group.method, OnCard):
+            return 0
         setting = self._setting
         n_cells = (setting.n_splits - 1) * setting.n_train * setting.n_columns
-        return n_cells * 9 // 8 if isinstance(group.method, OnCard) else 0  # up to 9 bits a cell
+        other_folds = n_cells * 9 // 8  # up to 9 bits a cell
+        # Every call into XGBoost starts CUDA, so a stage has done that before the first fit.
+        return other_folds + (CONTEXT_BYTES if group.stages else 0)
 
     def _look(self, may_have_slots: bool) -> None:
         try:

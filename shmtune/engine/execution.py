@@ -168,7 +168,7 @@ class Executor:
             X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
         scorer, on_error = self._scorer, self._problem.error_score
         if self._problem.device.X and runs_no_user_code(self._problem.scorer):
-            model, y = HostAnswers(model), to_host(y)
+            model, y = HostAnswers(model, y), to_host(y)
         if shared:
             scorer, on_error = strict(scorer), "raise"
             # The group's other members are scored on the same slices.

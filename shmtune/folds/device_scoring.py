@@ -3,6 +3,9 @@
 from functools import wraps
 from typing import Any
 
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from shmtune.folds.fitting import final_step
 from shmtune.memory.device import to_host
 
 _PREDICTIONS = frozenset({"predict", "predict_proba", "predict_log_proba", "decision_function"})
@@ -11,8 +14,16 @@ _PREDICTIONS = frozenset({"predict", "predict_proba", "predict_log_proba", "deci
 class HostAnswers:
     """The model, with its predictions and classes fetched from the card as they are asked for."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, y: Any) -> None:
+        self._model, self._y = model, y
+
+    def score(self, X: Any, *y: Any, **params: Any) -> Any:
+        """scikit-learn's default is a metric too. Any other gets `y` where the user had it."""
+        own = getattr(type(final_step(self._model)), "score", None)
+        is_default = own in (ClassifierMixin.score, RegressorMixin.score)
+        if own and is_default and params.keys() <= {"sample_weight"}:
+            return own(self, X, *y, **params)
+        return self._model.score(X, *(self._y for _ in y), **params)
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(self._model, name)

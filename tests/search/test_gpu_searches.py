@@ -16,6 +16,7 @@ from leaks import eventually
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
 from sklearn.datasets import make_classification
+from sklearn.pipeline import Pipeline
 from xgboost import XGBClassifier
 
 from shmtune import (
@@ -66,6 +67,17 @@ def test_xgboost_on_two_cards_scores_as_scikit_learn_does(host_cards):
     assert cards.used(0) == cards.used(1) == 0
 
 
+def test_the_caller_stays_out_of_xgboost_whose_every_call_starts_cuda(host_cards, monkeypatch):
+    host_cards(8 * GB)
+    for name in [name for name in sys.modules if name.startswith("xgboost.")]:
+        if "_LIB" in vars(sys.modules[name]):
+            monkeypatch.setattr(sys.modules[name], "_LIB", None)
+    halves = [np.split(np.arange(900), 2)]
+    search = GridSearchCV(BOOSTER, {"n_estimators": [3, 5]}, cv=halves, n_jobs=2, refit=False)
+    assert set(search.fit(X, y).trials_["method"]) == {"cuda"}
+    assert "a fit was measured at 5" in repr(search.plan_)  # with the context that binning made
+
+
 def test_a_slot_bins_each_fold_of_a_cupy_array_once(host_cards):
     cards = host_cards(8 * GB)
     import cupy
@@ -93,6 +105,21 @@ def test_an_estimator_that_takes_cupy_gets_folds_that_it_may_write_to(host_cards
     assert len(cards.events("gather")) == (0 if "n_jobs" in options else 6)
     if "n_jobs" in options:
         assert search.set_params(scoring=on_card, refit=False).fit(*given).best_score_ == 1
+
+
+def test_the_default_score_works_in_a_pipeline_and_an_estimators_own_gets_its_y(host_cards):
+    host_cards(8 * GB)
+    import cupy
+
+    class Own(Centroids):
+        def score(self, X, y):
+            return float(np.mean(self.predict(X).get() == y.get()))
+
+    grid = {"model": [Centroids(), Own()]}
+    search = GridSearchCV(Pipeline([("model", Own())]), grid, n_jobs=1, error_score="raise")
+    search.fit(cupy.array(X), cupy.array(y))
+    expected = model_selection.cross_val_score(HostCentroids(), X, y).mean()
+    assert search.cv_results_["mean_test_score"].tolist() == [expected] * 2
 
 
 def test_four_fits_go_two_to_a_card_while_a_cpu_fit_runs(host_cards, meeting):
