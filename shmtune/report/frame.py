@@ -62,9 +62,10 @@ def _workers(board: Board, now: float) -> list[Line]:
 
 
 def _best(board: Board) -> list[Line]:
+    width = max((len(wording.score(result)) for result in board.best), default=0)
     return [
         Line(
-            f"  {place:<8}  {wording.score(result)}  "
+            f"  {place:<8}  {wording.score(result):<{width}}  "
             + wording.parameters(result.params, board.varied),
             "green" if place == "best" else "none",
         )
