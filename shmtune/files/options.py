@@ -117,6 +117,7 @@ class Options:
 
 def _argument(word: str) -> str:
     quoted = shlex.quote(word) if word.isprintable() else shlex.quote(repr(word)[1:-1])
+    quoted = f"'{word}'" if word in (".", ",") else quoted  # or it reads as the sentence's own
     return f"={quoted}" if word.startswith("-") and word != "-" else f" {quoted}"
 
 

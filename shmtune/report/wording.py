@@ -59,7 +59,7 @@ _PHASES = {"sharing": "sharing the data", "refitting": "refitting the best candi
 def ending(board: Board, now: float, outcome: str) -> str:
     seconds = now - board.began
     took = f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
-    return f"{outcome} after {took}, {fits(board)}"
+    return f"{outcome} after {took}" + (f", {fits(board)}" if board.n_fits else "")
 
 
 def fits(board: Board) -> str:

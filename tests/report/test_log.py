@@ -36,4 +36,4 @@ def test_a_flood_of_notes_is_cut_short(capsys):
         board.note(0, "a worker died")
     LogView().close(board, 1.0, "done")
     lines = capsys.readouterr().err.splitlines()
-    assert lines[5:] == ["Search: (995 more notes)", "Search: done after 1.0 s, 0/0 fits"]
+    assert lines[5:] == ["Search: (995 more notes)", "Search: done after 1.0 s"]
