@@ -17,7 +17,7 @@ from shmtune.cli.reading import file_options, read
 from shmtune.cli.spreadsheet import write_csv
 from shmtune.files.loading import make_request
 from shmtune.files.names import find
-from shmtune.files.options import Options
+from shmtune.files.options import Options, shown
 from shmtune.files.request import Types
 from shmtune.model import restore
 from shmtune.model.tuned import TunedModel, parts_of
@@ -50,6 +50,9 @@ def predictions(arguments: Namespace) -> Columns:
     options = file_options(arguments, **(features.spelling if features else {}))
     kept = _kept(arguments, options, types)
     X = read(arguments.files, options, _wanted(types, kept)).X
+    for name in kept:
+        if name in types.widths or (name not in types.names and X[name].isna().all()):
+            raise ValueError(f"--keep: no column {shown(name)} has single values to copy.")
     blocks = [X[start : start + _BLOCK] for start in range(0, X.shape[0], _BLOCK)]
     made = {"prediction": _listed(np.concatenate([model.predict(block) for block in blocks]))}
     if arguments.probabilities and labels is not None:

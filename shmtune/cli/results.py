@@ -7,12 +7,13 @@ import numpy as np
 
 from shmtune.cli.spreadsheet import write_csv
 from shmtune.report import wording
-from shmtune.report.charts import figures, label, varied_names
+from shmtune.report.charts import figures, label
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import Standings
 
 N_LEADERS = 5
+_ROUNDS = {"n_estimators", "max_iter"}  # the row of rounds tells what came of these
 
 
 def candidate_records(history: History, standings: Standings) -> list[dict[str, Any]]:
@@ -78,7 +79,9 @@ def leader_lines(history: History, standings: Standings) -> list[str]:
     ):
         if values is not None and not np.isnan(values[rows]).all():
             table.append([name, *(figures(values[row], digits) for row in rows)])
-    for name in varied_names(history) or history.params[rows[0]]:
+    names = dict.fromkeys(name for row in rows for name in history.params[row])
+    ceilings = set() if np.isnan(standings.n_rounds[rows]).all() else _ROUNDS
+    for name in (name for name in names if name.rpartition("__")[2] not in ceilings):
         given = (history.params[row] for row in rows)
         table.append([name, *(label(each[name]) if name in each else "" for each in given)])
     cells = [

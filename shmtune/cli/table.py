@@ -16,7 +16,7 @@ from shmtune.cli.arguments import DEFAULT_FOLDS
 from shmtune.cli.reading import SPELLING, file_options, read
 from shmtune.files.loading import Loaded
 from shmtune.files.names import find, listed
-from shmtune.files.options import Options
+from shmtune.files.options import Options, shown
 from shmtune.files.request import Types
 from shmtune.model.features import Features, learn_features
 
@@ -110,7 +110,8 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
         raise ValueError(f"No {which}row has a value for the target.")
     if known.all():
         return loaded.X, y
-    notes.append(f"Left out {len(y) - known.sum():,} {which}row(s) without a target.")
+    hint = f" If NA is a label, pass --text {shown(str(y.name))}." if y.dtype == "category" else ""
+    notes.append(f"Left out {len(y) - known.sum():,} {which}row(s) without a target.{hint}")
     return loaded.X[known], y[known]
 
 

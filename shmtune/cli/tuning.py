@@ -34,6 +34,7 @@ _FLAGS = {
     "memory_limit": "--memory-limit",
     "fit_timeout": "--fit-timeout",
     "time_budget": "--time-budget",
+    "leave early_stopping_rounds out": "pass --early-stopping-rounds 0",
     "early_stopping_rounds": "--early-stopping-rounds",
     "lower n_jobs": "lower --workers",
 }
@@ -112,7 +113,7 @@ def _refitted(job: Job, X: Any, y: Any) -> Any:
     if search.early_stopping_rounds:
         rounds = trials["n_rounds"][trials["candidate"] == history_of(search).chosen]
         early_stopping.for_refit(best, round(np.median(rounds)))
-    with watch("auto", "The winner") as listener:
+    with watch("auto", job.title) as listener:
         listener.phase("refitting")
         fit_estimator(best, X, y, {}, partial(listener.beat, -1))
     return best

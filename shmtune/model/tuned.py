@@ -36,9 +36,11 @@ class TunedModel:
     def transform(self, X: Any) -> Any:
         """The estimator's input. A frame may have its columns in any order, and others too."""
         if self._features is not None:
-            return self._features.apply(self._named(X))
-        # To a booster, a cell that is not stored differs from a stored zero.
-        return sparse.csr_matrix(X) if self._types.family == "sparse" else X
+            return self._features.apply(self._spread(self._named(X)))
+        if self._types.family == "sparse":
+            return sparse.csr_matrix(X)  # to a booster, a stored zero differs from an absent one
+        used = [name for name in self._types.kinds if name != self._types.target]
+        return X if np.shape(X)[-1] == len(used) else self._named(X)[used].to_numpy()
 
     def predict(self, X: Any) -> NDArray[Any]:
         """A label of the file's own, or a number, for each row."""
@@ -57,6 +59,15 @@ class TunedModel:
             for layout in (names, [name for name in names if name != target]):
                 if len(layout) == frame.shape[1]:
                     return frame.set_axis(layout, axis=1)
+        return frame
+
+    def _spread(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A column of lists becomes one for each place, as it does in the loader."""
+        for name, width in self._types.widths.items():
+            if name in frame.columns:
+                rows = [dict(enumerate(np.atleast_1d(cell))) for cell in frame[name]]
+                places = pd.DataFrame(rows, frame.index, range(width))
+                frame = pd.concat([frame, places.add_prefix(f"{name}_")], axis=1)
         return frame
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,8 @@
 import io
 import json
+import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 from commands import QUICK, orders, shmtune
@@ -60,6 +62,22 @@ def test_a_file_without_a_header_is_read_with_or_without_its_target(tmp_path):
     for name in ("t.csv", "bare.csv"):
         out = shmtune(tmp_path, "predict", "t-tuned", name, "--json").out
         assert json.loads(out)["prediction"] == list(frame["verdict"])
+
+
+def test_raw_lists_and_arrays_give_in_python_what_their_files_give(tmp_path):
+    values = np.random.default_rng(0).random((60, 3))
+    frame = pd.DataFrame({"v": [None, [0.5], *map(list, values[2:])], "y": values[:, 1]})
+    frame.to_parquet(tmp_path / "lists.parquet")
+    np.save(tmp_path / "array.npy", values)
+    for name, options, raw in [
+        ("lists.parquet", ("--target", "y"), frame),
+        ("array.npy", ("--target", "0", "--drop", "1"), values),
+    ]:
+        shmtune(tmp_path, "run", name, *options, *QUICK, "-o", "out", "--overwrite")
+        model = pickle.loads((tmp_path / "out/model.pkl").read_bytes())
+        answers = json.loads(shmtune(tmp_path, "predict", "out", name, "--json").out)
+        assert answers["prediction"] == pytest.approx(model.predict(raw))
+        assert "--keep" in shmtune(tmp_path, "predict", "out", name, "--keep", "v").err
 
 
 def test_a_stray_word_gets_only_advice_that_predict_can_take(folder):
