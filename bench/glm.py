@@ -2,9 +2,7 @@
 
 import argparse
 import time
-from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from scipy import sparse
@@ -12,14 +10,7 @@ from sklearn.datasets import load_svmlight_files
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import log_loss
 
-from shmtune.linear import HogwildClassifier
-from shmtune.linear.hot import hot_table, scratch
-from shmtune.linear.kernel import descend
-from shmtune.linear.records import Rows
-from shmtune.linear.weights import InPlace
-from shmtune.memory import share
-from shmtune.memory.store import ParameterStore, SharedParameterStore
-from shmtune.workers.pool import Pool
+from shmtune import HogwildClassifier, ParameterStore, SharedParameterStore
 
 NONZEROS = 40
 HELD_OUT = 200_000
@@ -38,34 +29,14 @@ class Relay(ParameterStore):
         self.inner.push(keys, deltas)
 
 
-class InProcesses(HogwildClassifier):
-    """The same kernel with a Pool's processes for workers, to weigh them against threads."""
-
-    def fit(self, X, y):
-        def runner(weights, part, rule, rows, length, crew):
-            raw, bias = weights.read()[part.coef], weights.read()[part.intercept]
-            own = scratch(hot_table(rows, length, crew.size), length, NONZEROS, raw.dtype)
-            shared = share(rows)[:3]
-
-            def run(rows, blocks):
-                cursor = share(np.zeros(1, np.int64))
-                work = partial(descend, Rows(*shared, *rows[3:]), blocks, cursor, rule, raw, bias)
-                return sum(pool.map(lambda _: work(own), range(crew.size)))
-
-            return run
-
-        with Pool(progress=False) as pool, mock.patch.object(InPlace, "runner", runner):
-            return super().fit(X, y)
-
-
 def contestants(alpha, epochs):
     common = {"loss": "log_loss", "alpha": alpha, "max_iter": epochs, "tol": None}
     return {
         "sklearn": SGDClassifier(**common, random_state=0),
+        "averaged": SGDClassifier(**common, random_state=0, average=True),
         "default": HogwildClassifier(**common, random_state=0),
         "one": HogwildClassifier(**common, random_state=0, n_jobs=1),
         "shared": HogwildClassifier(**common, random_state=0, store=SharedParameterStore),
-        "pool": InProcesses(**common, random_state=0, store=SharedParameterStore),
         "relay": HogwildClassifier(**common, random_state=0, store=Relay),
     }
 
@@ -123,9 +94,8 @@ def fit(args):
 
 def a9a(args):
     X, y, X_test, y_test = load_svmlight_files([args.folder / "a9a.gz", args.folder / "a9a.t.gz"])
-    print(
-        f"LogisticRegression {LogisticRegression(max_iter=999).fit(X, y).score(X_test, y_test):.2%}"
-    )
+    exact = LogisticRegression(max_iter=999).fit(X, y)
+    print(f"LogisticRegression {exact.score(X_test, y_test):.2%}")
     X = sparse.csr_array((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
     models = [HogwildClassifier(n_jobs=n_jobs) for n_jobs in (1, 2, 8, 32)]
     for model in (*models, SGDClassifier("log_loss")):
@@ -161,8 +131,9 @@ def main():
     sub[make].add_argument("--features", type=int, default=30_000_000)
     sub[make].add_argument("--rows", type=int, default=1_000_000)
     sub[fit].add_argument("file", help="what `make` wrote")
-    sub[fit].add_argument("--who", nargs="+", default=["sklearn", "default"])
-    sub[fit].add_argument("--alpha", nargs="+", type=float, default=[1e-4])
+    names = list(contestants(1, 1))
+    sub[fit].add_argument("--who", nargs="+", choices=names, default=["sklearn", "default"])
+    sub[fit].add_argument("--alpha", nargs="+", type=float, default=[1e-5])
     sub[fit].add_argument("--penalty", default="l2")
     sub[fit].add_argument("--epochs", type=int, default=10)
     sub[fit].add_argument("--dtype", default="float64")

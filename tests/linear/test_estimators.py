@@ -1,13 +1,18 @@
 import pickle
+import pickletools
 import signal
 import subprocess
 import sys
 import tracemalloc
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import expit
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import ElasticNet, LogisticRegression, PoissonRegressor
@@ -17,6 +22,8 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from shmtune.linear import HogwildClassifier, HogwildRegressor
+from shmtune.linear.crew import Crew
+from shmtune.linear.survey import survey
 from shmtune.linear.weights import InPlace
 
 LOSSES = {
@@ -66,6 +73,19 @@ def test_any_number_of_workers_reaches_the_optimum(problem, loss, l1_ratio, exac
             assert np.count_nonzero(model.coef_) < 1.2 * np.count_nonzero(exact.coef_) < 150
 
 
+@pytest.mark.parametrize("loss", ["log_loss", "poisson"])
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_l1_meets_the_conditions_for_an_optimum(problem, loss, l1_ratio):
+    X, y = problem(loss)
+    model = hogwild(loss, penalty="elasticnet", alpha=0.01, l1_ratio=l1_ratio)
+    coef = model.set_params(max_iter=500, tol=None).fit(X, y).coef_.ravel()
+    errors = (np.exp if loss == "poisson" else expit)(X @ coef + model.intercept_) - y
+    pull = -(X.T @ errors / len(y) / 0.01 + (1 - l1_ratio) * coef)
+    assert_allclose(pull[coef != 0], l1_ratio * np.sign(coef[coef != 0]), atol=0.15)
+    assert (abs(pull[coef == 0]) < l1_ratio + 0.15).all()
+    assert 0 < np.count_nonzero(coef) < 100
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_accuracy_on_a9a_matches_logistic_regression(real_table, n_jobs):
     X, y = real_table("a9a")
@@ -99,6 +119,26 @@ def test_the_scale_of_the_features_needs_no_new_rate(problem, scale):
         hogwild("squared_error", penalty=None, shuffle=False).fit(X * scale, y).coef_ * scale,
         plain.coef_,
     )
+
+
+@pytest.mark.parametrize("order", [np.sort, np.flip, np.random.default_rng(0).permutation])
+def test_a_feature_in_many_entries_of_a_row_counts_as_their_sum(problem, order):
+    X, y = problem("squared_error", n_rows=300)
+    at = np.concatenate([order(np.repeat(np.arange(*ends), 32)) for ends in pairwise(X.indptr)])
+    split = sparse.csr_array((X.data[at] / 32, X.indices[at], X.indptr * 32), X.shape)
+    expected = hogwild("squared_error", shuffle=False).fit(X, y).coef_
+    assert_allclose(hogwild("squared_error", shuffle=False).fit(split, y).coef_, expected)
+    assert split.nnz == 32 * X.nnz
+
+
+def test_unsorted_rows_are_read_where_they_are(problem):
+    X, y = problem()
+    at = np.concatenate([np.arange(*ends)[::-1] for ends in pairwise(X.indptr)])
+    unsorted = sparse.csr_array((X.data[at], X.indices[at], X.indptr), X.shape)
+    with Crew(2) as crew:
+        matrix, rows = survey(unsorted, y, crew)
+        assert_array_equal(rows["digest"], survey(X, y, crew)[1]["digest"])
+    assert np.shares_memory(matrix.data, unsorted.data)
 
 
 def test_a_crushing_penalty_leaves_the_intercept_free(problem):
@@ -160,6 +200,14 @@ def test_divergence_raises_and_leaves_no_model(problem, loss, eta0, n_jobs):
         model.predict(X)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_divergence_short_of_overflow_raises_at_any_scale(problem, scale):
+    X, y = problem("squared_error", n_rows=300)
+    model = hogwild("squared_error", learning_rate="constant", eta0=0.4, shuffle=False)
+    with pytest.raises(ValueError, match="diverged"):
+        model.partial_fit(X, y * scale)
+
+
 def test_weights_that_overflow_float32_raise():
     X, y = np.float32([[1e-20]]), [1e30]
     with pytest.raises(ValueError, match="diverged"):
@@ -205,6 +253,25 @@ def test_a_pickled_model_predicts_without_numba(problem):
     )
     pickled = pickle.dumps(hogwild("log_loss").fit(*problem()))
     assert subprocess.check_output([sys.executable, "-c", code], input=pickled) == b"[1] False\n"
+
+
+def test_a_pickle_names_no_private_class(problem):
+    pickled = pickle.dumps(hogwild("log_loss").fit(*problem()), protocol=2)
+    names = {name for kind, name, _ in pickletools.genops(pickled) if kind.name == "GLOBAL"}
+    ours = {name for name in names if not name.startswith(("numpy", "_codecs"))}
+    assert ours == {"shmtune.linear.classifier HogwildClassifier"}
+
+
+def test_models_pickled_by_the_first_release_predict_and_go_on(problem):
+    saved = pickle.loads((Path(__file__).parent / "fixtures" / "models_v1.pkl").read_bytes())
+    for model, margins in saved:
+        X, y = problem(model.loss, n_features=20)
+        assert_allclose(X[:3] @ model.coef_.ravel() + model.intercept_, margins)
+        score, steps = model.score(X, y), model.t_
+        assert model.partial_fit(X, y).score(X, y) == pytest.approx(score, abs=0.05)
+        assert model.t_ == steps + len(y)
+        assert clone(model).fit(X, y).score(X, y) == pytest.approx(score, abs=0.01)
+    assert len(saved) == 2
 
 
 def test_too_few_epochs_warn_and_verbose_tells_each(problem, capsys):

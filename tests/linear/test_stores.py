@@ -7,10 +7,12 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection
 from sklearn.base import clone
 
 from shmtune import GridSearchCV
 from shmtune.linear import HogwildClassifier, HogwildRegressor
+from shmtune.linear.schedule import Epochs
 from shmtune.memory.store import ParameterStore, SharedParameterStore
 
 ALL = slice(None)
@@ -97,6 +99,30 @@ def test_a_warm_start_takes_up_a_saved_store(problem, tmp_path):
     assert_allclose(second.coef_, first.coef_, atol=1e-6)
 
 
+@KINDS
+def test_an_interrupted_warm_start_keeps_the_weights_that_it_took_up(problem, kind, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    store = kind(201)
+    store.push(ALL, np.ones(201))
+    model = classifier(store=store, warm_start=True, eta0=1e-12)
+    with monkeypatch.context() as patch:
+        patch.setattr(Epochs, "report", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(*problem())
+    assert_allclose(model.fit(*problem()).store_.pull(ALL), 1, atol=1e-6)
+
+
+def test_a_copy_of_a_stores_weights_can_be_replaced_but_not_edited(problem):
+    model = classifier(store=Own(201)).fit(*problem())
+    with pytest.raises(ValueError, match="read-only"):
+        model.coef_[0, 0] = 7
+    model.coef_ = np.full((1, 200), 7.0)
+    model.set_params(eta0=1e-12).partial_fit(*problem())
+    assert_allclose(model.store.pull(slice(200)), 7)
+
+
 def test_a_clone_never_gets_the_originals_store(problem):
     model = classifier(store=SharedParameterStore(201), warm_start=True).fit(*problem())
     first = model.coef_.copy()
@@ -106,12 +132,13 @@ def test_a_clone_never_gets_the_originals_store(problem):
         GridSearchCV(classifier(store=Own(201)), {"alpha": [1]}, n_jobs=1).fit(*problem())
 
 
-def test_a_search_makes_a_store_per_fit(problem):
-    def scores(store):
-        search = GridSearchCV(classifier(store=store), {"alpha": [0.01, 1]}, cv=2, n_jobs=1)
+def test_a_search_makes_a_store_per_fit_and_scores_as_scikit_learn_does(problem):
+    def scores(kind, store):
+        search = kind(classifier(store=store), {"alpha": [0.01, 1]}, cv=2, n_jobs=1)
         return search.fit(*problem()).cv_results_["mean_test_score"]
 
-    assert_array_equal(scores(Own), scores(None))
+    for store in (None, Own, SharedParameterStore(201)):
+        assert_array_equal(scores(GridSearchCV, store), scores(model_selection.GridSearchCV, None))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])

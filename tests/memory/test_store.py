@@ -136,6 +136,11 @@ def test_a_bad_push_raises_and_changes_nothing(keys, deltas, error):
     assert not store.pull(ALL).any()
 
 
+def test_a_nan_hides_no_delta_that_is_too_large():
+    with pytest.raises(OverflowError):
+        SharedParameterStore(2, "float32").push([0, 1], [np.nan, 1e300])
+
+
 def test_a_bad_size_or_dtype_is_named():
     with pytest.raises(ValueError, match="-1 values"):
         SharedParameterStore(-1)
@@ -200,6 +205,17 @@ def test_a_saved_store_is_plain_npy(size, tmp_path):
     assert_array_equal(np.load(tmp_path / "weights"), values, strict=True)
     loaded = SharedParameterStore.load(tmp_path / "weights")
     assert_array_equal(loaded.pull(ALL), values, strict=True)
+
+
+def test_a_save_keeps_the_files_mode_and_names_a_bad_path(tmp_path):
+    store, path = SharedParameterStore(3), tmp_path / "weights.npy"
+    path.touch(0o600)
+    store.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    with pytest.raises(FileNotFoundError, match=r"missing/weights\.npy"):
+        store.save(tmp_path / "missing" / "weights.npy")
+    with pytest.raises(IsADirectoryError, match="Name a file"):
+        store.save(tmp_path)
 
 
 def test_a_save_that_runs_out_of_room_leaves_the_old_file(tmp_path, script):
