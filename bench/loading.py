@@ -4,9 +4,13 @@ Usage: loading.py make FOLDER [MB]       write that much CSV and as much Parquet
        loading.py csv|parquet FOLDER     all shards, against pandas
        loading.py scaling FOLDER         2 shards against 20, and 100 small ones against 1,000
        loading.py refusal FOLDER         how soon data over a memory_limit is refused
+
+Each figure is the median of REPEATS runs, an environment variable that is 3 by default.
 """
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +21,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 SHARDS = 20
-REPEATS = 3
+REPEATS = int(os.environ.get("REPEATS", 3))
 
 # The kernel's high-water mark counts shared pages too, and misses no brief peak.
 TIMED = """
@@ -34,10 +38,11 @@ before, start = kilobytes("VmRSS:"), time.perf_counter()
 try:
     X = {expression}
 except MemoryError:
-    X = pd.DataFrame({{"f0": []}})
+    X = pd.DataFrame({{"refused": []}})
 seconds = time.perf_counter() - start
 peak = 1024 * (kilobytes("VmHWM:") - before)
-print(json.dumps([seconds, peak, int(X.memory_usage(deep=True).sum()), len(X), X["f0"].sum()]))
+digest = int(pd.util.hash_pandas_object(X.iloc[::101]).sum())
+print(json.dumps([seconds, peak, int(X.memory_usage(deep=True).sum()), len(X), digest]))
 """
 OURS = "load_dataset(paths)[0]"
 PEERS = {
@@ -51,9 +56,9 @@ PEERS = {
 }
 
 
-def rows(n_rows, seed):
+def rows(n_rows):
     """40 floats, 6 integers and 4 columns of words."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     words = pa.array([f"level-{number}" for number in range(50)])
     columns = {f"f{at}": random.normal(size=n_rows).round(6) for at in range(40)}
     columns |= {f"i{at}": random.integers(10 ** (at + 1), size=n_rows) for at in range(6)}
@@ -71,13 +76,13 @@ def write(table, path):
 def make(folder, megabytes="1000"):
     folder.mkdir(parents=True, exist_ok=True)
     for format in PEERS:
-        write(rows(100_000, 0), probe := folder / f"probe.{format}")
+        write(rows(100_000), probe := folder / f"probe.{format}")
         n_rows = int(1e5 * int(megabytes) * 1e6 / SHARDS / probe.stat().st_size)
         probe.unlink()
-        for shard in range(SHARDS):
-            write(rows(n_rows, shard), folder / f"large-{shard:02}.{format}")
-        for shard in range(1000):
-            write(rows(200, shard), folder / f"small-{shard:04}.{format}")
+        for size, length, count in (("large", n_rows, SHARDS), ("small", 200, 1000)):
+            write(rows(length), first := folder / f"{size}-0000.{format}")
+            for shard in range(1, count):
+                shutil.copy(first, folder / f"{size}-{shard:04}.{format}")
 
 
 def measure(expressions, paths):
@@ -95,7 +100,7 @@ def compare(folder, format):
     print(f"{format}: {sum(path.stat().st_size for path in paths) / 1e6:.0f} MB on disk")
     results = measure({"shmtune": OURS, **PEERS[format]}, paths)
     for name, (seconds, peak, loaded, *digest) in results.items():
-        assert np.allclose(digest, results["shmtune"][3:], rtol=1e-9)
+        assert digest == results["shmtune"][3:]
         print(
             f"  {name}: {seconds:.2f} s, {digest[0]} rows, loaded {loaded / 1e6:.0f} MB, "
             f"peak {peak / 1e6:.0f} MB ({peak / loaded:.2f} x)"

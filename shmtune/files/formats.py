@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 from shmtune.files.framing import begins_record
 from shmtune.files.streams import Stream
@@ -35,9 +36,12 @@ def format_by_name(path: str) -> str | None:
     return _ENDINGS.get(match[1]) if match else None
 
 
-def format_of(path: str) -> str:
-    with Stream(path) as stream:
-        head = stream.read(4096)
+def format_of(shards: Sequence[str]) -> str:
+    """That of the first shard with anything in it."""
+    for path in shards:
+        with Stream(path) as stream:
+            if head := stream.read(4096):
+                break
     if head.startswith(b"PAR1"):
         return "parquet"
     if head.startswith(b"\x93NUMPY"):

@@ -23,7 +23,9 @@ _SNIFF = """
     SELECT Delimiter, Escape FROM sniff_csv(
         ?, all_varchar=true, null_padding=true, comment='', max_line_size=?
     )"""
-# A number such as 1,5 between semicolons or tabs, whose comma the sniffer would count as a field.
+# The sniffer miscounts fields in prose between quotes, and in 1,5 between semicolons or tabs.
+_QUOTED = re.compile(r'(?<![^,;\t|\r\n "])"[^"]*"')
+_UNMARKED = str.maketrans(",;\t|\r\n", "______")
 _NUMBER = r"[-+$€£ ]{0,3}[\d. ]{0,20}\d,\d[\d,.]{0,20}[ %€]{0,2}"
 _COMMA_NUMBER = re.compile(rf"(?<![^;\t\n]){_NUMBER}(?=[;\t])|(?<=[;\t]){_NUMBER}(?=\n)")
 
@@ -96,6 +98,7 @@ def _sniff(path: str, delimiter: str | None, options: Options) -> Syntax:
         head = b"".join(block for _, block in islice(blocks, 2))
     if b"\0" in head:
         raise not_text(path, options)
+    head = _QUOTED.sub(lambda found: found[0].translate(_UNMARKED), head.decode()).encode()
     lines = [line for line in head.splitlines() if line.strip()][:_ROWS]
     text = b"\n".join(lines).decode() + "\n"
     # The sniffer sees a copy, so that no path or name of the user's comes near a query.

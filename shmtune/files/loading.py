@@ -71,7 +71,7 @@ def load(
 def make_request(path: Paths, options: Options, like: Types | None = None) -> Request:
     shards, format = find_shards(path, options.format)
     if format is None:
-        format, named = format_of(shards[0]), format_by_name(shards[0])
+        format, named = format_of(shards), format_by_name(shards[0])
         for shard in shards:
             if named and format_by_name(shard) not in (None, named):
                 raise ValueError(f"The shard {shard!r} is not {named}, as the first is.")

@@ -42,16 +42,18 @@ class Syntax:
 
     def last_end(self, block: bytes) -> int:
         """Where the last whole record ends, in a block that starts with a record."""
-        if b'"' not in block:
+        if (quote := block.rfind(b'"')) < 0:
             return last_line_end(block)
         others = rb"(?:%b%b)*+[\r\n]" % (self._mark, self._field)
         records = b"(?:%b%b)*+" % (self._field, others)
         # A lone quote after a letter closes a field or is an inch mark. Either way no quote is
         # open behind it, which spares a scan of the whole block.
         closing = rb'[^%b\r\n" \\]"(?!")%b%b%b' % (self._mark, self._bare, others, records)
-        match = re.compile(closing).search(block, max(0, len(block) - _TAIL))
-        match = match or re.match(records, block)
-        return match.end() if match else 0
+        stop = block.find(b"\n", quote) + 1 or len(block)  # no quote comes after this line
+        match = re.compile(closing).search(block, max(0, stop - _TAIL), stop)
+        match = match or re.compile(records).match(block, 0, stop)
+        end = match.end() if match else 0
+        return last_line_end(block) if end == stop else end
 
     def rows(self, block: bytes) -> Iterator[Row]:
         """The records of a block, slowly: for its first rows, and for finding a faulty one."""

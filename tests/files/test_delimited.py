@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 import re
 
 import pandas as pd
@@ -173,6 +174,15 @@ def test_a_message_holds_nothing_that_a_terminal_would_obey(write):
     with pytest.raises(ValueError, match=re.escape(r"\x1b[2J")) as caught:
         load_dataset(write("\x1b[2J,b\n1,2\n"), target="zzz")
     assert str(caught.value).isprintable()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_prose_over_several_lines_does_not_hide_the_delimiter(write, delimiter):
+    rng, pieces = random.Random(0), ["word ", ", ", "; ", "\n", '"so" ']
+    for n_rows in (3, 300):
+        rows = [[row, "<" + "".join(rng.choices(pieces, k=20)) + ">"] for row in range(n_rows)]
+        path = write(text_of([["id", "review"], *rows], delimiter=delimiter))
+        assert load_dataset(path)[0].to_numpy().tolist() == rows
 
 
 CELLS = st.text('ab,;"\n\r\t\\ é', max_size=12).map(lambda text: f"<{text}>")

@@ -32,7 +32,7 @@ TABLES = {
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_needs_no_option(name):
-    expected = pd.read_csv(FOLDER / name, float_precision="round_trip", **TABLES[name])
+    expected = pd.read_csv(FOLDER / name, **TABLES[name])
     expected = expected.astype(dict.fromkeys(expected.select_dtypes("str"), "category"))
     assert_frame_equal(load_dataset(FOLDER / name)[0], expected, check_exact=True)
 
