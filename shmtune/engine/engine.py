@@ -1,26 +1,36 @@
 """One search's use of the machine, from its first candidate to its last score."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 from shmtune.engine.checkpoint import Checkpoint
+from shmtune.engine.deadline import Deadline
 from shmtune.engine.journal import Journal
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
+from shmtune.engine.peaks import Peaks
 from shmtune.engine.plan import Plan
 from shmtune.engine.resume import Resumption
-from shmtune.engine.session import Lasting, Session
+from shmtune.engine.runner import Holdings
+from shmtune.engine.session import Session
 from shmtune.folds.problem import Problem, Split
+from shmtune.memory.usage import free_bytes
 from shmtune.records import Listener
 
 
-class Engine(Lasting):
+class Engine:
     """Whatever ends a search, `ledgers`, `plan` and `peaks` hold what was done."""
 
     def __init__(self, problem: Problem, options: Options, listener: Listener) -> None:
-        super().__init__(problem, options, listener)
+        self.problem, self.options, self.listener = problem, options, listener
+        self.limit = options.memory_limit or (options.site.memory if options.site else free_bytes())
+        self.peaks, self.holdings, self.deadline = Peaks(), Holdings(), Deadline(options)
+        self.resumption: Resumption | None = None
         self.ledgers: list[Ledger] = []
+        self.served: dict[str, set[int]] = defaultdict(set)  # candidates, by method
         self.plan: Plan | None = None
         self._session: Session | None = None
         self._resources = ExitStack()
@@ -40,6 +50,10 @@ class Engine(Lasting):
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    def random_state(self, given: Any, key: object) -> Any:
+        """`given`, or else a seed that the checkpoint keeps, so that every run draws the same."""
+        return self.resumption.seed(key) if given is None and self.resumption else given
+
     def session(self, splits: Sequence[Split]) -> Session:
         """The same splits go on in the same session, with its workers, stages and carries."""
         if self._session is None or self._session.splits is not splits:
@@ -53,5 +67,7 @@ class Engine(Lasting):
         """Stop all fits and give the workers back."""
         session, self._session = self._session, None
         if session is not None:
-            self.plan = session.plan or self.plan
+            if plan := session.plan:
+                served = {name: sorted(members) for name, members in self.served.items()}
+                self.plan = replace(plan, shortcuts=served)
             session.close()

@@ -61,6 +61,10 @@ class Grouper:
                 self._gather = gather
         self._n_checked, self._own_slices = 0, False
 
+    @property
+    def n_candidates(self) -> int:
+        return len(self._candidates)
+
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
         objection = self._objection_to_shortcuts()
@@ -73,7 +77,7 @@ class Grouper:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
         # A single reader is better off with a private slice.
-        alone = len(self._candidates) == 1 or objection == OWN_SLICES
+        alone = self.n_candidates == 1 or objection == OWN_SLICES
         if self._gather is None or alone or GATHER in excluded:
             return choice
         return replace(choice, groups=[self._gathering(group) for group in choice.groups])

@@ -1,10 +1,10 @@
 """Shortcuts can finish a search sooner than workers start. Such a search begins in the caller."""
 
 import math
-import time
-from collections.abc import Callable, Sized
+from collections.abc import Sequence
 
-from shmtune.shortcuts.contract import Choice
+from shmtune.engine.waves import chain
+from shmtune.shortcuts.contract import Group
 
 WORKER_START = 2.0  # seconds; about what a worker takes to import its libraries
 LONGEST = 8.0  # seconds that a search may be expected to run without the safety of workers
@@ -16,17 +16,17 @@ def count_threads(n_workers: int) -> int:
     return min(n_workers, MAX_THREADS)
 
 
-def is_brief(choice: Choice, n_splits: int, n_workers: int) -> bool:
-    if not all(group.stages for group in choice.groups):
+def is_brief(groups: Sequence[Group], n_splits: int, n_workers: int) -> bool:
+    """Never true of the user's own code, whose stages take an infinite time by their guess."""
+    if not groups or not all(group.stages for group in groups):
         return False
-    stages = {stage.key: stage for group in choice.groups for stage in group.stages}
+    # Equal stages after different earlier ones are made apart, and have readers of their own.
+    stages = {
+        chain(group)[: place + 1]: stage
+        for group in groups
+        for place, stage in enumerate(group.stages)
+    }
     work = n_splits * math.fsum(stage.seconds for stage in stages.values())
-    if all(group.method.compiled for group in choice.groups):
+    if all(group.method.compiled for group in groups):
         return work / count_threads(n_workers) < min(WORKER_START + work / n_workers, LONGEST)
     return work < WORKER_START
-
-
-def time_for_workers(setbacks: Sized) -> Callable[[], bool]:
-    """True once the search turns out long, or has plain fits to make after all."""
-    deadline = time.monotonic() + PATIENCE
-    return lambda: len(setbacks) > 0 or time.monotonic() > deadline

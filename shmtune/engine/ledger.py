@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from shmtune.engine.options import Options
+from shmtune.folds.passes import own_params
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.folds.verbose import FitLines
@@ -53,6 +54,15 @@ class Ledger:
     def has(self, candidate: int, split: int) -> bool:
         return self._trials[candidate * self.n_splits + split] is not None
 
+    def trials_of(self, candidate: int) -> list[Trial]:
+        start = candidate * self.n_splits
+        return [trial for trial in self._trials[start : start + self.n_splits] if trial]
+
+    def has_failed(self, candidate: int) -> bool:
+        """Whether a fit of it has given no score, or NaN."""
+        ran = (trial for trial in self.trials_of(candidate) if trial.status not in UNFINISHED)
+        return any(t.test_scores is None or math.isnan(self._ranked(t.test_scores)) for t in ran)
+
     def leading_scores(self, candidate: int) -> list[float]:
         """The scores that rank the candidate, on its splits before the first without one."""
         scores = []
@@ -83,6 +93,14 @@ class Ledger:
     def prune(self, candidate: int) -> None:
         for split in range(self.n_splits):
             self.enter(Trial(candidate, split, "pruned", method=""))
+
+    def reopen(self, candidate: int) -> None:
+        """Take back its pruning."""
+        for trial in self.trials_of(candidate):
+            if trial.status == "pruned":
+                self._trials[candidate * self.n_splits + trial.split] = None
+                self._lacking[candidate] += 1
+                self._listener.expect([], 1, 1)
 
     def announce(self) -> None:
         """Hand finished candidates to `on_result`, which may end the search."""
@@ -117,7 +135,7 @@ class Ledger:
             return
         self.means[candidate] = mean = sum(scores) / len(scores)
         std = math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
-        params = dict(self.candidates[candidate])
+        params = dict(own_params(self.candidates[candidate]))
         self._results.append(Result(self.first + candidate, params, mean, std))
         self._listener.result(self._results[-1])
 

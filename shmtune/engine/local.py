@@ -1,15 +1,16 @@
 """Runs jobs on this machine: in the calling process, on its threads, or on workers."""
 
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
+from shmtune.engine import head_start
 from shmtune.engine.budget import Budget
 from shmtune.engine.caller_threads import CallerThreads
 from shmtune.engine.card_absence import telling_of_no_gpu
 from shmtune.engine.crew import TICK, Crew
 from shmtune.engine.global_random import callers_seed
-from shmtune.engine.head_start import count_threads, time_for_workers
 from shmtune.engine.inline import Inline
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Pair
@@ -29,6 +30,7 @@ class LocalRunner:
         self._scheduler = Scheduler(charge, plan)
         self._hands: Inline | CallerThreads | Crew | None = None
         self._resources = ExitStack()
+        self._head_start_ends = time.monotonic() + head_start.PATIENCE
 
     @property
     def plan(self) -> Plan:
@@ -47,6 +49,8 @@ class LocalRunner:
     def queue(self, pairs: Sequence[Pair]) -> None:
         if why := self._charge.grouper.gpus.missing:
             self._charge.holdings.once("no GPU", partial(telling_of_no_gpu, why))
+        if isinstance(self._hands, CallerThreads) and self._outgrows_head_start(pairs):
+            self._head_start_ends = 0.0
         if pairs and self._hands is None:
             self._hands = self._start()
         self._scheduler.queue(pairs)
@@ -73,9 +77,19 @@ class LocalRunner:
         charge.listener.phase("fitting")
         if plan.in_process:
             return self._resources.enter_context(closing(Inline(charge, scheduler)))
-        n_threads, until = count_threads(plan.n_workers), time_for_workers(scheduler.setbacks)
-        threads = CallerThreads(charge, scheduler, n_threads, until)
+        n_threads = head_start.count_threads(plan.n_workers)
+        threads = CallerThreads(charge, scheduler, n_threads, self._time_for_workers)
         return self._resources.enter_context(closing(threads))
+
+    def _outgrows_head_start(self, pairs: Sequence[Pair]) -> bool:
+        """The plan saw only the first iteration. Later ones are longer, and may be of new kinds."""
+        groups, n_splits = [group for group, _ in pairs], len(self._charge.splits)
+        unplanned = bool(groups) and self._charge.options.resource is not None
+        return unplanned and not head_start.is_brief(groups, n_splits, self._plan.n_workers)
+
+    def _time_for_workers(self) -> bool:
+        """True once the search turns out long, or has plain fits to make after all."""
+        return bool(self._scheduler.setbacks) or time.monotonic() > self._head_start_ends
 
     def _start_workers(self) -> Crew:
         charge, options, stack = self._charge, self._charge.options, self._resources

@@ -1,6 +1,7 @@
 """Decides what each free worker does next, and what follows from each answer or death."""
 
 import signal
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,7 @@ from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Pair
 from shmtune.memory import Parcel, Ticket
 from shmtune.records import Status, Trial, Work
+from shmtune.shortcuts.plain import Plain
 
 BATCH_SECONDS = 0.1
 MAX_BATCH = 256
@@ -164,7 +166,7 @@ class Scheduler:
                 self._listener.forget(again, 1)
                 job.entry.kills += 1
             self._again([job])
-        elif isinstance(job, FitJob) and job.group.method.name == "plain":
+        elif isinstance(job, FitJob) and isinstance(job.group.method, Plain):
             self._lose(
                 job, "crashed", worker, lambda who: causes.crash(who, job.split, exit_code, held)
             )
@@ -207,9 +209,7 @@ class Scheduler:
     def _jobs(
         self, pairs: Sequence[Pair], planning: int, excluded: frozenset[str] = frozenset()
     ) -> Iterable[FitJob]:
-        counts: dict[int, int] = {}
-        for group, _ in pairs:
-            counts[id(group)] = counts.get(id(group), 0) + 1
+        counts = Counter(id(group) for group, _ in pairs)
         works: dict[int, Work] = {}
         for group, split in pairs:
             if id(group) not in works:
@@ -269,4 +269,4 @@ class Scheduler:
 
 def _culprit(job: FitJob) -> str:
     """Of a method such as "pipeline+ridge", the innermost shortcut."""
-    return [name for name in job.group.method.name.split("+") if name != "plain"][-1]
+    return [name for name in job.group.method.name.split("+") if name != Plain.name][-1]

@@ -19,6 +19,7 @@ class Demand:
     room: int  # bytes left for workers once the data and folds are shared
     threads_help: bool
     needs_worker: bool = False  # only a process can be stopped in time
+    wants_worker: bool = False  # for the same reason, where one may be started
     may_spawn: bool = True
 
     @classmethod
@@ -34,8 +35,6 @@ class Demand:
             wants_worker=options.time_budget is not None,
             may_spawn=not multiprocessing.current_process().daemon,
         )
-
-    wants_worker: bool = False  # for the same reason, where one may be started
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
 
 from shmtune.shortcuts.contract import Group
+from shmtune.shortcuts.plain import Plain
 
 N_WAVES = 4
 FREE_WAVE = 16  # groups in a wave, where no fold has to be gathered or kept for it
@@ -32,15 +33,19 @@ def job_order(
 
 
 def one_by_one(groups: Sequence[Group], n_splits: int) -> Iterator[tuple[Group, int]]:
-    """The order under a time budget, whose end then leaves few candidates half done."""
-    return ((group, split) for group in cheapest_first(groups) for split in range(n_splits))
+    """The order under a time budget, whose end then leaves few candidates half done.
 
-
-def cheapest_first(groups: Sequence[Group]) -> list[Group]:
-    """The cheapest group, and then an even sample of the rest, wherever it is cut off."""
+    After the cheapest group comes an even sample of the rest, wherever it is cut off.
+    """
     spread = _spread(groups)
-    cheapest = min(spread, key=lambda group: group.cost, default=None)
-    return sorted(spread, key=lambda group: group is not cheapest)
+    first = cheapest(spread) if spread else None
+    ordered = sorted(spread, key=lambda group: group is not first)
+    return ((group, split) for group in ordered for split in range(n_splits))
+
+
+def cheapest(groups: Sequence[Group]) -> Group:
+    """The cost of a plain fit is unknown, so any shortcut is the better bet."""
+    return min(groups, key=lambda group: (isinstance(group.method, Plain), group.cost))
 
 
 def chain(group: Group) -> tuple[Hashable, ...]:

@@ -58,10 +58,14 @@ class Passes(Detour):
         return earlier.n_calls
 
 
+def own_params(params: Params) -> Params:
+    """Those that the estimator has, and that users see."""
+    return {k: v for k, v in params.items() if k != PASSES} if PASSES in params else params
+
+
 def build(base: Any, params: Params) -> Any:
     """A fresh estimator. With `PASSES`, its next `fit` makes that many calls of `partial_fit`."""
-    own = {name: value for name, value in params.items() if name != PASSES}
-    estimator = clone(base).set_params(**clone(own, safe=False))
+    estimator = clone(base).set_params(**clone(dict(own_params(params)), safe=False))
     if PASSES in params:
         Passes(estimator, params[PASSES]).install()
     return estimator

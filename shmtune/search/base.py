@@ -4,28 +4,26 @@ import copy
 import time
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.engine.card_absence import told_of_no_gpu
 from shmtune.engine.engine import Engine
 from shmtune.engine.ledger import Stopped
 from shmtune.engine.measure import measure as measure_plan
 from shmtune.engine.options import Options
 from shmtune.engine.plan import Plan
-from shmtune.folds.fitting import fit_estimator
 from shmtune.memory.usage import parse_bytes
-from shmtune.records import UNFINISHED, Listener, Params
+from shmtune.records import UNFINISHED, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.tables import rows_of, trial_columns
+from shmtune.search.refit import build_winner, fit_winner
+from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 
 FITTED = (
@@ -38,6 +36,9 @@ FITTED = (
     "feature_names_in_",
     "memory_",
     "multimetric_",
+    "n_possible_iterations_",
+    "n_remaining_candidates_",
+    "n_required_iterations_",
     "plan_",
     "refit_time_",
     "trials_",
@@ -89,18 +90,13 @@ class Search:
         with (
             watch(self.progress, self._title, self.time_budget, foreseen) as listener,
             Task.open(self, (X, y, params), listener) as task,
+            private.on_all_data(self, context, task.given, task.metadata),
         ):
-            data = task.problem.data
-            told = {"estimator": self, "X": task.given[0], "y": task.given[1]}
-            context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
-            private.check_input(self, task.cv, data.X, data.y, task.split_params)
-            self.n_splits_ = task.n_splits
-            options = replace(self._options(), began=began, site=task.site)
-            evaluation = self._search(task, options, listener, context)
+            self._check(task)
+            engine = Engine(task.problem, replace(self._options(task), began=began), listener)
+            self._search(Evaluation(self, task, engine), context)
             if self.refit:
-                best = evaluation.estimator(self._winner)
-                self._refit(task, best, listener, context.subcontext("refit-with-best-params"))
-        context.call_on_fit_task_end(**told, metadata=task.metadata[private.END])
+                self._refit(task, engine, context.subcontext("refit-with-best-params"))
         return self
 
     def plan(self, X: Any, y: Any = None, *, measure: bool = False, **params: Any) -> Plan:
@@ -131,13 +127,14 @@ class Search:
             Task.open(self, (X, y, params), listener, measure) as task,
         ):
             search, problem = copy.copy(self), task.problem
-            private.check_input(search, task.cv, problem.data.X, problem.data.y, task.split_params)
-            options = replace(search._options(), checkpoint=None, site=task.site)
-            candidates = list(search._candidates(task, seed=0, peek=True))
-            evaluation = Evaluation(search, task, Engine(problem, options, listener))
-            evaluation.check(candidates)
-            splits = evaluation.stopping(task.peek_splits())
-            plan = evaluation.engine.session(splits).foresee(candidates)
+            search._check(task)
+            options = replace(search._options(task), checkpoint=None)
+            given = getattr(self, "random_state", None)
+            random_state = 0 if given is None else copy.deepcopy(given)  # uses up no numbers
+            candidates = list(search._candidates(task, random_state))
+            task.check_candidates(candidates)
+            splits = task.with_stopping_rows(task.peek_splits())
+            plan = Engine(problem, options, listener).session(splits).foresee(candidates)
             return measure_plan(plan, problem, options, candidates, splits) if measure else plan
 
     def report(self, path: str | PathLike[str]) -> None:
@@ -164,28 +161,23 @@ class Search:
         return twin
 
     @abstractmethod
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
-        """`seed` stands in for a missing `random_state`. A `peek` uses up no random numbers."""
-
-    def _seed(self, engine: Engine) -> int | None:
-        return None
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
+        """Those that a plan is made for: all of them, the first iteration's, or a sample."""
 
     def _n_kept(self, n_candidates: int) -> int:
         """How many of an iteration's candidates matter, so that racing must finish them."""
         return 1
 
-    def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
-        task = evaluate_candidates.task
-        candidates = self._candidates(task, self._seed(evaluate_candidates.engine))
-        n_fits = len(candidates) * task.n_splits
-        with private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context:
-            evaluate_candidates(candidates, callback_ctx=context)
-
     @property
     def _title(self) -> str:
         return f"{type(self).__name__}({type(self.estimator).__name__})"
 
-    def _options(self) -> Options:
+    def _check(self, task: Task) -> None:
+        data = task.problem.data
+        private.check_input(self, task.cv, data.X, data.y, task.split_params)
+        self.n_splits_ = task.n_splits
+
+    def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
             raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
         inner = (
@@ -201,42 +193,37 @@ class Search:
             checkpoint=self.checkpoint,
             racing=bool(self.racing),
             fits_per_gpu=self.fits_per_gpu,
+            site=task.site,
             title=self._title,
             memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
             metric=self.refit if isinstance(self.refit, str) else None,
             has_callbacks=private.has_callbacks(self, self.estimator, *inner),
         )
 
-    def _search(self, task: Task, options: Options, listener: Listener, context: Any) -> Evaluation:
-        with Engine(task.problem, options, listener) as engine:
-            evaluation = Evaluation(self, task, engine)
+    def _search(self, evaluation: Evaluation, context: Any) -> None:
+        """Let the strategy, `_run_search`, propose and evaluate. Then set what it has found."""
+        try:
             try:
-                try:
+                with evaluation.engine:
                     private.run_search(self, evaluation, context)
-                finally:
-                    engine.rest()
-            except BaseException as ending:
-                evaluation.salvage()
-                if not isinstance(ending, Stopped):
-                    self._keep(evaluation)
-                    raise
-                self._record(evaluation)  # first, in case that every fit has failed
-                evaluation.report_failures(len(evaluation.results["params"]))
+            except Stopped:
+                evaluation.results.gather()
+        except BaseException:
+            self._keep(evaluation)
+            raise
         self._record(evaluation)
         self._choose(evaluation)
-        return evaluation
 
     def _record(self, evaluation: Evaluation) -> None:
-        engine = evaluation.engine
-        self.cv_results_ = evaluation.results
-        self.trials_ = trial_columns(engine.ledgers, evaluation.rows)
+        engine, results = evaluation.engine, evaluation.results
+        self.cv_results_, self.trials_ = results.table, results.trials()
         self.plan_, self.memory_ = engine.plan, engine.peaks.by_process
-        self.multimetric_ = isinstance(evaluation.rows[0]["test_scores"], dict)
-        self.scorer_ = private.scorers_by_name(evaluation.task.problem.scorer)
+        self.multimetric_ = isinstance(results.rows[0]["test_scores"], dict)
+        self.scorer_ = private.scorers_by_name(engine.problem.scorer)
 
     def _choose(self, evaluation: Evaluation) -> None:
         if self.multimetric_:
-            private.check_refit(self, evaluation.rows[0]["test_scores"])
+            private.check_refit(self, evaluation.results.rows[0]["test_scores"])
         if not self.refit and self.multimetric_:
             return
         metric, results = self.refit if self.multimetric_ else "score", self.cv_results_
@@ -259,30 +246,22 @@ class Search:
 
     def _keep(self, evaluation: Evaluation) -> None:
         """Record what a broken-off search has, without hiding the exception that broke it off."""
-        if not evaluation.results:
+        evaluation.results.salvage()
+        if not evaluation.results.rows:
             return
         self._record(evaluation)
         if (self._by_candidate("status") == "ok").all(axis=1).any():
             with suppress(Exception):  # from a refit that is callable, or names no metric
                 self._choose(evaluation)
 
-    def _refit(self, task: Task, best: Any, listener: Listener, context: Any) -> None:
-        (X, y), pulse = task.given, partial(listener.beat, -1)
-        told = {"estimator": self, "X": X, "y": y}
-        quiet = told_of_no_gpu() if self.plan_ and self.plan_.no_gpu else nullcontext()
-        listener.phase("refitting")
-        with quiet, context.propagate_callback_context(best):
-            context.call_on_fit_task_begin(**told, metadata=task.metadata[private.BEGIN])
+    def _refit(self, task: Task, engine: Engine, context: Any) -> None:
+        best = build_winner(engine, self._winner)
+        with (
+            context.propagate_callback_context(best),
+            private.on_all_data(self, context, task.given, task.metadata),
+        ):
             start = time.perf_counter()
-            try:
-                if task.site:
-                    task.site.refit(best, task.problem, pulse)
-                else:
-                    fit_estimator(best, X, y, task.problem.data.fit_params, pulse)
-            except Exception as error:
-                error.add_note("The refit failed. cv_results_ and best_params_ are set.")
-                raise
+            fit_winner(best, task, engine)
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - start
-        if hasattr(best, "feature_names_in_"):
-            self.feature_names_in_ = best.feature_names_in_
-        context.call_on_fit_task_end(**told, metadata=task.metadata[private.END])
+            if hasattr(best, "feature_names_in_"):
+                self.feature_names_in_ = best.feature_names_in_

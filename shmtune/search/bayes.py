@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Literal
 
@@ -83,15 +84,15 @@ class BayesSearchCV(Search, private.SearchCV):
     ) -> None:
         keep_arguments(self, locals())
 
-    def _options(self) -> Options:
-        return replace(super()._options(), n_later=self.n_iter)
+    def _options(self, task: Task) -> Options:
+        return replace(super()._options(task), n_later=self.n_iter)
 
     def _space(self) -> Space:
         """With early stopping, the number of rounds is only a ceiling: the highest serves best."""
         ceiling = rounds_parameter(self.estimator) if self.early_stopping_rounds else None
         return Space(self.param_distributions, ceiling)
 
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         """A sample of the space, for plans and checks."""
         space, random = self._space(), np.random.default_rng(0)
         branches = range(len(space.branches))
@@ -106,7 +107,7 @@ class BayesSearchCV(Search, private.SearchCV):
         n_iter = int(min(self.n_iter, space.size))
         if self.time_budget is None:
             task.check_size(n_iter)
-        evaluation.check(list(self._candidates(task, None)))
+        task.check_candidates(self._candidates(task, None))
         evaluation.say(n_iter)
         splits = evaluation.splits()
         arguments = self.param_distributions, self.random_state, splits
@@ -119,5 +120,5 @@ class BayesSearchCV(Search, private.SearchCV):
             closing(Proposer(space, hints, self.random_state, n_iter, stored)) as proposer,
         ):
             session = evaluation.engine.session(splits)
-            Pursuit(session, proposer, self.racing, evaluation, context).run()
-        evaluation.gather(len(session.ledger.candidates))
+            Pursuit(session, proposer, self.racing, partial(evaluation.hooks, context, 1)).run()
+        evaluation.results.gather()

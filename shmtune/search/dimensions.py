@@ -6,6 +6,7 @@ such plain coordinates, which a checkpoint can store whatever the values are.
 
 import math
 import sys
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -90,7 +91,7 @@ class Drawn(Dimension):
         self._distribution = distribution
 
     def suggest(self, trial: Any, name: str) -> int:
-        return trial.number
+        return zlib.crc32(f"{trial.study.study_name} {trial.number} {name}".encode())
 
     def draw(self, random: np.random.Generator) -> int:
         return int(random.integers(2**31))

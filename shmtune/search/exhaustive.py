@@ -1,6 +1,5 @@
 """The searches that know all their candidates from the start."""
 
-import copy
 import math
 from collections.abc import Callable, Collection
 from os import PathLike
@@ -15,10 +14,23 @@ from shmtune.records import Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
+from shmtune.search.evaluation import Evaluation
 from shmtune.search.task import Task
 
 
-class GridSearchCV(Search, model_selection.GridSearchCV):
+class Exhaustive(Search):
+    def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
+        task, engine = evaluate_candidates.task, evaluate_candidates.engine
+        candidates = self._candidates(task, self._random_state(engine))
+        n_fits = len(candidates) * task.n_splits
+        with private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context:
+            evaluate_candidates(candidates, callback_ctx=context)
+
+    def _random_state(self, engine: Engine) -> Any:
+        return None
+
+
+class GridSearchCV(Exhaustive, model_selection.GridSearchCV):
     __doc__ = documented(
         "scikit-learn's GridSearchCV, with all it has and these too.",
         """
@@ -64,14 +76,14 @@ class GridSearchCV(Search, model_selection.GridSearchCV):
     ) -> None:
         keep_arguments(self, locals())
 
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         grid = ParameterGrid(self.param_grid)
         # Not len(grid), which overflows on the largest.
         task.check_size(sum(math.prod(map(len, part.values())) for part in grid.param_grid))
         return grid
 
 
-class RandomizedSearchCV(Search, model_selection.RandomizedSearchCV):
+class RandomizedSearchCV(Exhaustive, model_selection.RandomizedSearchCV):
     __doc__ = documented(
         "scikit-learn's RandomizedSearchCV, with all it has and these too.",
         """
@@ -121,14 +133,10 @@ class RandomizedSearchCV(Search, model_selection.RandomizedSearchCV):
     ) -> None:
         keep_arguments(self, locals())
 
-    def _seed(self, engine: Engine) -> int | None:
-        if self.random_state is not None or engine.resumption is None:
-            return None
-        return engine.resumption.seed(self.param_distributions)
+    def _random_state(self, engine: Engine) -> Any:
+        return engine.random_state(self.random_state, self.param_distributions)
 
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
-        state = seed if self.random_state is None else self.random_state
-        state = copy.deepcopy(state) if peek else state
-        sampler = ParameterSampler(self.param_distributions, self.n_iter, random_state=state)
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
+        sampler = ParameterSampler(self.param_distributions, self.n_iter, random_state=random_state)
         task.check_size(len(sampler))
         return sampler

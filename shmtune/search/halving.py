@@ -1,6 +1,5 @@
 """scikit-learn's successive halving. Its own loop picks the survivors; the engine fits them."""
 
-import copy
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -16,7 +15,7 @@ from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.iterated import Iterated
-from shmtune.search.tables import rows_of
+from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 
 
@@ -24,13 +23,14 @@ class Halving(Iterated):
     random_state: Any
     n_resources_: list[int]
 
-    def _options(self) -> Options:
+    def _options(self, task: Task) -> Options:
         grows = Resource(self.resource, self.max_resources_ / self.factor)
-        return replace(super()._options(), resource=None if self.resource == "n_samples" else grows)
+        resource = None if self.resource == "n_samples" else grows
+        return replace(super()._options(task), resource=resource)
 
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
-        """Those of the first iteration, which only a plan asks for."""
-        self.random_state = copy.deepcopy(seed if self.random_state is None else self.random_state)
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
+        """Those of the first iteration, which only a plan asks for, and of a copy of the search."""
+        self.random_state = random_state
         first = {} if self.resource == "n_samples" else {self.resource: self.min_resources_}
         return [params | first for params in private.halving_candidates(self)]
 
@@ -38,10 +38,8 @@ class Halving(Iterated):
         return math.ceil(n_candidates / self.factor)
 
     def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
-        given, resumption = self.random_state, evaluate_candidates.engine.resumption
-        if given is None and resumption is not None:
-            # One seed draws the candidates and rows, so that running again draws the same.
-            self.random_state = resumption.seed("halving")
+        given = self.random_state  # from which scikit-learn's loop draws candidates and rows
+        self.random_state = evaluate_candidates.engine.random_state(given, "halving")
         try:
             n_rows = count_rows(evaluate_candidates.task.problem.data.X)
             private.run_halving(self, n_rows, evaluate_candidates, callback_ctx)

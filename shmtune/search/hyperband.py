@@ -3,7 +3,6 @@
 All brackets advance together, a level of the resource at a time, so workers seldom wait.
 """
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -26,7 +25,7 @@ from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.brackets import Level, count_entries, levels, n_survivors, subsample
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.iterated import Iterated
-from shmtune.search.race import Heat
+from shmtune.search.racing import Heat
 from shmtune.search.task import Task
 
 ROWS, CALLS = "n_samples", "partial_fit"
@@ -114,6 +113,11 @@ return_train_score
         """The key under which a candidate holds its resource."""
         return {ROWS: None, CALLS: PASSES}.get(self.resource, self.resource)
 
+    @property
+    def _spaces(self) -> list[dict[str, Any]]:
+        given = self.param_distributions
+        return [given] if isinstance(given, dict) else given
+
     def _check_input_parameters(self, X: Any, y: Any, split_params: Any) -> None:
         self._check_resource()
         n_rows, most = count_rows(X), self.max_resources
@@ -133,7 +137,7 @@ return_train_score
         self.min_resources_ = int(least)
 
     def _check_resource(self) -> None:
-        kind, spaces = type(self.estimator).__name__, self.param_distributions
+        kind = type(self.estimator).__name__
         if self.resource == CALLS and not hasattr(final_step(self.estimator), CALLS):
             raise ValueError(
                 f"{kind} has no partial_fit. Use resource='n_samples', or a parameter that "
@@ -144,33 +148,28 @@ return_train_score
                 f"{kind} has no parameter {self.resource!r} to use as the resource. Name one that "
                 "counts rounds, or use 'n_samples' or 'partial_fit'."
             )
-        if any(
-            self.resource in each for each in ([spaces] if isinstance(spaces, dict) else spaces)
-        ):
+        if any(self.resource in each for each in self._spaces):
             raise ValueError(
                 f"{self.resource!r} is the resource, so the search sets it. Remove it from "
                 "param_distributions."
             )
 
-    def _options(self) -> Options:
+    def _options(self, task: Task) -> Options:
         name, until = self._parameter, self.max_resources_ - 1
-        return replace(super()._options(), resource=Resource(name, until) if name else None)
+        return replace(super()._options(task), resource=Resource(name, until) if name else None)
 
     def _levels(self) -> list[Level]:
         return levels(self.min_resources_, self.max_resources_, self.factor)
 
-    def _candidates(self, task: Task, seed: int | None, peek: bool = False) -> Collection[Params]:
+    def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         """Those of the first level, which only a plan asks for."""
-        state = copy.deepcopy(seed if self.random_state is None else self.random_state)
         first = self._levels()[0]
-        return self._given(self._draw(first.n_new, check_random_state(state)), first)
+        return self._given(self._draw(first.n_new, check_random_state(random_state)), first)
 
     def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
         evaluation, schedule = evaluate_candidates, self._levels()
         evaluation.task.check_size(count_entries(schedule, self.factor))
-        seed, resumption = self.random_state, evaluation.engine.resumption
-        if seed is None and resumption is not None:
-            seed = resumption.seed(self.param_distributions)
+        seed = evaluation.engine.random_state(self.random_state, self.param_distributions)
         random = check_random_state(seed)
         brackets: list[list[Params]] = []
         self.n_resources_: list[int] = []
@@ -204,6 +203,8 @@ return_train_score
         n_fits = len(entrants) * len(splits)
         with private.subtask(self, context, "halving-iteration", n_fits, False) as inner:
             results = evaluation.run(self._given(entrants, level), splits, racing, columns, inner)
+        if "mean_test_score" not in results:
+            raise ValueError("Hyperband ranks by one metric. Make scoring return a single number.")
         scores = results["mean_test_score"][-len(entrants) :]
         # NaN sorts last.
         best = (np.argsort(-scores[places], kind="stable")[:n_kept] for places, n_kept in heats)
@@ -214,10 +215,7 @@ return_train_score
 
     def _draw(self, count: int, random: np.random.RandomState) -> list[Params]:
         space = self.param_distributions
-        values = [
-            v for each in ([space] if isinstance(space, dict) else space) for v in each.values()
-        ]
-        if not any(hasattr(each, "rvs") for each in values):
+        if not any(hasattr(values, "rvs") for each in self._spaces for values in each.values()):
             count = min(count, len(ParameterGrid(space)))
         return list(ParameterSampler(space, count, random_state=random))
 
@@ -238,7 +236,7 @@ return_train_score
         for level in schedule:
             share = level.n_resources / n_rows
             parts = [(subsample(train, classes[train], share, seed), test) for train, test in whole]
-            yield evaluation.stopping(list(parts))
+            yield evaluation.task.with_stopping_rows(list(parts))
 
     def _classes(self, y: Any, n_rows: int) -> Any:
         if not is_classifier(self.estimator) or np.size(y) != n_rows:
@@ -247,14 +245,7 @@ return_train_score
 
     def _record(self, evaluation: Evaluation) -> None:
         super()._record(evaluation)
-        results = self.cv_results_
         self.n_iterations_ = len(self.n_resources_)
-        if self.resource == CALLS:  # no parameter of the estimator's
-            del results[f"param_{PASSES}"]
-            results["params"] = [
-                {name: value for name, value in params.items() if name != PASSES}
-                for params in results["params"]
-            ]
 
     def _choose(self, evaluation: Evaluation) -> None:
         results = self.cv_results_

@@ -1,13 +1,12 @@
 """Keeps workers supplied with a proposer's candidates, and races each against the best so far."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from shmtune.engine.session import Session
-from shmtune.search.evaluation import Evaluation
+from shmtune.engine.session import Hooks, Session
+from shmtune.search.paired_test import Noise
 from shmtune.search.proposer import Proposer
-from shmtune.search.racing import Noise
 from shmtune.shortcuts.contract import Group
 
 # Higher than in a race of a fixed list: what is pruned here makes room for another candidate.
@@ -27,11 +26,10 @@ class Pursuit:
         session: Session,
         proposer: Proposer,
         racing: bool,
-        evaluation: Evaluation,
-        context: Any,
+        hooks: Callable[[int], Hooks | None],  # of a candidate's number
     ) -> None:
         self._session, self._ledger, self._proposer = session, session.ledger, proposer
-        self._racing, self._evaluation, self._context = racing, evaluation, context
+        self._racing, self._hooks = racing, hooks
         self._n_splits = len(session.splits)
         self._open: dict[int, _Entrant] = {}
         self._best: int | None = None
@@ -47,8 +45,7 @@ class Pursuit:
     def _feed(self) -> None:
         session, proposer = self._session, self._proposer
         while session.hungry and (params := proposer.take(wait=not session.busy)) is not None:
-            hooks = self._evaluation.hooks(self._context, 1, len(self._ledger.candidates))
-            (member,) = session.add([params], 0, hooks)
+            (member,) = session.add([params], 0, self._hooks(len(self._ledger.candidates)))
             self._open[member] = _Entrant(session.group([member]))
             self._review(member)
         if session.n_workers > 1:  # one worker waits for each score, so that a run repeats

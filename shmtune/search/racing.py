@@ -1,73 +1,96 @@
-"""Decides, from the splits scored so far, which candidates are beaten. Pure functions."""
+"""Runs candidates split by split, and prunes those that are beaten.
 
-import math
-from collections.abc import Mapping, Sequence
+Each look waits for all the scores that it reads, so no order of finishing can change it.
+"""
 
-import numpy as np
-from scipy.special import stdtrit
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-Scores = Sequence[float]  # of one candidate on its first splits
+from shmtune.engine.session import Session
+from shmtune.engine.waves import GOLDEN
+from shmtune.search.paired_test import beaten, by_rank, first_look
 
-LEVEL = 0.05  # the chance, at one look, of dropping a candidate that is as good as its rival
-BORROWED = 4  # the most degrees of freedom that other candidates' noise counts for
-
-
-def first_look(n_splits: int) -> int:
-    """The splits that every candidate gets."""
-    return min(n_splits, 2 if n_splits <= 5 else 3)
+FIRST_WAVES = (1, 4, 8, 16)
+WAVE = 32
+RESTARTS = 3  # of a race whose leaders fail; more would be wasted on a split that fails for all
 
 
-def by_rank(scores: Mapping[int, Scores]) -> list[int]:
-    """Best first, with ties in order of proposal, and without those that have a NaN."""
-    means = {candidate: sum(each) / len(each) for candidate, each in scores.items()}
-    sound = (candidate for candidate, mean in means.items() if not math.isnan(mean))
-    return sorted(sound, key=lambda candidate: (-means[candidate], candidate))
+class Heat(NamedTuple):
+    """Candidates that compete with each other, by their places among those added together."""
+
+    places: range
+    n_kept: int = 1
 
 
-def beaten(scores: Mapping[int, Scores], n_kept: int) -> list[int]:
-    """Those who will not be among the `n_kept` best. All have been scored on the same splits."""
-    ranked = by_rank(scores)
-    if len(ranked) < n_kept:
-        return []
-    rival, behind = scores[ranked[n_kept - 1]], ranked[n_kept:]
-    noise = Noise([scores[candidate] for candidate in behind], rival)
-    failed = sorted(scores.keys() - set(ranked))
-    return failed + [each for each in behind if noise.shows_beaten(scores[each], rival, LEVEL)]
+def race(session: Session, waves: Sequence[list[int]], n_kept: int) -> None:
+    """To be behind a leader that later fails is no defeat, so then the others race again."""
+    ledger, failed = session.ledger, _Race(session, n_kept).run(waves)
+    for _ in range(RESTARTS):
+        if not failed:
+            return
+        waves = [_without(wave, failed) for wave in waves]
+        for member in (member for wave in waves for member in wave):
+            ledger.reopen(member)
+        failed = _Race(session, n_kept).run(waves)
 
 
-class Noise:
-    """How much the gap between a candidate and its rival varies from split to split.
-
-    Two or three splits say little about that, and equal gaps happen by chance with a metric
-    such as accuracy. So each test also borrows from what the other candidates show.
-    """
-
-    def __init__(self, others: Sequence[Scores], rival: Scores, or_rivals: bool = False) -> None:
-        """With `or_rivals`, the spread of the rival's scores serves until others have shown any.
-
-        It is a cautious guess, as it includes how hard each split is, which a gap does not.
-        """
-        gaps = [_gaps(each, rival) for each in others if len(each) > 1]
-        variances = [float(each.var(ddof=1)) for each in gaps if np.isfinite(each).all()]
-        self._variance = float(np.median(variances)) if variances else 0.0
-        self._freedom = min(BORROWED, len(variances) - 1) if self._variance else 0
-        if or_rivals and not self._freedom and len(rival) > 1 and np.isfinite(rival).all():
-            self._variance = float(np.var(rival, ddof=1))
-            self._freedom = min(BORROWED, len(rival) - 1)
-
-    def shows_beaten(self, scores: Scores, rival: Scores, level: float) -> bool:
-        """A one-sided paired t-test on the splits that `scores` has."""
-        gaps = _gaps(scores, rival)
-        if not np.isfinite(gaps).all():
-            return not sum(scores) >= sum(rival[: len(scores)])
-        freedom = self._freedom + len(gaps) - 1
-        squares = self._freedom * self._variance + float(np.square(gaps - gaps.mean()).sum())
-        if not freedom or (not squares and len(gaps) < 3):
-            return False
-        error = math.sqrt(squares / freedom / len(gaps))
-        return bool(gaps.mean() > stdtrit(freedom, 1 - level) * error)
+def in_waves(members: Sequence[int], first: int | None) -> list[list[int]]:
+    """For a search that may be cut off: some finish before others begin. Each samples the grid."""
+    spread = sorted(members, key=lambda member: (member != first, member * GOLDEN % 1))
+    waves, sizes, start = [], iter(FIRST_WAVES), 0
+    while start < len(spread):
+        waves.append(spread[start : start + next(sizes, WAVE)])
+        start += len(waves[-1])
+    return waves
 
 
-def _gaps(scores: Scores, rival: Scores) -> np.ndarray:
-    with np.errstate(invalid="ignore"):  # between infinite scores
-        return np.subtract(rival[: len(scores)], scores)
+class _Race:
+    def __init__(self, session: Session, n_kept: int) -> None:
+        self._session, self._n_kept = session, n_kept
+        self._finishers: list[int] = []  # against whom later waves race too
+        self._victors: set[int] = set()  # who were ahead when another was pruned
+
+    def run(self, waves: Sequence[list[int]]) -> list[int]:
+        """Return the candidates that have failed, if one of them had beaten another."""
+        for wave in waves:
+            self._finishers += self._survivors(wave)
+        self._session.drain()
+        failed = [each for wave in waves for each in wave if self._session.ledger.has_failed(each)]
+        return failed if self._victors.intersection(failed) else []
+
+    def _survivors(self, alive: list[int]) -> list[int]:
+        """Their last splits are queued, but may not have been scored yet."""
+        rivals, n_splits = self._finishers, len(self._session.splits)
+        ahead: list[int] = []  # they have led, and go to the end without waiting for the others
+        done = 0
+        for upto in range(first_look(n_splits), n_splits):
+            if len(alive) + len(rivals) <= self._n_kept:
+                break
+            self._queue(_without(alive, ahead), range(done, upto))
+            scores, done = self._scores([*rivals, *alive], upto), upto
+            losers = _without(beaten(scores, self._n_kept), [*rivals, *ahead])
+            for loser in losers:
+                self._session.ledger.prune(loser)
+            self._victors.update(by_rank(scores)[: self._n_kept] if losers else ())
+            alive = _without(alive, losers)
+            if not ahead and not rivals:  # so that a search that is interrupted has a winner
+                ahead = by_rank(scores)[:1]
+                self._queue(ahead, range(done, n_splits))
+        self._queue(_without(alive, ahead), range(done, n_splits))
+        return alive
+
+    def _queue(self, members: list[int], splits: range) -> None:
+        self._session.queue(self._session.group(members), splits)
+
+    def _scores(self, members: list[int], n_splits: int) -> dict[int, list[float]]:
+        """On the first splits, once they are all in."""
+        scores_of = self._session.ledger.leading_scores
+        for member in members:
+            while len(scores_of(member)) < n_splits:
+                self._session.step()
+        return {member: scores_of(member)[:n_splits] for member in members}
+
+
+def _without(members: Sequence[int], others: Collection[int]) -> list[int]:
+    left_out = set(others)
+    return [member for member in members if member not in left_out]

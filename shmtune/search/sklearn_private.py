@@ -95,6 +95,17 @@ def run_search(search: BaseSearchCV, evaluate: Callable[..., Any], context: Any)
 
 
 @contextmanager
+def on_all_data(
+    search: BaseSearchCV, context: Any, given: tuple[Any, Any], metadata: Metadata
+) -> Iterator[None]:
+    """The whole search, or its refit, as its callbacks see it."""
+    told = {"estimator": search, "X": given[0], "y": given[1]}
+    context.call_on_fit_task_begin(**told, metadata=metadata[BEGIN])
+    yield
+    context.call_on_fit_task_end(**told, metadata=metadata[END])
+
+
+@contextmanager
 def subtask(
     search: BaseSearchCV, context: Any, name: str, size: int, sequential: bool = True
 ) -> Iterator[Any]:

@@ -15,7 +15,11 @@ class Study:
         level = optuna.logging.get_verbosity()  # a new study would announce itself on stderr
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
-            self._study = optuna.create_study(sampler=sampler, direction="maximize")
+            self._study = optuna.create_study(
+                study_name=str(seed),  # which seeds what TPE cannot propose
+                sampler=sampler,
+                direction="maximize",
+            )
         finally:
             optuna.logging.set_verbosity(level)
         self._running: dict[int, Any] = {}  # trials by the address of their point

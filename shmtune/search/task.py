@@ -1,7 +1,7 @@
 """The arguments of one call of `fit`, checked and sorted by where they go."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +17,7 @@ from shmtune.folds import passes
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Params
+from shmtune.search import early_stopping
 from shmtune.search import sklearn_private as private
 from shmtune.search.cluster_input import Arguments, in_this_process, trains_across_workers
 from shmtune.search.cluster_splitters import ask
@@ -93,6 +94,12 @@ class Task:
         finally:
             np.random.set_state(state)
 
+    def with_stopping_rows(self, splits: list[Split]) -> list[Split]:
+        """If the search stops fits early."""
+        if not self.problem.patience:
+            return splits
+        return early_stopping.hold_out(self.problem, self.cv, self.split_params, splits)
+
     def check_size(self, n_candidates: int) -> None:
         if n_candidates * self.n_splits > MAX_FITS:
             raise ValueError(
@@ -101,8 +108,8 @@ class Task:
                 "values, or RandomizedSearchCV with a smaller n_iter."
             )
 
-    def check_candidates(self, candidates: Iterable[Params]) -> None:
-        """Raise scikit-learn's error for an unknown parameter before any worker starts."""
+    def check_candidates(self, candidates: Collection[Params]) -> None:
+        """Before any worker starts. An unknown parameter gets scikit-learn's own error."""
         by_names = {tuple(params): params for params in candidates}
         if not by_names or not self.n_splits:
             raise ValueError(
@@ -112,3 +119,5 @@ class Task:
         for params in by_names.values():
             if params.keys() - known or any(hasattr(v, "get_params") for v in params.values()):
                 passes.build(self.problem.estimator, params)
+        if self.problem.patience:
+            early_stopping.check(self.problem.estimator, candidates, self.problem.data.fit_params)

@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from shmtune.shortcuts.booster import booster_groups
-from shmtune.shortcuts.continued import continued_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.duplicates import duplicate_groups
 from shmtune.shortcuts.gpu_xgboost import NAME as CUDA
 from shmtune.shortcuts.gpu_xgboost import Source, cuda_groups
 from shmtune.shortcuts.gram import gram_groups
-from shmtune.shortcuts.kernel import kernel_groups
-from shmtune.shortcuts.neighbours import neighbours_groups
-from shmtune.shortcuts.pipeline import pipeline_groups
+from shmtune.shortcuts.kernel.solving import kernel_groups
+from shmtune.shortcuts.neighbours.query import neighbours_groups
+from shmtune.shortcuts.pipeline.planning import pipeline_groups
 from shmtune.shortcuts.plain import plain_groups
 from shmtune.shortcuts.ridge import ridge_groups
-from shmtune.shortcuts.rounds import rounds_groups
+from shmtune.shortcuts.rounds.continued import continued_groups
+from shmtune.shortcuts.rounds.shortened import rounds_groups
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {

@@ -11,30 +11,18 @@ import numpy as np
 
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
-from shmtune.shortcuts.contract import Candidate, Choose, Fitted, Group, Method, Refusal, Setting
+from shmtune.shortcuts.contract import Candidate, Choose, Fitted, Group, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.plain import wrapping
 from shmtune.shortcuts.randomness import is_repeatable, parts
+from shmtune.shortcuts.wrapper import Wrapper
 
 NAME = "duplicates"
 
 
 @dataclass(frozen=True)
-class Duplicates(Method):
-    inner: Method
+class Duplicates(Wrapper):
     twins: tuple[tuple[int, ...], ...]  # for each of the first members, where its copies are
-
-    @property
-    def name(self) -> str:
-        return wrapping(NAME, self.inner)
-
-    @property
-    def compiled(self) -> bool:
-        return self.inner.compiled
-
-    @property
-    def answers_late(self) -> bool:
-        return self.inner.answers_late
+    shortcut = NAME
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         for fitted in self.inner.fit(estimators[: len(self.twins)], fold, pulse):

@@ -19,7 +19,7 @@ from shmtune.records import Params, Pulse
 from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.gpu_cuts import Cuts
 from shmtune.shortcuts.likeness import Likeness, digest
-from shmtune.shortcuts.rounds_families import XGBoost, is_count, settings_of
+from shmtune.shortcuts.rounds.families import XGBoost, is_count, settings_of
 
 NAME = "cuda"
 DEFAULT_MAX_BIN = 256

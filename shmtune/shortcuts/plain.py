@@ -35,10 +35,5 @@ def _fit(estimator: Any, fold: Fold, pulse: Pulse) -> int | None:
 PLAIN = Plain()
 
 
-def wrapping(name: str, inner: Method) -> str:
-    """The name of a method that runs another."""
-    return name if isinstance(inner, Plain) else f"{name}+{inner.name}"
-
-
 def plain_groups(candidates: Sequence[Candidate]) -> list[Group]:
     return [Group(PLAIN, (candidate.index,)) for candidate in candidates]

@@ -6,12 +6,17 @@ from leaks import eventually
 from numpy.testing import assert_allclose
 from shortcut_cases import table
 from sklearn import model_selection
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.metrics import make_scorer
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from threadpoolctl import threadpool_info
+from troubles import Trouble
 from xgboost import XGBRegressor
 
-from shmtune import GridSearchCV
+from shmtune import GridSearchCV, HalvingGridSearchCV
 from shmtune.engine import head_start
 from shmtune.workers.lending import LENDER
 
@@ -61,6 +66,36 @@ def test_on_result_ends_a_head_start_and_its_threads():
 
 def test_a_long_xgboost_search_begins_on_workers():
     assert not GridSearchCV(XGBRegressor(), {"n_estimators": [10**6]}).plan(*table()()).head_start
+
+
+@pytest.mark.parametrize(
+    ("last", "grid"),
+    [(XGBRegressor(), {"last__max_depth": [1, 2]}), (Ridge(), {"last__alpha": GRID["alpha"]})],
+)
+def test_a_transformer_of_the_users_begins_on_workers(last, grid):
+    pipeline = Pipeline([("own", FunctionTransformer(lambda X: X)), ("last", last)])
+    plan = GridSearchCV(pipeline, grid).plan(*table()())
+    assert list(plan.shortcuts) in (["pipeline+booster"], ["pipeline+ridge"])
+    assert not plan.head_start
+
+
+def test_an_estimator_of_the_users_is_not_hidden_by_an_equal_step_on_another_branch():
+    pipeline = Pipeline([("first", None), ("pca", PCA()), ("last", GaussianNB())])
+    fork = {"pca__n_components": [2, 3]}
+    own = {"first": [StandardScaler()], "last": [Trouble()], "last__value": [0, 1], **fork}
+    known = {"first": [MinMaxScaler()], "last__var_smoothing": [1e-9, 1e-8], **fork}
+    assert GridSearchCV(pipeline, known).plan(*table()()).head_start
+    assert not GridSearchCV(pipeline, [own, known]).plan(*table()()).head_start
+
+
+def test_workers_take_over_for_a_later_iteration_that_is_not_brief(monkeypatch):
+    monkeypatch.setattr(head_start, "PATIENCE", 1000)
+    options = {"resource": "n_estimators", "min_resources": 1, "max_resources": 2, "cv": 2}
+    search = HalvingGridSearchCV(XGBRegressor(), {"max_depth": [1, 2]}, factor=2, **options)
+    monkeypatch.setattr(head_start, "is_brief", lambda *_: False)  # the plan has asked its own
+    assert "skipped" not in search.fit(*table()()).trials_["status"]
+    assert search.plan_.head_start
+    assert LENDER.n_idle > 0
 
 
 def test_workers_take_over_when_a_shortcut_declines():

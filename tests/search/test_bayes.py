@@ -55,6 +55,12 @@ def test_one_worker_and_a_seed_repeat_exactly():
     assert first.cv_results_["params"] != bowl(random_state=1).cv_results_["params"]
 
 
+class Idle(Trouble):
+    def fit(self, X, y):
+        self.mean_ = 0
+        return self
+
+
 class OnlyDraws:
     def rvs(self, random_state):
         return (random_state.randint(100),)
@@ -80,6 +86,16 @@ def test_it_takes_lists_and_scipys_and_optunas_distributions(values, allowed):
     proposed = [p["other"] for p in bowl({"other": values}, n_iter=13).cv_results_["params"]]
     assert all(map(allowed, proposed))
     assert len(set(proposed)) > 1
+
+
+def test_parameters_that_can_only_be_drawn_are_drawn_apart_and_by_the_seed():
+    def drawn(seed):
+        space = {"act": OnlyDraws(), "folder": OnlyDraws()}
+        search = BayesSearchCV(Idle(), space, n_iter=4, cv=2, n_jobs=1, random_state=seed)
+        return search.fit(*table()).cv_results_["params"]
+
+    assert any(params["act"] != params["folder"] for params in drawn(0))
+    assert drawn(0) == drawn(0) != drawn(1)
 
 
 def test_a_small_space_is_tried_once_over_with_scikit_learns_scores():

@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import numpy as np
@@ -14,12 +15,24 @@ from troubles import Trouble, table
 from xgboost import XGBClassifier
 
 from shmtune import HalvingGridSearchCV, HalvingRandomSearchCV
+from shmtune.workers.lending import LENDER
 
 X, y = make_classification(400, n_informative=6, random_state=0)
 TREE = DecisionTreeClassifier(random_state=0)
 GRID = {"max_depth": [1, 2, 3, 5], "min_samples_leaf": [1, 5, 20]}
 ROUNDS = {"resource": "n_estimators", "max_resources": 18, "min_resources": 2, "cv": 3}
 ATTRIBUTES = "n_resources_", "n_candidates_", "n_iterations_", "n_remaining_candidates_"
+
+
+class WhereAmI(Trouble):
+    """Predicts the process that fitted it."""
+
+    def fit(self, X, y):
+        self.pid_ = os.getpid()
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.pid_)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +80,28 @@ def test_an_unseeded_search_resumes(tmp_path):
     first, again = run(), run()
     assert set(again.trials_["method"]) == {"resumed"}
     assert (again.best_params_, again.random_state) == (first.best_params_, None)
+
+
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_after_an_iteration_from_the_checkpoint_fits_still_get_their_workers(n_jobs, tmp_path):
+    def run(**options):
+        options |= {"resource": "seconds", "min_resources": 1, "max_resources": 3, "cv": 2}
+        options |= {"scoring": "neg_max_error", "checkpoint": tmp_path / "a.db"}
+        search = HalvingGridSearchCV(WhereAmI(), {"value": range(6)}, **options)
+        return search.fit(table()[0], np.zeros(20))
+
+    run(n_jobs=1, on_result=lambda result: result.index == 5)
+    LENDER.close()  # so that a head start is possible
+    search = run(n_jobs=n_jobs)
+    later = search.trials_["iter"] == 1
+    assert set(search.trials_["method"][~later]) == {"resumed"}
+    assert -os.getpid() not in search.trials_["test_score"][later]
+    assert search.plan_.n_workers == 2 or n_jobs is None
+
+
+def test_the_plan_numbers_candidates_as_the_trials_do():
+    search = HalvingGridSearchCV(TREE, GRID, n_jobs=1).fit(X, y)
+    assert search.plan_.shortcuts == {"plain": list(range(sum(search.n_candidates_)))}
 
 
 def test_a_plan_leaves_the_search_unfitted():

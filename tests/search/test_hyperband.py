@@ -77,6 +77,27 @@ def test_over_partial_fit_the_estimator_gets_that_many_calls():
     assert_array_equal(search.best_estimator_.coef_, by_hand(search.best_params_, 9, ...).coef_)
 
 
+def test_calls_of_partial_fit_are_no_parameter_even_if_the_search_ends_early():
+    heard = []
+
+    def enough(result):
+        heard.append(result.params)
+        return len(heard) == 10
+
+    options = {"resource": "partial_fit", "max_resources": 9, "cv": 2, "n_jobs": 1}
+    space = {"alpha": loguniform(1e-5, 1)}
+    search = HyperbandSearchCV(SGDClassifier(), space, on_result=enough, **options).fit(X, y)
+    assert heard == search.cv_results_["params"][:10]
+    assert set(search.best_params_) == {"alpha"}
+    assert [name for name in search.cv_results_ if name.startswith("param_")] == ["param_alpha"]
+
+
+def test_a_scorer_of_several_metrics_is_refused():
+    search = HyperbandSearchCV(Trouble(), {"value": [1]}, scoring=lambda *_: {"a": 1}, n_jobs=1)
+    with pytest.raises(ValueError, match="ranks by one metric"):
+        search.fit(*table())
+
+
 def test_with_racing_and_early_stopping_it_resumes_unseeded(tmp_path):
     options = {"racing": True, "early_stopping_rounds": 3, "checkpoint": tmp_path / "a.db", "cv": 4}
     first, again = (

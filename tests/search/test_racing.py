@@ -11,7 +11,7 @@ from troubles import Trouble, table
 from xgboost import XGBClassifier
 
 from shmtune import GridSearchCV, HalvingGridSearchCV, RandomizedSearchCV, default_space
-from shmtune.search.racing import LEVEL, beaten
+from shmtune.search.paired_test import LEVEL, beaten
 
 X, y = make_classification(600, n_informative=8, random_state=0)
 GRID = {"max_depth": [1, 2, 3, 5, 8], "min_samples_leaf": [1, 10, 100]}
@@ -71,6 +71,31 @@ def test_an_error_score_does_not_stand_in_for_pruned_fits():
     search = GridSearchCV(Trouble(), {"value": [0, 1]}, cv=6, racing=True, error_score=9)
     assert search.fit(*table()).best_params_ == {"value": 1}
     assert np.isnan(search.cv_results_["mean_test_score"][0])
+
+
+class Fickle(Trouble):
+    """Those in `folder` fail, or score NaN, on the last split."""
+
+    def fit(self, X, y):
+        self.doomed_ = self.value in self.folder and y.max() < 19
+        if self.doomed_ and self.seconds:
+            raise ZeroDivisionError
+        return super().fit(X, y)
+
+    def score(self, X, y):
+        return np.nan if self.doomed_ else super().score(X, y)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "options", [{}, {"n_jobs": 1, "error_score": -99}, {"time_budget": 1000}], ids=str
+)
+@pytest.mark.parametrize("raises", [0, 1e-9])
+def test_those_beaten_by_a_leader_that_later_fails_race_again(raises, options):
+    model, grid = Fickle(folder=(4, 5), seconds=raises), {"value": [5, 4, 3, 2, 1]}
+    search = GridSearchCV(model, grid, cv=6, racing=True, **options).fit(*table())
+    assert search.best_params_ == {"value": 3}
+    assert list(search.trials_["status"][-12:]) == (["ok"] * 3 + ["pruned"] * 3) * 2
 
 
 def test_a_resumed_race_ends_as_an_unbroken_one(tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from troubles import Trouble, table
 from xgboost import XGBRegressor
@@ -35,6 +36,12 @@ def test_a_short_candidate_does_not_wait_for_the_long_one_that_shares_its_rounds
     assert search.best_params_ == {"n_estimators": 2}
 
 
+def test_a_shortcut_goes_before_a_plain_fit_of_unknown_cost():
+    grid = [{"booster": ["dart"], "n_estimators": [10**9]}, {"n_estimators": [2]}]
+    search = GridSearchCV(XGBRegressor(), grid, time_budget=0.1).fit(*table())
+    assert search.best_params_ == {"n_estimators": 2}
+
+
 def test_a_candidate_that_fails_is_not_the_one_that_finishes():
     grid = {"act": ["raise", None]}
     with pytest.warns(Warning, match="fits failed"):
@@ -52,7 +59,8 @@ def test_a_late_search_whose_fits_all_fail_gives_up():
 def test_a_budget_that_is_not_used_up_changes_nothing():
     grid = {"alpha": [0.1, 1, 10]}
     free, bound = (GridSearchCV(Ridge(), grid, time_budget=b).fit(*table()) for b in (None, 100))
-    assert list(free.cv_results_["mean_test_score"]) == list(bound.cv_results_["mean_test_score"])
+    # The first candidate is fitted alone, which differs from the shortcut by rounding.
+    assert_allclose(*(each.cv_results_["mean_test_score"] for each in (free, bound)), 1e-12)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -7,7 +7,7 @@ from sklearn.svm import SVR
 
 from shmtune.records import no_pulse
 from shmtune.shortcuts.contract import Declined
-from shmtune.shortcuts.kernel_matrix import Kernel, Points, scoring_matrix, training_matrix
+from shmtune.shortcuts.kernel.matrix import Kernel, Points, scoring_matrix, training_matrix
 
 NAMES = ["linear", "rbf", "poly", "sigmoid"]
 

@@ -5,8 +5,8 @@ from sklearn import config_context
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
-from shmtune.shortcuts.neighbours_ties import Ties, ask_again
-from shmtune.shortcuts.neighbours_votes import Nearest
+from shmtune.shortcuts.neighbours.ties import Ties, ask_again
+from shmtune.shortcuts.neighbours.votes import Nearest
 
 
 @pytest.mark.parametrize("in_order", [False, True])

@@ -34,4 +34,4 @@ def pytest_collection_modifyitems(items):
 def one_job_where_needed(request, monkeypatch):
     if request.node.originalname in ONE_JOB:
         options = Search._options
-        monkeypatch.setattr(Search, "_options", lambda search: replace(options(search), n_jobs=1))
+        monkeypatch.setattr(Search, "_options", lambda *given: replace(options(*given), n_jobs=1))

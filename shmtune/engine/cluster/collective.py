@@ -16,7 +16,7 @@ from shmtune.engine.runner import Charge, Pair
 from shmtune.engine.scheduler import DEPARTURES
 from shmtune.folds import passes
 from shmtune.records import Activity, Status, Trial, Work
-from shmtune.shortcuts.rounds_families import XGBoost
+from shmtune.shortcuts.rounds.families import XGBoost
 from shmtune.workers.cluster.station import Gone
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from shmtune.engine.plan import Plan, described_methods, served_by
+from shmtune.engine.plan import Plan
+from shmtune.engine.planning import described_methods, served_by
 from shmtune.engine.runner import Charge
 from shmtune.memory.usage import format_bytes
 from shmtune.shortcuts.contract import Choice

@@ -10,7 +10,7 @@ from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.rounds_families import Family, family_of, is_count, settings_of
+from shmtune.shortcuts.rounds.families import Family, family_of, is_count, settings_of
 
 
 @dataclass(frozen=True)

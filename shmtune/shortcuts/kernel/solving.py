@@ -22,7 +22,7 @@ from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.kernel_matrix import (
+from shmtune.shortcuts.kernel.matrix import (
     CANCELS,
     TILE,
     Floats,

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from shmtune.folds.fold import Fold
 from shmtune.folds.passes import hash_rows
 from shmtune.records import Pulse
-from shmtune.shortcuts.contract import Declined, Fitted, Method
+from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.likeness import digest
-from shmtune.shortcuts.pipeline_prefix import NAME, Needs, transform
-from shmtune.shortcuts.pipeline_steps import Step
-from shmtune.shortcuts.plain import wrapping
+from shmtune.shortcuts.pipeline.prefix import NAME, Needs, transform
+from shmtune.shortcuts.pipeline.steps import Step
 from shmtune.shortcuts.stand_in import StandIn
+from shmtune.shortcuts.wrapper import Wrapper
 
 
 class Behind(NamedTuple):
@@ -27,23 +27,11 @@ class Behind(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pipelined(Method):
-    inner: Method
+class Pipelined(Wrapper):
     last: str  # the path of the last step
     needs: Needs
     own: tuple[Step, ...] = ()  # transformers that the group's one member shares with nobody
-
-    @property
-    def name(self) -> str:
-        return wrapping(NAME, self.inner)
-
-    @property
-    def compiled(self) -> bool:
-        return self.inner.compiled
-
-    @property
-    def answers_late(self) -> bool:
-        return self.inner.answers_late
+    shortcut = NAME
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         if fold.data.score_params and get_config()["enable_metadata_routing"]:

@@ -2,7 +2,8 @@
 
 from shmtune.engine.card_runner import CardRunner
 from shmtune.engine.local import LocalRunner
-from shmtune.engine.plan import Plan, make_plan
+from shmtune.engine.plan import Plan
+from shmtune.engine.planning import make_plan
 from shmtune.engine.runner import Charge, Runner
 from shmtune.shortcuts.contract import Choice
 

@@ -9,7 +9,7 @@ from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.rounds_families import Family, family_of, is_count, settings_of
+from shmtune.shortcuts.rounds.families import Family, family_of, is_count, settings_of
 
 
 class Grown(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.passes import PASSES
+from shmtune.folds.passes import PASSES, own_params
 from shmtune.folds.threads import limit_threads
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
@@ -57,8 +57,7 @@ class Step(NamedTuple):
 
 def steps_of(base: Any, params: Params) -> tuple[list[Step], Step]:
     """The transformers and the last step. Declined if the pipeline does more than chain them."""
-    own = {name: value for name, value in params.items() if name != PASSES}
-    *transformers, last = _flatten(Step("", base, own))
+    *transformers, last = _flatten(Step("", base, own_params(params)))
     if PASSES in params:
         last = last._replace(params={**last.params, PASSES: params[PASSES]})
     if is_skipped(last.base) or not hasattr(last.base, "fit"):

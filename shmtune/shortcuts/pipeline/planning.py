@@ -19,11 +19,11 @@ from shmtune.folds.shape import count_bytes
 from shmtune.folds.stage import Stage
 from shmtune.shortcuts.contract import Candidate, Choose, Declined, Group, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.pipeline_branches import Branches, common_heads
-from shmtune.shortcuts.pipeline_costs import guess_seconds
-from shmtune.shortcuts.pipeline_method import Pipelined
-from shmtune.shortcuts.pipeline_prefix import NAME, Needs, Prefix
-from shmtune.shortcuts.pipeline_steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
+from shmtune.shortcuts.pipeline.branches import Branches, common_heads
+from shmtune.shortcuts.pipeline.costs import guess_seconds
+from shmtune.shortcuts.pipeline.method import Pipelined
+from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Prefix
+from shmtune.shortcuts.pipeline.steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
 from shmtune.shortcuts.plain import PLAIN
 
 Answers = Iterator[Group | Refusal]

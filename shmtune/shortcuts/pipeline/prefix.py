@@ -13,8 +13,8 @@ from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import digest
-from shmtune.shortcuts.pipeline_replay import replay
-from shmtune.shortcuts.pipeline_steps import Step, params_under
+from shmtune.shortcuts.pipeline.replay import replay
+from shmtune.shortcuts.pipeline.steps import Step, params_under
 from shmtune.shortcuts.randomness import drawing_nothing
 
 NAME = "pipeline"

@@ -21,8 +21,8 @@ from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
-from shmtune.shortcuts.neighbours_ties import Ties, ask_again
-from shmtune.shortcuts.neighbours_votes import Nearest, Voter
+from shmtune.shortcuts.neighbours.ties import Ties, ask_again
+from shmtune.shortcuts.neighbours.votes import Nearest, Voter
 from shmtune.shortcuts.stand_in import Side
 
 # A tree prunes by the triangle inequality, so with other measures its answers depend on k.

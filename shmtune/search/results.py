@@ -1,16 +1,65 @@
-"""Turns trials into `cv_results_` rows and `trials_` columns."""
+"""Turns the ledgers' trials into `cv_results_` and `trials_`."""
 
 import math
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from shmtune.engine.ledger import Ledger
+from shmtune.folds.passes import own_params
 from shmtune.records import UNFINISHED, Trial
+from shmtune.search import sklearn_private as private
 
 
-def result_rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
+class Results:
+    def __init__(self, search: Any, ledgers: Sequence[Ledger]) -> None:
+        self._search, self._ledgers = search, ledgers
+        self.more: dict[str, list[Any]] = defaultdict(list)  # the strategy's own columns
+        self.rows: list[dict[str, Any]] = []  # one for each trial
+        self.table: dict[str, Any] = {}  # `cv_results_`
+
+    def gather(self, n_new: int | None = None) -> dict[str, Any]:
+        """Bring `table` up to date, and report the failures of the last `n_new` candidates, or all.
+
+        As in scikit-learn, it is an error if all of them have failed.
+        """
+        self.rows = _rows(self._ledgers)
+        latest = self.rows[-n_new * self._search.n_splits_ :] if n_new else self.rows
+        if ran := [row for row in latest if row["ran"]]:
+            private.report_failures(self._search, ran)
+        self._format(quietly=not all(row["ran"] for row in self.rows))
+        return self.table
+
+    def salvage(self) -> None:
+        """Like `gather`, without a word, for a search that an exception is ending."""
+        self.rows = _rows(self._ledgers)
+        if self.rows:
+            self._format(quietly=True)
+
+    def trials(self) -> dict[str, Any]:
+        return _trial_columns(self._ledgers, self.rows)
+
+    def _format(self, quietly: bool) -> None:
+        """The NaN of fits that never ran is nothing to warn of."""
+        candidates = [own_params(each) for ledger in self._ledgers for each in ledger.candidates]
+        with warnings.catch_warnings():
+            if quietly:
+                warnings.simplefilter("ignore")
+            self.table = private.format_results(self._search, candidates, self.rows, self.more)
+
+
+def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
+    """`cv_results_` with only some of its candidates."""
+    return {
+        name: [column[row] for row in chosen] if isinstance(column, list) else column[chosen]
+        for name, column in results.items()
+    }
+
+
+def _rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
     """One per trial, as scikit-learn's own fits return them."""
     rows: list[dict[str, Any]] = []
     for ledger, trial in _placed(ledgers):
@@ -33,15 +82,7 @@ def result_rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
     return rows
 
 
-def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
-    """`cv_results_` with only some of its candidates."""
-    return {
-        name: [column[row] for row in chosen] if isinstance(column, list) else column[chosen]
-        for name, column in results.items()
-    }
-
-
-def trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     placed = _placed(ledgers)
     trials = [trial for _, trial in placed]
     scores = [row["test_scores"] for row in rows]

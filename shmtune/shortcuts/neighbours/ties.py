@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 
 from shmtune.folds.fold import Rows
 from shmtune.folds.sklearn_private import searches_by_tree, take_rows
-from shmtune.shortcuts.neighbours_votes import Nearest, is_draw, tally
+from shmtune.shortcuts.neighbours.votes import Nearest, is_draw, tally
 
 Mask = NDArray[np.bool_]
 

@@ -12,8 +12,8 @@ from shmtune.folds.sklearn_private import take_rows
 from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.pipeline_prefix import NAME, Needs, Transformed, transform
-from shmtune.shortcuts.pipeline_steps import Step, branches_of
+from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Transformed, transform
+from shmtune.shortcuts.pipeline.steps import Step, branches_of
 from shmtune.shortcuts.randomness import drawing_nothing
 
 

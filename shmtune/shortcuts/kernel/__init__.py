@@ -1,0 +1,1 @@
+"""One kernel matrix serves every C. Begin with `solving`."""

@@ -1,0 +1,1 @@
+"""One neighbour query serves every k. Begin with `query`."""

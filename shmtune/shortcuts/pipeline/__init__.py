@@ -1,0 +1,1 @@
+"""A pipeline's transformers are fitted once a fold. Begin with `planning`."""

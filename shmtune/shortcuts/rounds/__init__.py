@@ -1,0 +1,1 @@
+"""An ensemble's first trees are a smaller ensemble: fits are shortened, or continued."""
