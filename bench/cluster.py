@@ -95,7 +95,8 @@ def peers(name="wide"):
     difference = np.abs(scores(ours) - scores(peer)).max()
     print(f"largest difference from dask-ml's scores: {difference:.2g}")
     assert np.array_equal(scores(ours), scores(searches["local"]))
-    assert difference <= workload.search.tolerance and ours.best_index_ == peer.best_index_
+    assert difference <= workload.search.tolerance
+    assert ours.best_index_ == np.argmax(peer.cv_results_["mean_test_score"])
 
 
 class Stamped:

@@ -11,6 +11,9 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
+# Seconds. A client sends one message in 10 ms, so a prompt release would hold the next task up.
+LINGER = 0.03
+
 _wires: set["Wire"] = set()  # those that are open
 _subscribing = threading.Lock()
 
@@ -73,9 +76,12 @@ class Wire:
     async def ask(self, address: str, label: str, call: Callable[..., T], *inputs: Any) -> T:
         future = self.submit([address], label, call, *inputs)
         try:
-            return await result(future)
-        finally:
+            answer = await result(future)
+        except BaseException:
             future.release()
+            raise
+        asyncio.get_running_loop().call_later(LINGER, future.release)
+        return answer
 
     async def scatter(self, workers: Sequence[str] | None, value: object) -> Any:
         """Give a value to one of the workers, outside the task graph."""
