@@ -20,7 +20,7 @@ from shmtune.records import no_pulse
 
 _SMALL = 1 << 20  # bytes that are not worth the trouble of saving
 _MAX_GROUPS = 256
-_CACHED: type = type(lru_cache(abs))
+_CACHED: Any = type(lru_cache(abs))
 
 # The classes that went to workers by value, such as those of `__main__`, by their id.
 _SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
@@ -128,7 +128,8 @@ def _crowded_spans(arrays: Sequence[NDArray[Any]]) -> Iterator[tuple[int, int]]:
 
 
 def _bytes_at(low: int, high: int) -> NDArray[np.uint8]:
-    return np.frombuffer((ctypes.c_char * (high - low)).from_address(low), np.uint8)
+    memory = (ctypes.c_char * (high - low)).from_address(low)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
@@ -141,7 +142,7 @@ class _CargoPacker(Packer):
         self._overlaps, self._classes = overlaps, classes
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is _CACHED and obj.__module__ == "__main__":  # it would be sent by name
+        if isinstance(obj, _CACHED) and obj.__module__ == "__main__":  # it would be sent by name
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         reduction = super().reducer_override(obj)
         if isinstance(obj, type) and reduction is not NotImplemented:

@@ -78,6 +78,7 @@ class Pool:
 
         Examples
         --------
+        >>> from shmtune import Pool
         >>> with Pool(2) as pool:
         ...     pool.map(abs, [-2, 1])
         [2, 1]
@@ -107,6 +108,7 @@ class Pool:
 
         Examples
         --------
+        >>> from shmtune import Pool
         >>> with Pool(2) as pool:
         ...     _ = pool.map(abs, [-2, 1])
         ...     sorted(pool.memory())
