@@ -138,7 +138,8 @@ def test_any_format_and_a_mask_serve(web):
 
 @pytest.mark.parametrize("form", ["bsr", "dia"])
 def test_the_padding_of_a_format_is_no_edge(form):
-    graph = sparse.kron([[0, 1], [1, 1]], [[1, 0], [1, 1]], format="bsr").asformat(form)
+    seed = sparse.csr_array([[0, 1], [1, 1]])
+    graph = sparse.kron(seed, seed, format="bsr").asformat(form)
     dense = graph.toarray()
     (batch,) = loader(graph, range(4), fanouts=[-1])
     assert batch.blocks[0].nnz == np.count_nonzero(dense)
@@ -232,6 +233,17 @@ def test_leaving_a_loop_early_frees_the_workers_and_the_graph(web):
         gc.enable()
     assert eventually(lambda: not any(segments(worker.pid) for worker in workers()))
     assert len(list(epochs)) == len(epochs)
+
+
+def test_killed_workers_end_the_epoch_and_the_next_one_is_whole(web):
+    epochs, twin = (loader(web, range(900), n_jobs=n_jobs) for n_jobs in (2, 1))
+    epoch, _ = iter(epochs), iter(twin)
+    next(epoch)
+    for worker in workers():
+        worker.kill()
+    with pytest.raises(RuntimeError, match="killed by SIGKILL"):
+        list(epoch)
+    assert contents(epochs) == contents(twin)
 
 
 def test_two_epochs_can_run_at_once(web):
