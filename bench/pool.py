@@ -44,13 +44,15 @@ def memory():
         print(f"{name}: {(peak - idle) / 1e6:.0f} MB more, {(peak - idle) / array.nbytes:.2f}×")
 
 
-def median_seconds(run):
+def median_seconds(run, *arguments):
     times = []
     for _ in range(4):
         start = time.perf_counter()
-        run()
+        results = run(*arguments)
         times.append(time.perf_counter() - start)
-    return np.median(times[1:])  # the first warms the workers
+    return np.median(times[1:]), [
+        np.sum(result) for result in results
+    ]  # the first warms the workers
 
 
 def speed():
@@ -63,8 +65,9 @@ def speed():
     }
     with Pool(2, progress=False) as pool, Parallel(2) as peer:
         for name, (function, items) in jobs.items():
-            ours = median_seconds(lambda: pool.map(function, items))  # noqa: B023
-            theirs = median_seconds(lambda: peer(delayed(function)(i) for i in items))  # noqa: B023
+            ours, sums = median_seconds(pool.map, function, items)
+            theirs, expected = median_seconds(peer, [delayed(function)(i) for i in items])
+            assert sums == expected
             print(f"{name}: {1e3 * ours:.1f} ms, joblib {1e3 * theirs:.1f} ms")
 
 
