@@ -14,6 +14,7 @@ import sklearn
 from sklearn.linear_model import Ridge
 
 import shmtune
+from shmtune.engine.fingerprint import libraries
 
 X = np.arange(240.0).reshape(60, 4) ** 2 % 17
 Y = X @ [1, -2, 0, 3] + np.arange(60) % 7
@@ -33,7 +34,10 @@ def fitted(name, checkpoint):
     search = getattr(shmtune, name)(
         Ridge(), SPACE, cv=3, n_jobs=1, checkpoint=checkpoint, **ARGUMENTS[name]
     )
-    with mock.patch("shmtune.engine.fingerprint_libraries._recorded_builds", lambda _: ["any"]):
+    uncached = libraries._installed_version.__wrapped__  # other searches have the true builds
+    with mock.patch.multiple(
+        libraries, _recorded_builds=lambda _: ["any"], _installed_version=uncached
+    ):
         return search.fit(X, Y)
 
 
