@@ -154,6 +154,11 @@ def test_a_time_budget_stops_running_fits_and_leaves_the_refit_a_slot(client):
     assert search.best_estimator_.value == 1
 
 
+def test_one_search_after_another_uses_the_same_slots(client):
+    search = shmtune.GridSearchCV(Witness(), {}, cv=2, client=client, n_jobs=1)
+    assert len({search.fit(*table()).best_estimator_.pid_ for _ in range(4)}) == 1
+
+
 def _sparse_blocks(X):
     return da.from_array(X, (25, -1)).map_blocks(sparse.csr_matrix)
 

@@ -21,6 +21,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier, XGBRegressor
+from xgboost.core import XGBoostError
 from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
 
 import shmtune
@@ -32,9 +33,16 @@ PLAINLY = {"n_jobs": 1, "shortcuts": False}
 
 
 @pytest.fixture(scope="module")
-def client():
-    with local_cluster(2) as client, client.as_current():
+def cluster():
+    with local_cluster(2) as client:
         yield client
+
+
+@pytest.fixture
+def client(cluster):
+    with cluster.as_current():
+        yield cluster
+    assert eventually(lambda: is_clean(cluster), 20)
 
 
 def homes(rows=400):
@@ -54,7 +62,7 @@ def write_shards(frame, folder, n_shards):
     return f"csv:{folder}/t@{n_shards}"
 
 
-def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
+def test_candidates_share_rounds_and_score_as_on_one_machine(cluster, capfd):
     X, y = homes()
     weights, space = 1.0 + np.arange(400) % 2, {"n_estimators": [2, 5]}
     settings = {"enable_categorical": True, "max_depth": 3}
@@ -69,7 +77,7 @@ def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
     theirs = GridSearchCV(XGBClassifier(**settings), space, **shared)
     theirs.fit(plain, y, sample_weight=weights)
     ours = shmtune.GridSearchCV(
-        DaskXGBClassifier(**settings), space, client=client, progress=True, **shared
+        DaskXGBClassifier(**settings), space, client=cluster, progress=True, **shared
     )
     ours.fit(lazy.drop(columns="sold"), lazy.sold, sample_weight=da.from_array(weights, 64))
     for column in ("mean_test_neg_log_loss", "mean_train_neg_log_loss", "mean_test_roc_auc"):
@@ -80,9 +88,9 @@ def test_candidates_share_rounds_and_score_as_on_one_machine(client, capfd):
     assert "4/4 fits" in capfd.readouterr().err
     assert type(ours.best_estimator_) is DaskXGBClassifier
     assert ours.best_estimator_.callbacks is None
-    predicted = ours.predict_proba(dd.from_pandas(plain, npartitions=2)).compute()
+    with cluster.as_current():  # which XGBoost needs, and the search does not
+        predicted = ours.predict_proba(dd.from_pandas(plain, npartitions=2)).compute()
     assert_allclose(predicted, theirs.predict_proba(plain), rtol=1e-5)
-    assert eventually(lambda: is_clean(client))
 
 
 def test_every_worker_trains_and_local_data_is_spread_for_them(client, tmp_path):
@@ -143,7 +151,7 @@ def test_a_value_that_one_worker_refuses_fails_the_fit_on_all(client):
     X, y = numbers()
     X[2, 0] = np.inf
     search = shmtune.GridSearchCV(DaskXGBRegressor(), {}, cv=ONE_SPLIT, error_score="raise")
-    with pytest.raises(Exception, match="inf"):
+    with pytest.raises(XGBoostError, match=r"`inf`|get_worker_logs"):  # whichever comes first
         search.fit(X, y)
 
 
@@ -174,6 +182,34 @@ def test_a_worker_that_dies_in_a_round_costs_nothing(client, tmp_path):
     assert search.fit(X, y).best_score_ == pytest.approx(here.best_score_, rel=1e-5)
     assert (tmp_path / "killed").exists()
     client.wait_for_workers(2)
+
+
+def test_a_fit_that_a_lost_lease_has_cut_short_is_run_again(client, tmp_path):
+    from xgboost.callback import TrainingCallback
+
+    class StopsOnce(TrainingCallback):
+        """As a worker that retires, whose leases move to the others."""
+
+        def before_training(self, model):
+            from distributed import get_worker
+
+            self.first = not os.system(f"mkdir {tmp_path}/stopped 2>/dev/null")
+            if self.first:
+                self.tasks = get_worker().state.tasks
+                self.leases = [t for key, t in self.tasks.items() if "shmtune-lease" in str(key)]
+                for lease in self.leases:
+                    del self.tasks[lease.key]
+            return model
+
+        def after_training(self, model):
+            if self.first:
+                self.tasks.update({lease.key: lease for lease in self.leases})
+            return model
+
+    model = DaskXGBRegressor(n_estimators=4, callbacks=[StopsOnce()])
+    search = shmtune.GridSearchCV(model, {}, cv=ONE_SPLIT, refit=False).fit(*numbers())
+    assert (tmp_path / "stopped").exists()
+    assert list(search.trials_["n_rounds"]) == [4]
 
 
 DYING_CALLER = f"""

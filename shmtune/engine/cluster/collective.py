@@ -1,6 +1,5 @@
 """Runs jobs one at a time, each across all the workers that hold X."""
 
-import copy
 import time
 import traceback
 from collections import Counter, deque
@@ -16,7 +15,6 @@ from shmtune.engine.runner import Charge, Pair
 from shmtune.engine.scheduler import DEPARTURES
 from shmtune.folds import passes
 from shmtune.records import Activity, Status, Trial, Work
-from shmtune.shortcuts.rounds.families import XGBoost
 from shmtune.workers.cluster.station import Gone
 
 
@@ -97,7 +95,7 @@ class CollectiveRunner:
             per_round = (time.perf_counter() - start) / max(n_rounds, 1)
             for member in job.members:
                 size = n_rounds if len(job.members) == 1 else self._size(member)
-                model = longest if size == n_rounds else _cut(longest, size)
+                model = longest if size == n_rounds else trainer.cut(longest, size)
                 trial = Trial(member, job.split, "ok", method=job.work.label, n_rounds=size)
                 self._enter(replace(trial, fit_time=per_round * size), model, train, test)
 
@@ -149,10 +147,3 @@ class CollectiveRunner:
             if charge.problem.error_score == "raise":
                 raise (TimeoutError if status == "timeout" else RuntimeError)(error) from None
             charge.listener.note(error)
-
-
-def _cut(longest: Any, size: int) -> Any:
-    model = copy.copy(longest)  # which drops the client
-    model.client, model.n_estimators = longest.client, size
-    XGBoost().shorten(model, size)
-    return model

@@ -1,7 +1,9 @@
 """Fits and scores one `xgboost.dask` estimator on some rows of a partitioned X."""
 
+import copy
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -16,6 +18,7 @@ from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import reads_predictions_only, score, take_params
 from shmtune.folds.stopping import Watched, XGBoost
 from shmtune.records import Activity, Pulse, Scores, no_pulse
+from shmtune.shortcuts.rounds import families
 from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
 from shmtune.workers.cluster.boosting import CUT_SHORT, Reporter, guard_lock
 from shmtune.workers.cluster.roster import Member
@@ -28,6 +31,7 @@ T = TypeVar("T")
 
 BY_ROW = ("sample_weight", "base_margin", "qid")  # among the parameters of `fit`
 GRACE = 1.0  # seconds that a stopped fit gets to give XGBoost's lock back
+ELSEWHERE = "The cause may be an error on another worker, which client.get_worker_logs() has."
 
 
 class Overdue(BaseException):
@@ -85,6 +89,12 @@ class Trainer:
             raise Gone
         return n_rounds
 
+    def cut(self, longest: Any, size: int) -> Any:
+        model = copy.copy(longest)  # which drops the client
+        model.client, model.n_estimators = self._session.wire.client, size
+        families.XGBoost().shorten(model, size)
+        return model
+
     def score(self, model: Any, on: Lazy, tick: Callable[[], None]) -> Scores:
         problem, data = self._problem, self._problem.data
         params = take_params(data.X, data.score_params, on.rows)
@@ -114,6 +124,10 @@ class Trainer:
                 with wire.client.as_current():
                     future.set_result(work())
             except BaseException as error:
+                # The client keeps a task's error, whose frames would keep the fold on the workers.
+                traceback.clear_frames(error.__traceback__)
+                if "/collective/" in str(error):
+                    error.add_note(ELSEWHERE)
                 future.set_exception(error)
             wire.wake()
 

@@ -101,15 +101,20 @@ class Station:
         LENDER.give_back(slot)
 
     def _watch(self) -> None:
-        while is_leased(self.worker, self._lease):
+        while not self.closed:
             time.sleep(WATCH)
-        del _stations[self.name]
+            self.close_if_unwanted()
+
+    def close_if_unwanted(self) -> None:
+        if is_leased(self.worker, self._lease):
+            return
         with self._lock:
             self.closed = True
             for name in [*self.parcels, *self.reserved]:
                 self.drop(name)
             while self._idle:
                 self._dismiss(self._idle.pop())
+        _stations.pop(self.name, None)
 
 
 def is_leased(worker: Any, key: str) -> bool:
@@ -120,6 +125,8 @@ def is_leased(worker: Any, key: str) -> bool:
 
 
 def open_station(staffing: Staffing) -> Profile:
+    for earlier in list(_stations.values()):  # so that its warm slots serve this search
+        earlier.close_if_unwanted()
     station = Station(get_worker(), staffing)
     return Profile(station.name, host_key(), Machine.here().cores, free_bytes())
 
