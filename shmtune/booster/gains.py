@@ -6,6 +6,8 @@ from shmtune.booster.compiled import kernel
 from shmtune.booster.state import Record
 
 _ZERO = np.float32(0)
+_LAST_PLACE = np.finfo(np.float64).eps
+_RESIDUES = 64  # rounding errors that may add up in one of XGBoost's sums
 
 
 @kernel
@@ -14,30 +16,49 @@ def shrunk(g: float, alpha: float) -> float:
 
 
 @kernel
-def free_weight(fit: Record, g: float, h: float) -> np.float32:
-    """The weight before monotone constraints."""
+def _free_weight(fit: Record, g: float, h: float) -> float:
+    """The weight before monotone constraints and rounding."""
     if h <= 0 or (fit.older_gain and h < fit.min_child_weight):
-        return _ZERO
+        return 0.0
     weight = -shrunk(g, np.float64(fit.reg_alpha)) / (h + fit.reg_lambda)
     if fit.max_delta_step and abs(weight) > fit.max_delta_step:
         return fit.max_delta_step if weight > 0 else -fit.max_delta_step
-    return np.float32(weight)
+    return weight
 
 
 @kernel
-def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, np.float32]:
+def category_key(fit: Record, g: float, h: float) -> np.float32:
+    """Categories are sorted by this, and then split like numbers."""
+    if fit.newer:
+        return np.float32(-g / h) if h > 0 else _ZERO
+    return np.float32(_free_weight(fit, g, h))
+
+
+@kernel
+def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, float]:
     """The weight and gain of rows with these sums, within the bounds of `node`."""
-    w = free_weight(fit, g, h)
+    free = _free_weight(fit, g, h)
+    w = np.float32(free)
     w = node.lowest if w < node.lowest else node.highest if w > node.highest else w
     if h <= 0:
-        return w, _ZERO
+        return w, 0.0
+    top, mass = shrunk(g, np.float64(fit.reg_alpha)), h + fit.reg_lambda
+    if fit.newer and not fit.constrained:
+        if not fit.max_delta_step:
+            return w, top * top / mass
+        return w, -(2.0 * g * free + mass * (free * free) + 2.0 * fit.reg_alpha * abs(free))
     if not fit.older_gain:
-        penalty = 2.0 * fit.reg_alpha * abs(w)
-        return w, np.float32(-(2.0 * g * w + (h + fit.reg_lambda) * (w * w) + penalty))
+        gain = -(2.0 * g * w + mass * (w * w) + 2.0 * fit.reg_alpha * abs(w))
+        return w, gain if fit.newer else float(np.float32(gain))
     if fit.max_delta_step or fit.constrained:
-        return w, -(np.float32(2) * np.float32(g) * w + (np.float32(h) + fit.reg_lambda) * (w * w))
-    top = shrunk(g, np.float64(fit.reg_alpha))
-    return w, np.float32(top * top) / np.float32(h + fit.reg_lambda)
+        rough_mass = np.float32(h) + fit.reg_lambda
+        return w, float(-(np.float32(2) * np.float32(g) * w + rough_mass * (w * w)))
+    return w, float(np.float32(top * top) / np.float32(mass))
+
+
+@kernel
+def is_worth_splitting(fit: Record, node: Record) -> bool:
+    return node.change > max(fit.least_change, _LAST_PLACE * abs(node.gain))
 
 
 @kernel
@@ -58,7 +79,12 @@ def offer(
     right_weight, right_gain = weigh(fit, node, right_g, right_h)
     if (sign > 0 and left_weight > right_weight) or (sign < 0 and left_weight < right_weight):
         return False
-    change = left_gain + right_gain - node.gain
+    if fit.newer:
+        if fit.constrained and left_weight == right_weight:
+            return False
+        change = np.float32(left_gain + right_gain - node.gain)
+    else:
+        change = np.float32(left_gain) + np.float32(right_gain) - np.float32(node.gain)
     better = change > node.change or (change == node.change and column < node.column)
     if not better or change == np.inf:
         return False
@@ -79,6 +105,19 @@ def hangs_on_order(fit: Record, g: float, h: float) -> bool:
     if fit.max_delta_step or fit.constrained:
         return _straddles(g, fit.g_doubt) or _straddles(h, fit.h_doubt)
     return _straddles(h + fit.reg_lambda, fit.h_doubt)
+
+
+@kernel
+def may_split_on_residues(fit: Record, node: Record) -> bool:
+    """Whether XGBoost may find a gain here that only its order of addition makes.
+
+    From 3.5 it takes any gain above 0. A useless split comes that near 0 if a side may be empty,
+    or if `reg_lambda` does not tell against it.
+    """
+    w = abs(np.float64(node.weight))
+    noise = _RESIDUES * w * (2 * fit.g_doubt + w * fit.h_doubt)
+    is_free = fit.min_child_weight < _RESIDUES * fit.h_doubt or fit.reg_lambda * w * w < noise
+    return fit.newer and is_free and node.change < noise
 
 
 @kernel

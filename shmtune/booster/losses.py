@@ -5,12 +5,11 @@ import math
 import numpy as np
 
 from shmtune.booster.compiled import entry, kernel
-from shmtune.booster.objectives import N_SCRATCH, PIECE, write_odds, write_softmax_terms
+from shmtune.booster.objectives import LOWEST, N_SCRATCH, PIECE, write_odds, write_softmax_terms
 from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, Watch
 
 _ONE = np.float32(1)
 _LEAST_CHANCE = np.float32(1e-16)
-_LOWEST = np.finfo(np.float32).min
 
 
 @kernel
@@ -41,7 +40,7 @@ def _write_losses(fit: Record, margins: Array, start: int, y: Array, scratch: Ar
             positive = _ONE / (scratch[1, i] + _ONE)
             losses[i] = positive if y[i] else _ONE - positive
     else:
-        write_softmax_terms(margins, start, len(y), _LOWEST, scratch)
+        write_softmax_terms(margins, start, len(y), LOWEST, scratch)
         for i in range(len(y)):
             losses[i] = scratch[N_SCRATCH + int(y[i]), i] / scratch[2, i]
     for i in range(len(y)):

@@ -11,7 +11,7 @@ from shmtune.booster import recipe as names
 from shmtune.booster.compiled import entry, kernel
 from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.labels import Labels
-from shmtune.booster.recipe import Recipe, Uncovered
+from shmtune.booster.recipe import Recipe, Uncovered, is_newer
 from shmtune.booster.state import (
     EPSILON,
     LOGISTIC,
@@ -33,13 +33,17 @@ CODES = {
 PIECE = 496  # rows; not a power of two, so that the rows of `scratch` share no cache sets
 N_SCRATCH = 3  # rows of `scratch`, besides one for each output
 _LARGEST_POWER = np.float32(88.7)
-_ONE, _TWO = np.float32(1), np.float32(2)
+_ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.float32)
 _LEAST_HESSIAN = np.float32(1e-16)
-_LEAST_NORMAL = np.finfo(np.float32).tiny
+_LEAST_NORMAL, LOWEST = np.finfo(np.float32).tiny, np.finfo(np.float32).min
+
+
+def _scales_positives(objective: int) -> bool:
+    return objective == LOGISTIC or (objective == SQUARED and not is_newer())
 
 
 def gradient_weights(recipe: Recipe, labels: Labels) -> Array:
-    if CODES[labels.objective] not in (SQUARED, LOGISTIC):
+    if not _scales_positives(CODES[labels.objective]):
         return labels.weights
     scaled = labels.weights * np.float32(recipe.scale_pos_weight)
     return np.where(labels.y == 1, scaled, labels.weights)
@@ -60,7 +64,7 @@ def intercept(recipe: Recipe, labels: Labels) -> Array:
         raise Uncovered(f"a base score of {score[0]} is outside the range of {labels.objective}")
     if objective == LOGISTIC:
         return -_log(1 / np.clip(score, EPSILON, 1 - EPSILON) - 1)
-    return _log(score)
+    return _log(np.maximum(score, EPSILON) if is_newer() else score)
 
 
 def predictions(objective: str, margins: Array) -> Array:
@@ -73,9 +77,12 @@ def predictions(objective: str, margins: Array) -> Array:
 def _mean_score(recipe: Recipe, labels: Labels) -> float:
     objective, y = CODES[labels.objective], labels.y
     scaled = abs(np.float32(recipe.scale_pos_weight) - _ONE) > EPSILON
-    if not scaled or objective not in (SQUARED, LOGISTIC):
+    if not scaled or not _scales_positives(objective):
         return _total(y.astype(np.float64) / _total(labels.weights) * labels.weights)
-    weights = gradient_weights(recipe, labels)  # one Newton step from a margin of 0
+    weights = gradient_weights(recipe, labels)
+    if is_newer():
+        return _total(y * weights) / max(_total(weights), float(EPSILON))
+    # One Newton step from a margin of 0.
     guess, curvature = (0.5, 0.25) if objective == LOGISTIC else (0.0, 1.0)
     step = -_total((guess - y) * weights) / max(_total(curvature * weights), float(EPSILON))
     return predictions(labels.objective, np.array([[step]], np.float32)).item()
@@ -144,7 +151,7 @@ def write_gradients(
         stop = min(start + PIECE, len(y))
         own_y, own_weights = y[start:stop], weights[start:stop]
         if fit.objective == SOFTMAX:
-            _softmax_piece(margins, start, own_y, own_weights, scratch, out)
+            _softmax_piece(fit.newer, margins, start, own_y, own_weights, scratch, out)
         else:
             _piece(fit, margins[0][start:stop], own_y, own_weights, scratch, out[0][2 * start :])
 
@@ -164,16 +171,26 @@ def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: 
                 (p - y[i]) * w[i],
                 max(p * (_ONE - p), _LEAST_HESSIAN) * w[i],
             )
+    elif fit.objective == POISSON and fit.newer:
+        for i in range(n):
+            mean = math.exp(margin[i])
+            out[2 * i], out[2 * i + 1] = (mean - y[i]) * w[i], (_TWO * mean + y[i]) * w[i] / _THREE
     elif fit.objective == POISSON:
         for i in range(n):
             out[2 * i] = (math.exp(margin[i]) - y[i]) * w[i]
             out[2 * i + 1] = math.exp(margin[i] + fit.max_delta_step) * w[i]
     else:
-        low, high = _ONE - fit.tweedie_variance_power, _TWO - fit.tweedie_variance_power
+        power = fit.tweedie_variance_power
+        low, high = _ONE - power, _TWO - power
         for i in range(n):
             falling, rising = math.exp(low * margin[i]), math.exp(high * margin[i])
             out[2 * i] = (-y[i] * falling + rising) * w[i]
-            out[2 * i + 1] = (-y[i] * low * falling + high * rising) * w[i]
+            if fit.newer:
+                out[2 * i + 1] = (
+                    (power * (y[i] * falling) + (_THREE - power) * rising) * w[i] / _THREE
+                )
+            else:
+                out[2 * i + 1] = (-y[i] * low * falling + high * rising) * w[i]
 
 
 @kernel
@@ -189,7 +206,7 @@ def write_odds(margin: Array, scratch: Array) -> None:
 def write_softmax_terms(margins: Array, start: int, n: int, floor: float, scratch: Array) -> None:
     """Numerators go to the last rows of `scratch`, and their sums to row 2.
 
-    XGBoost subtracts a row's highest margin first, but for gradients never less than a `floor`.
+    XGBoost subtracts a row's highest margin first, but never less than a `floor`.
     """
     n_classes = len(margins)
     powers, highest, totals = scratch[0][:n], scratch[1], scratch[2]
@@ -213,13 +230,14 @@ def write_softmax_terms(margins: Array, start: int, n: int, floor: float, scratc
 
 @kernel
 def _softmax_piece(
-    margins: Array, start: int, y: Array, w: Array, scratch: Array, out: Array
+    newer: bool, margins: Array, start: int, y: Array, w: Array, scratch: Array, out: Array
 ) -> None:
     n, totals = len(y), scratch[2]
-    write_softmax_terms(margins, start, n, _LEAST_NORMAL, scratch)
+    write_softmax_terms(margins, start, n, LOWEST if newer else _LEAST_NORMAL, scratch)
     for k in range(len(margins)):
         exponentials, pairs, label = scratch[N_SCRATCH + k], out[k][2 * start :], np.float32(k)
         for i in range(n):
             p = exponentials[i] / totals[i]
-            g, h = (p - np.float32(y[i] == label)) * w[i], _TWO * p * (_ONE - p) * w[i]
+            g = (p - np.float32(y[i] == label)) * w[i]
+            h = abs(g) if newer else _TWO * p * (_ONE - p) * w[i]
             pairs[2 * i], pairs[2 * i + 1] = g, max(h, _LEAST_HESSIAN)

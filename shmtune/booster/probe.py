@@ -49,6 +49,7 @@ _ALWAYS: dict[str, Any] = {
     "min_child_weight": 7.3e-01,
     "max_depth": 5,
     "max_bin": _MAX_BIN,
+    "max_cat_to_onehot": 4,
     "random_state": 7,
 }
 

@@ -131,6 +131,11 @@ def xgboost_version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
+def is_newer() -> bool:
+    """XGBoost 3.5 changed gains, hessians, intercepts and defaults."""
+    return xgboost_version() >= (3, 5)
+
+
 def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
     """The recipe of an unfitted `XGBClassifier` or `XGBRegressor`, `n_estimators` aside.
 
@@ -138,8 +143,8 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
     """
     import xgboost
 
-    if not (3, 2) <= xgboost_version() <= (3, 4):
-        raise Uncovered(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.4")
+    if not (3, 2) <= xgboost_version() <= (3, 5):
+        raise Uncovered(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.5")
     if estimator.missing is None:
         raise Uncovered("missing=None is not covered")
     classifier = isinstance(estimator, xgboost.XGBClassifier)
@@ -151,7 +156,9 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
         raise Uncovered(f"objective={objective!r} is not covered")
     if "num_class" in values and objective not in MULTICLASS:
         raise Uncovered("num_class needs a multiclass objective")
-    if objective == "count:poisson":
+    if is_newer():
+        values.setdefault("max_cat_to_onehot", 2**30)
+    elif objective == "count:poisson":
         values.setdefault("max_delta_step", parse_float(0.7))
     return Recipe(classifier=classifier, **{k: v for k, v in values.items() if k in _FIELDS})
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from shmtune.booster.compiled import inlined, kernel
-from shmtune.booster.gains import free_weight, offer
+from shmtune.booster.gains import category_key, offer
 from shmtune.booster.instructions import add_pair, load_code, lowest_bit
-from shmtune.booster.state import EPSILON, LEVEL_BY_LEVEL, Array, Exact, Record
+from shmtune.booster.state import LEVEL_BY_LEVEL, MAX_DOUBTS, Array, Exact, Record
 
 COPIES = 4  # of a histogram, so that adding to one frequent code does not wait for itself
 _1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices are not checked for a sign
@@ -50,7 +50,7 @@ def find_split(
 @kernel
 def _gain_to_match(fit: Record, node: Record) -> float:
     """Children whose true gains add up to less than this cannot be the node's split."""
-    change = max(node.change, EPSILON)
+    change = max(node.change, fit.least_change)
     if fit.order != LEVEL_BY_LEVEL:  # there, even a split that gamma rejects takes a turn
         change = max(change, fit.gamma)
     return (np.float64(change) + node.gain) / _ROUNDING
@@ -185,9 +185,13 @@ def _split_categories(
         n_right = _try_each_category(fit, node, at, sign, sums, order)
     else:
         for category in range(n):
-            exact.keys[category] = free_weight(fit, sums[category, 0], sums[category, 1])
+            exact.keys[category] = category_key(fit, sums[category, 0], sums[category, 1])
         sort_order(exact.keys, order)
         n_right = _try_sorted_categories(fit, node, at, sign, sums, order)
+        # From 3.5, an absent category is sorted by the ratio of whatever residues its bin has.
+        has_absent = n_found - (n_found > 0 and exact.codes[0] < column.gap) < n
+        if fit.newer and fit.h_doubt and has_absent and (n_right or n > fit.max_cat_threshold):
+            fit.n_doubts += MAX_DOUBTS + 1
     if n_right:
         for word in range(len(right_set)):
             right_set[word] = 0

@@ -12,6 +12,9 @@ Record = Any
 
 EPSILON = np.float32(1e-6)  # a split must gain more than this
 SQUARED, LOGISTIC, SOFTMAX, POISSON, TWEEDIE = range(5)
+# Splits in one fit whose gain may be an ulp off XGBoost's. That matters only in a tie between two
+# ways to write the same division of the sampled rows; fits seen to differ had over 200.
+MAX_DOUBTS = 16
 DEPTH_FIRST, LEVEL_BY_LEVEL, BEST_FIRST = range(3)
 SAMPLED, UNSAMPLED, HELD = range(3)  # the three lists of rows that a node has
 
@@ -44,6 +47,8 @@ FIT = _record(
     # Where XGBoost's versions differ.
     one_column_engine="?",  # before 3.3
     older_gain="?",  # before 3.4
+    newer="?",  # from 3.5: float64 gains, and other hessians
+    least_change="f4",  # a split must gain more
     older_shuffle="?",  # built with GCC 10 or before
     # The bins.
     n_train="i8",
@@ -59,7 +64,7 @@ FIT = _record(
     thread="i8",
     n_threads="i8",
     n_meetings="i8",
-    n_doubts="i8",
+    n_doubts="i8",  # splits that the order of XGBoost's sums may have decided
     # This tree.
     n_lanes="i8",  # columns in its histograms
     n_levels="i8",  # that have drawn their columns
@@ -75,7 +80,7 @@ FIT = _record(
 NODE = _record(
     g="f8",
     h="f8",
-    gain="f4",
+    gain="f8",
     weight="f4",
     lowest="f4",  # monotone constraints keep the weights below this node in these bounds
     highest="f4",

@@ -43,7 +43,7 @@ class Judge:
         if not self.compiled:
             self._matrix = xgboost.DMatrix(np.zeros((len(y), 1)), y, weight=weights, nthread=1)
             params = objective_params(recipe, labels) | {"base_score": 0.5}
-            self._model = xgboost.Booster(params, [self._matrix])
+            self._model = xgboost.train(params, self._matrix, 0)
             # This fails where XGBoost's first evaluation would.
             self.loss(np.zeros((labels.n_outputs, len(y)), np.float32))
 

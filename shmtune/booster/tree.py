@@ -3,7 +3,7 @@
 import numpy as np
 
 from shmtune.booster.compiled import inlined, kernel
-from shmtune.booster.gains import hangs_on_order, weigh
+from shmtune.booster.gains import hangs_on_order, is_worth_splitting, may_split_on_residues, weigh
 from shmtune.booster.instructions import load_code, meet, spread_eight
 from shmtune.booster.layout import FIRST_BIN
 from shmtune.booster.sampling import draw_node_columns
@@ -12,8 +12,8 @@ from shmtune.booster.splits import find_split
 from shmtune.booster.state import (
     BEST_FIRST,
     DEPTH_FIRST,
-    EPSILON,
     HELD,
+    MAX_DOUBTS,
     SAMPLED,
     UNSAMPLED,
     Array,
@@ -25,9 +25,6 @@ from shmtune.booster.state import (
 )
 
 BATCH = 256  # XGBoost splits a level this many nodes at a time
-# Splits in one fit whose gain may be an ulp off XGBoost's. That matters only in a tie between two
-# ways to write the same division of the sampled rows; fits seen to differ had over 200.
-MAX_DOUBTS = 16
 _UNBOUNDED = np.finfo(np.float32).max
 
 
@@ -89,7 +86,9 @@ def grow(
                     allowed,
                     exact,
                 )
-            if node.change > EPSILON:
+            if fit.n_doubts > MAX_DOUBTS or may_split_on_residues(fit, node):
+                raise OverflowError("XGBoost's trees here depend on the order of its sums")
+            if is_worth_splitting(fit, node):
                 waiting[tail], tail = first + child, tail + 1
             else:
                 _release(fit, node.slot, screen.free)
@@ -104,6 +103,8 @@ def grow(
         parent, left, right = nodes[at], nodes[first], nodes[first + 1]
         _make_children(fit, parent, left, right, exact.signs[parent.column])
         last = left.depth == fit.max_depth or n_leaves == fit.max_leaves
+        # From 3.5, children that are both too light to split draw no columns.
+        last |= fit.newer and max(left.h, right.h) < 2.0 * fit.min_child_weight
         column = columns[parent.column]
         _tabulate(parent, column, exact.right_sets[at], tree.goes_left)
         _route(fit, parent, left, right, last, column, tree, train, held, margins)
@@ -130,8 +131,10 @@ def _make_children(fit: Record, parent: Record, left: Record, right: Record, sig
     _begin(fit, right, parent, parent.right_g, parent.right_h)
     fit.n_doubts += hangs_on_order(fit, left.g, left.h) or hangs_on_order(fit, right.g, right.h)
     if fit.n_doubts > MAX_DOUBTS:
-        raise OverflowError("before XGBoost 3.4, these trees depend on the order of its sums")
+        raise OverflowError("XGBoost's trees here depend on the order of its sums")
     middle = (left.weight + right.weight) / np.float32(2)
+    if fit.newer:
+        middle = left.weight + np.float32(0.5) * (right.weight - left.weight)
     if sign > 0:
         left.highest = right.lowest = middle
     elif sign < 0:
@@ -144,7 +147,7 @@ def _next_batch(
 ) -> tuple[int, int, int]:
     """Move nodes from `waiting[head:tail]` to the batch; return the new ends and the batch's size.
 
-    An empty batch ends the tree, as in XGBoost, even if deeper nodes are waiting.
+    An empty batch ends the tree. Before 3.5 there can be one while deeper nodes are waiting.
     """
     if head == tail or n_leaves == fit.max_leaves:
         return head, tail, 0
@@ -163,6 +166,8 @@ def _next_batch(
                 best = i
         batch[0], waiting[best] = waiting[best], waiting[head]
         return head + 1, tail, int(nodes[batch[0]].change >= fit.gamma)
+    while fit.newer and head < tail - 1 and nodes[waiting[head]].change < fit.gamma:
+        head += 1
     depth, size = nodes[waiting[head]].depth, 0
     while head < tail and nodes[waiting[head]].depth == depth and size < BATCH:
         batch[size] = waiting[head]

@@ -8,7 +8,7 @@ import xgboost
 from shmtune.booster import objectives, sampling, state
 from shmtune.booster.labels import Labels
 from shmtune.booster.layout import FIRST_BIN, Bins
-from shmtune.booster.recipe import HISTOGRAM_BYTES, Recipe, xgboost_version
+from shmtune.booster.recipe import HISTOGRAM_BYTES, Recipe, is_newer, xgboost_version
 from shmtune.booster.splits import COPIES
 from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree
 from shmtune.booster.tree import BATCH
@@ -31,6 +31,7 @@ def new_fit(recipe: Recipe, labels: Labels, bins: Bins, signs: Array) -> Record:
     older = xgboost_version() < (3, 4)
     fit["objective"], fit["order"] = objectives.CODES[labels.objective], _growth_order(recipe)
     fit["older_gain"], fit["one_column_engine"] = older, xgboost_version() < (3, 3)
+    fit["newer"], fit["least_change"] = is_newer(), 0 if is_newer() else state.EPSILON
     fit["older_shuffle"] = _gcc_version() < 11
     fit["constrained"] = bool(recipe.monotone_constraints) if older else signs.any()
     alpha_is_left_out = older and (fit["constrained"] or recipe.max_delta_step)
@@ -52,7 +53,8 @@ def _growth_order(recipe: Recipe) -> int:
     takes_turns = recipe.max_leaves > 0 or recipe.colsample_bynode < 1
     if recipe.grow_policy == "lossguide":
         return state.BEST_FIRST if takes_turns else state.DEPTH_FIRST
-    may_end_early = recipe.gamma > 0 and not 0 < recipe.max_depth < 11  # on an empty batch
+    # Before 3.5, a batch that accepts no node ends the tree.
+    may_end_early = not is_newer() and recipe.gamma > 0 and not 0 < recipe.max_depth < 11
     return state.LEVEL_BY_LEVEL if takes_turns or may_end_early else state.DEPTH_FIRST
 
 

@@ -15,7 +15,7 @@ from shmtune.booster.recipe import LOGISTIC, MULTICLASS, xgboost_version
 f32, f64 = np.float32, np.float64
 EPSILON, MISSING = f32(1e-6), -1
 LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
-OLDER_GAIN = xgboost_version() < (3, 4)
+OLDER_GAIN, NEWER = xgboost_version() < (3, 4), xgboost_version() >= (3, 5)
 
 
 def libm(name, x):
@@ -87,18 +87,23 @@ def gradients(recipe, labels, margin):
     """Shaped (2, rows, outputs). The recipe's floats are all exact in float32."""
     y, w = labels.y[:, None], labels.weights[:, None]
     if labels.objective in MULTICLASS:
-        e = libm("expf", margin - np.maximum(margin.max(1, keepdims=True), np.finfo(f32).tiny))
+        floor = np.finfo(f32).min if NEWER else np.finfo(f32).tiny
+        e = libm("expf", margin - np.maximum(margin.max(1, keepdims=True), floor))
         p = e / total(e)[:, None].astype(f32)
-        hessian = np.maximum(2 * p * (1 - p) * w, f32(1e-16))
-        return np.stack([(p - (y == np.arange(labels.n_outputs))) * w, hessian])
+        miss = p - (y == np.arange(labels.n_outputs))
+        hessian = np.abs(miss) if NEWER else 2 * p * (1 - p)
+        return np.stack([miss * w, np.maximum(hessian * w, f32(1e-16))])
     if labels.objective == "count:poisson":
-        steeper = libm("expf", margin + recipe.max_delta_step)
-        return np.stack([(libm("expf", margin) - y) * w, steeper * w])
+        mean, steeper = libm("expf", margin), libm("expf", margin + recipe.max_delta_step)
+        return np.stack([(mean - y) * w, (2 * mean + y) * w / 3 if NEWER else steeper * w])
     if labels.objective == "reg:tweedie":
         low, high = (k - f32(recipe.tweedie_variance_power) for k in (1, 2))
         a, b = libm("expf", low * margin), libm("expf", high * margin)
-        return np.stack([(-y * a + b) * w, (-y * low * a + high * b) * w])
-    w = np.where(y == 1, w * recipe.scale_pos_weight, w)
+        rho = f32(recipe.tweedie_variance_power)
+        newer = (rho * (y * a) + (3 - rho) * b) * w / 3
+        return np.stack([(-y * a + b) * w, newer if NEWER else (-y * low * a + high * b) * w])
+    if labels.objective in LOGISTIC or not NEWER:
+        w = np.where(y == 1, w * recipe.scale_pos_weight, w)
     if labels.objective in LOGISTIC:
         p = sigmoid(margin)
         return np.stack([(p - y) * w, np.maximum(p * (1 - p), f32(1e-16)) * w])
@@ -109,11 +114,15 @@ def intercept(recipe, labels):
     y, w, k, score = labels.y, labels.weights, labels.n_outputs, recipe.base_score
     logistic = labels.objective in LOGISTIC
     log_link = labels.objective in ("count:poisson", "reg:tweedie")
+    scaled = abs(recipe.scale_pos_weight - 1) > EPSILON
     if score is None and k > 1:
         mass = np.array([total(w[y == c], f32) for c in range(k)], f64)
         logs = libm("logf", (mass * (1 / total(w))).astype(f32) + EPSILON)
         score = logs - total(logs / f32(k), f32)
-    elif score is None and not log_link and abs(recipe.scale_pos_weight - 1) > EPSILON:
+    elif score is None and scaled and logistic and NEWER:
+        w = np.where(y == 1, w * recipe.scale_pos_weight, w)
+        score = total(y * w) / total(w)
+    elif score is None and scaled and not log_link and not NEWER:
         g, h = total(gradients(recipe, labels, np.zeros((len(y), 1), f32))[..., 0])
         step = f32(-g / max(h, f64(EPSILON)))
         score = sigmoid(step) if logistic else step
@@ -126,20 +135,28 @@ def intercept(recipe, labels):
 
 
 def weigh(recipe, sums, bounds=(-np.inf, np.inf)):
-    """Float32 weights and gains, from float64 (G, H) on the first axis."""
+    """Float32 weights, and their gains, from float64 (G, H) on the first axis."""
     (g, h), lam, alpha, cap = sums, recipe.reg_lambda, recipe.reg_alpha, recipe.max_delta_step
     shrunk = np.sign(g) * np.maximum(np.abs(g) - alpha, 0)
     dead = (h <= 0) | ((h < recipe.min_child_weight) & OLDER_GAIN)
     with np.errstate(all="ignore"):
         w = np.where(dead, 0, -shrunk / (h + lam))
-        w = np.clip((np.clip(w, -cap, cap) if cap else w).astype(f32), *bounds)
-        if not OLDER_GAIN:
+        free = np.clip(w, -cap, cap) if cap else w
+        w = np.clip(free.astype(f32), *bounds)
+        if NEWER and not is_constrained(recipe):
+            capped = -(2 * g * free + (h + lam) * (free * free) + 2 * f64(alpha) * np.abs(free))
+            gain = capped if cap else shrunk * shrunk / (h + lam)
+        elif not OLDER_GAIN:
             gain = -(2 * g * w + (h + lam) * (w * w) + 2 * f64(alpha) * np.abs(w))
         elif cap or recipe.monotone_constraints:
             gain = -(2 * g.astype(f32) * w + (h.astype(f32) + lam) * (w * w))
         else:
             gain = (shrunk * shrunk).astype(f32) / (h + lam).astype(f32)
-    return w, np.where(h <= 0, 0, gain).astype(f32)
+    return w, np.where(h <= 0, 0, gain).astype(f64 if NEWER else f32)
+
+
+def is_constrained(recipe):
+    return any(sign for _, sign in recipe.monotone_constraints)
 
 
 @dataclass
@@ -148,6 +165,7 @@ class Node:
     rows: np.ndarray  # training rows, then held-out rows
     depth: int = 0
     bounds: tuple = (-np.inf, np.inf)
+    light: bool = False  # it and its sibling are too light to be looked at
     change: float = 0.0
     split: tuple = ()  # column, the codes that go right, whether missing goes left, both sums
 
@@ -168,7 +186,8 @@ def candidates(recipe, node, cells, categorical):
             yield cells[:, i], False, True, [i + 1]
             yield cells[:, i] + (node.sums - total(cells)), False, False, [i + 1]
     else:
-        order = np.argsort(weigh(recipe, cells)[0], kind="stable")
+        ratios = np.divide(-cells[0], cells[1], out=np.zeros(n), where=cells[1] > 0).astype(f32)
+        order = np.argsort(ratios if NEWER else weigh(recipe, cells)[0], kind="stable")
         up, down = np.cumsum(cells[:, order], 1), np.cumsum(cells[:, order[::-1]], 1)
         for i in range(min(n, recipe.max_cat_threshold) - 1):
             yield up[:, i], False, True, order[: i + 1] + 1
@@ -203,10 +222,14 @@ class Grower:
         (w_left, gain_left), (w_right, gain_right) = (
             weigh(recipe, side, node.bounds) for side in (left, right)
         )
-        change = gain_left + gain_right - weigh(recipe, node.sums, node.bounds)[1]
+        gain = weigh(recipe, node.sums, node.bounds)[1]
+        change = (gain_left + gain_right - gain).astype(f32)
         lighter = np.minimum(left[1], right[1])
         valid = np.isfinite(change) & (lighter >= recipe.min_child_weight) & (lighter > 0)
         valid &= self.signs.get(column, 0) * np.sign(w_right - w_left) >= 0
+        if NEWER:
+            valid &= change > np.finfo(f64).eps * abs(gain)
+            valid &= (w_left != w_right) | (not is_constrained(recipe))
         best = np.where(valid, change, 0).argmax()
         if valid[best] and change[best] > node.change:
             node.change = change[best]
@@ -216,11 +239,13 @@ class Grower:
         column, right_codes, missing_left, *sides = node.split
         codes, (low, high) = self.codes[node.rows, column], node.bounds
         left = np.where(codes == MISSING, missing_left, ~np.isin(codes, right_codes))
-        middle = sum(weigh(self.recipe, side, node.bounds)[0] for side in sides) / 2
+        w_left, w_right = (weigh(self.recipe, side, node.bounds)[0] for side in sides)
+        middle = w_left + (w_right - w_left) / 2 if NEWER else (w_left + w_right) / 2
         sign = self.signs.get(column, 0)
         bounds = [(low, middle), (middle, high)][::sign] if sign else [node.bounds] * 2
         rows = node.rows[left], node.rows[~left]
-        return [Node(sides[i], rows[i], node.depth + 1, bounds[i]) for i in range(2)]
+        light = NEWER and max(side[1] for side in sides) < 2 * self.recipe.min_child_weight
+        return [Node(sides[i], rows[i], node.depth + 1, bounds[i], light) for i in range(2)]
 
     def next_batch(self, queue, n_leaves):
         """`queue` is in order of birth."""
@@ -233,7 +258,7 @@ class Grower:
             node = queue.pop(0)
             if node.change >= recipe.gamma and n_leaves + len(batch) != recipe.max_leaves:
                 batch.append(node)
-        return batch
+        return self.next_batch(queue, n_leaves) if NEWER and queue and not batch else batch
 
     def values(self):
         """Grow the tree, and return each row's leaf value."""
@@ -242,11 +267,10 @@ class Grower:
         while fresh:
             for node in fresh:
                 out[node.rows] = weigh(recipe, node.sums, node.bounds)[0] * recipe.learning_rate
-                if not node.depth or (
-                    node.depth != recipe.max_depth and n_leaves != recipe.max_leaves
-                ):
+                is_last = node.depth == recipe.max_depth or n_leaves == recipe.max_leaves
+                if not node.depth or not (is_last or node.light):
                     self.evaluate(node)
-            queue += [node for node in fresh if node.change > EPSILON]
+            queue += [node for node in fresh if node.change > (0 if NEWER else EPSILON)]
             full = n_leaves == recipe.max_leaves
             batch = self.next_batch(queue, n_leaves) if queue and not full else []
             fresh = [child for node in batch for child in self.children(node)]
