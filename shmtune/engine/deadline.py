@@ -18,7 +18,7 @@ class Deadline:
         if math.isinf(self._time):
             return
         if not self._may_stop:
-            means = ledger.means.values()
-            self._may_stop = len(means) >= HOPELESS or not all(map(math.isnan, means))
+            finished = ledger.means.keys()
+            self._may_stop = len(finished) >= HOPELESS or not all(map(ledger.has_failed, finished))
         if self._may_stop and time.monotonic() > self._time:
             raise Stopped

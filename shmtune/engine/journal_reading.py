@@ -55,4 +55,8 @@ def read_story(reader: CheckpointReader, run: Run) -> Story:
             column += entry["trials"][name]
         story.memory = entry.get("memory", story.memory)
         story.is_closed = entry.get("closed", False)
+    # A race may take a pruning back, and then the later trial counts.
+    fits = zip(story.trials["candidate"], story.trials["split"], strict=True)
+    latest = sorted({fit: row for row, fit in enumerate(fits)}.values())
+    story.trials = {name: [each[row] for row in latest] for name, each in story.trials.items()}
     return story

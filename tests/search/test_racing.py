@@ -12,6 +12,7 @@ from xgboost import XGBClassifier
 
 from shmtune import GridSearchCV, HalvingGridSearchCV, RandomizedSearchCV, default_space
 from shmtune.search.paired_test import LEVEL, beaten
+from shmtune.search.reporting_checkpoint import history_in
 
 X, y = make_classification(600, n_informative=8, random_state=0)
 GRID = {"max_depth": [1, 2, 3, 5, 8], "min_samples_leaf": [1, 10, 100]}
@@ -96,6 +97,13 @@ def test_those_beaten_by_a_leader_that_later_fails_race_again(raises, options):
     search = GridSearchCV(model, grid, cv=6, racing=True, **options).fit(*table())
     assert search.best_params_ == {"value": 3}
     assert list(search.trials_["status"][-12:]) == (["ok"] * 3 + ["pruned"] * 3) * 2
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_checkpoints_report_forgets_the_prunings_that_were_taken_back(tmp_path):
+    options = {"cv": 6, "racing": True, "n_jobs": 1, "checkpoint": tmp_path / "race.db"}
+    search = GridSearchCV(Fickle(folder=(5,)), {"value": [5, 3, 1]}, **options).fit(*table())
+    assert sorted(history_in(tmp_path / "race.db").fits.status) == sorted(search.trials_["status"])
 
 
 def test_a_resumed_race_ends_as_an_unbroken_one(tmp_path):

@@ -42,10 +42,12 @@ def test_a_shortcut_goes_before_a_plain_fit_of_unknown_cost():
     assert search.best_params_ == {"n_estimators": 2}
 
 
-def test_a_candidate_that_fails_is_not_the_one_that_finishes():
+@pytest.mark.parametrize("error_score", [np.nan, -9])
+def test_a_candidate_that_fails_is_not_the_one_that_finishes(error_score):
     grid = {"act": ["raise", None]}
     with pytest.warns(Warning, match="fits failed"):
-        search = GridSearchCV(Trouble(), grid, time_budget=1e-6).fit(*table())
+        options = {"time_budget": 1e-6, "error_score": error_score, "n_jobs": 1}
+        search = GridSearchCV(Trouble(seconds=0.05), grid, **options).fit(*table())
     assert search.best_params_ == {"act": None}
 
 
