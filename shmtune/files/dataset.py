@@ -40,7 +40,8 @@ def load_dataset(
     target : str or int, default=None
         The name or position of the column that becomes `y`. An svmlight file needs none.
     format : {"csv", "tsv", "parquet", "svmlight", "npy", "tfrecord"}, default=None
-        By default it is told from the first file's name and first bytes.
+        By default it is told from the first file's name and first bytes. `units`, `decimal`,
+        `thousands`, `date_order`, `header` and `delimiter` apply to CSV and TSV only.
     drop : list of str or int, default=()
         Columns to leave out.
     text : list of str or int, default=()
@@ -89,7 +90,7 @@ def load_dataset(
     Examples
     --------
     >>> import pathlib, tempfile
-    >>> from shmtune.files import load_dataset
+    >>> from shmtune import load_dataset
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "homes.csv")
     ...     _ = path.write_text("rooms;town;price\\n3;Bern;1,5\\n4;Graz;2,25\\n")

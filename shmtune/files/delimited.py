@@ -41,7 +41,7 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
 
 def _block_size(n_columns: int) -> int:
     """Each column costs a few calls for each block, so a wide table gets larger blocks."""
-    return min(max(n_columns << 13, 2 << 20), 16 << 20)
+    return min(max(n_columns << 17, 2 << 20), 16 << 20)
 
 
 def _find_header(

@@ -33,7 +33,7 @@ _COMMA_NUMBER = re.compile(rf"(?<![^;\t\n]){_NUMBER}(?=[;\t])|(?<=[;\t]){_NUMBER
 def find_layout(path: str, format: str, options: Options, like: Types | None) -> Layout | None:
     """None for a file with nothing in it."""
     try:
-        syntax = _sniff(path, "\t" if format == "tsv" else None, options)
+        syntax = _sniff(path, format, options)
         rows = _first_rows(path, syntax, options)
     except UnicodeDecodeError:
         raise not_text(path, options) from None
@@ -92,7 +92,7 @@ def header_names(cells: Sequence[str]) -> tuple[str, ...]:
     return unique_names([first, *cells[1:]])
 
 
-def _sniff(path: str, delimiter: str | None, options: Options) -> Syntax:
+def _sniff(path: str, format: str, options: Options) -> Syntax:
     with Stream(path, options) as stream:
         blocks = line_blocks(stream, _HEAD, options, last_line_end)
         head = b"".join(block for _, block in islice(blocks, 2))
@@ -108,7 +108,8 @@ def _sniff(path: str, delimiter: str | None, options: Options) -> Syntax:
             sniffed, escape = database.execute(_SNIFF, [copy.name, len(head) + _HEAD]).fetchall()[0]
         except duckdb.Error:
             sniffed, escape = None, None
-    delimiter = options.delimiter or delimiter or (sniffed if lines else ",")
+    is_tabbed = format == "tsv" and "\t" in text
+    delimiter = options.delimiter or ("\t" if is_tabbed else sniffed if lines else ",")
     if delimiter is None:
         raise ValueError(
             f"{path!r} does not look like a table. Name its {options.name('delimiter')} "

@@ -14,7 +14,7 @@ from shmtune.files.options import shown
 from shmtune.files.request import Block, Request
 from shmtune.files.streams import Stream
 
-_CELLS = 1 << 20  # in a block
+_CELLS = 1 << 21  # in a block
 _FEWEST_ROWS = 2048
 
 

@@ -68,6 +68,11 @@ def test_an_export_gives_the_clean_result(write, export):
     assert y is None
 
 
+@pytest.mark.parametrize("export", ["clean", "semicolons", "tabs"])
+def test_the_ending_tsv_does_not_make_one_column_of_a_csv(write, export):
+    assert_frame_equal(load_dataset(write(EXPORTS[export], "homes.tsv"))[0], CLEAN)
+
+
 def test_each_shard_may_have_its_own_title(write):
     paths = [write(EXPORTS[name], name) for name in ("clean", "padded title", "byte-order mark")]
     assert_frame_equal(load_dataset(paths)[0], pd.concat([CLEAN] * 3, ignore_index=True))
