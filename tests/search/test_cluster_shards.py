@@ -65,7 +65,7 @@ def write_shards(frame, folder, n_shards):
 def test_candidates_share_rounds_and_score_as_on_one_machine(cluster, capfd):
     X, y = homes()
     weights, space = 1.0 + np.arange(400) % 2, {"n_estimators": [2, 5]}
-    settings = {"enable_categorical": True, "max_depth": 3}
+    settings = {"enable_categorical": True, "max_depth": 3, "n_jobs": 1}
     shared = {
         "scoring": ["neg_log_loss", "roc_auc"],
         "refit": "roc_auc",
@@ -178,7 +178,7 @@ def test_a_worker_that_dies_in_a_round_costs_nothing(client, tmp_path):
     search = shmtune.GridSearchCV(
         DaskXGBRegressor(callbacks=[KillsOnce()]), space, cv=ONE_SPLIT, refit=False, client=client
     )
-    here = GridSearchCV(XGBRegressor(), space, cv=ONE_SPLIT).fit(X.compute(), y)
+    here = GridSearchCV(XGBRegressor(n_jobs=1), space, cv=ONE_SPLIT).fit(X.compute(), y)
     assert search.fit(X, y).best_score_ == pytest.approx(here.best_score_, rel=1e-5)
     assert (tmp_path / "killed").exists()
     client.wait_for_workers(2)
