@@ -17,7 +17,7 @@ def plain_loss(objective, n_outputs, margins, y, weights):
     matrix = xgboost.DMatrix(np.zeros((len(y), 1)), y, weight=weights, base_margin=margins.T.copy())
     params = {"objective": objective, "base_score": 0.5, "nthread": 1}
     params |= {"num_class": n_outputs} if n_outputs > 1 else {}
-    return float(xgboost.Booster(params, [matrix]).eval(matrix).split(":")[-1])
+    return float(xgboost.train(params, matrix, 0).eval(matrix).split(":")[-1])
 
 
 @pytest.mark.parametrize("spread", [1e-3, 1, 15, 200])
