@@ -27,7 +27,7 @@ STEP = "model"  # the estimator's name in the pipeline that `fitting` puts aroun
 _MAX_ONE_HOT = 50  # columns for one category
 _MAX_HIST_LEVELS = 255
 _TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
-_SETTINGS = {
+_SETTINGS: dict[str, dict[str, Any]] = {
     "xgboost": {"enable_categorical": True},
     "lightgbm": {"verbose": -1},
 }

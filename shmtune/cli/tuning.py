@@ -62,10 +62,7 @@ def tune(arguments: Namespace, folder: Path) -> int:
         folder = destination.spared(folder, arguments.overwrite and model is not None)
         _write(_told(job, history, model, folder), history, saved, folder, arguments.json)
     if isinstance(trouble, KeyboardInterrupt):
-        resumes = (
-            "Run it again to resume." if arguments.checkpoint else "--checkpoint resumes runs."
-        )
-        say(f"shmtune run: interrupted, so there is no model. {resumes}")
+        say(f"shmtune run: interrupted, so there is no model. {_how_to_resume(arguments)}")
         return 128 + (signal.SIGTERM if isinstance(trouble, _Terminated) else signal.SIGINT)
     if trouble is not None:
         has_scores = history.chosen is not None or not results.failure_lines(history)
@@ -73,6 +70,13 @@ def tune(arguments: Namespace, folder: Path) -> int:
         say(f"shmtune run: there is no model: {cause}")
         return FAILED
     return 0
+
+
+def _how_to_resume(arguments: Namespace) -> str:
+    if not arguments.checkpoint:
+        return "With --checkpoint FILE, a run can be resumed."
+    is_taken = arguments.output is not None and not arguments.overwrite
+    return f"Run it again{' with --overwrite' if is_taken else ''} to resume."
 
 
 @contextmanager

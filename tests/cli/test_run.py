@@ -172,6 +172,19 @@ def test_no_fit_learns_the_validation_rows(folder):
     assert model.estimator_.get_booster().num_boosted_rounds() == told["best"]["rounds"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--strategy", "halving", "--n-iter", 3, "--set", "n_estimators=9"),
+        ("--strategy", "hyperband", "--estimator", "linear"),
+    ],
+)
+def test_after_validation_the_model_is_the_searchs_winner(folder, options):
+    orders(50, seed=1).to_csv(folder / "other.csv", index=False)
+    told, _, _ = tuned(folder, *ORDERS, "--validation", "other.csv", "--workers", 1, *options)
+    assert told["model_params"] == told["best"]["params"]
+
+
 def test_validation_labels_may_differ_in_case_and_a_full_stop_and_a_few_be_new(folder):
     other = orders(50, seed=1)
     other["verdict"] = other["verdict"].map({"keep": "keep.", "return": "Return"})
