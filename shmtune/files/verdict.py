@@ -138,7 +138,8 @@ def _order(name: str, words: Any, request: Request) -> str | None:
     order = options.date_order or (request.like and request.like.date_orders.get(name)) or None
     if order is None:
         doubtful, readings = dates.readings(words)
-        differ = np.ptp([values.view(int) for values in readings.values()] or [[]], axis=0) != 0
+        ticks = np.array([values.view(int) for values in readings.values()], ndmin=2)
+        differ = (ticks != ticks[0]).any(axis=0)
         if differ.any():
             choices = " or ".join(options.spell("date_order", one) for one in readings)
             raise ValueError(
