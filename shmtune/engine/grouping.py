@@ -13,7 +13,7 @@ from shmtune.folds.problem import Problem, Split
 from shmtune.folds.shape import count_bytes, count_columns
 from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, runs_no_user_code
 from shmtune.folds.stage import Stage
-from shmtune.folds.threads import can_use_threads
+from shmtune.folds.threads import can_use_threads, may_use_threads
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting
 from shmtune.shortcuts.plain import plain_groups
@@ -93,6 +93,8 @@ class Grouper:
     def takes_threads(self, group: Group) -> bool:
         if group.method.compiled:
             return True
+        if not may_use_threads(self._base):  # so the user's estimator is built for fits only
+            return False
         first = group.members[0]
         if first not in self._takes_threads:
             estimator = Candidate(first, self._base, self._candidates[first]).estimator

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
 from shmtune.folds.fitting import final_step, is_xgboost
@@ -20,6 +21,11 @@ FORESTS = (
 HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
 
+def may_use_threads(base: Any) -> bool:
+    """False if no parameters can make `can_use_threads` true."""
+    return isinstance(base, Pipeline) or is_xgboost(base) or _is_threaded_ensemble(base)
+
+
 def can_use_threads(estimator: Any, y: Any) -> bool:
     """Whether the fit is sooner with more threads, and gives the same model."""
     model = final_step(estimator)
@@ -27,6 +33,10 @@ def can_use_threads(estimator: Any, y: Any) -> bool:
         # Its multiclass intercept is summed per thread in float32, and `gblinear` races by design.
         multiclass = is_classifier(model) and len(np.unique(np.asarray(y, str))) > 2
         return model.booster != "gblinear" and not multiclass
+    return _is_threaded_ensemble(model)
+
+
+def _is_threaded_ensemble(model: Any) -> bool:
     is_sklearn = type(model).__module__.startswith("sklearn.")
     return is_sklearn and type(model).__name__ in FORESTS + HISTOGRAM_BOOSTERS
 

@@ -30,6 +30,7 @@ from shmtune import GridSearchCV
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
 from shmtune.search.early_stopping import for_refit, hold_out
+from shmtune.shortcuts.contract import Declined
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
@@ -164,7 +165,13 @@ def test_the_refit_switches_the_estimators_own_stopping_off(model):
 def test_the_booster_stops_where_xgboost_does(seed):
     drawn = random_problem(seed, n_rounds=40, sizes=((300, 1200), (5, 9)))
     one = OneFold(drawn.estimator, drawn.X, drawn.y, drawn.fit_params, PATIENCE)
-    ours, theirs = one.fit({}), one.fit({}, excluded=frozenset({"booster"}))
+    ours, theirs = None, one.fit({}, excluded=frozenset({"booster"}))
+    try:
+        ours = one.fit({})
+    except Declined as reason:
+        assert "depend on the order of its sums" in str(reason)
+    if ours is None:
+        pytest.skip("the booster leaves this problem to XGBoost")
     assert (ours.method, theirs.method, ours.n_rounds) == ("booster", "plain", theirs.n_rounds)
     assert_array_equal(ours.predictions, theirs.predictions)
 
