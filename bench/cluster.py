@@ -113,7 +113,7 @@ class Stamped:
         return getattr(self.stream, name)
 
 
-def script(rows=100_000):
+def script(rows=20_000):
     X, y = generated(int(rows), 3000)
     X = dd.from_pandas(pd.DataFrame(X, copy=False).add_prefix("x"), npartitions=30)
     y = dd.from_pandas(pd.Series(y), npartitions=30)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dask.sizeof import sizeof
 from dask.task_spec import DataNode
+
+from shmtune.workers.cluster.tables import nbytes_of
 
 LITERAL_BYTES = 4 << 10  # a larger value is data
 
@@ -25,5 +26,5 @@ def literals_of(graph: Mapping[Any, Any]) -> dict[Any, Any]:
     return {
         key: value
         for key, value in values.items()
-        if hasattr(type(value), "shape") and sizeof(value) > LITERAL_BYTES
+        if hasattr(type(value), "shape") and nbytes_of(value) > LITERAL_BYTES
     }

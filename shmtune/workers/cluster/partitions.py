@@ -6,9 +6,9 @@ from typing import Any
 
 from dask.core import flatten
 from dask.optimization import cull
-from dask.sizeof import sizeof
 
 from shmtune.workers.cluster.literals import literals_of, lowered
+from shmtune.workers.cluster.tables import nbytes_of
 from shmtune.workers.cluster.wire import Wire, together
 
 LANES = 3
@@ -33,13 +33,13 @@ class Recipe:
     ) -> tuple[list[list[Any]], list[Any]]:
         """Each collection's partitions, and the graph's data, which is dealt out to `workers`."""
         graph, waiting = dict(self._graph), enumerate(self._data.items())
-        done, total = 0, sum(map(sizeof, self._data.values()))
+        done, total = 0, sum(map(nbytes_of, self._data.values()))
 
         async def lane() -> None:
             nonlocal done
             for place, (key, value) in waiting:
                 graph[key] = await wire.scatter([workers[place % len(workers)]], value)
-                progress(done := done + sizeof(value), total)
+                progress(done := done + nbytes_of(value), total)
 
         await together([asyncio.ensure_future(lane()) for _ in range(LANES)])
         futures = [

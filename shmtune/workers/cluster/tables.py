@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,17 @@ class Block(NamedTuple):
 
 
 def survey(part: Any) -> Survey:
-    return Survey(part.shape[0], sizeof(part), getattr(part, "nnz", 0), head_of(part))
+    return Survey(part.shape[0], nbytes_of(part), getattr(part, "nnz", 0), head_of(part))
+
+
+def nbytes_of(part: Any) -> int:
+    """Dask's `sizeof` makes a series of every column, which takes seconds for a wide frame."""
+    if not is_frame(part):
+        return int(sizeof(part))
+    dtypes = list(part.dtypes)
+    plain = np.array([isinstance(each, np.dtype) and not each.hasobject for each in dtypes], bool)
+    width = sum(each.itemsize for each in compress(dtypes, plain))
+    return int(len(part) * width + sizeof(part.iloc[:, ~plain]))
 
 
 def head_of(part: Any) -> Any:
@@ -92,7 +103,9 @@ def frame_of(
     """A frame over `values`, uncopied. `rest` has the index and the columns that no block has."""
     from pandas.api.internals import create_dataframe_from_blocks
 
-    placed = [(array, block.places) for array, block in zip(values, blocks, strict=True)]
+    placed: list[tuple[Any, Any]] = [
+        (array, block.places) for array, block in zip(values, blocks, strict=True)
+    ]
     for at, place in enumerate(other_places(blocks, len(columns))):
         column = rest.iloc[:, at]
         if isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM":
