@@ -6,6 +6,7 @@
 import math
 
 import numpy as np
+import xgboost
 
 from shmtune.booster import recipe as names
 from shmtune.booster.compiled import entry, kernel
@@ -91,9 +92,19 @@ def _mean_score(recipe: Recipe, labels: Labels) -> float:
 def _class_intercepts(labels: Labels) -> Array:
     mass = np.zeros(labels.n_outputs, np.float32)
     np.add.at(mass, labels.y.astype(np.intp), labels.weights)
-    shares = mass.astype(np.float64) * (1 / _total(labels.weights))
-    logs = _log(shares.astype(np.float32) + EPSILON)
+    shares = (mass.astype(np.float64) * (1 / _total(labels.weights))).astype(np.float32) + EPSILON
+    logs = _log(shares)
+    # Some builds take these logarithms in float64, which now and then rounds the other way.
+    if (logs != np.float32([math.log(share) for share in shares.tolist()])).any():
+        return _xgboosts_class_intercepts(labels)
     return logs - np.cumsum(logs / np.float32(len(logs)))[-1]
+
+
+def _xgboosts_class_intercepts(labels: Labels) -> Array:
+    blank = np.zeros((len(labels.y), 1), np.float32)
+    matrix = xgboost.QuantileDMatrix(blank, labels.y, weight=labels.weights, nthread=1)
+    params = {"objective": labels.objective, "num_class": labels.n_outputs, "eta": 0, "nthread": 1}
+    return xgboost.train(params, matrix, 1).inplace_predict(blank[:1], predict_type="margin")[0]
 
 
 def _total(values: Array) -> float:

@@ -4,12 +4,21 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from boosting import Problem, awkward_table, estimator_for, random_problem, with_categories
+from boosting import (
+    OBJECTIVES,
+    Problem,
+    awkward_table,
+    estimator_for,
+    random_problem,
+    with_categories,
+)
+from numpy.testing import assert_array_equal
 from sklearn.utils import resample
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.booster import layout, workspace
-from shmtune.booster.recipe import xgboost_version
+from shmtune.booster import layout, objectives, workspace
+from shmtune.booster.labels import read_labels
+from shmtune.booster.recipe import read_recipe, xgboost_version
 from shmtune.shortcuts.contract import Declined
 
 SAMPLING = {"subsample": 0.8, "colsample_bytree": 0.8, "learning_rate": 0.1}
@@ -50,6 +59,21 @@ def test_real_tables(name, real_table):
 def test_real_frames_with_categories(name, real_frame):
     estimator = XGBClassifier(n_estimators=15, max_depth=8, enable_categorical=True, **SAMPLING)
     Problem(estimator, *real_frame(name)).assert_equal()
+
+
+@pytest.mark.parametrize("objective", sorted(set(OBJECTIVES)))
+def test_starting_margins_for_many_class_shares_and_means(objective):
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        estimator, y = estimator_for(
+            objective, random.standard_normal(400), n_estimators=1, n_jobs=1
+        )
+        if objective.startswith("multi"):
+            y = np.r_[:40, random.integers(40, size=360)]
+        weights, recipe = random.exponential(size=400), read_recipe(estimator)
+        estimator.set_params(learning_rate=0).fit(np.zeros((400, 1)), y, sample_weight=weights)
+        ours = objectives.intercept(recipe, read_labels(recipe, y, weights, 400))
+        assert_array_equal(ours, estimator.predict(np.zeros((1, 1)), output_margin=True).ravel())
 
 
 def test_one_fit_serves_every_size():
