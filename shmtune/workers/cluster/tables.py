@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,7 +11,10 @@ from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
 
-class Survey(NamedTuple):
+@dataclass(frozen=True)
+class Survey:
+    """Not a tuple, in which Dask would measure the head column by column."""
+
     n_rows: int
     nbytes: int
     n_stored: int  # entries of a sparse matrix
