@@ -5,6 +5,9 @@ import pytest
 from hypothesis import settings
 from public_tables import frame_of, table_of
 
+# OpenMP threads that spin while they wait crawl when other tests have the cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -88,7 +88,8 @@ def _svm(model: Any) -> Values:
 
 def _logistic(model: Any) -> Values:
     mixes = {"l1_ratio": _between(0, 1)} if model.solver == "saga" else {}
-    return {"C": loguniform(1e-3, 1000), **mixes}
+    # From scikit-learn 1.10 it is alpha, or 1 / C, unless the user has set C.
+    return {"alpha" if model.C == "deprecated" else "C": loguniform(1e-3, 1000), **mixes}
 
 
 def _ridge(_: Any) -> Values:

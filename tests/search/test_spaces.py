@@ -6,6 +6,7 @@ import pytest
 import xgboost
 from sklearn.base import is_classifier
 from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterSampler
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -33,6 +34,13 @@ def test_every_space_gives_candidates_that_fit(name):
             warnings.simplefilter("ignore")
             model.set_params(**params).fit(X, y if is_classifier(model) else y + 1.0)
         assert np.isfinite(model.predict(X)).all()
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_the_space_of_a_logistic_regression_names_nothing_deprecated():
+    (params,) = ParameterSampler(default_space(LogisticRegression()), 1, random_state=0)
+    tuned, plain = LogisticRegression(**params).fit(X, y), LogisticRegression().fit(X, y)
+    assert not np.allclose(tuned.coef_, plain.coef_)
 
 
 def test_nested_pipelines_and_subclasses_get_their_last_steps_space():
