@@ -15,9 +15,9 @@ from public_tables import frame_of, table_of
 from scipy.stats import loguniform, uniform
 from xgboost import XGBClassifier, XGBRegressor
 
+from shmtune.cli.bench.workloads import WORKLOADS, generated
 from shmtune.cli.comparison import compare
 from shmtune.cli.search_spec import Search
-from shmtune.cli.workloads import WORKLOADS, generated
 
 FOLDER = Path(os.environ.get("SHMTUNE_TEST_DATA", "."))
 SHORT, MEDIUM, LONG = [20, 30, 40], [100, 150, 200], [200, 300, 400]

@@ -25,7 +25,7 @@ from sklearn.model_selection import train_test_split
 from xgboost import XGBClassifier
 
 import shmtune
-from shmtune.cli.workloads import WORKLOADS, generated
+from shmtune.cli.bench.workloads import WORKLOADS, generated
 from shmtune.workers.machine import Machine
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))

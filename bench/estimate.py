@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 from shmtune import GridSearchCV
-from shmtune.cli.workloads import generated
+from shmtune.cli.bench.workloads import generated
 from shmtune.report import ticker
 
 SEARCHES = {

@@ -54,7 +54,7 @@ def breadth_first(graph, nodes, hops):
 
 def memory(n_batches=16):
     from shmtune import share
-    from shmtune.cli.footprint import tree_pss
+    from shmtune.cli.bench.footprint import tree_pss
     from shmtune.graph import NeighborLoader
 
     def loader(graph, nodes, batch_size):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 import shmtune
-from shmtune.cli.fresh_process import run_fresh
-from shmtune.cli.workloads import WORKLOADS, generated
+from shmtune.cli.bench.fresh_process import run_fresh
+from shmtune.cli.bench.workloads import WORKLOADS, generated
 
 
 def main():

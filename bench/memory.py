@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from shmtune.cli.footprint import tree_pss
+from shmtune.cli.bench.footprint import tree_pss
 
 SEARCH = """
 import sys, time

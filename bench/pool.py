@@ -12,7 +12,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from shmtune import Pool, share
-from shmtune.cli.footprint import tree_pss
+from shmtune.cli.bench.footprint import tree_pss
 
 
 def pss_while_reading(pool, function, items):

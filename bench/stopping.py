@@ -11,7 +11,7 @@ from xgboost import XGBClassifier
 
 from shmtune.folds.fold import Data, Fold, Stopping
 from shmtune.records import no_pulse
-from shmtune.shortcuts.booster import booster_groups
+from shmtune.shortcuts.booster.planning import booster_groups
 from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.plain import PLAIN
 

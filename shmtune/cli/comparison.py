@@ -10,8 +10,8 @@ from loky import cpu_count
 from sklearn import model_selection
 
 import shmtune
-from shmtune.cli.fresh_process import Fit, Run, run_fresh
-from shmtune.cli.gpu_bench import AsCupy, DevicePeak
+from shmtune.cli.bench.fresh_process import Fit, Run, run_fresh
+from shmtune.cli.bench.gpu import AsCupy, DevicePeak
 from shmtune.cli.search_spec import Sample, Search, sample
 from shmtune.report.wording import COMPILING
 from shmtune.workers.cards import Card

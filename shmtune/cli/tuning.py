@@ -18,7 +18,7 @@ from sklearn.exceptions import FitFailedWarning
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import Job, open_job
-from shmtune.engine.journal_values import plain
+from shmtune.engine.checkpoint.journal_values import plain
 from shmtune.folds import passes
 from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel

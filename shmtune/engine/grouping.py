@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sklearn.utils import get_tags
 
-from shmtune.engine.card_use import CardUse
+from shmtune.engine.cards.use import CardUse
 from shmtune.engine.options import Options
 from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather

@@ -8,7 +8,7 @@ from functools import partial
 from shmtune.engine import head_start
 from shmtune.engine.budget import Budget
 from shmtune.engine.caller_threads import CallerThreads
-from shmtune.engine.card_absence import telling_of_no_gpu
+from shmtune.engine.cards.absence import telling_of_no_gpu
 from shmtune.engine.crew import TICK, Crew
 from shmtune.engine.global_random import callers_seed
 from shmtune.engine.inline import Inline

@@ -1,6 +1,6 @@
 """Chooses where a search's jobs run."""
 
-from shmtune.engine.card_runner import CardRunner
+from shmtune.engine.cards.runner import CardRunner
 from shmtune.engine.local import LocalRunner
 from shmtune.engine.plan import Plan
 from shmtune.engine.planning import make_plan

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from shmtune.engine.card_use import CardUse
+from shmtune.engine.cards.use import CardUse
 from shmtune.engine.grouping import Grouper
 from shmtune.engine.head_start import is_brief
 from shmtune.engine.options import Options

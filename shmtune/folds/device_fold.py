@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shmtune.folds.fold import Fold, Rows, take
 from shmtune.memory.device import to_device
-from shmtune.workers.keeper_lease import NoLease, borrow_rows
+from shmtune.workers.keeper.lease import NoLease, borrow_rows
 
 
 class DeviceUse(NamedTuple):

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from shmtune.engine.card_absence import told_of_no_gpu
+from shmtune.engine.cards.absence import told_of_no_gpu
 from shmtune.engine.engine import Engine
 from shmtune.folds import passes
 from shmtune.folds.fitting import fit_estimator

@@ -19,8 +19,8 @@ from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Params
 from shmtune.search import early_stopping
 from shmtune.search import sklearn_private as private
-from shmtune.search.cluster_input import Arguments, in_this_process, trains_across_workers
-from shmtune.search.cluster_splitters import ask
+from shmtune.search.cluster.input import Arguments, in_this_process, trains_across_workers
+from shmtune.search.cluster.splitters import ask
 from shmtune.search.device_input import on_host
 
 MAX_FITS = 10_000_000
@@ -45,7 +45,7 @@ class Task:
         if search.client is None and not trains_across_workers(search.estimator):
             yield cls.of(search, *in_this_process(arguments))
             return
-        from shmtune.search.cluster import on_cluster
+        from shmtune.search.cluster.placing import on_cluster
 
         with on_cluster(search, arguments, listener, fits) as (site, placed):
             task = cls.of(search, *placed, site)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from shmtune.shortcuts.booster import booster_groups
+from shmtune.shortcuts.booster.planning import booster_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.duplicates import duplicate_groups
-from shmtune.shortcuts.gpu_xgboost import NAME as CUDA
-from shmtune.shortcuts.gpu_xgboost import Source, cuda_groups
+from shmtune.shortcuts.gpu.xgboost import NAME as CUDA
+from shmtune.shortcuts.gpu.xgboost import Source, cuda_groups
 from shmtune.shortcuts.gram import gram_groups
 from shmtune.shortcuts.kernel.solving import kernel_groups
 from shmtune.shortcuts.neighbours.query import neighbours_groups

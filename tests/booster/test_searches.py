@@ -17,7 +17,7 @@ from xgboost import XGBClassifier
 import shmtune
 from shmtune.booster import cuts, probe, workspace
 from shmtune.records import Activity
-from shmtune.shortcuts import booster
+from shmtune.shortcuts.booster import planning
 from shmtune.shortcuts.contract import Declined, Refusal
 
 X, SIGNAL = awkward_table(np.random.default_rng(0), 500, 40)
@@ -40,7 +40,7 @@ def fresh_probe():
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_a_search_equals_scikit_learns(n_jobs, monkeypatch):
-    monkeypatch.setattr(booster, "_CELLS_PER_PART", 1000)
+    monkeypatch.setattr(planning, "_CELLS_PER_PART", 1000)
     arguments = {"cv": 3, "scoring": SCORING, "refit": False, "return_train_score": True}
     options = {"n_jobs": n_jobs, "progress": False}
     ours, theirs = both(XGBClassifier(n_jobs=1), GRID, X, Y, ours=options, **arguments)

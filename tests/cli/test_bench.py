@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import BaseEstimator
 
 from shmtune.cli import main
-from shmtune.cli.workloads import WORKLOADS
+from shmtune.cli.bench.workloads import WORKLOADS
 
 
 def test_version_needs_no_scikit_learn():

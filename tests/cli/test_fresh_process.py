@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from shmtune.cli.footprint import tree_pss
-from shmtune.cli.fresh_process import RunFailed, run_fresh
+from shmtune.cli.bench.footprint import tree_pss
+from shmtune.cli.bench.fresh_process import RunFailed, run_fresh
 
 
 def test_a_failed_search_shows_its_output_and_ran_without_slowing_variables(monkeypatch, capsys):

@@ -1,5 +1,5 @@
+from shmtune.cli.bench.workloads import WORKLOADS, generated
 from shmtune.cli.search_spec import sample
-from shmtune.cli.workloads import WORKLOADS, generated
 
 
 def test_a_sample_of_a_large_search_has_few_fits_rounds_and_rows():

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
-from shmtune.engine.card_sizing import CONTEXT_BYTES, CardDemand, place, slots_within
-from shmtune.engine.card_wishes import find_wishes, for_one_card, ordinals
+from shmtune.engine.cards.sizing import CONTEXT_BYTES, CardDemand, place, slots_within
+from shmtune.engine.cards.wishes import find_wishes, for_one_card, ordinals
 from shmtune.workers.cards import Card
 
 GB = 10**9

@@ -19,8 +19,8 @@ from xgboost import XGBClassifier, XGBRegressor
 from shmtune import GridSearchCV, Pool, share
 from shmtune.memory import Parcel
 from shmtune.workers.cards import Gauge
-from shmtune.workers.keeper import Keeper
-from shmtune.workers.keeper_lease import borrow_rows
+from shmtune.workers.keeper.caller import Keeper
+from shmtune.workers.keeper.lease import borrow_rows
 from shmtune.workers.lending import LENDER
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_cards")]

@@ -17,7 +17,7 @@ from troubles import Trouble, table
 from xgboost import XGBClassifier
 
 from shmtune import BayesSearchCV, RandomizedSearchCV, default_space
-from shmtune.search.study import Study
+from shmtune.search.bayes.study import Study
 
 X, y = make_classification(300, n_informative=6, random_state=0)
 

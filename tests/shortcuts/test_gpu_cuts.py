@@ -7,7 +7,7 @@ from xgboost import QuantileDMatrix, train
 
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_pulse
-from shmtune.shortcuts import gpu_cuts
+from shmtune.shortcuts.gpu import cuts as gpu_cuts
 
 
 def awkward(n_rows):

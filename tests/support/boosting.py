@@ -13,7 +13,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from shmtune.booster.recipe import xgboost_version
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_pulse
-from shmtune.shortcuts.booster import booster_groups
+from shmtune.shortcuts.booster.planning import booster_groups
 from shmtune.shortcuts.contract import Candidate, Declined, Refusal, Setting
 from shmtune.shortcuts.stand_in import Side
 

@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 
 from shmtune.memory import Parcel
 from shmtune.memory.device import GRAIN
-from shmtune.workers.keeper import LIVES, Keeper
-from shmtune.workers.keeper_lease import NoLease, borrow_rows
+from shmtune.workers.keeper.caller import LIVES, Keeper
+from shmtune.workers.keeper.lease import NoLease, borrow_rows
 
 X = np.arange(60.0).reshape(20, 3)
 A, B, C = np.arange(0, 10), np.arange(10, 20), np.arange(5, 15)[::-1]
@@ -68,7 +68,7 @@ def test_a_full_card_is_refused_in_words_and_a_killed_borrower_frees_it(host_car
     host_cards(2 * GRAIN + 1000)
     keeper = start(room=GB)
     script = (
-        "import sys, numpy; from shmtune.workers.keeper_lease import borrow_rows\n"
+        "import sys, numpy; from shmtune.workers.keeper.lease import borrow_rows\n"
         "held = borrow_rows(sys.argv[1], numpy.arange(3)); print(flush=True); input()"
     )
     with child(script, keeper.name) as borrower:

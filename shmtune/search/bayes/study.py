@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from shmtune.search.dimensions import Point, Space
+from shmtune.search.bayes.dimensions import Point, Space
 
 
 class Study:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from shmtune.engine.session import Hooks, Session
+from shmtune.search.bayes.proposer import Proposer
 from shmtune.search.paired_test import Noise
-from shmtune.search.proposer import Proposer
 from shmtune.shortcuts.contract import Group
 
 # Higher than in a race of a fixed list: what is pruned here makes room for another candidate.

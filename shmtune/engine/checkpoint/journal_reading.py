@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from shmtune.engine.checkpoint_reader import CheckpointReader
-from shmtune.engine.journal import process_identity, process_place
-from shmtune.engine.journal_values import TRIAL_FIELDS, Plain, decode_entry
+from shmtune.engine.checkpoint.journal import process_identity, process_place
+from shmtune.engine.checkpoint.journal_values import TRIAL_FIELDS, Plain, decode_entry
+from shmtune.engine.checkpoint.reader import CheckpointReader
 
 
 @dataclass(frozen=True)

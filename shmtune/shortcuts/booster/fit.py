@@ -15,7 +15,7 @@ from shmtune.booster.state import Array, Snapshot
 from shmtune.booster.training import Training
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
-from shmtune.shortcuts.booster_bins import Binned, declining, judges
+from shmtune.shortcuts.booster.bins import Binned, declining, judges
 from shmtune.shortcuts.contract import Fitted
 from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 

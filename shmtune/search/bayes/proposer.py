@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from shmtune.engine.checkpoint import Proposals
+from shmtune.engine.checkpoint.checkpoint import Proposals
 from shmtune.records import Params
-from shmtune.search.dimensions import Point, Space
-from shmtune.search.openers import Hints
-from shmtune.search.study import Study
+from shmtune.search.bayes.dimensions import Point, Space
+from shmtune.search.bayes.openers import Hints
+from shmtune.search.bayes.study import Study
 
 N_BLIND = 10  # scores that TPE waits for, drawing at random meanwhile
 N_BLIND_AFTER_OPENERS = 3

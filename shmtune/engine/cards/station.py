@@ -1,11 +1,11 @@
 """One card during a search: its keeper, and the memory that its fits are seen to take."""
 
-from shmtune.engine.card_sizing import Share, slots_within
+from shmtune.engine.cards.sizing import Share, slots_within
 from shmtune.engine.peaks import Peaks
 from shmtune.engine.serving import Brief
 from shmtune.memory import Usage
 from shmtune.workers.cards import Gauge
-from shmtune.workers.keeper import Keeper
+from shmtune.workers.keeper.caller import Keeper
 
 
 class Station:

@@ -16,8 +16,8 @@ from typing import Any
 
 import cloudpickle
 
-from shmtune.cli import timed_fit
-from shmtune.cli.footprint import tree_pss
+from shmtune.cli.bench import timed_fit
+from shmtune.cli.bench.footprint import tree_pss
 
 # These slow imports down, or override the libraries' own choice of kernels and threads.
 _UNSET = {

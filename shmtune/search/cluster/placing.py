@@ -9,7 +9,7 @@ from shmtune.engine.cluster.shards import Shards
 from shmtune.engine.site import Site
 from shmtune.folds.fitting import final_step
 from shmtune.records import Listener
-from shmtune.search.cluster_input import (
+from shmtune.search.cluster.input import (
     Arguments,
     collections_in,
     is_collection,

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from shmtune.engine.budget import Budget
-from shmtune.engine.card_crew import CardCrew
-from shmtune.engine.card_sizing import Share
-from shmtune.engine.card_station import Station
+from shmtune.engine.cards.crew import CardCrew
+from shmtune.engine.cards.sizing import Share
+from shmtune.engine.cards.station import Station
 from shmtune.engine.crew import TICK
 from shmtune.engine.global_random import callers_seed
 from shmtune.engine.local import LocalRunner, check_room
@@ -20,7 +20,7 @@ from shmtune.engine.serving import Brief
 from shmtune.engine.shipping import share_problem
 from shmtune.memory import Parcel
 from shmtune.workers.cards import VISIBLE, Gauge
-from shmtune.workers.keeper import Keeper
+from shmtune.workers.keeper.caller import Keeper
 from shmtune.workers.surroundings import Surroundings
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from loky import cpu_count
 from sklearn.base import is_classifier
 
+from shmtune.cli.bench.fresh_process import RunFailed
+from shmtune.cli.bench.gpu import cards_for, on_gpu
+from shmtune.cli.bench.workloads import DEFAULT, WORKLOADS, Table
 from shmtune.cli.comparison import Comparison, compare
-from shmtune.cli.fresh_process import RunFailed
-from shmtune.cli.gpu_bench import cards_for, on_gpu
 from shmtune.cli.machine import describe_machine
 from shmtune.cli.search_spec import Search
-from shmtune.cli.workloads import DEFAULT, WORKLOADS, Table
 
 _TIMING = "Times are of fit() in a fresh process, with worker start-up and a warm compile cache."
 

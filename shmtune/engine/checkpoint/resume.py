@@ -8,10 +8,10 @@ import numpy as np
 import scipy
 import sklearn
 
-from shmtune.engine.card_absence import denied_a_gpu
-from shmtune.engine.checkpoint import Checkpoint, Proposals
+from shmtune.engine.cards.absence import denied_a_gpu
+from shmtune.engine.checkpoint.checkpoint import Checkpoint, Proposals
+from shmtune.engine.checkpoint.journal import Journal
 from shmtune.engine.fingerprint import fingerprint
-from shmtune.engine.journal import Journal
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
 from shmtune.folds.problem import Problem, Split

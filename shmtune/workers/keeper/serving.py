@@ -11,7 +11,7 @@ import numpy as np
 from shmtune.memory import Ticket, device
 from shmtune.workers.cards import VISIBLE
 from shmtune.workers.child import Link
-from shmtune.workers.keeper_lease import address, own_connection
+from shmtune.workers.keeper.lease import address, own_connection
 
 
 class Charge(NamedTuple):

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shmtune._native import store_push
 from shmtune.memory.mapping import Atlas, empty
-from shmtune.memory.store_contract import check_store
-from shmtune.memory.store_keys import Keys, checked_deltas, checked_keys
+from shmtune.memory.store.contract import check_store
+from shmtune.memory.store.keys import Keys, checked_deltas, checked_keys
 
 _DTYPES = tuple(map(np.dtype, ("float32", "float64", "int32", "int64")))
 _BLOCK = 1 << 18  # values pushed or loaded at a time, so a long range costs no private memory

@@ -13,8 +13,8 @@ from itertools import count
 
 from shmtune.engine import serving
 from shmtune.engine.budget import Budget
-from shmtune.engine.card_station import Station
-from shmtune.engine.card_wishes import for_one_card
+from shmtune.engine.cards.station import Station
+from shmtune.engine.cards.wishes import for_one_card
 from shmtune.engine.crew import TICK, Crew, Worker
 from shmtune.engine.jobs import FitJob, Job
 from shmtune.engine.messages import Ended, FitOrder, Order, Raised
@@ -23,7 +23,7 @@ from shmtune.engine.scheduler import Scheduler
 from shmtune.folds.device_faults import is_out_of_device_memory, may_spoil_context
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Trial
-from shmtune.shortcuts.gpu_xgboost import OnCard
+from shmtune.shortcuts.gpu.xgboost import OnCard
 from shmtune.workers.lending import LENDER
 from shmtune.workers.ring import Beat
 from shmtune.workers.slot import Slot

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from shmtune.engine.card_wishes import find_wishes
+from shmtune.engine.cards.wishes import find_wishes
 from shmtune.records import Params
 from shmtune.workers.cards import NoCards, find_cards
 

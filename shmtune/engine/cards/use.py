@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.engine.card_sizing import CONTEXT_BYTES, CardDemand, Share, can_keep, place
-from shmtune.engine.card_wishes import Wish, find_wishes, ordinals
+from shmtune.engine.cards.sizing import CONTEXT_BYTES, CardDemand, Share, can_keep, place
+from shmtune.engine.cards.wishes import Wish, find_wishes, ordinals
 from shmtune.engine.options import Options
 from shmtune.engine.sizing import Demand, size
 from shmtune.folds.problem import Problem
@@ -16,7 +16,7 @@ from shmtune.folds.shape import count_bytes
 from shmtune.records import Params
 from shmtune.shortcuts.choose import choose, choose_for_gpu
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Setting
-from shmtune.shortcuts.gpu_xgboost import OnCard, Source
+from shmtune.shortcuts.gpu.xgboost import OnCard, Source
 from shmtune.workers.cards import Card, NoCards, find_cards, numbered_as_in_cuda
 from shmtune.workers.machine import Machine
 

@@ -17,7 +17,7 @@ from shmtune.folds.fitting import fit_estimator, is_xgboost
 from shmtune.folds.fold import Fold, take
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.gpu_cuts import Cuts
+from shmtune.shortcuts.gpu.cuts import Cuts
 from shmtune.shortcuts.likeness import Likeness, digest
 from shmtune.shortcuts.rounds.families import XGBoost, is_count, settings_of
 

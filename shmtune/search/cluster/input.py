@@ -29,7 +29,7 @@ def trains_across_workers(estimator: Any) -> bool:
 def in_this_process(arguments: Arguments) -> Arguments:
     if not (collections := collections_in(arguments)):
         return arguments
-    from shmtune.search.cluster_local import computed
+    from shmtune.search.cluster.local import computed
 
     return with_values(arguments, computed(collections))
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from shmtune.engine.checkpoint import Checkpoint
-from shmtune.engine.journal_values import encode_entry, plain, trial_columns
+from shmtune.engine.checkpoint.checkpoint import Checkpoint
+from shmtune.engine.checkpoint.journal_values import encode_entry, plain, trial_columns
 from shmtune.engine.options import Options
 from shmtune.folds.problem import Problem
 from shmtune.memory.cgroups import read

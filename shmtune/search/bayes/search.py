@@ -14,11 +14,11 @@ from shmtune.records import Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
-from shmtune.search.dimensions import Space
+from shmtune.search.bayes.dimensions import Space
+from shmtune.search.bayes.openers import hints_for, rounds_parameter
+from shmtune.search.bayes.proposer import Proposer
+from shmtune.search.bayes.pursuit import Pursuit
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.openers import hints_for, rounds_parameter
-from shmtune.search.proposer import Proposer
-from shmtune.search.pursuit import Pursuit
 from shmtune.search.task import Task
 
 PLANNED = 20  # random candidates that stand for the search in a plan

@@ -3,8 +3,8 @@
 import uuid
 
 from shmtune.memory import Ticket
-from shmtune.workers import keeper_serving
-from shmtune.workers.keeper_serving import Charge, Holding
+from shmtune.workers.keeper import serving
+from shmtune.workers.keeper.serving import Charge, Holding
 from shmtune.workers.lending import LENDER
 
 LIVES = 3
@@ -20,7 +20,7 @@ class Keeper:
         self._selector, self._room, self._lives = selector, room, LIVES
         self._matrix: Ticket | None = None
         self._suspended = False
-        self._slot = LENDER.borrow_new(keeper_serving.__name__)
+        self._slot = LENDER.borrow_new(serving.__name__)
 
     @property
     def pid(self) -> int:
@@ -74,10 +74,10 @@ class Keeper:
         LENDER.discard(self._slot)
 
     def _restart(self) -> None:
-        self._slot = LENDER.borrow_new(keeper_serving.__name__)
+        self._slot = LENDER.borrow_new(serving.__name__)
         self._submit()
 
     def _submit(self) -> None:
         assert self._matrix is not None
         charge = Charge(self.name, self._selector, self._matrix, self._room)
-        self._slot.submit(keeper_serving.keep, charge)
+        self._slot.submit(serving.keep, charge)

@@ -41,12 +41,12 @@ class Binning(Stage):
         self.n_parts = max(min(math.ceil(n_cells / _CELLS_PER_PART), n_tiles), 1)
 
     def make(self, fold: Fold, pulse: Pulse) -> Any:
-        from shmtune.shortcuts.booster_bins import make_bins
+        from shmtune.shortcuts.booster.bins import make_bins
 
         return make_bins(self.spec, self.example, self.memory, fold, pulse)
 
     def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
-        from shmtune.shortcuts.booster_bins import fill_bins
+        from shmtune.shortcuts.booster.bins import fill_bins
 
         fill_bins(self.spec, made, part, self.n_parts, fold, pulse)
 
@@ -58,7 +58,7 @@ class Boosting(Method):
     compiled = True
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
-        from shmtune.shortcuts.booster_fit import fit_together
+        from shmtune.shortcuts.booster.fit import fit_together
 
         return fit_together(estimators, fold, self.continues and fold.keeps, pulse)
 

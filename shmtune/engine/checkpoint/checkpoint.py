@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
-from shmtune.engine.checkpoint_file import CheckpointFile
-from shmtune.engine.checkpoint_values import (
+from shmtune.engine.checkpoint.file import CheckpointFile
+from shmtune.engine.checkpoint.values import (
     Split,
     decode_split,
     decode_trial,

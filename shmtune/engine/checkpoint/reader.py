@@ -5,7 +5,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from shmtune.engine.checkpoint_file import CheckpointFile
+from shmtune.engine.checkpoint.file import CheckpointFile
 
 
 class CheckpointReader(CheckpointFile):

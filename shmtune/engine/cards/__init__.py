@@ -1,0 +1,1 @@
+"""Searches on GPUs. Begin with `use`, which plans them, and `runner`, which runs their jobs."""

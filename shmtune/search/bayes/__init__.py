@@ -1,0 +1,5 @@
+"""Candidates that are proposed from the scores so far. Begin with `search`."""
+
+from shmtune.search.bayes.search import BayesSearchCV
+
+__all__ = ["BayesSearchCV"]

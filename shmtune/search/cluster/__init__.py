@@ -1,0 +1,1 @@
+"""Dask collections and clients among a search's arguments. Begin with `input`."""

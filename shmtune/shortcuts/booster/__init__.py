@@ -1,0 +1,1 @@
+"""XGBoost's candidates are fitted by the booster, on shared bins. Begin with `planning`."""
