@@ -95,7 +95,7 @@ class Replicas:
             if self._X is not None:
                 problem = replace(problem, data=replace(problem.data, X=None))
             self._problem = self._session.depot.load(share_problem(problem, self._pulse))
-        whole = abroad.Whole(self._problem.ticket, self._X and self._X.ticket)
+        whole = abroad.Whole(self._problem.ticket, self._X.ticket if self._X else None)
         return whole, [self._problem] if self._X is None else [self._X, self._problem]
 
     def _take_in(self) -> Taken:

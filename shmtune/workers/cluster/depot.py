@@ -54,7 +54,7 @@ class _Source(NamedTuple):
 
     @property
     def host(self) -> str | None:
-        return self.member and self.member.host
+        return self.member.host if self.member else None
 
 
 @dataclass(eq=False)

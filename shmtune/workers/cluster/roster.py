@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from distributed import CancelledError, KilledWorker
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from shmtune.workers.cluster import relay, versions
 from shmtune.workers.cluster.station import Gone, Profile, Staffing, open_station
@@ -98,7 +98,7 @@ class Roster:
             raise RuntimeError(self._deserted())
 
     def finish(
-        self, future: Future[T], needs: Iterable[Member] = (), tick: Callable[[], None] = int
+        self, future: Future[T], needs: Iterable[Member] = (), tick: Callable[[], object] = int
     ) -> T:
         """Wait for a coroutine. Raises Gone if a member that it needs leaves first."""
         needs = list(needs)
