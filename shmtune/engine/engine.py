@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
 
-from shmtune.engine.checkpoint import Checkpoint
+from shmtune.engine.checkpoint.checkpoint import Checkpoint
+from shmtune.engine.checkpoint.journal import Journal
+from shmtune.engine.checkpoint.resume import Resumption
 from shmtune.engine.deadline import Deadline
-from shmtune.engine.journal import Journal
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
 from shmtune.engine.peaks import Peaks
 from shmtune.engine.plan import Plan
-from shmtune.engine.resume import Resumption
 from shmtune.engine.runner import Holdings
 from shmtune.engine.session import Session
 from shmtune.folds.problem import Problem, Split
@@ -32,6 +32,7 @@ class Engine:
         self.ledgers: list[Ledger] = []
         self.served: dict[str, set[int]] = defaultdict(set)  # candidates, by method
         self.plan: Plan | None = None
+        self.n_resumed = 0  # fits of which the user has not yet been told
         self._session: Session | None = None
         self._resources = ExitStack()
 
@@ -42,6 +43,7 @@ class Engine:
                 journal = Journal(checkpoint, self.problem, self.options, self.peaks.by_process)
                 stack.callback(journal.close, self.peaks.by_process)
                 self.resumption = Resumption(checkpoint, journal, self.problem, self.options)
+                stack.callback(self.tell_resumed)
             stack.enter_context(self.holdings)
             stack.callback(self.rest)
             self._resources = stack.pop_all()
@@ -53,6 +55,12 @@ class Engine:
     def random_state(self, given: Any, key: object) -> Any:
         """`given`, or else a seed that the checkpoint keeps, so that every run draws the same."""
         return self.resumption.seed(key) if given is None and self.resumption else given
+
+    def tell_resumed(self) -> None:
+        if count := self.n_resumed:
+            fits = "1 fit comes" if count == 1 else f"{count} fits come"
+            self.listener.note(f"{fits} from the checkpoint.")
+        self.n_resumed = 0
 
     def session(self, splits: Sequence[Split]) -> Session:
         """The same splits go on in the same session, with its workers, stages and carries."""

@@ -82,10 +82,12 @@ class Session:
             self._hooks.update((member, (hooks, place)) for place, member in enumerate(members))
         if not engine.options.n_later:
             engine.listener.expect([], len(members) * len(self.splits), 1)
-        if engine.resumption and (
-            count := engine.resumption.restore(self.ledger, members, n_resources)
-        ):
-            engine.listener.note(f"{count} fits come from the checkpoint.")
+        if engine.resumption:
+            count = engine.resumption.restore(self.ledger, members, n_resources)
+            engine.n_resumed += count
+            # One total, once the checkpoint runs out. A pursuit's pruned candidates have only some.
+            if count < (1 if engine.options.n_later else len(members) * len(self.splits)):
+                engine.tell_resumed()
         return members
 
     def group(self, members: Iterable[int]) -> list[Group]:

@@ -19,7 +19,7 @@ from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.model_selection import GroupKFold, KFold, cross_validate
 from sklearn.tree import DecisionTreeRegressor
 
-from shmtune import GridSearchCV, RandomizedSearchCV, share
+from shmtune import BayesSearchCV, GridSearchCV, HyperbandSearchCV, RandomizedSearchCV, share
 
 X, y = make_regression(60, 4, noise=5, random_state=0)
 TREE = DecisionTreeRegressor(random_state=0)
@@ -69,6 +69,24 @@ def test_a_grid_that_grew_reuses_what_still_applies(grid_search):
     search = grid_search(param_grid=grown).fit(X, y)
     assert n_resumed(search) == 6
     assert_same_scores(search, model_selection.GridSearchCV(TREE, grown, cv=3).fit(X, y))
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second"),
+    [
+        (RandomizedSearchCV, {"n_iter": 2}, {"n_iter": 4}),
+        (BayesSearchCV, {"n_iter": 4, "racing": True}, {"n_iter": 6}),
+        (HyperbandSearchCV, {"min_resources": 6}, {}),
+    ],
+)
+def test_the_fits_from_a_checkpoint_are_told_as_one_total(kind, first, second, path, capfd):
+    space = {"min_impurity_decrease": stats.loguniform(1, 1000)}
+    search = kind(TREE, space, cv=3, n_jobs=1, random_state=0, checkpoint=path, **first).fit(X, y)
+    search.set_params(progress=True, **second).fit(X, y)
+    told = [line for line in capfd.readouterr().err.splitlines() if "checkpoint" in line]
+    assert [line.split(": ")[1] for line in told] == [
+        f"{n_resumed(search)} fits come from the checkpoint."
+    ]
 
 
 def test_shared_rounds_resume_in_part(grid_search):
