@@ -38,6 +38,20 @@ def client(tmp_path):
     kernel.context.destroy()
 
 
+def test_a_bayesian_search_asks_for_no_widgets(client):
+    cell = """
+from sklearn.dummy import DummyRegressor
+from shmtune import BayesSearchCV
+
+search = BayesSearchCV(DummyRegressor(), {"constant": [1, 2]}, cv=2, n_jobs=1, progress=False)
+search.fit([[0]] * 4, range(4))
+"""
+    outputs = []
+    reply = client.execute_interactive(cell, output_hook=outputs.append, timeout=120)
+    assert reply["content"]["status"] == "ok"
+    assert [each["content"] for each in outputs if each["msg_type"] == "stream"] == []
+
+
 def test_one_output_is_updated_in_place(client, tmp_path):
     gate, outputs = tmp_path / "gate", []
 

@@ -1,6 +1,7 @@
 """An Optuna study of points, in memory and silent. One thread at a time may use it."""
 
 import math
+import warnings
 from typing import Any
 
 from shmtune.search.bayes.dimensions import Point, Space
@@ -8,6 +9,9 @@ from shmtune.search.bayes.dimensions import Point, Space
 
 class Study:
     def __init__(self, space: Space, n_blind: int, seed: int) -> None:
+        # In a notebook without widgets, Optuna's import warns about a bar that is never shown.
+        # The filter stays, since `catch_warnings` on this thread would undo the caller's filters.
+        warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
         import optuna
 
         self._space, self._failed = space, optuna.trial.TrialState.FAIL
