@@ -11,6 +11,7 @@ from shmtune.report.job import Job
 from shmtune.report.time_left import CALLER, TimeLeft
 
 _N_BEST = 3
+_SLOW_START = "Compiling counts against the time budget, so the next search will get further."
 
 
 class Board:
@@ -71,7 +72,9 @@ class Board:
             left = at_this_pace and max(left or 0.0, at_this_pace)
         if self.budget is None:
             return left
-        return max(0.0, min(self.budget - spent, math.inf if left is None else left))
+        if spent > self.budget:  # it goes on until one candidate has a score
+            return None
+        return min(self.budget - spent, math.inf if left is None else left)
 
     def phase(self, now: float, name: str) -> None:
         if name != self.phase_name:
@@ -95,6 +98,8 @@ class Board:
 
     def beat(self, now: float, worker: int, activity: Activity, done: int, total: int) -> None:
         self._time_left.beat(now, worker, activity, done, total)
+        if activity == Activity.COMPILING and self.budget and _SLOW_START not in self.notes:
+            self.note(now, _SLOW_START)
 
     def end(self, now: float, worker: int, seconds: float | None) -> None:
         self._time_left.end(now, worker, seconds)

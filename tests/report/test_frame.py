@@ -8,8 +8,8 @@ from shmtune.report import frame, wording
 from shmtune.report.board import Board
 
 
-def fitting(n_workers=2):
-    board = Board("GridSearchCV(XGBClassifier)", 0.0)
+def fitting(n_workers=2, budget=None):
+    board = Board("GridSearchCV(XGBClassifier)", 0.0, budget)
     works = [Work("booster", 3, depth, {"rate": 0.1, "max_depth": depth}) for depth in (4, 6)]
     board.phase(0, "fitting")
     board.expect(0, works, 6, n_workers)
@@ -50,6 +50,21 @@ def test_a_stage_and_compilation_are_named():
     assert "happens once" not in shown(board)
     assert "binning, 0/6 fits" in shown(board)
     assert "binning split 0, column 64/500" in shown(board)
+
+
+@pytest.mark.parametrize(("budget", "n_notes"), [(None, 0), (5, 1)])
+def test_the_summary_says_once_that_compiling_took_from_the_budget(budget, n_notes):
+    board, _ = fitting(budget=budget)
+    for worker in range(2):
+        board.begin(0, worker, Work("binning", 2), worker)
+        board.beat(0, worker, Activity.COMPILING, 0, 0)
+    assert sum("time budget" in line.text for line in frame.final(board, 30, "done")) == n_notes
+
+
+def test_a_search_past_its_budget_promises_no_end():
+    board, _ = fitting(budget=5)
+    assert "about 3 s left" in shown(board, 2)
+    assert "left" not in shown(board, 20)
 
 
 def test_the_refit_is_mentioned_once_it_runs_with_its_own_time_left():
