@@ -118,6 +118,12 @@ class Task:
         known = self.problem.estimator.get_params().keys()
         for params in by_names.values():
             if params.keys() - known or any(hasattr(v, "get_params") for v in params.values()):
-                passes.build(self.problem.estimator, params)
+                try:
+                    passes.build(self.problem.estimator, params)
+                except ValueError as error:
+                    for name in sorted(params.keys() - known):
+                        if meant := [repr(full) for full in known if full.endswith(f"__{name}")]:
+                            error.add_note(f"For {name!r}, write {' or '.join(meant)}.")
+                    raise
         if self.problem.patience:
             early_stopping.check(self.problem.estimator, candidates, self.problem.data.fit_params)

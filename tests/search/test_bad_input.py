@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 from troubles import Trouble, table
 from xgboost import XGBClassifier
 
@@ -32,6 +33,13 @@ ROUNDS = {"n_estimators": [2, 3]}
 def test_errors_of_scikit_learn(grid, labels, error, message):
     with pytest.raises(error, match=message):
         GridSearchCV(LogisticRegression(), grid).fit(X, labels)
+
+
+def test_a_parameter_that_lacks_its_step_is_given_in_full():
+    pipeline = Pipeline([("model", LogisticRegression())])
+    with pytest.raises(ValueError, match="Invalid parameter 'tol'") as caught:
+        GridSearchCV(pipeline, {"tol": [1]}).fit(X, y)
+    assert caught.value.__notes__ == ["For 'tol', write 'model__tol'."]
 
 
 @pytest.mark.parametrize("error_score", [np.nan, "raise"])
