@@ -39,9 +39,8 @@ class Parser(argparse.ArgumentParser):
         def warn(message: Warning | str, *_: object, **__: object) -> None:
             first, *rest = map(str.strip, str(message).strip().split("\n"))
             line = f"{first} {rest[-1]}" if rest and rest[0].startswith("Traceback") else first
-            if tuned_with := getattr(
-                message, "original_sklearn_version", None
-            ):  # one for each step
+            # Unpickling warns once for each step of a pipeline.
+            if tuned_with := getattr(message, "original_sklearn_version", None):
                 line = f"The model needs scikit-learn {tuned_with}, or its answers may be wrong."
             if line not in told and len(told) < 10:
                 told.add(line)

@@ -28,9 +28,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_job_options(parser)
     arguments = parser.parse_intermixed_args(argv)
-    if not arguments.files and vars(arguments) != vars(parser.parse_args([])) | {
-        "json": arguments.json
-    }:
+    bare = vars(parser.parse_args([])) | {"json": arguments.json}
+    if not arguments.files and vars(arguments) != bare:
         parser.error("these options describe a search: give its FILE too.")
     if reason := conflict(arguments):
         parser.error(reason)

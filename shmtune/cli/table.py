@@ -52,7 +52,11 @@ class Frames:
         return X
 
     def stacked(self, first: Any, second: Any) -> Any:
-        return _stacked(first, second)
+        if isinstance(first, pd.DataFrame):
+            return pd.concat([first, second], ignore_index=True)
+        if sparse.issparse(first):
+            return sparse.vstack([first, second], "csr")
+        return np.vstack([first, second])
 
 
 def load_table(
@@ -158,16 +162,6 @@ def _needed(loaded: Loaded, features: Features | None) -> Types:
 
 def _prepared(X: Any, features: Features | None, frames: Frames) -> Any:
     return X if features is None else frames.changed(X, features.apply)
-
-
-def _stacked(first: Any, second: Any) -> Any:
-    if isinstance(first, pd.DataFrame):
-        return pd.concat([first, second], ignore_index=True)
-    return (
-        sparse.vstack([first, second], "csr")
-        if sparse.issparse(first)
-        else np.vstack([first, second])
-    )
 
 
 def _folds(

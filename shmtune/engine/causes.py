@@ -5,6 +5,7 @@ import signal
 
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Params
+from shmtune.workers.endings import death
 
 _NATIVE_FAULT = (
     "That is usually a fault in the estimator's compiled code. "
@@ -24,15 +25,6 @@ _LIKELY = {
 def named(candidate: int, params: Params) -> str:
     listed = ", ".join(f"{name}={reprlib.repr(value)}" for name, value in params.items())
     return f"Candidate {candidate} ({listed})"
-
-
-def death(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "lost its connection"
-    if exit_code >= 0:
-        return f"exited with code {exit_code}"
-    names = {-number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(exit_code, f'signal {-exit_code}')}"
 
 
 def crash(who: str, split: int, exit_code: int | None, held: int) -> str:

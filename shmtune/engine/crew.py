@@ -16,6 +16,7 @@ from shmtune.engine.runner import Charge
 from shmtune.engine.scheduler import MakerGone, Scheduler
 from shmtune.engine.shipping import pickling
 from shmtune.records import Activity, Trial
+from shmtune.workers.endings import WorkerTraceback
 from shmtune.workers.lending import LENDER
 from shmtune.workers.ring import Beat
 from shmtune.workers.slot import Slot
@@ -25,10 +26,6 @@ TICK = 0.05  # seconds between looks at the workers
 GRACE = 0.3  # seconds that a cancelled job gets to stop by itself
 PATIENCE = 1.0  # seconds before a worker that has not begun is looked at
 FALSE_STARTS = 3  # of one worker, in a row
-
-
-class WorkerTraceback(Exception):
-    """The cause shown above an exception that was raised in a worker."""
 
 
 @dataclass(eq=False)

@@ -18,6 +18,7 @@ from shmtune.engine.runner import Charge, Pair
 from shmtune.memory import Parcel, Ticket
 from shmtune.records import Status, Trial, Work
 from shmtune.shortcuts.plain import Plain
+from shmtune.workers.endings import death
 
 BATCH_SECONDS = 0.1
 MAX_BATCH = 256
@@ -171,7 +172,7 @@ class Scheduler:
                 job, "crashed", worker, lambda who: causes.crash(who, job.split, exit_code, held)
             )
         else:
-            self._fall_back(job, f"its worker {causes.death(exit_code)}")
+            self._fall_back(job, f"its worker {death(exit_code)}")
 
     def deserted(self, jobs: Sequence[Job], begun: bool, worker: int) -> None:
         """Their worker has left the cluster, most likely through no fault of theirs."""

@@ -4,8 +4,6 @@ The searching thread may be inside a long fit, and it never waits for a lock or 
 """
 
 import contextvars
-import multiprocessing
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -16,6 +14,7 @@ from typing import Any, Literal, Protocol, cast
 from shmtune.records import Listener
 from shmtune.report.board import Board
 from shmtune.report.log import LogView
+from shmtune.workers.screen import screen_here
 
 # Seconds.
 _TICK = 0.2
@@ -120,15 +119,8 @@ class _Ticker(threading.Thread):
 
 def _choose_view() -> tuple[Callable[[], View], float]:
     """The view that suits this process, and the seconds it stays silent under "auto"."""
-    ipython = sys.modules.get("IPython")
-    # Child processes share their parent's screen, where live views would overwrite each other.
-    if multiprocessing.parent_process() is None:
-        if ipython and hasattr(ipython.get_ipython(), "kernel"):
-            return _notebook_view, _LIVE_SILENCE
-        with suppress(AttributeError, ValueError):  # stderr is None, a bare writer or closed
-            if sys.stderr.isatty():
-                return _terminal_view, _LIVE_SILENCE
-    return LogView, _LOG_SILENCE
+    live = {"notebook": _notebook_view, "terminal": _terminal_view}.get(screen_here())
+    return (live, _LIVE_SILENCE) if live else (LogView, _LOG_SILENCE)
 
 
 def _notebook_view() -> View:

@@ -42,6 +42,14 @@ class Wiring(NamedTuple):
     ring: Any
 
 
+def pickled(message: object) -> bytes:
+    # cloudpickle takes longer to set up than pickle takes to write a score.
+    try:
+        return pickle.dumps(message)
+    except (pickle.PicklingError, AttributeError):
+        return cloudpickle.dumps(message)
+
+
 class _WorkerLink:
     def __init__(self, wiring: Wiring) -> None:
         self._pipe = open(wiring.messages, "wb")  # noqa: SIM115 (lives as long as the process)
@@ -50,11 +58,7 @@ class _WorkerLink:
         self.call = 0
 
     def send(self, message: object) -> None:
-        # cloudpickle takes longer to set up than pickle takes to write a score.
-        try:
-            payload = pickle.dumps(message)
-        except (pickle.PicklingError, AttributeError):
-            payload = cloudpickle.dumps(message)
+        payload = pickled(message)
         self._pipe.write(HEADER.pack(self.call, len(payload)) + payload)
         self._pipe.flush()
 

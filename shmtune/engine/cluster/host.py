@@ -11,7 +11,7 @@ from shmtune.engine import causes, global_random
 from shmtune.engine.budget import Budget
 from shmtune.engine.cache import Entry
 from shmtune.engine.cluster import serving as abroad
-from shmtune.engine.crew import FALSE_STARTS, WorkerTraceback
+from shmtune.engine.crew import FALSE_STARTS
 from shmtune.engine.jobs import Job, StageJob
 from shmtune.engine.messages import Drew, Ended, Made, Raised
 from shmtune.engine.plan import Plan
@@ -27,6 +27,7 @@ from shmtune.workers.cluster.relay import Ending, News
 from shmtune.workers.cluster.roster import Member
 from shmtune.workers.cluster.sealed import Claim, Keep, seal
 from shmtune.workers.cluster.session import Session
+from shmtune.workers.endings import WorkerTraceback
 from shmtune.workers.surroundings import Warned
 
 

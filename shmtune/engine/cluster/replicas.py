@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from shmtune.engine import causes, serving
+from shmtune.engine import serving
 from shmtune.engine.cluster import serving as abroad
 from shmtune.engine.cluster.intake import Taken, check_same_rows, take_in
 from shmtune.engine.cluster.planning import plan_hosts
 from shmtune.engine.cluster.round_trip import dump_question, load_answer
 from shmtune.engine.cluster.runner import ClusterRunner
 from shmtune.engine.cluster.seats import Seats
-from shmtune.engine.crew import WorkerTraceback
 from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.messages import Raised
 from shmtune.engine.plan import Plan
@@ -27,6 +26,7 @@ from shmtune.workers.cluster.depot import Cargo
 from shmtune.workers.cluster.sealed import seal
 from shmtune.workers.cluster.session import Session, persevere
 from shmtune.workers.cluster.station import Staffing
+from shmtune.workers.endings import WorkerTraceback, death
 from shmtune.workers.surroundings import Surroundings, Warned
 
 T = TypeVar("T")
@@ -140,5 +140,5 @@ class Replicas:
                         pickled = message.pickled
                 exit_code = news.ending and news.ending.exit_code
         if pickled is None:
-            raise RuntimeError(f"The process that did it on the cluster {causes.death(exit_code)}.")
+            raise RuntimeError(f"The process that did it on the cluster {death(exit_code)}.")
         return pickled

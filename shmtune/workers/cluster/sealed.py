@@ -9,7 +9,7 @@ import cloudpickle
 
 from shmtune.memory import Ticket
 from shmtune.records import Activity
-from shmtune.workers.child import Link
+from shmtune.workers.child import Link, pickled
 from shmtune.workers.surroundings import Surroundings
 
 # Of the call that this slot is running.
@@ -69,12 +69,7 @@ class _SealingLink:
         self._link = link
 
     def send(self, message: object) -> None:
-        if not isinstance(message, Keep):
-            try:
-                message = pickle.dumps(message)
-            except (pickle.PicklingError, AttributeError):
-                message = cloudpickle.dumps(message)
-        self._link.send(message)
+        self._link.send(message if isinstance(message, Keep) else pickled(message))
 
     def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
         self._link.beat(job, activity, done, total)

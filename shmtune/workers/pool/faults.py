@@ -5,11 +5,8 @@ import reprlib
 import signal
 
 from shmtune.memory import format_bytes
+from shmtune.workers.endings import WorkerTraceback, death
 from shmtune.workers.pool.answers import Failed, unwrap
-
-
-class WorkerTraceback(Exception):
-    """The cause shown above an exception that was raised in a worker."""
 
 
 def named(index: int, item: object) -> str:
@@ -32,18 +29,15 @@ def raised(failed: Failed, who: str) -> BaseException:
 
 def died(exit_code: int | None, who: str, held: int) -> RuntimeError:
     if exit_code is None:
-        fate, likely = "lost its connection", "Its own message, if any, is on stderr."
+        likely = "Its own message, if any, is on stderr."
     elif exit_code >= 0:
-        fate, likely = f"exited with code {exit_code}", "Something ended it, as os._exit does."
+        likely = "Something ended it, as os._exit does."
     elif exit_code == -signal.SIGKILL:
-        fate = "was killed by SIGKILL"
         likely = "That is usually the kernel's out-of-memory killer. Lower n_jobs to leave it room."
     else:
-        names = {-number.value: number.name for number in signal.Signals}
-        fate = f"was killed by {names.get(exit_code, f'signal {-exit_code}')}"
         likely = "That is usually a fault in compiled code. Run the item by itself to see it."
     holding = f" while holding {format_bytes(held)}" if held else ""
-    return RuntimeError(f"A worker {fate} on {who}{holding}. {likely}")
+    return RuntimeError(f"A worker {death(exit_code)} on {who}{holding}. {likely}")
 
 
 def unsendable(error: Exception) -> pickle.PicklingError:

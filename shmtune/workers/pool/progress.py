@@ -1,7 +1,6 @@
 """Shows how far a map has come: a bar in a terminal or notebook, and a rare line in a log."""
 
 import contextvars
-import multiprocessing
 import sys
 import threading
 import time
@@ -9,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from typing import Literal
+
+from shmtune.workers.screen import screen_here
 
 # Seconds.
 _LIVE_SILENCE, _LIVE_GAP = 0.5, 0.25
@@ -73,15 +74,8 @@ class _Counter:
 
 
 def _choose_screen() -> tuple[Screen, float, float]:
-    ipython = sys.modules.get("IPython")
-    # Child processes share their parent's screen, where live views would overwrite each other.
-    if multiprocessing.parent_process() is None:
-        if ipython and hasattr(ipython.get_ipython(), "kernel"):
-            return _notebook, _LIVE_SILENCE, _LIVE_GAP
-        with suppress(AttributeError, ValueError):  # stderr is None, a bare writer or closed
-            if sys.stderr.isatty():
-                return _terminal, _LIVE_SILENCE, _LIVE_GAP
-    return _log, _LOG_SILENCE, _LOG_GAP
+    live = {"notebook": _notebook, "terminal": _terminal}.get(screen_here())
+    return (live, _LIVE_SILENCE, _LIVE_GAP) if live else (_log, _LOG_SILENCE, _LOG_GAP)
 
 
 @contextmanager
