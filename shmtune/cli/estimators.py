@@ -1,4 +1,4 @@
-"""The estimator that a command names, and what must go before it to read a table."""
+"""The estimator that a command names, with the user's settings."""
 
 import ast
 import json
@@ -10,23 +10,11 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
 from shmtune.cli.arguments import ESTIMATORS
 from shmtune.cli.console import explained, suggestion
 
-STEP = "model"  # the estimator's name in the pipeline that `fitting` puts around it
-
-_MAX_ONE_HOT = 50  # columns for one category
-_MAX_HIST_LEVELS = 255
-_TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
 _SETTINGS: dict[str, dict[str, Any]] = {
     "xgboost": {"enable_categorical": True},
     "lightgbm": {"verbose": -1},
@@ -67,7 +55,7 @@ def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
         own = _made(f"{module}:{classifier if has_classes else regressor}")
         if type(own).__name__ == "LogisticRegression":
             own.set_params(max_iter=1000)
-    estimator = clone(own).set_params(**_SETTINGS.get(_library(own), {}))
+    estimator = clone(own).set_params(**_SETTINGS.get(library_of(own), {}))
     params = estimator.get_params()
     unseeded = [key for key in params if key.endswith("random_state") and params[key] is None]
     return estimator.set_params(**dict.fromkeys(unseeded, seed))
@@ -104,37 +92,6 @@ def check_names(estimator: Any, names: Iterable[str], option: str) -> None:
             )
 
 
-def fitting(estimator: Any, X: Any) -> Any:
-    """The estimator itself if it reads gaps and categories; else a pipeline that ends in it."""
-    if isinstance(estimator, Pipeline) or _library(estimator) in _SETTINGS:
-        return estimator
-    kind = type(estimator).__name__
-    is_frame = isinstance(X, pd.DataFrame)
-    levels = {name: len(X[name].cat.categories) for name in _categories(X)} if is_frame else {}
-    if kind.startswith("HistGradientBoosting"):
-        if sparse.issparse(X):
-            raise ValueError(f"{kind} cannot read a sparse file. Use --estimator xgboost.")
-        if max(levels.values(), default=0) <= _MAX_HIST_LEVELS:
-            return estimator
-    if sparse.issparse(X):
-        return Pipeline([("prepare", MaxAbsScaler()), (STEP, estimator)])
-    numbers = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
-    if not kind.startswith(_TREES):
-        numbers = make_pipeline(numbers, StandardScaler())
-    if not levels:
-        return Pipeline([("prepare", numbers), (STEP, estimator)])
-    one_hot = OneHotEncoder(
-        handle_unknown="ignore", max_categories=_MAX_ONE_HOT, sparse_output=False, dtype=np.float32
-    )
-    others = [name for name in X.columns if name not in levels]
-    columns = ColumnTransformer([("numbers", numbers, others), ("levels", one_hot, list(levels))])
-    return Pipeline([("prepare", columns), (STEP, estimator)])
-
-
-def _categories(frame: pd.DataFrame) -> list[str]:
-    return [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
-
-
 def _made(path: str) -> Any:
     """The path may lead to a class, a function that makes an estimator, or an estimator."""
     try:
@@ -148,7 +105,7 @@ def _made(path: str) -> Any:
     return estimator
 
 
-def _library(estimator: Any) -> str:
+def library_of(estimator: Any) -> str:
     return type(estimator).__module__.partition(".")[0]
 
 
@@ -157,4 +114,4 @@ def _extra_names(estimator: Any) -> tuple[str, ...]:
     return {
         "xgboost": ("tweedie_variance_power", "huber_slope", "quantile_alpha", "rate_drop"),
         "lightgbm": ("max_bin", "extra_trees", "path_smooth", "cat_smooth", "cat_l2", "device"),
-    }.get(_library(estimator), ())
+    }.get(library_of(estimator), ())

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from shmtune.cli import estimators, metrics
 from shmtune.cli.console import say
+from shmtune.cli.preparing import STEP, prepared
 from shmtune.cli.space_file import read_space
 from shmtune.cli.strategy import choose_space, make_search
 from shmtune.cli.table import Table, load_table
@@ -64,7 +65,7 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
         estimator = estimators.configured(arguments.estimator, own, has_classes, arguments.seed)
         estimators.check_names(estimator, fixed, "--set")
         estimator.set_params(**fixed)
-        whole = estimators.fitting(estimator, table.X)
+        whole = prepared(estimator, table.X)
         space = choose_space(estimator, whole, given, fixed)
         shared = {"cv": table.cv, "scoring": _metric(arguments.metric, estimator, table)}
         search = make_search(arguments, whole, space, refit=table.final is None, **shared)
@@ -72,7 +73,7 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
             search.set_params(estimator=cluster.spread(search.estimator))
         if client is not None:
             search.set_params(client=client)
-        prefix = "" if whole is estimator else f"{estimators.STEP}__"
+        prefix = "" if whole is estimator else f"{STEP}__"
         yield Job(table, search, type(estimator).__name__, prefix)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from shmtune.cli.spreadsheet import write_csv
 from shmtune.report import wording
-from shmtune.report.charts import figures, label
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import Standings
+from shmtune.report.wording import figures, label
 
 N_LEADERS = 5
 _ROUNDS = {"n_estimators", "max_iter"}  # the row of rounds tells what came of these

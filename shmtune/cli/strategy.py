@@ -6,7 +6,8 @@ from typing import Any
 
 import shmtune
 from shmtune.cli.arguments import DEFAULT_BUDGET, DEFAULT_PATIENCE
-from shmtune.cli.estimators import STEP, check_names
+from shmtune.cli.estimators import check_names
+from shmtune.cli.preparing import STEP
 from shmtune.folds.fitting import final_step
 from shmtune.search import early_stopping
 

@@ -101,7 +101,7 @@ def _spread(scores: NDArray[Any]) -> NDArray[Any]:
 def _parameter(history: History, name: str, drawn: NDArray[Any]) -> dict[str, Any]:
     """`values` sort the leaderboard. Without `levels` they are also the places on the axis."""
     given = [params[name] for params in history.params if name in params]
-    labels = [label(params[name]) if name in params else None for params in history.params]
+    labels = [wording.label(params[name]) if name in params else None for params in history.params]
     values = [params.get(name) for params in history.params]
     numbers = [_number(value) for value in values]
     axis: dict[str, Any] = {
@@ -119,18 +119,6 @@ def _parameter(history: History, name: str, drawn: NDArray[Any]) -> dict[str, An
         list(best_first)[:_MAX_LEVELS], key=lambda at: (place[at] is None, place[at] or 0, at)
     )
     return axis | {"levels": levels, "hasMore": len(best_first) > _MAX_LEVELS}
-
-
-def label(value: Plain) -> str:
-    if isinstance(value, float):
-        text = f"{value:.4g}"
-        return f"{text}.0" if text.lstrip("-").isdigit() and value.is_integer() else text
-    return wording.printable(str(value), 300) or '""'
-
-
-def figures(value: float, digits: int) -> str:
-    """Significant digits, with no exponent until the number is long."""
-    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
 
 
 def _number(value: Plain) -> float | None:

@@ -10,10 +10,11 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from shmtune.report import wording
-from shmtune.report.charts import chart_data, figures, label, varied_names
+from shmtune.report.charts import chart_data, varied_names
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import FAULTS, Standings, standings_of
+from shmtune.report.wording import figures, label
 
 
 def write_html(history: History, path: str | os.PathLike[str]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shmtune.records import UNFINISHED, Activity, Params, Result
 from shmtune.report.board import Board
+from shmtune.report.history import Plain
 from shmtune.report.job import Job
 from shmtune.report.time_left import CALLER
 
@@ -21,6 +22,18 @@ def printable(text: str, width: int) -> str:
     line = " ".join(text[: 8 * width].split())
     line = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def label(value: Plain) -> str:
+    if isinstance(value, float):
+        text = f"{value:.4g}"
+        return f"{text}.0" if text.lstrip("-").isdigit() and value.is_integer() else text
+    return printable(str(value), 300) or '""'
+
+
+def figures(value: float, digits: int) -> str:
+    """Significant digits, with no exponent until the number is long."""
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
 
 
 def duration(seconds: float) -> str:
