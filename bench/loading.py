@@ -5,7 +5,7 @@ Usage: loading.py make FOLDER [MB]       write that much CSV and as much Parquet
        loading.py scaling FOLDER         2 shards against 20, and 100 small ones against 1,000
        loading.py refusal FOLDER         how soon data over a memory_limit is refused
 
-Each figure is the median of REPEATS runs, an environment variable that is 3 by default.
+Each time but a refusal's is the median of REPEATS runs, an environment variable (default 3).
 """
 
 import json
@@ -23,9 +23,10 @@ from pyarrow import csv, parquet
 SHARDS = 20
 REPEATS = int(os.environ.get("REPEATS", 3))
 
-# The kernel's high-water mark counts shared pages too, and misses no brief peak.
+# The kernel's high-water mark misses no brief peak, but omits shared pages that were written and
+# never mapped. So a run of its own, which is not the one timed, also watches the segments' sizes.
 TIMED = """
-import json, sys, time
+import contextlib, json, os, sys, threading, time
 import pandas as pd, pyarrow.csv, pyarrow.dataset, pyarrow.parquet
 import shmtune.files.loading
 from shmtune.files import load_dataset
@@ -33,14 +34,27 @@ from shmtune.files import load_dataset
 def kilobytes(field):
     return int(open("/proc/self/status").read().split(field)[1].split()[0])
 
-paths = sys.argv[1:]
+def watch():
+    shared = os.stat("/dev/shm").st_dev, os.fstat(os.memfd_create("probe")).st_dev
+    while not time.sleep(0.002):
+        segments = {{}}
+        for fd in os.listdir("/proc/self/fd"):
+            with contextlib.suppress(OSError):
+                if (found := os.fstat(int(fd))).st_dev in shared:
+                    segments[found.st_dev, found.st_ino] = found.st_blocks // 2
+        seen.append(kilobytes("RssAnon:") + kilobytes("RssFile:") + sum(segments.values()))
+
+paths, seen = sys.argv[1:], []
+if {watched}:
+    threading.Thread(target=watch, daemon=True).start()
 before, start = kilobytes("VmRSS:"), time.perf_counter()
 try:
     X = {expression}
+    X.iloc[::512].copy()  # touches every page
 except MemoryError:
     X = pd.DataFrame({{"refused": []}})
 seconds = time.perf_counter() - start
-peak = 1024 * (kilobytes("VmHWM:") - before)
+peak = 1024 * (max([kilobytes("VmHWM:"), *seen]) - before)
 digest = int(pd.util.hash_pandas_object(X.iloc[::101]).sum())
 print(json.dumps([seconds, peak, int(X.memory_usage(deep=True).sum()), len(X), digest]))
 """
@@ -85,21 +99,24 @@ def make(folder, megabytes="1000"):
                 shutil.copy(first, folder / f"{size}-{shard:04}.{format}")
 
 
+def run(expression, paths, watched=False):
+    code = TIMED.format(expression=expression, watched=watched)
+    return json.loads(subprocess.check_output([sys.executable, "-c", code, *paths]))
+
+
 def measure(expressions, paths):
-    """For each expression its median run, with the runs taken in turns."""
-    runs = {name: [] for name in expressions}
-    for _ in range(REPEATS):
-        for name, expression in expressions.items():
-            command = [sys.executable, "-c", TIMED.format(expression=expression), *paths]
-            runs[name].append(json.loads(subprocess.check_output(command)))
-    return {name: statistics.median_low(found) for name, found in runs.items()}
+    """For each expression its median time, with the runs taken in turns."""
+    times = [[run(one, paths)[0] for one in expressions] for _ in range(REPEATS)]
+    return list(map(statistics.median_low, zip(*times, strict=True)))
 
 
 def compare(folder, format):
     paths = sorted(folder.glob(f"large-*.{format}"))
     print(f"{format}: {sum(path.stat().st_size for path in paths) / 1e6:.0f} MB on disk")
-    results = measure({"shmtune": OURS, **PEERS[format]}, paths)
-    for name, (seconds, peak, loaded, *digest) in results.items():
+    readers = {"shmtune": OURS, **PEERS[format]}
+    results = {name: run(expression, paths, watched=True) for name, expression in readers.items()}
+    for name, seconds in zip(readers, measure(readers.values(), paths), strict=True):
+        _, peak, loaded, *digest = results[name]
         assert digest == results["shmtune"][3:]
         print(
             f"  {name}: {seconds:.2f} s, {digest[0]} rows, loaded {loaded / 1e6:.0f} MB, "
@@ -111,9 +128,7 @@ def scaling(folder):
     for format in PEERS:
         for size in ("large", "small"):
             paths = sorted(folder.glob(f"{size}-*.{format}"))
-            few, many = (
-                measure({size: OURS}, some)[size][0] for some in (paths[: len(paths) // 10], paths)
-            )
+            few, many = (measure([OURS], some)[0] for some in (paths[: len(paths) // 10], paths))
             print(
                 f"{format}: {len(paths) // 10} {size} shards {few:.2f} s, "
                 f"{len(paths)} {many:.2f} s ({many / few:.1f} x)"
@@ -123,8 +138,7 @@ def scaling(folder):
 def refusal(folder):
     for format in PEERS:
         paths = sorted(folder.glob(f"large-*.{format}"))
-        limited = {format: "load_dataset(paths, memory_limit='400MB')[0]"}
-        seconds, peak, _, n_rows, _ = measure(limited, paths)[format]
+        seconds, peak, _, n_rows, _ = run("load_dataset(paths, memory_limit='400MB')[0]", paths)
         assert n_rows == 0
         print(f"{format}: refused after {seconds:.2f} s, peak {peak / 1e6:.0f} MB")
 

@@ -18,7 +18,9 @@ from shmtune.files.request import Block, Layout, Request
 from shmtune.files.streams import Stream, line_blocks, not_text, place
 from shmtune.files.words import gap_words, mask
 
+_SERVING = {None: (None,), "int64": ("int64",), "float64": ("int64", "double")}
 _WORDS = pa.dictionary(pa.int32(), pa.string())
+_CACHED = 1 << 19  # bytes that Arrow parses at a time, so that they stay in the cache
 
 
 def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
@@ -36,7 +38,25 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
             elif offset == 0 and block.startswith(layout.title):
                 start = len(layout.title)
             if parser is not None and start < len(block):
-                yield Block(stream.position, partial(parser.parse, offset + start, block[start:]))
+                parse = partial(parser.parse, offset + start, block[start:] if start else block)
+                yield Block(stream.position, parse, bool(request.shelf) and not _has_hex(block))
+
+
+def serves(table: Any, wanted: Mapping[str, str | None]) -> bool:
+    """Whether a block that was parsed by the guesses is as good as one parsed as `wanted`."""
+    found = {
+        field.name: None if pa.types.is_dictionary(field.type) else str(field.type)
+        for field in table.schema
+    }
+    return all(found[name] in _SERVING[dtype] for name, dtype in wanted.items())
+
+
+def _has_hex(block: bytearray) -> bool:
+    """Arrow takes 0x1f for an integer but not for a float, so such a block cannot be widened."""
+    if b"x" not in block and b"X" not in block:
+        return False
+    pairs = (np.frombuffer(block, "<u2", (len(block) - odd) // 2, odd) for odd in (0, 1))
+    return any((half | 0x2000 == int.from_bytes(b"0x", "little")).any() for half in pairs)
 
 
 def _block_size(n_columns: int) -> int:
@@ -45,7 +65,7 @@ def _block_size(n_columns: int) -> int:
 
 
 def _find_header(
-    request: Request, layout: Layout, path: str, block: bytes
+    request: Request, layout: Layout, path: str, block: bytearray
 ) -> tuple[int, tuple[str, ...]]:
     """Where the rows begin, and this shard's order of the columns. No names in a blank block."""
     expected = set(layout.names)
@@ -78,31 +98,38 @@ class _Parser:
         # One column at least, to count the rows by.
         wanted = wanted or {names[0]: layout.guesses.get(names[0])}
         self._wanted = list(wanted)
-        self._likely = csv.ConvertOptions(
+        likely = partial(
+            csv.ConvertOptions,
             include_columns=self._wanted,
             column_types={name: dtype or _WORDS for name, dtype in wanted.items()},
-            null_values=list(gap_words(self._options)),
             decimal_point=self._options.point,
         )
+        self._likely = [likely(null_values=list(gap_words(self._options)))]
+        if not self._options.missing:  # looking each cell up among the gaps takes a sixth longer
+            self._likely.insert(0, likely(null_values=[""]))
         self._all_words = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
 
-    def parse(self, offset: int, block: bytes) -> Any:
-        try:
-            table = self._read(block, self._likely)
+    def parse(self, offset: int, block: bytearray) -> Any:
+        # Arrow drops the \n of a quoted or escaped \r\n that it cuts in two.
+        is_risky = b"\r" in block and (b'"' in block or self._syntax.backslash)
+        step = len(block) + 1 if is_risky else _CACHED
+        for convert in self._likely:
+            try:
+                table = self._read(block, convert, step).combine_chunks()
+            except pa.ArrowInvalid:
+                self._likely = self._likely[-1:]
+                continue
             if not _blank_rows(table).any():
                 return table
-        except pa.ArrowInvalid:
-            pass
+            break
         try:
-            table = self._read(block, self._all_words, self._skip_if_blank)
+            table = self._read(block, self._all_words, len(block) + 1, self._skip_if_blank)
         except pa.ArrowInvalid as error:
             raise self._fault(offset, block, error) from None
         return table.select(self._wanted).filter(~_blank_rows(table))
 
-    def _read(self, block: bytes, convert: Any, on_ragged: Any = None) -> Any:
-        read = csv.ReadOptions(
-            use_threads=False, column_names=self._names, block_size=len(block) + 1
-        )
+    def _read(self, block: bytearray, convert: Any, step: int, on_ragged: Any = None) -> Any:
+        read = csv.ReadOptions(use_threads=False, column_names=self._names, block_size=step)
         parse = csv.ParseOptions(
             delimiter=self._syntax.delimiter,
             escape_char="\\" if self._syntax.backslash else False,
@@ -115,7 +142,7 @@ class _Parser:
         # Ctrl-Z ends files from old Windows programs.
         return "error" if row.text.strip(self._syntax.delimiter + '" \t\x1a') else "skip"
 
-    def _fault(self, offset: int, block: bytes, error: Exception) -> ValueError:
+    def _fault(self, offset: int, block: bytearray, error: Exception) -> ValueError:
         if not _is_utf8(block):
             return not_text(self._path, self._options)
         delimiter = self._syntax.delimiter
@@ -130,7 +157,7 @@ class _Parser:
         return ValueError(f"{self._path!r} is not a sound table: {str(error)[:200]!r}")
 
 
-def _is_utf8(block: bytes) -> bool:
+def _is_utf8(block: bytearray) -> bool:
     try:
         block.decode()
     except UnicodeDecodeError:

@@ -1,6 +1,7 @@
 """Lays a table's columns in shared memory, and makes a pandas frame over them with no copy."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from shmtune.files.names import unique_names
 from shmtune.files.verdict import Column
-from shmtune.memory import empty
+from shmtune.memory import Segment
+from shmtune.memory.mapping import SharedMap
 
 _ALIGNMENT = 64
 
@@ -26,11 +28,28 @@ class Frame:
         for slot in slots:
             places.append((slot, heights.get(slot, 0)))
             heights[slot] = places[-1][1] + 1
-        self._blocks = _carve(heights, n_rows)
-        self.arrays = [self._blocks[slot][row] for slot, row in places]  # in `convert`'s order
+        sizes = {slot: height * n_rows * slot[0].itemsize for slot, height in heights.items()}
+        *starts, end = accumulate((size + -size % _ALIGNMENT for size in sizes.values()), initial=0)
+        offsets = dict(zip(sizes, starts, strict=True))
+        # Not reserved, so that it grows only as fast as the kept blocks are freed.
+        self._segment = Segment(end, reserve=False)
+        memory = np.frombuffer(SharedMap(self._segment), np.uint8, end)
+        self._blocks = {
+            slot: memory[offsets[slot] :][:size].view(slot[0]).reshape(heights[slot], n_rows)
+            for slot, size in sizes.items()
+        }
+        self._arrays = [self._blocks[slot][row] for slot, row in places]  # in `convert`'s order
+        self._offsets = [offsets[slot] + row * n_rows * slot[0].itemsize for slot, row in places]
+
+    def write(self, row: int, arrays: Iterator[NDArray[Any]]) -> None:
+        """Takes as many arrays as it has. Raises TypeError if one is of another kind."""
+        self._segment.check_room()
+        for array, offset in zip(self._arrays, self._offsets, strict=True):
+            values = next(arrays).astype(array.dtype, "C", "same_kind", copy=False)
+            self._segment.write(values.view(np.uint8).data, offset + row * array.itemsize)
 
     def finish(self) -> Any:
-        arrays, names = iter(self.arrays), list[str]()
+        arrays, names = iter(self._arrays), list[str]()
         plain: dict[np.dtype[Any], list[int]] = {}
         blocks = []
         for column in self._columns:
@@ -54,16 +73,6 @@ def _is_plain(column: Column) -> bool:
 def _slots(column: Column) -> Iterator[tuple[np.dtype[Any], bool]]:
     yield from [(column.dtype, _is_plain(column))] * column.width
     yield from [(np.dtype(bool), False)] * (column.width * column.masked)
-
-
-def _carve(heights: dict[Any, int], n_rows: int) -> dict[Any, NDArray[Any]]:
-    sizes = {slot: height * n_rows * slot[0].itemsize for slot, height in heights.items()}
-    memory = empty(sum(size + -size % _ALIGNMENT for size in sizes.values()), np.uint8)
-    blocks, offset = {}, 0
-    for slot, size in sizes.items():
-        blocks[slot] = memory[offset : offset + size].view(slot[0]).reshape(heights[slot], n_rows)
-        offset += size + -size % _ALIGNMENT
-    return blocks
 
 
 def _wrap(column: Column, values: NDArray[Any], gaps: NDArray[Any] | None = None) -> Any:

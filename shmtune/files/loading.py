@@ -1,9 +1,10 @@
-"""Loading reads the files twice, so that the data is never in memory more than once.
+"""Loading takes two passes, so that the data is never in memory much more than once.
 
     paths ─make_request→ shards ─survey_shard→ surveys ─settle→ schema ─allocate→ sink
                             └────────────read_shard→ pieces ────────────fill────────┘
 
-Each step takes and gives picklable values, so a cluster can run the same steps elsewhere.
+The second pass reads the files again, but for those blocks of a CSV that wait on the shelf.
+Each step takes and gives picklable values, so a cluster can run the same steps, with no shelf.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +12,13 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from shmtune.files import npy, svmlight, table
 from shmtune.files.formats import format_by_name, format_of
 from shmtune.files.meter import Meter, check_room
 from shmtune.files.options import Options
 from shmtune.files.paths import Paths, find_shards
 from shmtune.files.request import Request, Types
+from shmtune.files.shelf import Shelf
 from shmtune.files.sink import Sink
 from shmtune.files.threads import map_shards
 from shmtune.records import Activity, Pulse, no_pulse
@@ -27,7 +27,6 @@ from shmtune.workers.machine import Machine
 Schema = table.Schema | svmlight.Schema | npy.Schema
 
 _MOST_THREADS = 16  # each holds a few blocks, and more would only queue for the GIL
-_SURVEY_SHARE = 0.3  # of the time, roughly
 _CSV_ONLY = ("units", "decimal", "thousands", "date_order", "header", "delimiter")
 
 
@@ -44,7 +43,11 @@ def load(
     request = make_request(path, options, like)
     cores = min(Machine.here().cores, _MOST_THREADS)
     at_once = min(cores, len(request.shards))
-    request = replace(request, threads=-(-cores // at_once))
+    shelf = Shelf(options.room())
+    request = replace(
+        request, threads=-(-cores // at_once), shelf=shelf if request.layout else None
+    )
+    survey_share = 0.8 if request.shelf else 0.3  # of the time, roughly
     progress = _Progress(pulse)
 
     def each_shard(work: Callable[[int, Meter], Any], start: float, share: float) -> list[Any]:
@@ -55,16 +58,20 @@ def load(
         )
 
     def survey_all(asked: Request) -> list[Any]:
-        return each_shard(lambda index, meter: survey_shard(asked, index, meter), 0, _SURVEY_SHARE)
+        shelf.clear()
+        return each_shard(lambda index, meter: survey_shard(asked, index, meter), 0, survey_share)
 
     def fill(index: int, meter: Meter) -> None:
         sink.fill(index, read_shard(request, schema, index, meter))
 
-    schema = settle(request, survey_all)
-    sink = allocate(request, schema)
-    each_shard(fill, _SURVEY_SHARE, 1 - _SURVEY_SHARE)
+    try:
+        schema = settle(request, survey_all)
+        shelf.make_room(schema.nbytes)
+        sink = allocate(request, schema)
+        each_shard(fill, survey_share, 1 - survey_share)
+    finally:
+        shelf.clear()
     progress.finish()
-    pa.default_memory_pool().release_unused()
     return Loaded(*sink.finish(), schema.types)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from shmtune.files.options import Options
+from shmtune.files.shelf import Shelf
 from shmtune.files.syntax import Syntax
 
 Kind = Literal["number", "boolean", "date", "text"]
@@ -49,6 +50,7 @@ class Request:
     as_text: frozenset[str] = frozenset()  # columns whose cells are never parsed
     verbatim: frozenset[str] = frozenset()  # of those, the ones in which NA is a word
     threads: int = 1  # for the blocks of one shard
+    shelf: Shelf | None = None  # only where one process takes all the steps
 
 
 class Block(NamedTuple):
@@ -56,3 +58,4 @@ class Block(NamedTuple):
 
     position: int  # bytes of the shard read so far
     decode: Callable[[], Any]  # gives an Arrow table
+    keep: bool = False  # the table may stand in for the text when the types are settled

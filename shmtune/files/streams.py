@@ -51,28 +51,34 @@ class Stream:
 
 
 def line_blocks(
-    stream: Stream, size: int, options: Options, last_end: Callable[[bytes], int]
-) -> Iterator[tuple[int, bytes]]:
+    stream: Stream, size: int, options: Options, last_end: Callable[[bytearray], int]
+) -> Iterator[tuple[int, bytearray]]:
     """Blocks of about `size` bytes that end where `last_end` says, each with its offset."""
     limit, offset = options.record_bytes, 0
-    rest, more = b"", stream.read(size)
-    while more or rest:
-        block = rest + (more or b"\n")
+    block = bytearray()  # grown and cut in place, since each copy's pages would be faulted anew
+    while True:
+        n_carried = len(block)
+        block += stream.read(max(size, n_carried))
+        if not block:
+            return
+        if is_last := len(block) == n_carried:
+            block += b"\n"
         end = last_end(block)
         overlong = _overlong(block, limit) if len(block) - end <= limit else end
         if overlong is not None:
             where = place(stream.path, options, offset + overlong)
             raise too_long(f"{where}: the record is over", limit, options)
-        if not more and end < len(block):
+        if is_last and end < len(block):
             where = place(stream.path, options, offset + end)
             raise ValueError(f"{where}: a quote opens and never closes. Is the file cut short?")
-        if end:
-            yield offset, block[:end]
-        offset, rest = offset + end, block[end:]
-        more = stream.read(max(size, len(rest)))
+        rest = block[end:]
+        del block[end:]
+        if block:
+            yield offset, block
+        offset, block = offset + end, rest
 
 
-def _overlong(block: bytes, limit: int) -> int | None:
+def _overlong(block: bytearray, limit: int) -> int | None:
     """Where the first line of over `limit` bytes starts."""
     start = 0
     while len(block) - start > limit:
@@ -109,6 +115,6 @@ def not_text(path: str, options: Options) -> ValueError:
     )
 
 
-def last_line_end(block: bytes) -> int:
+def last_line_end(block: bytearray) -> int:
     feed = block.rfind(b"\n")
     return 1 + max(feed, block.rfind(b"\r", feed + 1))

@@ -70,7 +70,7 @@ def _parts(path: str, options: Options) -> Iterator[tuple[int, Any, Any]]:
             yield stream.position, X, y
 
 
-def _parse(block: bytes) -> tuple[Any, Any]:
+def _parse(block: bytes | bytearray) -> tuple[Any, Any]:
     from sklearn.datasets import load_svmlight_file  # a second that other formats need not spend
 
     if b"\0" in block:  # the parser would take it for the end of the line
@@ -78,7 +78,7 @@ def _parse(block: bytes) -> tuple[Any, Any]:
     return load_svmlight_file(io.BytesIO(block.replace(b"\r", b"\n")), zero_based=True)
 
 
-def _fault(path: str, options: Options, offset: int, block: bytes) -> ValueError:
+def _fault(path: str, options: Options, offset: int, block: bytearray) -> ValueError:
     if b"\0" in block:
         return not_text(path, options)
     lines = block.splitlines(keepends=True)

@@ -40,7 +40,7 @@ class Syntax:
         opening = b' *"' if self.padded else b'"'
         return b'(?:%b%b"|(?!%b))%b' % (opening, self._inside, opening, self._bare)
 
-    def last_end(self, block: bytes) -> int:
+    def last_end(self, block: bytearray) -> int:
         """Where the last whole record ends, in a block that starts with a record."""
         if (quote := block.rfind(b'"')) < 0:
             return last_line_end(block)
@@ -55,7 +55,7 @@ class Syntax:
         end = match.end() if match else 0
         return last_line_end(block) if end == stop else end
 
-    def rows(self, block: bytes) -> Iterator[Row]:
+    def rows(self, block: bytearray) -> Iterator[Row]:
         """The records of a block, slowly: for its first rows, and for finding a faulty one."""
         field = re.compile(rb"(%b)(%b|\r\n?|\n)" % (self._field, self._mark))
         start, position, cells = 0, 0, []
@@ -73,7 +73,7 @@ class Syntax:
             return (re.sub(r"\\(.)", r"\1", text) if self.backslash else text).strip()
         return text
 
-    def unpadded(self, block: bytes) -> bytes:
+    def unpadded(self, block: bytearray) -> bytes | bytearray:
         """Arrow takes a quote for text unless it comes first in its field."""
         if not self.padded:
             return block

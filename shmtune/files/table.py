@@ -1,5 +1,6 @@
 """The steps of loading for formats with named columns: CSV, TSV, Parquet and TFRecord."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from shmtune.files.meter import Meter
 from shmtune.files.names import UNNAMED, choose, other_columns
 from shmtune.files.options import shown
 from shmtune.files.request import Block, Request, Types
+from shmtune.files.shelf import Kept, compact, drain
 from shmtune.files.sink import Sink, Spans, changed
 from shmtune.files.tally import Tally, tally_of
 from shmtune.files.threads import map_ahead
@@ -83,33 +85,39 @@ def _chosen(request: Request, names: tuple[str, ...]) -> Request:
 def survey(request: Request, path: str, meter: Meter) -> Survey:
     known = _known_dtypes(request, path)
     guesses = request.layout.guesses if request.layout else {}
+    unknown = [name for name in request.columns if name not in known]
     wanted = {
         name: None if name in request.as_text else guesses.get(name)
-        for name in request.columns
-        if name not in known
+        for name in (request.columns if request.shelf else unknown)
     }
     known_bytes = sum(np.dtype(dtype).itemsize for dtype in known.values())
 
-    def look(block: Block) -> tuple[int, Survey]:
+    def look(block: Block) -> tuple[int, Survey, Any]:
         table = block.decode()
-        names = wanted if request.names else table.column_names
+        names = unknown if request.names else table.column_names
         tallies = {name: tally_of(table[name], name, request) for name in names}
-        return block.position, Survey(table.num_rows, tallies)
+        keep = block.keep and delimited.serves(table, wanted)
+        return block.position, Survey(table.num_rows, tallies), compact(table) if keep else None
 
-    found = Survey()
+    found, shelved = Survey(), deque[Kept]()
     blocks = _BLOCKS[request.format](request, path, wanted)
-    for position, part in map_ahead(look, blocks, request.threads):
+    for position, part, table in map_ahead(look, blocks, request.threads):
         found.add(part)
         kept = (tally for name, tally in part.tallies.items() if name not in request.options.drop)
         loaded = part.rows * known_bytes + sum(tally.least_bytes(part.rows) for tally in kept)
         meter.advance(path, position, loaded)
+        if request.shelf and table is not None:
+            table = table if request.shelf.admits(table.get_total_buffer_size(), loaded) else None
+        shelved.append(Kept(position, table))
+    if request.shelf:
+        request.shelf.put(path, shelved)
     if found.rows:
         found.tallies |= {name: Tally({dtype}, found.rows) for name, dtype in known.items()}
     return found
 
 
 def _known_dtypes(request: Request, path: str) -> dict[str, str]:
-    """Columns that the survey need not parse. Text that begins with decimals is floats or wrong."""
+    """Columns that the survey need not tally. Text that begins with decimals is floats or wrong."""
     dtypes = parquet.known_dtypes(request, path) if request.format == "parquet" else {}
     if request.layout:
         dtypes = {name: dtype for name, dtype in request.layout.guesses.items() if dtype != "int64"}
@@ -210,10 +218,28 @@ def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[
             arrays += convert(found.get(column.name, absent), column, request, path)
         return block.position, Piece(table.num_rows, arrays)
 
-    blocks = _BLOCKS[request.format](request, path, wanted)
-    for position, piece in map_ahead(decode, blocks, request.threads):
+    for position, piece in map_ahead(decode, _again(request, path, wanted), request.threads):
         meter.advance(path, position)
         yield piece
+
+
+def _again(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
+    """The shard's blocks, from the shelf where those serve, and otherwise from the file."""
+    shelved = request.shelf.take(path) if request.shelf else deque()
+
+    def serves(kept: Kept) -> bool:
+        return kept.table is not None and delimited.serves(kept.table, wanted)
+
+    def as_block(kept: Kept) -> Block:
+        return Block(kept.position, lambda: kept.table)
+
+    if shelved and all(map(serves, shelved)):
+        yield from map(as_block, drain(shelved))
+        return
+    rest = drain(shelved)
+    for block in _BLOCKS[request.format](replace(request, shelf=None), path, wanted):
+        kept = next(rest, None)
+        yield as_block(kept) if kept and kept.position == block.position and serves(kept) else block
 
 
 class Store(Sink):
@@ -222,14 +248,13 @@ class Store(Sink):
         n_features = len(schema.columns) - schema.has_target
         self._X = Frame(schema.columns[:n_features], self._rows.total)
         self._y = Frame(schema.columns[-1:], self._rows.total) if schema.has_target else None
-        self._arrays = self._X.arrays + (self._y.arrays if self._y else [])
 
     def fill(self, index: int, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
-            rows = self._rows.take(index, piece.rows)
-            for array, values in zip(self._arrays, piece.arrays, strict=True):
+            rows, arrays = self._rows.take(index, piece.rows), iter(piece.arrays)
+            for frame in filter(None, (self._X, self._y)):
                 try:
-                    np.copyto(array[rows], values, casting="same_kind")
+                    frame.write(rows.start, arrays)
                 except TypeError:
                     raise changed(self._paths[index]) from None
         self._rows.close(index)

@@ -28,14 +28,16 @@ class Segment:
     """An open descriptor of zeroed shared memory, closed when collected at the latest.
 
     The kernel frees the memory with its last descriptor or map, in whichever process.
+    With `reserve=False`, pages are taken as `write` fills them, where a shortage is still an
+    error. No map may touch a page before that.
     """
 
     _fd = -1
 
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, reserve: bool = True) -> None:
         if nbytes < 0:
             raise ValueError(f"A segment cannot have {nbytes} bytes.")
-        self._own(_create(max(nbytes, 1)))  # an empty file cannot be mapped
+        self._own(_create(max(nbytes, 1), reserve))  # an empty file cannot be mapped
 
     @classmethod
     def open(cls, handle: Handle) -> Self:
@@ -67,8 +69,17 @@ class Segment:
     def write(self, data: memoryview, offset: int) -> None:
         """Copy bytes in. Unlike a copy through a map, this neither faults nor zeroes each page."""
         while data:
-            written = os.pwrite(self.fileno(), data, offset)
+            try:
+                written = os.pwrite(self.fileno(), data, offset)
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.ENOMEM):
+                    raise _no_room(self.nbytes, free_bytes()) from error
+                raise
             data, offset = data[written:], offset + written
+
+    def check_room(self) -> None:
+        """Raise MemoryError if the pages that are not yet taken no longer fit."""
+        _check_room(self.nbytes, 512 * os.fstat(self.fileno()).st_blocks)
 
     def close(self) -> None:
         fd, self._fd = self._fd, -1
@@ -90,32 +101,39 @@ class Segment:
         raise TypeError("A Segment cannot be pickled or copied. Send its handle instead.")
 
 
-def _create(nbytes: int) -> int:
+def _create(nbytes: int, reserve: bool) -> int:
     # /dev/shm may be missing, read-only, or filled by another process after this look.
     with suppress(OSError):
         shm = os.statvfs(_SHM)
         if nbytes + _SHM_SPARE <= shm.f_bavail * shm.f_frsize:
             # O_TMPFILE is shm_open and shm_unlink in one step, with no moment to be killed in.
-            return _reserve(os.open(_SHM, os.O_TMPFILE | os.O_RDWR, 0o600), nbytes)
+            return _reserve(os.open(_SHM, os.O_TMPFILE | os.O_RDWR, 0o600), nbytes, reserve)
     try:
-        return _reserve(os.memfd_create("shmtune"), nbytes)
+        return _reserve(os.memfd_create("shmtune"), nbytes, reserve)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.ENOMEM):
             raise _no_room(nbytes, free_bytes()) from error
         raise
 
 
-def _reserve(fd: int, nbytes: int) -> int:
+def _reserve(fd: int, nbytes: int, now: bool) -> int:
     """Take every page now, while a shortage is an error and not SIGBUS. Closes `fd` on failure."""
     try:
         for start in range(0, nbytes, _STEP):
-            if nbytes > _UNCHECKED and nbytes + _MEMORY_SPARE > (free := start + free_bytes()):
-                raise _no_room(nbytes, free)
+            _check_room(nbytes, start)
+            if not now:
+                os.ftruncate(fd, nbytes)
+                break
             os.posix_fallocate(fd, start, min(_STEP, nbytes - start))
     except BaseException:
         os.close(fd)
         raise
     return fd
+
+
+def _check_room(nbytes: int, taken: int) -> None:
+    if nbytes > _UNCHECKED and nbytes + _MEMORY_SPARE > (free := taken + free_bytes()):
+        raise _no_room(nbytes, free)
 
 
 def _no_room(nbytes: int, free: int) -> MemoryError:
