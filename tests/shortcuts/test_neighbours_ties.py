@@ -36,6 +36,13 @@ def test_only_a_tie_that_could_change_the_vote_is_in_doubt():
     assert ties.at_the_edge(found, 2).tolist() == [False, False, True, True, True]
 
 
+def test_distances_that_differ_only_by_rounding_are_tied():
+    ties = Ties(["a", "b", "a"], KNeighborsClassifier())
+    distances = np.array([[2, np.nextafter(2, 3), 4], [2, 2 + 1e-9, 4]])
+    found = Nearest(distances, np.tile(np.arange(3), (2, 1)))
+    assert ties.at_the_edge(found, 1).tolist() == [True, False]
+
+
 def test_the_order_of_a_tie_matters_only_in_a_weighted_draw():
     ties = Ties([0, 0, 1, 1], KNeighborsClassifier())
     distances = [[2, 2, 2, 2], [1, 2, 2, 2], [0, 0, 0, 0]]
