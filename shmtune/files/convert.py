@@ -1,5 +1,6 @@
 """Turns a block's column into the arrays that the frame stores for it."""
 
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ def convert(chunks: Any, column: Column, request: Request, path: str) -> Arrays:
     cells = cells_of(chunks, column.name, request)
     if isinstance(cells, Words):
         if column.kind == "text":
-            codes = column.levels.categories.get_indexer(cells.distinct.to_pandas())
-            return [cells.spread(codes.astype(column.dtype), -1)]
+            codes = map(column.codes.get, cells.distinct.to_numpy(zero_copy_only=False), repeat(-1))
+            return [cells.spread(np.fromiter(codes, column.dtype), -1)]
         parsed = _parse(cells.distinct, column, request, path)
         cells = parsed.take(pa.array(cells.indices, mask=cells.indices == len(parsed)))
     elements = [element(cells, position) for position in range(column.width)]

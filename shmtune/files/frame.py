@@ -1,5 +1,6 @@
 """Lays a table's columns in shared memory, and makes a pandas frame over them with no copy."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
@@ -32,7 +33,7 @@ class Frame:
         *starts, end = accumulate((size + -size % _ALIGNMENT for size in sizes.values()), initial=0)
         offsets = dict(zip(sizes, starts, strict=True))
         # Not reserved, so that it grows only as fast as the kept blocks are freed.
-        self._segment = Segment(end, reserve=False)
+        self._segment, self._lock = Segment(end, reserve=False), threading.Lock()
         memory = np.frombuffer(SharedMap(self._segment), np.uint8, end)
         self._blocks = {
             slot: memory[offsets[slot] :][:size].view(slot[0]).reshape(heights[slot], n_rows)
@@ -44,9 +45,10 @@ class Frame:
     def write(self, row: int, arrays: Iterator[NDArray[Any]]) -> None:
         """Takes as many arrays as it has. Raises TypeError if one is of another kind."""
         self._segment.check_room()
-        for array, offset in zip(self._arrays, self._offsets, strict=True):
-            values = next(arrays).astype(array.dtype, "C", "same_kind", copy=False)
-            self._segment.write(values.view(np.uint8).data, offset + row * array.itemsize)
+        with self._lock:  # the kernel takes one write at a time, and the others would spin
+            for array, offset in zip(self._arrays, self._offsets, strict=True):
+                values = next(arrays).astype(array.dtype, "C", "same_kind", copy=False)
+                self._segment.write(values.view(np.uint8).data, offset + row * array.itemsize)
 
     def finish(self) -> Any:
         arrays, names = iter(self._arrays), list[str]()

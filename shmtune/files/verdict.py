@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ class Column:
     @property
     def row_bytes(self) -> int:
         return self.width * (self.dtype.itemsize + self.masked)
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """Of each level. pandas' own look-up is slow to call, however few the words."""
+        return {level: code for code, level in enumerate(self.levels.categories.to_numpy())}
 
 
 def decide(name: str, tally: Tally, n_rows: int, request: Request) -> Column:
