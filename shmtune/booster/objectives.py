@@ -95,7 +95,7 @@ def _class_intercepts(labels: Labels) -> Array:
     shares = (mass.astype(np.float64) * (1 / _total(labels.weights))).astype(np.float32) + EPSILON
     logs = _log(shares)
     # Some builds take these logarithms in float64, which now and then rounds the other way.
-    if (logs != np.float32([math.log(share) for share in shares.tolist()])).any():
+    if (logs != np.array([math.log(share) for share in shares.tolist()], np.float32)).any():
         return _xgboosts_class_intercepts(labels)
     return logs - np.cumsum(logs / np.float32(len(logs)))[-1]
 
