@@ -152,6 +152,8 @@ def test_copies_have_the_same_fingerprint():
     for value in distinct_values():
         if isinstance(value, np.ndarray) and not value.dtype.isnative:
             continue  # pickle swaps its bytes
+        if isinstance(value, np.ndarray) and value.dtype.kind == "T":
+            continue  # deepcopy of these crashes NumPy 2.0
         for duplicate in (copy.deepcopy(value), pickle.loads(cloudpickle.dumps(value))):
             assert fingerprint(duplicate) == fingerprint(value), value
 

@@ -8,9 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from stored_searches import X, Y, fitted, minor_version
+from stored_searches import X, Y, fitted
 
 import shmtune
 
@@ -54,11 +55,13 @@ def test_a_pickled_search_predicts_reports_and_fits_again(folder, name, tmp_path
 
 
 @each_stored_search
-def test_a_checkpoint_resumes_and_keeps_its_records(folder, name, tmp_path):
+def test_a_checkpoint_resumes_and_keeps_its_records(folder, name, tmp_path, monkeypatch):
+    version = FACTS[folder]["scikit-learn"]
+    monkeypatch.setattr("sklearn.base.__version__", version)  # which is in an estimator's state
     path = shutil.copy(folder / "searches.db", tmp_path)
     before, search = records(path), fitted(name, path)
     assert records(path) >= before
-    if FACTS[folder]["scikit-learn"] == minor_version():  # another has other settings
+    if version.split(".")[:2] == sklearn.__version__.split(".")[:2]:  # another has other settings
         assert set(search.trials_["method"]) == {"resumed"}
         stored = unpickled(folder, name).cv_results_
         for column in (key for key in stored if key.startswith("split")):

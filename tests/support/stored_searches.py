@@ -41,10 +41,6 @@ def fitted(name, checkpoint):
         return search.fit(X, Y)
 
 
-def minor_version():
-    return ".".join(sklearn.__version__.split(".")[:2])
-
-
 def store(folder):
     folder.mkdir(parents=True)
     searches = {}
@@ -52,7 +48,7 @@ def store(folder):
         searches[name] = fitted(name, folder / "searches.db").set_params(checkpoint=None)
     (folder / "searches.pkl").write_bytes(pickle.dumps(searches))
     best = {name: search.best_score_ for name, search in sorted(searches.items())}
-    facts = {"scikit-learn": minor_version(), "best_score": best}
+    facts = {"scikit-learn": sklearn.__version__, "best_score": best}
     (folder / "facts.json").write_text(json.dumps(facts, indent=2) + "\n")
 
 
