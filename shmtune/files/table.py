@@ -211,6 +211,8 @@ def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[
     }
 
     def decode(block: Block) -> tuple[int, Piece]:
+        if request.shelf:  # each thread that has freed part of a block must give it back itself
+            pa.default_memory_pool().release_unused()
         table, arrays = block.decode(), []
         found = dict(zip(table.column_names, table.columns, strict=True))
         absent = pa.chunked_array([pa.nulls(table.num_rows)])
