@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from public_tables import frame_of, table_of
 
 # OpenMP threads that spin while they wait crawl when other tests have the cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# A background job starts with Ctrl-C ignored, and would hand that on to the processes under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -390,3 +391,22 @@ def test_data_too_large_for_a_host_is_refused_before_it_moves(client):
     search = shmtune.GridSearchCV(TREE, DEPTHS, client=client, memory_limit="1kB")
     with pytest.raises(MemoryError, match=r"xgboost\.dask"):
         search.fit(*labelled())
+
+
+def test_a_failed_search_holds_nothing_while_its_traceback_lives(client):
+    X, y = labelled()
+    search = shmtune.GridSearchCV(TREE, {"max_depth": [-1]}, error_score="raise", client=client)
+    with pytest.raises(ValueError, match="max_depth") as raised:
+        search.fit(dd.from_pandas(pd.DataFrame(X), npartitions=3), da.from_array(y, 70))
+    assert eventually(lambda: is_clean(client), 10), raised
+
+
+def test_a_search_that_fails_while_its_data_moves_leaves_nothing(client, monkeypatch):
+    absent = types.ModuleType("only_in_the_caller")
+    absent.Tree = type("Tree", (DecisionTreeClassifier,), {"__module__": absent.__name__})
+    monkeypatch.setitem(sys.modules, absent.__name__, absent)
+    X, y = dd.from_pandas(mixed_frame(), npartitions=4, sort=False), da.arange(90, chunks=7)
+    search = shmtune.GridSearchCV(absent.Tree(), {}, cv=GroupKFold(2), client=client)
+    for _ in range(15):  # the first host fails while the second is still being served
+        with pytest.raises(ModuleNotFoundError, match="only_in_the_caller"):
+            search.fit(X, y, groups=y // 60, sample_weight=2 * y)

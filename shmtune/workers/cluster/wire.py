@@ -86,7 +86,15 @@ class Wire:
     async def scatter(self, workers: Sequence[str] | None, value: object) -> Any:
         """Give a value to one of the workers, outside the task graph."""
         name = self.new_name("data")
-        return self.own((await self.client.scatter({name: value}, workers=workers))[name])
+        sending = asyncio.ensure_future(self.client.scatter({name: value}, workers=workers))
+        try:
+            # Cut short, it would leave data on the cluster that no future releases.
+            return self.own((await asyncio.shield(sending))[name])
+        except asyncio.CancelledError:
+            sending.add_done_callback(
+                lambda sent: sent.exception() or sent.result()[name].release()
+            )
+            raise
 
     async def aside(self, workers: Sequence[str], function: Callable[..., Any], *args: Any) -> None:
         """Run something brief on the workers at once, however busy they are."""
