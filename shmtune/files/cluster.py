@@ -8,7 +8,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from shmtune.files.loading import Schema, allocate, read_shard, settle, survey_shard
+from shmtune.files.loading import Schema, allocate, fill_shard, settle, survey_shard
 from shmtune.files.meter import check_room
 from shmtune.files.request import Request, Types
 from shmtune.workers.cluster import tables
@@ -83,7 +83,7 @@ def _survey(index: int, request: Request) -> Any:
 def _read(index: int, plan: tuple[Request, Schema]) -> tuple[Any, Any]:
     request, schema = plan
     sink = allocate(request, schema, [index])
-    sink.fill(index, read_shard(request, schema, index))
+    fill_shard(sink, request, schema, index)
     # Out of shared memory, where each of a thousand shards would hold descriptors.
     pair = copy.deepcopy(sink.finish())
     start = sum(schema.rows[:index])

@@ -1,13 +1,14 @@
 """Loading takes two passes, so that the data is never in memory much more than once.
 
     paths ─make_request→ shards ─survey_shard→ surveys ─settle→ schema ─allocate→ sink
-                            └────────────read_shard→ pieces ────────────fill────────┘
+                            └───────────────────────fill_shard──────────────────────┘
 
 The second pass reads the files again, but for those blocks of a CSV that wait on the shelf.
 Each step takes and gives picklable values, so a cluster can run the same steps, with no shelf.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -62,7 +63,7 @@ def load(
         return each_shard(lambda index, meter: survey_shard(asked, index, meter), 0, survey_share)
 
     def fill(index: int, meter: Meter) -> None:
-        sink.fill(index, read_shard(request, schema, index, meter))
+        fill_shard(sink, request, schema, index, meter)
 
     try:
         schema = settle(request, survey_all)
@@ -108,11 +109,13 @@ def settle(request: Request, survey_all: Callable[[Request], Sequence[Any]]) -> 
     return outcome
 
 
-def read_shard(
-    request: Request, schema: Schema, index: int, meter: Meter | None = None
-) -> Iterator[Any]:
+def fill_shard(
+    sink: Sink, request: Request, schema: Schema, index: int, meter: Meter | None = None
+) -> None:
     path = request.shards[index]
-    return _steps(request).read(request, schema, path, meter or Meter([path], request.options))
+    pieces = _steps(request).read(request, schema, path, meter or Meter([path], request.options))
+    with closing(pieces):
+        sink.fill(index, pieces)
 
 
 def allocate(request: Request, schema: Schema, indices: Sequence[int] | None = None) -> Sink:

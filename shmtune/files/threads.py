@@ -31,7 +31,11 @@ def map_shards(
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, but takes only as many items ahead as keep the threads busy."""
+    """Like `map`, but takes only as many items ahead as keep the threads busy.
+
+    Close it, and any generator that holds it. The garbage collector may run inside `threading`'s
+    own locks, where joining the threads would deadlock.
+    """
     if threads == 1:
         yield from map(work, items)
         return

@@ -6,6 +6,7 @@ import gzip
 import lzma
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ from scipy import sparse
 from shmtune import Pool, load_dataset
 from shmtune.files import dataset, loading
 from shmtune.files.formats import FORMATS
+from shmtune.files.meter import Meter
 from shmtune.files.options import Options
+from shmtune.files.sink import Spans
 
 every_format = pytest.mark.parametrize("format", FORMATS)
 
@@ -141,7 +144,22 @@ def test_a_file_that_changes_between_the_passes_is_refused(write, encode, format
     schema = loading.settle(request, lambda asked: [loading.survey_shard(asked, 0)])
     write(encode(numbered(0, n_rows), format), path)
     with pytest.raises(ValueError, match="changed while it was being read"):
-        loading.allocate(request, schema).fill(0, loading.read_shard(request, schema, 0))
+        loading.fill_shard(loading.allocate(request, schema), request, schema, 0)
+
+
+@every_format
+@pytest.mark.parametrize("failing", [(Meter, "advance"), (Spans, "take")])
+def test_a_failed_load_leaves_no_thread_for_the_garbage_collector(
+    write, encode, small_blocks, monkeypatch, format, failing
+):
+    def fail(*arguments):
+        raise MemoryError("No room.")
+
+    monkeypatch.setattr(*failing, fail)
+    with pytest.raises(MemoryError) as kept:  # its traceback holds the readers' frames
+        load_dataset(write(encode(numbered(0, 100), format), f"t.{format}"))
+    assert not [each for each in threading.enumerate() if each.name.startswith("shmtune-block")]
+    assert kept.match("No room")
 
 
 @every_format
