@@ -34,7 +34,7 @@ class Lender:
                 # Unlike atexit, this runs before a child process waits for its own children.
                 self._farewell = multiprocessing.util.Finalize(None, self.close, exitpriority=30)
             stale = self._a_module_was_reloaded()
-            for slot in [slot for slot in self._idle if stale or slot.broken]:
+            for slot in [slot for slot in self._idle if stale or slot.unfit]:
                 self._idle.remove(slot)
                 slot.close()
             while len(self._idle) < count:

@@ -74,9 +74,17 @@ class Slot:
     @property
     def stopped(self) -> bool:
         """Whether a signal has suspended the worker."""
+        return self._state() == "T"
+
+    @property
+    def unfit(self) -> bool:
+        """Broken or dying. There is no exit code until a worker's last thread has gone."""
+        return self.broken or self._state() in ("Z", "X")
+
+    def _state(self) -> str:
         with suppress(OSError):
-            return "State:\tT" in Path(f"/proc/{self.pid}/status").read_text()
-        return False
+            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][:1]
+        return "X"
 
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the worker has died, `broken` will say so."""

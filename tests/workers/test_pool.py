@@ -1,5 +1,6 @@
 """What `Pool.map` returns, raises and shares."""
 
+import ctypes
 import os
 import pickle
 import signal
@@ -260,9 +261,16 @@ def test_a_dead_worker_names_its_item_and_is_replaced(pool, die, fate):
     assert len(set(pool.map(lambda _: os.getpid(), range(2)))) == 2
 
 
-def test_a_worker_that_died_between_maps_is_replaced(pool):
-    victim = psutil.Process(pool.map(lambda _: os.getpid(), range(2))[0])
-    victim.kill()
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGUSR1])
+def test_a_worker_that_died_between_maps_is_replaced(pool, how):
+    def prepare(_):
+        """SIGUSR1 holds the moment of a death in which there is no exit code yet."""
+        signal.signal(signal.SIGUSR1, lambda *_: ctypes.CDLL(None).pthread_exit(None))
+        threading.Thread(target=time.sleep, args=(5,), daemon=True).start()
+        return os.getpid()
+
+    victim = psutil.Process(pool.map(prepare, range(2))[0])
+    victim.send_signal(how)
     assert eventually(lambda: is_gone(victim))
     assert pool.map(abs, [-1, -2]) == [1, 2]
 

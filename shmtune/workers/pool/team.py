@@ -50,7 +50,7 @@ class Team:
         if self._farewell is None:
             # For a team that is still at work at exit. It runs before the lender's own.
             self._farewell = multiprocessing.util.Finalize(None, self.close, exitpriority=31)
-        for number in [number for number, slot in self.slots.items() if slot.broken]:
+        for number in [number for number, slot in self.slots.items() if slot.unfit]:
             LENDER.discard(self.slots.pop(number))
         if missing := [number for number in range(count) if number not in self.slots]:
             self.slots.update(zip(missing, LENDER.borrow(len(missing), self._preload), strict=True))
