@@ -28,7 +28,7 @@ RUNS += [pytest.param(c, 2, id=f"{name}, on workers") for name, c in CASES.items
 class Outcome(NamedTuple):
     search: Any
     error: type | None
-    warned: set
+    warned: dict
 
 
 def outcome(library, case, X, y, **options):
@@ -50,7 +50,7 @@ def outcome(library, case, X, y, **options):
             search.fit(X, y, **params)
         except Exception as raised:
             error = type(raised)
-    return Outcome(search, error, {warning.category for warning in caught})
+    return Outcome(search, error, {each.category: str(each) for each in caught})
 
 
 def data_of(case, real_table):
@@ -70,7 +70,7 @@ def test_a_search_with_shortcuts_equals_plain_fits(case, n_jobs, real_table):
     ours = outcome(shmtune, case, *data_of(case, real_table), **options)
 
     assert ours.error == theirs.error
-    assert ours.warned == theirs.warned
+    assert ours.warned.keys() == theirs.warned.keys(), (ours.warned, theirs.warned)
     if theirs.error:
         assert case.methods in (None, "plain"), "the case expects a shortcut, yet nothing fits"
         return
