@@ -113,7 +113,7 @@ def _rule(column: pd.Series) -> Rule:
     counts = np.bincount(rows[rows >= 0], minlength=len(texts))
     if not texts:
         return "empty", []
-    if len(texts) <= max(_FEW_LEVELS, counts.sum() // 2):
+    if len(texts) <= max(_FEW_LEVELS, int(counts.sum()) // 2):
         common = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
         return "category", sorted(texts[at] for at in common)
     words = _common_words(texts)

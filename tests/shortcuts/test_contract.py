@@ -1,6 +1,7 @@
 """Holds every shortcut to scikit-learn's plain fits. Each file in cases/ lists its `CASES`."""
 
 import runpy
+import threading
 import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,13 +45,19 @@ def outcome(library, case, X, y, **options):
     params, error = dict(case.fit_params), None
     if case.weighted:
         params["sample_weight"] = np.random.default_rng(0).integers(0, 5, len(y)) / 1.7
-    with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    warned, left_by_other_tests = {}, set(threading.enumerate()) - {threading.current_thread()}
+
+    def note(message, category, *place):
+        if threading.current_thread() not in left_by_other_tests:
+            warned[category] = str(message)
+
+    with threadpool_limits(1), warnings.catch_warnings(action="always"):
+        warnings.showwarning = note
         try:
             search.fit(X, y, **params)
         except Exception as raised:
             error = type(raised)
-    return Outcome(search, error, {each.category: str(each) for each in caught})
+    return Outcome(search, error, warned)
 
 
 def data_of(case, real_table):
