@@ -10,6 +10,7 @@ import numpy as np
 from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
+from shmtune.cli.reading import progress_lines
 from shmtune.cli.table import Frames
 from shmtune.files.cluster import load_shards
 from shmtune.files.loading import Loaded, make_request
@@ -69,7 +70,7 @@ class Partitions(Frames):
 
     def read(self, paths: list[str], options: Options, like: Types | None = None) -> Loaded:
         request = make_request(paths[0] if len(paths) == 1 else paths, options, like)
-        X, y, sizes, types = load_shards(self._client, request)
+        X, y, sizes, types = load_shards(self._client, request, progress_lines())
         labels = y and tables.join(self._client.gather(y.futures))
         return Loaded(Parts(self._client, X.futures, sizes, X.head), labels, types)
 

@@ -10,7 +10,7 @@ from shmtune.files.loading import Loaded, load
 from shmtune.files.options import Options
 from shmtune.files.request import Types
 from shmtune.memory.usage import format_bytes
-from shmtune.records import Activity
+from shmtune.records import Activity, Pulse
 
 SPELLING = ("missing", "units", "decimal", "thousands")  # how values are written; models keep it
 
@@ -24,6 +24,10 @@ def file_options(arguments: Namespace, **defaults: Any) -> Options:
 
 
 def read(paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+    return load(paths[0] if len(paths) == 1 else paths, options, progress_lines(), like)
+
+
+def progress_lines() -> Pulse:
     due = monotonic() + _FIRST_LINE
 
     def pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
@@ -32,4 +36,4 @@ def read(paths: list[str], options: Options, like: Types | None = None) -> Loade
             due = monotonic() + _LINE_GAP
             say(f"Reading: {100 * done // total}% of {format_bytes(total)}")
 
-    return load(paths[0] if len(paths) == 1 else paths, options, pulse, like)
+    return pulse

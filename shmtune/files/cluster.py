@@ -8,9 +8,12 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from distributed import as_completed
+
 from shmtune.files.loading import Schema, allocate, fill_shard, settle, survey_shard
 from shmtune.files.meter import check_room
 from shmtune.files.request import Request, Types
+from shmtune.records import Activity, Pulse, no_pulse
 from shmtune.workers.cluster import tables
 from shmtune.workers.cluster.lazy import collection_of
 from shmtune.workers.cluster.placing import place
@@ -38,7 +41,7 @@ def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
     return X, y
 
 
-def load_shards(client: Any, request: Request) -> Shards:
+def load_shards(client: Any, request: Request, pulse: Pulse = no_pulse) -> Shards:
     with Session(client, warnings.warn) as session:
         wire, workers = session.wire, [member.address for member in session.members()]
         sizes = [os.path.getsize(shard) for shard in request.shards]
@@ -52,15 +55,27 @@ def load_shards(client: Any, request: Request) -> Shards:
                 for index in indices
             ]
 
+        def follow(futures: list[Any], indices: Sequence[int], done: int) -> list[Any]:
+            """Each pass counts for half of a shard's bytes."""
+            size_of = {future.key: sizes[at] for future, at in zip(futures, indices, strict=True)}
+            for future in as_completed(futures):
+                if future.status != "finished":
+                    break
+                done += size_of[future.key]
+                pulse(Activity.BYTES, done // 2, sum(sizes))
+            return _gather(client, futures)
+
         def survey_all(asked: Request) -> Sequence[Any]:
-            return _gather(client, each_shard(_survey, asked, range(len(sizes))))
+            every = range(len(sizes))
+            return follow(each_shard(_survey, asked, every), every, 0)
 
         schema = settle(request, survey_all)
         if request.options.memory_limit is not None:
             check_room(schema.nbytes, request.options)
         filled = [index for index, rows in enumerate(schema.rows) if rows]
         pairs = each_shard(_read, (request, schema), filled)
-        X_head, y_head = _gather(client, [wire.submit(None, "head", _heads, p) for p in pairs])[0]
+        heads = [wire.submit(None, "head", _heads, pair) for pair in pairs]
+        X_head, y_head = follow(heads, filled, sum(sizes))[0]
         X, y = ([client.submit(itemgetter(at), pair) for pair in pairs] for at in (0, 1))
     rows = [schema.rows[index] for index in filled]
     return Shards(Side(X, X_head), None if y_head is None else Side(y, y_head), rows, schema.types)

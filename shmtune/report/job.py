@@ -6,6 +6,8 @@ from shmtune.records import Activity, Work
 
 # Beats are stamped when the caller reads them, so a shorter span says little about their pace.
 _SHORTEST_SPAN = 0.1
+# Bytes come in lumps of any size, and the time of a small one is all latency.
+_LEAST_SHARE_OF_BYTES = 0.01
 
 
 @dataclass(slots=True)
@@ -44,6 +46,8 @@ class Job:
         """By the pace since the first beat, which leaves out whatever set the job up."""
         counted, span = self.done - self._first_done, self._beat_at - self._first_at
         if counted <= 0 or span < _SHORTEST_SPAN or not self.total:
+            return None
+        if self.activity == Activity.BYTES and counted < _LEAST_SHARE_OF_BYTES * self.total:
             return None
         pace = span / counted
         return max(0.0, (self.total - self.done) * pace - min(now - self._beat_at, pace))

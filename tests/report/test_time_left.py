@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from shmtune.records import Activity, Work
+from shmtune.report.job import Job
 from shmtune.report.time_left import TimeLeft
 
 ROUNDS = Activity.ROUNDS
@@ -170,3 +171,12 @@ def test_any_parameter_values_give_a_finite_estimate():
         left.begin(at, 0, work, 0)
         left.end(at + 1, 0, float(at))
     assert 0 < left.seconds(6) < 1000
+
+
+def test_the_first_few_bytes_set_no_pace():
+    job = Job(0)
+    job.beat(1, Activity.BYTES, 5_000, 240_000_000)
+    job.beat(3, Activity.BYTES, 20_000, 240_000_000)
+    assert job.seconds_left(3) is None
+    job.beat(5, Activity.BYTES, 120_000_000, 240_000_000)
+    assert job.seconds_left(5) == pytest.approx(4, rel=1e-3)

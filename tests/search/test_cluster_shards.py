@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -25,7 +26,9 @@ from xgboost.core import XGBoostError
 from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
 
 import shmtune
-from shmtune.cli import main
+from shmtune.cli import main, reading
+from shmtune.cli.cluster_frames import Partitions
+from shmtune.files.options import Options
 
 ONE_SPLIT = [(np.arange(0, 400, 2), np.arange(1, 400, 2))]
 ENDLESS = 10**6
@@ -284,6 +287,16 @@ def test_the_held_out_loss_on_adult_in_8_shards_is_a_single_machines(client, rea
     predicted = there.predict_proba(dd.from_pandas(X_held, npartitions=2, sort=False)).compute()
     expected = log_loss(y_held, here.predict_proba(X_held))
     assert log_loss(y_held, predicted) == pytest.approx(expected, rel=0.01)
+
+
+def test_the_command_line_shows_how_far_the_workers_have_read(
+    client, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(reading, "_FIRST_LINE", 0)
+    monkeypatch.setattr(reading, "_LINE_GAP", 0)
+    Partitions(client).read([write_shards(homes()[0], tmp_path, 4)], Options())
+    shares = [int(share) for share in re.findall(r"Reading: (\d+)%", capsys.readouterr().err)]
+    assert shares == pytest.approx([12, 25, 37, 50, 62, 75, 87], abs=2)
 
 
 @pytest.mark.parametrize("flags", [[], ["--distributed"]])
