@@ -9,7 +9,7 @@ import types
 
 import pytest
 
-from shmtune.engine.fingerprint import fingerprint
+from shmtune.fingerprint import fingerprint
 
 SCRIPT = """
 import abc, collections, dataclasses, enum, functools, logging, re, sys, threading, typing
@@ -153,7 +153,7 @@ def test_using_a_model_does_not_change_its_class(original):
 
 
 def test_a_script_gets_the_same_fingerprint_under_another_hash_seed(original, tmp_path):
-    ending = "from shmtune.engine.fingerprint import fingerprint\nprint(fingerprint(Model(1)))"
+    ending = "from shmtune.fingerprint import fingerprint\nprint(fingerprint(Model(1)))"
     (tmp_path / "train.py").write_text(SCRIPT + ending)
     env = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, tmp_path / "train.py"], env=env, text=True)

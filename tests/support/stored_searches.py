@@ -14,7 +14,7 @@ import sklearn
 from sklearn.linear_model import Ridge
 
 import shmtune
-from shmtune.engine.fingerprint import libraries
+from shmtune.fingerprint import libraries
 
 X = np.arange(240.0).reshape(60, 4) ** 2 % 17
 Y = X @ [1, -2, 0, 3] + np.arange(60) % 7

@@ -11,9 +11,9 @@ import sklearn
 from shmtune.engine.cards.absence import denied_a_gpu
 from shmtune.engine.checkpoint.checkpoint import Checkpoint, Proposals
 from shmtune.engine.checkpoint.journal import Journal
-from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
+from shmtune.fingerprint import fingerprint
 from shmtune.folds.problem import Problem, Split
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.records import Scores, Trial

@@ -13,11 +13,11 @@ from shmtune.engine.cluster.planning import plan_hosts
 from shmtune.engine.cluster.round_trip import dump_question, load_answer
 from shmtune.engine.cluster.runner import ClusterRunner
 from shmtune.engine.cluster.seats import Seats
-from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.messages import Raised
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Runner
 from shmtune.engine.shipping import pickling, share_problem
+from shmtune.fingerprint import fingerprint
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener, Pulse, no_pulse
 from shmtune.shortcuts.contract import Choice

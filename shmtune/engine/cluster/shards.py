@@ -10,9 +10,9 @@ from shmtune.engine.cluster.collective import CollectiveRunner
 from shmtune.engine.cluster.intake import Taken, check_same_rows, take_in
 from shmtune.engine.cluster.planning import plan_collective
 from shmtune.engine.cluster.training import Trainer
-from shmtune.engine.fingerprint import fingerprint
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Runner
+from shmtune.fingerprint import fingerprint
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Listener, Pulse

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shmtune.engine.fingerprint.code import Attributes
+from shmtune.fingerprint.code import Attributes
 
 _BLOCK = 2**18  # values copied at a time
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from shmtune.engine.fingerprint.libraries import compiled_content, library_version
-from shmtune.engine.fingerprint.references import closure_values, global_values
+from shmtune.fingerprint.libraries import compiled_content, library_version
+from shmtune.fingerprint.references import closure_values, global_values
 
 # What the interpreter keeps in classes and modules: places, prose and caches.
 _BOOKKEEPING = frozenset(

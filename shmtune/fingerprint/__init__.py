@@ -1,5 +1,5 @@
 """Tells a checkpoint whether a value is the one that it saw in an earlier run."""
 
-from shmtune.engine.fingerprint.hashing import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 
 __all__ = ["fingerprint"]

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shmtune.engine.fingerprint.code import Attributes, definition_parts, is_definition, is_own
-from shmtune.engine.fingerprint.data import array_blocks, data_parts
-from shmtune.engine.fingerprint.objects import object_parts
+from shmtune.fingerprint.code import Attributes, definition_parts, is_definition, is_own
+from shmtune.fingerprint.data import array_blocks, data_parts
+from shmtune.fingerprint.objects import object_parts
 
 _TEXTS_AT_ONCE = 4096
 _FIX = (

@@ -33,7 +33,7 @@ def compiled_content(module: str) -> str | None:
 
 @cache
 def _own_version() -> str:
-    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return xxhash.xxh3_64_hexdigest(b"".join(source.read_bytes() for source in sources))
 
 

@@ -18,7 +18,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from shmtune.engine.fingerprint.code import Attributes, code_parts, name_parts
+from shmtune.fingerprint.code import Attributes, code_parts, name_parts
 
 # These belong to the process. What draws from them is unseeded, and resumes as such.
 _GLOBAL_GENERATORS = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]

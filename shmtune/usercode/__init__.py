@@ -1,0 +1,1 @@
+"""What a fit can see of the calling process, and how that reaches a worker."""
