@@ -5,17 +5,17 @@ A worker imports libraries afresh, so it would otherwise lack these changes.
 
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache, partial, partialmethod
-from types import FunctionType, ModuleType, SimpleNamespace
+from functools import partial, partialmethod
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from shmtune.fingerprint.libraries import library_version
+from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 # Any fit may run these. Shortcuts stand in for their code, so a patch to one rules them out.
 NUMERICAL = frozenset({"lightgbm", "numpy", "pandas", "polars", "scipy", "sklearn", "xgboost"})
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
-_MUTABLE_CLASS, _FLAGS = 1 << 9, 1 << 9 | 1 << 8  # a heap type that is not marked immutable
+_NEVER_OWN = _SCALARS | {ModuleType, BuiltinFunctionType, dict, list, tuple}
 _MOST_VALUES = 10_000  # in one variable; a larger one is a table that came with the library
 
 
@@ -38,21 +38,23 @@ class Variable(NamedTuple):
 def find_patches(packages: Collection[str] = NUMERICAL) -> list[Patch]:
     """Return the user's functions, classes and objects in the packages' modules and classes."""
     patches = []
-    for module in modules_of(packages):
-        patches += _patches_of(module)
-        for kind in _classes.get(module, ()):
-            patches += _patches_of(kind)
+    for package in packages:
+        if package not in _scans or not _scans[package].is_current():
+            _scans[package] = _Scan(package)
+        patches += _scans[package].patches
     return patches
 
 
 def modules_of(packages: Collection[str]) -> list[ModuleType]:
     """Return the imported modules of those packages that are installed libraries."""
+    starts = tuple(packages)
     return [
         module
         for name, module in sys.modules.copy().items()
-        if (package := name.partition(".")[0]) in packages
+        if name.startswith(starts)
+        and name.partition(".")[0] in packages
         and type(module) is ModuleType
-        and not _is_own_package(package)
+        and not is_own_module(name)
     ]
 
 
@@ -65,28 +67,43 @@ def find_variables(modules: Iterable[ModuleType]) -> list[Variable]:
     ]
 
 
-# There are some 100,000 attributes to look at. Comparing each owner's with those of the last look
-# goes by identity and in C, so only a first search pays for a closer one.
-_seen: dict[Any, tuple[list[int], list[Any], list[Patch]]] = {}
-_classes: dict[ModuleType, list[type]] = {}
+class _Scan:
+    """One package's patches, and a copy of all its attributes that tells when to look again.
+
+    There are some 100,000 attributes. Comparing them goes by identity and in C.
+    """
+
+    def __init__(self, package: str) -> None:
+        self._package, self._n_imported = package, len(sys.modules)
+        self._modules = modules_of([package])
+        values = (value for module in self._modules for value in list(vars(module).values()))
+        classes = {id(value): value for value in values if issubclass(type(value), type)}
+        owners = [*self._modules, *(each for each in classes.values() if _is_of(package, each))]
+        self._live = [vars(owner) for owner in owners]
+        self._copies = [members.copy() for members in self._live]
+        self.patches = [
+            Patch(owner, name, value)
+            for owner, members in zip(owners, self._copies, strict=True)
+            for name, value in members.items()
+            if type(value) not in _NEVER_OWN and _is_own(value)
+        ]
+
+    def is_current(self) -> bool:
+        if len(sys.modules) != self._n_imported and modules_of([self._package]) != self._modules:
+            return False
+        self._n_imported = len(sys.modules)
+        try:
+            return self._live == self._copies
+        except Exception:  # a new value, such as an array, has an `==` of its own
+            return False
 
 
-def _patches_of(owner: Any) -> list[Patch]:
-    values = list(vars(owner).values())
-    identities = list(map(id, values))
-    if owner not in _seen or _seen[owner][0] != identities:
-        members = dict(vars(owner))
-        patches = [Patch(owner, name, value) for name, value in members.items() if _is_own(value)]
-        _seen[owner] = identities, values, patches
-        if isinstance(owner, ModuleType):
-            _classes[owner] = [value for value in values if _is_class_of(owner, value)]
-    return _seen[owner][2]
+_scans: dict[str, _Scan] = {}
 
 
-def _is_class_of(module: ModuleType, value: Any) -> bool:
-    if not issubclass(type(value), type) or value.__flags__ & _FLAGS != _MUTABLE_CLASS:
-        return False
-    return value.__module__ == module.__name__
+def _is_of(package: str, kind: type) -> bool:
+    is_mutable = kind.__flags__ & FLAGS == MUTABLE_CLASS
+    return is_mutable and str(kind.__module__).partition(".")[0] == package
 
 
 def _is_own(value: Any) -> bool:
@@ -97,8 +114,6 @@ def _is_own(value: Any) -> bool:
         return _is_own_home(value.__globals__.get("__name__")) or (
             wrapped is not None and _is_own(wrapped)
         )
-    if kind in _SCALARS or kind is ModuleType:
-        return False
     if kind is property:
         return _is_own(value.fget)
     if kind is staticmethod or kind is classmethod:
@@ -111,21 +126,7 @@ def _is_own(value: Any) -> bool:
 
 
 def _is_own_home(module: object) -> bool:
-    return isinstance(module, str) and (
-        module == "unittest.mock" or _is_own_package(module.partition(".")[0])
-    )
-
-
-def _is_own_package(package: str) -> bool:
-    """Code that a library generates may name a module that does not exist."""
-    return package in sys.modules and _is_imported_own(package)
-
-
-@cache
-def _is_imported_own(package: str) -> bool:
-    module = sys.modules[package]
-    made_by_a_library = package != "__main__" and not getattr(module, "__spec__", None)
-    return not made_by_a_library and library_version(package) is None
+    return type(module) is str and (module == "unittest.mock" or is_own_module(module))
 
 
 def _variables(

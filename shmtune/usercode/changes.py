@@ -1,0 +1,184 @@
+"""Notices fits and scorers that change the user's own objects, such as a list they append to.
+
+In a worker such a change would be lost. Most show in the code, before anything has run. For the
+others, a worker compares its copies of those objects with what it was sent.
+"""
+
+import dis
+import inspect
+import io
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+import xxhash
+
+from shmtune.usercode.modules import is_own_module
+from shmtune.usercode.pickling import ValuePacker, is_global_generator
+
+Reader = Callable[[], object]
+
+_ALWAYS_CALLED = frozenset(
+    {"__call__", "fit", "fit_resample", "fit_transform", "predict", "score", "transform"}
+)
+_CHANGERS = frozenset({"add", "append", "appendleft", "extend", "insert", "pop", "update"})
+_CONTAINERS = (list, dict, set, deque)
+_QUICK = 0.005  # seconds; an object that takes longer to compare is compared now and then
+_PAUSE = 10  # times as long as that took
+
+
+def foresee_change(packer: ValuePacker) -> str | None:
+    """Name a variable that the packed code is sure to change, without running any of it."""
+    bound = dict(filter(None, map(_bound_arguments, packer.callables)))
+    for function in packer.definitions.values():
+        if not isinstance(function, FunctionType):
+            continue
+        is_method = not f"<locals>.{function.__qualname__}".endswith(
+            f"<locals>.{function.__name__}"
+        )
+        if function in bound or (
+            function.__name__ in _ALWAYS_CALLED if is_method else id(function) not in packer.callees
+        ):
+            name = _first_change(function, bound.get(function, {}))
+            if name is not None:
+                return f"{function.__qualname__} changes {name}"
+    return None
+
+
+def _bound_arguments(obj: Any) -> tuple[FunctionType, dict[str, Any]] | None:
+    if isinstance(obj, partial):
+        function, values, keywords = obj.func, obj.args, obj.keywords
+    elif isinstance(obj, MethodType):
+        function, values, keywords = obj.__func__, (obj.__self__,), {}
+    else:
+        function, values, keywords = type(obj).__call__, (obj,), {}
+    if not isinstance(function, FunctionType):
+        return None
+    return function, dict(zip(function.__code__.co_varnames, values, strict=False)) | keywords
+
+
+def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | None:
+    """Return the first outer variable that the function changes outside any branch or loop."""
+    cells = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the variable has no value yet
+            cells[name] = cell.cell_contents
+    spaces = {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": cells, "LOAD_FAST": arguments}
+    starts: dict[object, str] = {}  # where an expression begins with such a variable
+    value, path, branch_end = None, "", 0
+    for step in dis.get_instructions(function):
+        space = spaces.get(step.opname.removesuffix("_BORROW"), {})
+        start = step.positions and (step.positions.lineno, step.positions.col_offset)
+        if step.opcode in dis.hasjrel:
+            branch_end = max(branch_end, step.argval)
+        elif step.offset < branch_end:
+            continue
+        elif step.opname == "STORE_GLOBAL" or (
+            step.opname == "STORE_DEREF" and step.argval in cells
+        ):
+            return str(step.argval)
+        elif step.opname in ("STORE_ATTR", "STORE_SUBSCR") and start in starts:
+            return starts[start]
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if step.argval in _CHANGERS and isinstance(value, _CONTAINERS):
+                return path
+            value, path = inspect.getattr_static(value, step.argval, None), f"{path}.{step.argval}"
+        elif space and step.argval in space and not _is_library(space[step.argval]):
+            value, path = space[step.argval], step.argval
+            starts[start] = path
+        else:
+            value = None
+        if step.opname.startswith("RETURN") and step.offset >= branch_end:
+            break  # what follows handles exceptions
+    return None
+
+
+def _is_library(value: Any) -> bool:
+    return isinstance(value, ModuleType) and not is_own_module(value.__name__)
+
+
+class Watch:
+    """Remembers the state of some objects, and tells which of them has changed since."""
+
+    def __init__(self, readers: Iterable[tuple[str, Reader]]) -> None:
+        self._states = [(name, read, _digest(read)) for name, read in readers]
+        self._due = [0.0] * len(self._states)
+
+    def first_change(self) -> str | None:
+        for place, (name, read, before) in enumerate(self._states):
+            if (start := time.perf_counter()) >= self._due[place]:
+                if _digest(read) != before:
+                    return name
+                if (seconds := time.perf_counter() - start) > _QUICK:
+                    self._due[place] = start + _PAUSE * seconds
+        return None
+
+
+def readers_of(definitions: Iterable[Any]) -> Iterator[tuple[str, Reader]]:
+    """Yield a name and a reader for each place where the user's code can keep state."""
+    spaces = {}
+    for each in definitions:
+        if isinstance(each, FunctionType):
+            if is_own_module(name := each.__globals__.get("__name__", "")):
+                spaces[id(each.__globals__)] = name, each.__globals__
+                yield f"a variable of {each.__qualname__}", partial(_function_state, each)
+        else:
+            spaces[id(each)] = getattr(each, "__qualname__", each.__name__), vars(each)
+    for owner, space in spaces.values():
+        yield f"the variables of {owner}", partial(_variable_names, space)
+        for name in _variable_names(space):
+            yield f"{owner}.{name}".removeprefix("__main__."), partial(space.get, name)
+
+
+def handed_over(value: Any) -> list[Any]:
+    """Return the parts of a fit parameter that are the user's to look at afterwards.
+
+    Of a library's object, those are its constructor's arguments: LightGBM's `record_evaluation`
+    fills the user's dict, while what its `early_stopping` counts is its own affair.
+    """
+    kind = type(value)
+    if hasattr(kind, "shape") or kind in (str, int, float, bool, type(None)):
+        return []
+    if kind in (list, tuple) and value:
+        return [part for each in value[:100] for part in handed_over(each)]
+    if is_own_module(kind.__module__) or not hasattr(value, "__dict__"):
+        return [value]
+    names = getattr(getattr(kind.__init__, "__code__", None), "co_varnames", ())
+    return [part for name in names for part in handed_over(vars(value).get(name))]
+
+
+def _variable_names(space: Any) -> list[str]:
+    return [name for name in space if not name.startswith("__") and name != "_abc_impl"]
+
+
+def _function_state(function: FunctionType) -> object:
+    return function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)
+
+
+def _digest(read: Reader) -> bytes | None:
+    """Pickle's bytes serve here, as they are compared within one process."""
+    digest, file = xxhash.xxh3_128(), io.BytesIO()
+    try:
+        _StatePickler(file, 5, lambda buffer: digest.update(buffer.raw())).dump(read())
+    except Exception:
+        return None
+    digest.update(file.getbuffer())
+    return digest.digest()
+
+
+class _StatePickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is not int and (_is_code(obj) or is_global_generator(obj)):
+            return int, (id(obj),)
+        return NotImplemented
+
+
+def _is_code(obj: Any) -> bool:
+    """Caches and compiled functions count too: filling them changes no result."""
+    is_wrapper = callable(obj) and "__wrapped__" in getattr(obj, "__dict__", ())
+    return is_wrapper or isinstance(obj, type | FunctionType | ModuleType)

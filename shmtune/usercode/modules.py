@@ -1,0 +1,117 @@
+"""Tells the user's own modules from libraries, and rebuilds the former in a worker.
+
+A worker never reads the user's source files, which may have changed since the caller imported
+them. It gets empty modules, which unpickling fills with the members that the search reaches.
+"""
+
+import builtins
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from shmtune.fingerprint.libraries import library_version
+
+# A class written in Python is a heap type that is not marked immutable.
+MUTABLE_CLASS, FLAGS = 1 << 9, 1 << 9 | 1 << 8
+
+_IDENTITY = ("__doc__", "__file__", "__package__", "__path__")
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+_GENERATED = ("_", "cython_runtime")
+
+_verdicts: dict[str, tuple[object, bool]] = {}  # by name, with the module that it was about
+_rebuilt: dict[str, ModuleType] = {}  # in a worker, for the search that it serves
+_missed: list[str] = []
+
+
+def is_own_module(name: str) -> bool:
+    """Whether this is an imported module whose Python code is the user's, and not a library's."""
+    module = sys.modules.get(name)
+    if name not in _verdicts or _verdicts[name][0] is not module:
+        _verdicts[name] = module, isinstance(module, ModuleType) and _is_own(name, module)
+    return _verdicts[name][1]
+
+
+def _is_own(name: str, module: ModuleType) -> bool:
+    if name in ("__main__", "__mp_main__") or _rebuilt.get(name) is module:
+        return True
+    place = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), "")
+    if not place:  # built in, or made at run time, as Cython's own are
+        package = name.rpartition(".")[0]
+        is_made = vars(module).get("__spec__") is None and not name.startswith(_GENERATED)
+        return is_made and (not package or is_own_module(package))
+    # Looking up a library's version takes a tenth of a second, and these need none.
+    if place.endswith(tuple(EXTENSION_SUFFIXES)) or any(part in place for part in _INSTALLED):
+        return False
+    return name.partition(".")[0] != "shmtune" and library_version(name) is None
+
+
+def own_modules() -> list[str]:
+    """Return the names of the user's modules that this process has imported."""
+    names = list(sys.modules)
+    packages = {name for name in names if "." not in name and is_own_module(name)}
+    return [name for name in names if name.partition(".")[0] in packages and is_own_module(name)]
+
+
+def describe(module: ModuleType) -> tuple[str, dict[str, Any], list[str]]:
+    """Return the arguments of `rebuild` for one of the user's modules."""
+    members = vars(module)
+    identity = {name: members[name] for name in _IDENTITY if name in members}
+    if "__path__" in identity:
+        identity["__path__"] = list(identity["__path__"])
+    return module.__name__, identity, [name for name in members if not name.startswith("__")]
+
+
+def rebuild(name: str, identity: dict[str, Any], members: Collection[str]) -> ModuleType:
+    """Return the worker's copy of a module. `members` are all that the caller's has."""
+    if name not in _rebuilt:
+        _rebuilt[name] = sys.modules[name] = module = ModuleType(name)
+        vars(module).update(identity, __spec__=ModuleSpec(name, None), __builtins__=builtins)
+        vars(module)["__getattr__"] = partial(_lack, name, set(members))
+    return _rebuilt[name]
+
+
+def rebuilt_modules() -> list[ModuleType]:
+    return list(_rebuilt.values())
+
+
+def first_missed() -> str | None:
+    """Return what a fit has asked for by a computed name, and the worker was not sent."""
+    return next(iter(_missed), None)
+
+
+@contextmanager
+def withheld(names: Collection[str]) -> Iterator[None]:
+    """In a worker, let these modules come from `rebuild` only. Afterwards, forget the copies."""
+    hidden = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    if "__main__" in hidden:  # which the standard library takes for granted
+        sys.modules["__main__"] = hidden["__main__"]
+    sys.meta_path.insert(0, guard := _ImportGuard(set(names)))
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(guard)
+        for name in _rebuilt:
+            sys.modules.pop(name, None)
+        sys.modules.update(hidden)
+        for forgotten in (_rebuilt, _missed, _verdicts):
+            forgotten.clear()
+
+
+class _ImportGuard:
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self._names:
+            _missed.append(name)
+            raise ImportError(f"The module {name} was not sent to the workers.", name=name)
+
+
+def _lack(module: str, members: set[str], name: str) -> None:
+    if name in members:
+        _missed.append(f"{module}.{name}")
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
