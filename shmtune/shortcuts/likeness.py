@@ -51,13 +51,18 @@ class _Describer(pickle.Pickler):
 
 def digest(value: Any) -> bytes:
     """A hash of all that the value holds now. It is good within this process only."""
+    return digest_if_known(value) or uuid.uuid4().bytes  # what is not known is like nothing else
+
+
+def digest_if_known(value: Any) -> bytes | None:
+    """Return the value's `digest`, or None if it holds a lock, a file or a cycle."""
     hashed = hashlib.sha256()
     describer = _Describer(SimpleNamespace(write=lambda part: hashed.update(_flat(part))), 5)
     describer.fast = True  # or equal values differ by which of their parts are one object
     try:
         describer.dump(value)
-    except Exception:  # a lock, a file or a cycle: like nothing else
-        return uuid.uuid4().bytes
+    except Exception:
+        return None
     return hashed.digest()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shmtune.shortcuts.contract import Declined
 
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm")
+LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
 
 
@@ -68,7 +68,7 @@ def is_repeatable(part: Any, n_rows: int) -> bool:
         return not lacks_seed(part, n_rows)
     if getattr(part, "__name__", None) in _PURE_FUNCTIONS:
         return part.__module__.startswith("sklearn.")
-    return library(part) in _LIBRARIES or isinstance(part, (np.ndarray, np.ufunc))
+    return library(part) in LIBRARIES or isinstance(part, (np.ndarray, np.ufunc))
 
 
 def library(part: Any) -> str:
@@ -78,13 +78,18 @@ def library(part: Any) -> str:
 @contextmanager
 def drawing_nothing(what: str) -> Iterator[None]:
     """Declines if the block draws from the generators that unseeded code falls back on."""
-    before = _global_state()
-    yield
-    if _global_state() != before:
+    before = global_state()
+    try:
+        yield
+    except Declined:
+        if global_state() == before:  # otherwise the reason below is the one to act on
+            raise
+    if global_state() != before:
         raise Declined(f"{what} draws random numbers without a seed; give it a random_state")
 
 
-def _global_state() -> tuple[Any, ...]:
+def global_state() -> tuple[Any, ...]:
+    """Return a value that changes with each draw from NumPy's or Python's global generator."""
     state: Any = np.random.get_state(legacy=False)
     counters = [np.asarray(value).tolist() for value in state.pop("state").values()]
     return random.getstate(), counters, state

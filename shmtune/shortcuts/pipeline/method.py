@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sklearn import get_config
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.fold import Fold
@@ -13,7 +14,8 @@ from shmtune.folds.passes import hash_rows
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.likeness import digest
-from shmtune.shortcuts.pipeline.prefix import NAME, Needs, transform
+from shmtune.shortcuts.pipeline.prefix import NAME, Needs, holds_copies, transform
+from shmtune.shortcuts.pipeline.repeating import WRITES, Unwritten, may_write
 from shmtune.shortcuts.pipeline.steps import Step
 from shmtune.shortcuts.stand_in import StandIn
 from shmtune.shortcuts.wrapper import Wrapper
@@ -49,9 +51,19 @@ class Pipelined(Wrapper):
 
     def _fit_last(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         scored_as_fitted = cache(lambda: digest(fold.X_scored) == digest(fold.X_train))
-        for fitted in self.inner.fit([self._last_of(each) for each in estimators], fold, pulse):
+        lasts = [self._last_of(each) for each in estimators]
+        writes = any(map(may_write, lasts))
+        # A plain fit's write would reach the rows that its training score starts from.
+        is_seen = writes and self.needs.train_scores and not holds_copies(fold)
+        before = digest(fold.X_train) if is_seen else None
+        for fitted in self.inner.fit(lasts, fold, pulse):
+            if is_seen and digest(fold.X_train) != before:
+                raise Declined(WRITES)
             if not isinstance(fitted.model, StandIn):
                 check_is_fitted(fitted.model)  # as a pipeline does before it predicts
+                if writes and not self.needs.estimators:
+                    watched = Pipeline([("rows", Unwritten({})), ("model", fitted.model)])
+                    fitted = replace(fitted, model=watched)
             if self.needs.estimators:
                 whole = estimators[fitted.position]
                 whole.set_params(**fold.shared_steps, **{self.last: fitted.model})

@@ -1,10 +1,12 @@
 """Fits a run of a pipeline's transformers on a fold, and passes the fold through them."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.fold import Fold
@@ -13,6 +15,7 @@ from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import digest
+from shmtune.shortcuts.pipeline.repeating import WRITES, Chain, Input, may_write
 from shmtune.shortcuts.pipeline.replay import replay
 from shmtune.shortcuts.pipeline.steps import Step, params_under
 from shmtune.shortcuts.randomness import drawing_nothing
@@ -34,14 +37,12 @@ class Transformed(NamedTuple):
     stop: Any  # None without early stopping
     scored: Any  # the training rows from `transform`, which may differ; None without train scores
     steps: dict[str, Any]  # fitted, by path, from the pipeline's first; empty unless needed
+    is_copy: bool  # the rows are known to share no memory with those that the pipeline is given
 
     @property
     def nbytes(self) -> int:
-        return sum(map(count_bytes, self.outputs()))
-
-    def outputs(self) -> Iterator[Any]:
-        """In the order in which `transform` asks a step for them."""
-        return (X for X in (self.train, self.test, self.stop, self.scored) if X is not None)
+        sides = self.train, self.test, self.stop, self.scored
+        return sum(count_bytes(X) for X in sides if X is not None)
 
     def check_size(self, room: int) -> None:
         if 2 * self.nbytes > room:  # it is held twice while it moves to shared memory
@@ -55,7 +56,7 @@ class Transformed(NamedTuple):
             X_stop=self.stop,
             X_scored=self.scored,
             shared_steps=self.steps,
-            derived=None,
+            derived=self,
             fit_params=params_under(last, fold.original().fit_params),
             stop_params=params_under(last, fold.original().stop_params),
         )
@@ -86,21 +87,50 @@ class Prefix(Stage):
 
 
 def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
+    """Fit the steps and pass each side of the fold through them, or decline if that is inexact."""
     fitted = {step.path: step.build() for step in steps}
-    for head in filter(None, (fold.derived.get(number) for number in steps[0].heads)):
-        replay(fitted[steps[0].path], steps[0].path, head.steps, head.outputs())
-    train = _fit(steps, fitted, fold)
-    chain = list(fitted.values())
-    test = _pass_unharmed(chain, fold.X_test) if fold.whole else _pass(chain, fold.X_test)
-    stop = _pass(chain, fold.X_stop) if fold.stopping else None
-    scored = None
+    side = "train"
+
+    def replayed(head: Transformed) -> Any:
+        return getattr(head, side)
+
+    heads = list(filter(None, (fold.derived.get(number) for number in steps[0].heads)))
+    for head in heads:
+        replay(fitted[steps[0].path], steps[0].path, head.steps, partial(replayed, head))
+    # A write would reach the rows behind an earlier stage, a head, or the scorer's training rows.
+    is_seen = not fold.whole or bool(heads) or (needs.estimators and needs.train_scores)
+    given, writes = Input(holds_copies(fold), is_seen), any(map(may_write, fitted.values()))
+    with _unchanged(fold.X_train) if writes and is_seen and not given.is_copy else nullcontext():
+        train = _fit(steps, fitted, fold)
+    chain = Chain(list(fitted.values()), given)
+    side = "test"
+    test = chain.transform(fold.X_test)
+    side = "stop"
+    stop = chain.transform(fold.X_stop) if fold.stopping else None
+    side, scored = "scored", None
     if needs.train_scores:
-        before = digest(train)  # it may be the very rows that are transformed again here
-        scored = _pass(chain, fold.X_train if fold.whole else fold.X_scored)
-        if digest(train) != before:
-            raise Declined("a transformer writes into its input")
+        with _unchanged(train) if writes else nullcontext():  # it may be the rows passed here
+            scored = chain.transform(fold.X_train if fold.whole else fold.X_scored)
     kept = fold.shared_steps | fitted if needs.estimators else {}
-    return Transformed(train, test, stop, scored, kept)
+    is_copy = not writes and _is_new(train, fold.X_train) and _is_new(test, fold.X_test)
+    return Transformed(train, test, stop, scored, kept, given.is_copy or is_copy)
+
+
+def holds_copies(fold: Fold) -> bool:
+    """Tell whether a plain fit would make the fold's transformed rows anew for every call."""
+    return isinstance(fold.derived, Transformed) and fold.derived.is_copy
+
+
+def _is_new(out: Any, X: Any) -> bool:
+    return type(out) is np.ndarray and out is not X and out.flags.owndata
+
+
+@contextmanager
+def _unchanged(X: Any) -> Iterator[None]:
+    before = digest(X)
+    yield
+    if digest(X) != before:
+        raise Declined(WRITES)
 
 
 def _fit(steps: Sequence[Step], fitted: dict[str, Any], fold: Fold) -> Any:
@@ -117,18 +147,3 @@ def _fit(steps: Sequence[Step], fitted: dict[str, Any], fold: Fold) -> Any:
     if digest((y, fit_params)) != before:
         raise Declined("a transformer writes into y or into a parameter of fit")
     return X
-
-
-def _pass(chain: Sequence[Any], X: Any) -> Any:
-    for transformer in chain:
-        X = transformer.transform(X)
-    return X
-
-
-def _pass_unharmed(chain: Sequence[Any], X: Any) -> Any:
-    """A plain fit's scorers each transform the same rows, and see what the last one wrote."""
-    before = digest(X)
-    out = _pass(chain, X)
-    if digest(X) != before and digest(out) != digest(_pass(chain, X)):
-        raise Declined("a transformer writes into its input")
-    return out
