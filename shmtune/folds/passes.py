@@ -1,15 +1,25 @@
 """A fit that is a number of calls of `partial_fit`, each over all the training rows."""
 
+import sys
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import joblib
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from scipy.sparse import issparse
 from sklearn.base import clone, is_classifier
 from sklearn.utils.multiclass import unique_labels
 
+from shmtune.folds.contents import objects_in
 from shmtune.folds.fitting import Detour, final_step
 from shmtune.records import Activity, Params
 
 PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
+_KNOWN = {"sklearn", "shmtune", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
+# These take their views anew in each call. Birch, for one, writes through those that it keeps.
+_NEED_NO_VIEWS = ("sklearn.linear_model.", "sklearn.multiclass", "sklearn.multioutput", "shmtune.")
+_PICKLE_HOOKS = {"__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 class Passed(NamedTuple):
@@ -17,7 +27,7 @@ class Passed(NamedTuple):
 
     model: Any
     n_calls: int
-    rows: str | None  # a hash, if they come from transformers, which may draw anew in each fit
+    rows: str | None  # a hash, if they may differ from one fit to the next
 
 
 class Passes(Detour):
@@ -30,20 +40,27 @@ class Passes(Detour):
             )
         super().__init__(model)
         self._n_calls, self._carried, self._hashes = int(n_calls), None, False
-        self.carry: Passed | None = None
+        self._passed: Passed | None = None
 
     def go_on_from(self, carried: Any, *, transformed: bool) -> None:
         """`carried` may be anything; the fit starts afresh unless it is an earlier part of this."""
-        self._carried, self._hashes = carried, transformed
+        self._carried, self._hashes = carried, transformed or _may_write(self.model)
+
+    def carry(self) -> Passed | None:
+        """Return what a later fit can go on from, or None if it would not equal a fresh fit."""
+        return self._passed if _survives_pickling(self.model) else None
 
     def run(self, X: Any, y: Any, params: Params) -> int:
-        model, rows = self.model, hash_rows(X) if self._hashes else None
+        model, given = self.model, (X, y, params.get("sample_weight"))
+        rows = hash_rows(*given) if self._hashes else None
         if is_classifier(model) and "classes" not in params:
             params = {**params, "classes": unique_labels(y)}
         for done in range(self._restore(rows), self._n_calls):
             model.partial_fit(*((X,) if y is None else (X, y)), **params)
             self.pulse(Activity.ROUNDS, done + 1, self._n_calls)
-        self.carry = Passed(model, self._n_calls, rows)
+        # After a call that writes into its input, a later fit would go on with other rows.
+        if rows is None or not _may_write(model) or hash_rows(*given) == rows:
+            self._passed = Passed(model, self._n_calls, rows)
         return self._n_calls
 
     def _restore(self, rows: str | None) -> int:
@@ -56,6 +73,38 @@ class Passes(Detour):
         state = vars(earlier.model)
         vars(self.model).update({name: state[name] for name in state if name != "n_jobs"})
         return earlier.n_calls
+
+
+def _may_write(model: Any) -> bool:
+    inside = objects_in(model)
+    return inside is None or any(
+        not _is_known(type(each)) or getattr(each, "copy", True) is False for each in inside
+    )
+
+
+def _survives_pickling(model: Any) -> bool:
+    """Tell whether the attributes of a pickled copy would make a fresh model go on as this one.
+
+    A pickle drops what a `__getstate__` leaves out, and parts an array from its views.
+    """
+    inside = objects_in(model)
+    if inside is None:
+        return False
+    kinds = {type(each) for each in inside}
+    foreign = [base for kind in kinds for base in kind.__mro__ if not _is_known(base)]
+    if any(vars(base).keys() & _PICKLE_HOOKS for base in foreign):
+        return False
+    # A bound method or a child that holds the model would go on with the earlier one.
+    if foreign and any(each is model for each in objects_in(vars(model)) or ()):
+        return False
+    if all(k.__module__.startswith(_NEED_NO_VIEWS) for k in kinds if hasattr(k, "partial_fit")):
+        return True
+    spans = sorted(byte_bounds(each) for each in inside if isinstance(each, np.ndarray))
+    return all(end <= start for (_, end), (start, _) in pairwise(spans))
+
+
+def _is_known(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _KNOWN
 
 
 def own_params(params: Params) -> Params:
@@ -73,4 +122,9 @@ def build(base: Any, params: Params) -> Any:
 
 def hash_rows(*matrices: Any) -> str:
     """The same in every process."""
-    return str(joblib.hash(matrices, hash_name="sha1", coerce_mmap=True))
+    # A sparse matrix also holds notes about itself, which mere reading adds to.
+    plain = [
+        (X.shape, X.data, X.indices, X.indptr) if issparse(X) and X.format == "csr" else X
+        for X in matrices
+    ]
+    return str(joblib.hash(plain, hash_name="sha1", coerce_mmap=True))

@@ -22,7 +22,7 @@ class Plain(Method):
             if passes:
                 passes.go_on_from(fold.carried, transformed=passes.model is not estimator)
             rounds = _fit(estimator, fold, pulse)
-            carry = passes.carry if passes and fold.keeps else None
+            carry = passes.carry() if passes and fold.keeps else None
             yield Fitted(position, estimator, n_rounds=rounds, carry=carry)
 
 

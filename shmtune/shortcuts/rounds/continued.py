@@ -3,18 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.rounds.families import Family, family_of, is_count, settings_of
-
-
-class Grown(NamedTuple):
-    model: Any
-    size: int
+from shmtune.shortcuts.rounds.families import Family, Grown, family_of, is_count, settings_of
 
 
 @dataclass(frozen=True)
@@ -25,15 +19,13 @@ class Continued(Method):
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
         (model,), earlier = estimators, fold.carried
         size = int(self.family.size(vars(model)))
-        if (
+        is_start = (
             isinstance(earlier, Grown)
             and type(earlier.model) is type(model)
             and earlier.size < size
-        ):
-            self.family.extend(model, earlier.model, size - earlier.size, fold, pulse)
-        else:
-            fit_estimator(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
-        yield Fitted(0, model, n_rounds=size, carry=Grown(model, size) if fold.keeps else None)
+        )
+        grown = self.family.extend(model, earlier if is_start else None, fold, pulse)
+        yield Fitted(0, model, n_rounds=size, carry=grown if fold.keeps else None)
 
 
 def continued_groups(

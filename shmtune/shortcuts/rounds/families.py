@@ -8,11 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
 
 from shmtune.booster.recipe import xgboost_version
 from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Fold
+from shmtune.folds.passes import hash_rows
 from shmtune.folds.sklearn_private import keep_iterations
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts.contract import Candidate, Declined, Setting
@@ -23,6 +27,14 @@ UNSEEDED = "without a random_state, each fit draws trees of its own"
 STOPS_EARLY = "the estimator stops early by itself"
 GENERATOR = "random_state is a generator, not a seed"
 WARM = "warm_start is set"
+
+
+class Grown(NamedTuple):
+    """A fitted ensemble that a later fit of the same candidate may extend."""
+
+    model: Any
+    size: int
+    trained_on: str | None = None  # a hash of the training rows' predictions, as the fit saw them
 
 
 class Family(ABC):
@@ -53,10 +65,17 @@ class Family(ABC):
         """Why a short fit and then more trees may not be a long fit, beyond `objection`."""
         return None if isinstance(params["random_state"], Integral | None) else GENERATOR
 
-    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
+    def extend(self, model: Any, earlier: Grown | None, fold: Fold, pulse: Pulse) -> Grown:
         """Fit the fresh `model`, starting from the trees of `earlier`, which is used up."""
+        if earlier is None:
+            fit_estimator(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
+        else:
+            self._add_trees(model, earlier, fold, pulse)
+        return Grown(model, int(self.size(vars(model))))
+
+    def _add_trees(self, model: Any, earlier: Grown, fold: Fold, pulse: Pulse) -> None:
         own = model.get_params(deep=False)
-        vars(model).update({**vars(earlier), **own, "warm_start": True})
+        vars(model).update({**vars(earlier.model), **own, "warm_start": True})
         with warnings.catch_warnings():
             # This one is about warm starts on other rows.
             warnings.filterwarnings("ignore", "class_weight presets")
@@ -130,6 +149,16 @@ class XGBoost(Family):
         | {"huber_slope", "quantile_alpha", "tweedie_variance_power", "use_label_encoder"}
     )
     FIT_PARAMS = frozenset({"sample_weight", "base_margin", "feature_weights", "verbose"})
+    SHARES = frozenset({"subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode"})
+    CONTINUING = frozenset(  # settings under which a continued fit is known to equal a fresh one
+        {"base_score", "booster", "device", "enable_categorical", "eval_metric", "feature_types"}
+        | {"feature_weights", "gamma", "grow_policy", "importance_type", "interaction_constraints"}
+        | {"kwargs", "learning_rate", "max_bin", "max_cat_threshold", "max_cat_to_onehot"}
+        | {"max_delta_step", "max_depth", "max_leaves", "min_child_weight", "missing"}
+        | {"monotone_constraints", "multi_strategy", "n_estimators", "n_jobs", "num_parallel_tree"}
+        | {"objective", "random_state", "reg_alpha", "reg_lambda", "sampling_method"}
+        | {"scale_pos_weight", "tree_method", "validate_parameters", "verbosity"}
+    )
 
     def size(self, params: Params) -> Any:
         return self.DEFAULT_SIZE if params["n_estimators"] is None else params["n_estimators"]
@@ -150,14 +179,26 @@ class XGBoost(Family):
         model._Booster = model.get_booster()[:size]
 
     def objection_to_extending(self, params: Params, setting: Setting) -> str | None:
-        shares = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-        if xgboost_version() < (3, 4) and any(params[name] not in (None, 1) for name in shares):
+        given = {name for name, value in params.items() if value is not None and name[0] != "_"}
+        given -= {name for name in self.SHARES if params[name] == 1}
+        if params["device"] not in (None, "cpu"):
+            return "it is known to continue exactly only on the CPU"
+        if params["tree_method"] not in (None, "auto", "hist", "exact", "approx"):
+            return f"it is not known how tree_method={params['tree_method']!r} continues"
+        if xgboost_version() < (3, 4) and given & self.SHARES:
             return "before 3.4, XGBoost samples otherwise when it continues"
-        return None
+        if params["tree_method"] == "approx" and "subsample" in given:
+            return "tree_method='approx' takes its cuts from the rows that its first round samples"
+        return _unknown(given, self.CONTINUING | self.SHARES | self.EXTRAS)
 
-    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
-        params = {**fold.fit_params, "xgb_model": earlier.get_booster()}
-        _fit_more(model, n_more, fold, params, pulse)
+    def _add_trees(self, model: Any, earlier: Grown, fold: Fold, pulse: Pulse) -> None:
+        params = {**fold.fit_params, "xgb_model": earlier.model.get_booster()}
+        _fit_more(model, self.size(vars(model)) - earlier.size, fold, params, pulse)
+
+
+class DaskXGBoost(XGBoost):
+    def objection_to_extending(self, params: Params, setting: Setting) -> str | None:
+        return "it is known to continue exactly only on one machine"
 
 
 class LightGBM(Family):
@@ -205,8 +246,38 @@ class LightGBM(Family):
             return "LightGBM samples otherwise when it continues"
         return _unknown(setting.fit_params, self.FIT_PARAMS - {"init_score"})
 
-    def extend(self, model: Any, earlier: Any, n_more: int, fold: Fold, pulse: Pulse) -> None:
-        _fit_more(model, n_more, fold, {**fold.fit_params, "init_model": earlier.booster_}, pulse)
+    def extend(self, model: Any, earlier: Grown | None, fold: Fold, pulse: Pulse) -> Grown:
+        """Start over unless the earlier trees predict the training rows as their own fit did.
+
+        LightGBM trains on bundles of sparse columns, in which a row keeps one value of several,
+        but it goes on from predictions for the rows as they are given.
+        """
+        size, seen = int(model.n_estimators), []
+
+        def note(predictions: Any, dataset: Any) -> tuple[str, float, bool]:
+            seen.append(_hash_predictions(predictions))
+            return "unused", 0.0, False
+
+        def after_round(round_: Any) -> None:
+            if fold.keeps and round_.iteration + 1 == round_.end_iteration:
+                round_.model.eval_train(note)
+
+        params, n_more = {**fold.fit_params, "callbacks": [after_round]}, size
+        if earlier and earlier.trained_on == self._predicted(earlier.model, fold):
+            params["init_model"], n_more = earlier.model.booster_, size - earlier.size
+        _fit_more(model, n_more, fold, params, pulse)
+        return Grown(model, size, seen[-1] if seen else None)
+
+    def _predicted(self, model: Any, fold: Fold) -> str:
+        with warnings.catch_warnings(action="ignore"):  # a fresh fit would give none of these
+            if not is_classifier(model):
+                return _hash_predictions(model.predict(fold.X_train))
+            chances = model.predict_proba(fold.X_train)
+        return _hash_predictions(chances[:, 1] if chances.shape[1] == 2 else chances)
+
+
+def _hash_predictions(predictions: Any) -> str:
+    return hash_rows(np.ascontiguousarray(predictions))
 
 
 def _fit_more(model: Any, n_more: int, fold: Fold, params: Params, pulse: Pulse) -> None:
@@ -222,7 +293,7 @@ _FAMILIES: dict[tuple[str, str], Family] = {
     ("sklearn.ensemble", "GradientBoosting"): GradientBoosting(),
     ("sklearn.ensemble", "HistGradientBoosting"): HistGradientBoosting(),
     ("xgboost", "XGB"): XGBoost(),
-    ("xgboost.dask", "DaskXGB"): XGBoost(),
+    ("xgboost.dask", "DaskXGB"): DaskXGBoost(),
     ("lightgbm", "LGBM"): LightGBM(),
 }
 
