@@ -94,7 +94,7 @@ def _size_with_cards(
     if not others:
         # Threads serve only XGBoost's binning of rows that no keeper has.
         helps = demand.threads_help and all(share.fold_bytes is None for share in gpus.shares)
-        return Size(n_slots, max(1, machine.cores // n_slots) if helps else 1, False, ())
+        return Size(n_slots, machine.threads_each(n_slots) if helps else 1, False, ())
     host = size(
         replace(machine, affinity=max(1, machine.cores - n_slots)),
         replace(
@@ -115,6 +115,7 @@ def _machine_less_other_searches(options: Options) -> Machine:
 def _described(machine: Machine) -> str:
     quota = "no cgroup quota" if machine.quota is None else f"a cgroup quota of {machine.quota:g}"
     allowed = "" if machine.allowance is None else f", {machine.allowance} allowed to this process"
+    allowed += "" if machine.slurm is None else f", {machine.slurm} from Slurm"
     return (
         f"Cores: {machine.logical} logical, {machine.affinity} open to this search "
         f"({machine.physical} physical), {quota}{allowed}: {machine.cores} usable."

@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -21,12 +22,18 @@ class Machine:
     quota: float | None  # CPUs' worth of time that its cgroups grant
     allowance: int | None  # CPUs left to it by the user or by an enclosing joblib loop
     memory: int  # bytes free
+    slurm: int | None = None  # CPUs that Slurm has given this task
+    max_threads: int | None = None  # of each worker, from OMP_NUM_THREADS
 
     @property
     def cores(self) -> int:
         """How many threads can be busy at once. A fractional quota rounds up, as in loky."""
-        limits = (self.affinity, self.quota, self.allowance)
+        limits = (self.affinity, self.quota, self.allowance, self.slurm)
         return max(1, min(math.ceil(limit) for limit in limits if limit is not None))
+
+    def threads_each(self, n_workers: int) -> int:
+        """How many threads each of so many workers may use."""
+        return max(1, min(self.cores // n_workers, self.max_threads or self.cores))
 
     @classmethod
     def here(cls) -> Self:
@@ -38,7 +45,15 @@ class Machine:
             quota=cpu_quota(),
             allowance=_allowance(),
             memory=free_bytes(),
+            slurm=_count_in("SLURM_CPUS_PER_TASK"),
+            max_threads=_count_in("OMP_NUM_THREADS"),
         )
+
+
+def configured_n_jobs() -> int | None:
+    """The `n_jobs` of an enclosing `joblib.parallel_config`, which stands in for `n_jobs=None`."""
+    parallel = sys.modules.get("joblib.parallel")  # a Pool need not import joblib to learn of none
+    return None if parallel is None else parallel.get_active_backend()[1]
 
 
 def physical_cores(cpus: set[int], root: Path = ROOT) -> int:
@@ -70,9 +85,15 @@ def _allowance() -> int | None:
                 f"LOKY_MAX_CPU_COUNT is {text!r}. Set it to a whole number of CPUs, or unset it."
             ) from None
     # By name, because joblib carries a copy of loky with classes of its own.
-    if type(multiprocessing.current_process()).__name__.startswith("Loky"):
-        # OpenMP allows one count per level of nesting, as in "4,2".
-        threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        if threads.isdecimal() and int(threads) > 0:
-            limits.append(int(threads))
+    in_joblib = type(multiprocessing.current_process()).__name__.startswith("Loky")
+    # joblib writes a worker's share into each thread variable that the user has not set. Users do
+    # set OMP_NUM_THREADS, but this one has no other meaning on Linux.
+    if in_joblib and (share := _count_in("VECLIB_MAXIMUM_THREADS")):
+        limits.append(share)
     return min(limits, default=None)
+
+
+def _count_in(variable: str) -> int | None:
+    """Read a positive number from the environment. OpenMP allows one for each level, as "4,2"."""
+    text = os.environ.get(variable, "").partition(",")[0].strip()
+    return int(text) or None if text.isdecimal() else None
