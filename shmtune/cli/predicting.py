@@ -76,8 +76,10 @@ def _kept(arguments: Namespace, options: Options, types: Types) -> list[str]:
     if types.family != "table":
         raise ValueError("--keep needs a file with named columns.")
     # A TFRecord's names are known only once it is read.
-    names = make_request(arguments.files, options, types).names
-    return [find(each, names, "keep", options) if names else each for each in arguments.keep]
+    request = make_request(arguments.files, options, types)
+    if not request.names and not request.index:
+        return arguments.keep
+    return [find(each, request.names, "keep", options, request.fields) for each in arguments.keep]
 
 
 def _wanted(types: Types, kept: list[str]) -> Types:

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter, methodcaller
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,9 @@ def load_table(
     task = target.infer_task(y, arguments.task)
     classes = target.classes_of(y) if task == "classification" else None
     notes.insert(0, target.describe(y, classes, is_inferred=arguments.task is None))
-    X, groups = _without_groups(X, arguments.groups, loaded.types, options, frames)
+    if index := _index_names(y):
+        notes.append(f"Left out as the file's index: {listed(index)}.")
+    X, groups = _without_groups(X, arguments.groups, loaded.types, index, options, frames)
     features = _features(X, loaded.types, options, takes_raw, notes, frames)
     types = _needed(loaded, features)
     X, codes = _prepared(X, features, frames), target.encode(y, classes)
@@ -120,19 +123,30 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
 
 
 def _without_groups(
-    X: Any, reference: str | None, types: Types, options: Options, frames: Frames
+    X: Any, reference: str | None, types: Types, index: list[str], options: Options, frames: Frames
 ) -> tuple[Any, NDArray[Any] | None]:
     if reference is None:
         return X, None
     if types.family != "table":
         raise ValueError("--groups needs a file with columns, such as CSV or Parquet.")
-    name = find(reference, types.names, "groups", options)
-    if name not in X.columns:
+    name = find(reference, types.names, "groups", options, index)
+    if name not in X.columns and name not in index:
         raise ValueError(f"--groups: {listed([name])} is the target, or is dropped.")
-    groups = pd.factorize(frames.whole(frames.changed(X, itemgetter(name))))[0]
+    groups = pd.factorize(frames.whole(frames.changed(X, partial(_values_of, name))))[0]
     alone = groups < 0  # a row without a group is one of its own
     groups[alone] = groups.max() + 1 + np.arange(alone.sum())
-    return frames.changed(X, methodcaller("drop", columns=name)), groups
+    return frames.changed(X, methodcaller("drop", columns=name, errors="ignore")), groups
+
+
+def _index_names(table: Any) -> list[str]:
+    return [str(name) for name in table.index.names if name is not None]
+
+
+def _values_of(name: str, frame: pd.DataFrame) -> pd.Series:
+    """Return a column, or else a level of the index."""
+    if name in frame.columns:
+        return frame[name]
+    return pd.Series(frame.index.get_level_values(list(map(str, frame.index.names)).index(name)))
 
 
 def _features(
@@ -161,7 +175,12 @@ def _needed(loaded: Loaded, features: Features | None) -> Types:
 
 
 def _prepared(X: Any, features: Features | None, frames: Frames) -> Any:
-    return X if features is None else frames.changed(X, features.apply)
+    return X if features is None else frames.changed(X, partial(_features_of, features))
+
+
+def _features_of(features: Features, frame: pd.DataFrame) -> pd.DataFrame:
+    """Leave the file's index behind, since the files that the model is applied to may lack it."""
+    return features.apply(frame.reset_index(drop=True) if _index_names(frame) else frame)
 
 
 def _folds(

@@ -35,7 +35,8 @@ class Shards(NamedTuple):
 def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
     shards = load_shards(client, request)
     X, y = (
-        side and collection_of(side.futures, shards.sizes, side.head, counted=True)
+        side
+        and collection_of(side.futures, shards.sizes, side.head, counted=not request.kept_index)
         for side in shards[:2]
     )
     return X, y
@@ -58,7 +59,7 @@ def load_shards(client: Any, request: Request, pulse: Pulse = no_pulse) -> Shard
         def follow(futures: list[Any], indices: Sequence[int], done: int) -> list[Any]:
             """Each pass counts for half of a shard's bytes."""
             size_of = {future.key: sizes[at] for future, at in zip(futures, indices, strict=True)}
-            for future in as_completed(futures):
+            for future in as_completed(futures, loop=client.loop):
                 if future.status != "finished":
                     break
                 done += size_of[future.key]
@@ -101,6 +102,8 @@ def _read(index: int, plan: tuple[Request, Schema]) -> tuple[Any, Any]:
     fill_shard(sink, request, schema, index)
     # Out of shared memory, where each of a thousand shards would hold descriptors.
     pair = copy.deepcopy(sink.finish())
+    if request.kept_index:
+        return pair
     start = sum(schema.rows[:index])
     for table in filter(tables.is_pandas, pair):
         table.index += start

@@ -74,7 +74,8 @@ def load_dataset(
     -------
     X : DataFrame, csr_matrix or ndarray
         A sparse matrix for svmlight, an array for ``.npy``, and otherwise a frame whose text
-        columns have the dtype ``category``.
+        columns have the dtype ``category``. A Parquet file's named pandas index is the index of
+        `X` and `y`.
     y : Series, ndarray or None
         The file's own labels, or None without a target.
 

@@ -50,7 +50,7 @@ class Frame:
                 values = next(arrays).astype(array.dtype, "C", "same_kind", copy=False)
                 self._segment.write(values.view(np.uint8).data, offset + row * array.itemsize)
 
-    def finish(self) -> Any:
+    def finish(self, index: Any) -> Any:
         arrays, names = iter(self._arrays), list[str]()
         plain: dict[np.dtype[Any], list[int]] = {}
         blocks = []
@@ -65,7 +65,7 @@ class Frame:
                 names.append(column.name if column.width == 1 else f"{column.name}_{position}")
         blocks += [(self._blocks[dtype, True], np.array(at)) for dtype, at in plain.items()]
         labels = pd.Index(names if len(set(names)) == len(names) else unique_names(names))
-        return create_dataframe_from_blocks(blocks, pd.RangeIndex(self._n_rows), labels)
+        return create_dataframe_from_blocks(blocks, index, labels)
 
 
 def _is_plain(column: Column) -> bool:

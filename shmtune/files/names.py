@@ -30,15 +30,21 @@ def unique_names(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def choose(names: Sequence[str], options: Options, like: Types | None, path: str) -> Choice:
+def choose(
+    names: Sequence[str], options: Options, like: Types | None, path: str, index: Sequence[str] = ()
+) -> Choice:
+    """Choose among the columns. The levels of `index` become columns only if they are asked for."""
     if like is not None:
-        return _choose_like(names, options, like, path)
-    target = None if options.target is None else find(options.target, names, "target", options)
-    dropped = {find(one, names, "drop", options) for one in options.drop}
+        return _choose_like([*names, *index], options, like, path)
+    target = options.target
+    target = None if target is None else find(target, names, "target", options, index)
+    dropped = {find(one, names, "drop", options, index) for one in options.drop}
     if target in dropped:
         raise ValueError(f"{shown(str(target))} is the target, so it cannot be dropped.")
-    text = frozenset(find(one, names, "text", options) for one in options.text)
-    return Choice(tuple(name for name in names if name not in dropped), target, text, text)
+    text = frozenset(find(one, names, "text", options, index) for one in options.text)
+    asked = [*names, *(name for name in index if name == target)]
+    text = text.intersection(asked)
+    return Choice(tuple(name for name in asked if name not in dropped), target, text, text)
 
 
 def _choose_like(names: Sequence[str], options: Options, like: Types, path: str) -> Choice:
@@ -56,16 +62,23 @@ def _choose_like(names: Sequence[str], options: Options, like: Types, path: str)
     )
 
 
-def find(reference: Reference, names: Sequence[str], option: str, options: Options) -> str:
-    """A name wins over a position."""
+def find(
+    reference: Reference,
+    names: Sequence[str],
+    option: str,
+    options: Options,
+    index: Sequence[str] = (),
+) -> str:
+    """Return the column that is meant. A name wins over a position, and `index` has only names."""
     if isinstance(reference, str):
-        if reference in names:
+        if reference in names or reference in index:
             return reference
         if not re.fullmatch(r"-?[0-9]{1,9}", reference):
             if list(names) == [str(position) for position in range(len(names))]:
                 hint = f" The columns have no names: give a position from 0 to {len(names) - 1}."
             else:
-                hint = _suggestion(reference, names) or f" The columns are {listed(names)}."
+                hint = _suggestion(reference, [*names, *index])
+                hint = hint or f" The columns are {listed(names)}."
             raise ValueError(f"{options.name(option)}: no column is {shown(reference)}.{hint}")
     if not -len(names) <= int(reference) < len(names):
         raise ValueError(

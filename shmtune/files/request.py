@@ -38,6 +38,13 @@ class Layout:
     guesses: Mapping[str, str]  # "int64" or "float64", for columns that begin with such numbers
 
 
+class Level(NamedTuple):
+    """One level of a Parquet file's pandas index."""
+
+    field: str  # under which the file has it
+    name: Any  # in the frame
+
+
 @dataclass(frozen=True)
 class Request:
     shards: tuple[str, ...]
@@ -47,10 +54,23 @@ class Request:
     layout: Layout | None = None
     names: tuple[str, ...] = ()  # of the first shard; none if only a survey can find them
     columns: tuple[str, ...] = ()  # those to read
+    index: tuple[Level, ...] = ()  # of the first shard; they are not among `names`
     as_text: frozenset[str] = frozenset()  # columns whose cells are never parsed
     verbatim: frozenset[str] = frozenset()  # of those, the ones in which NA is a word
     threads: int = 1  # for the blocks of one shard
     shelf: Shelf | None = None  # only where one process takes all the steps
+
+    @property
+    def fields(self) -> list[str]:
+        """The index's levels, by the names under which they can be asked for as columns."""
+        return [level.field for level in self.index]
+
+    @property
+    def kept_index(self) -> list[Level]:
+        """The levels that stay the frame's index, as they are neither dropped nor columns."""
+        taken = {*self.columns, *self.options.drop}
+        kept = [level for level in self.index if level.field not in taken]
+        return kept if any(level.name is not None for level in kept) else []
 
 
 class Block(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from shmtune.files import delimited, parquet, tfrecord
@@ -13,7 +14,7 @@ from shmtune.files.convert import Arrays, convert
 from shmtune.files.frame import Frame
 from shmtune.files.layout import find_layout
 from shmtune.files.meter import Meter
-from shmtune.files.names import UNNAMED, choose, other_columns
+from shmtune.files.names import UNNAMED, Choice, choose, other_columns
 from shmtune.files.options import shown
 from shmtune.files.request import Block, Request, Types
 from shmtune.files.shelf import Kept, compact, drain
@@ -37,6 +38,7 @@ _BLOCKS: dict[str, _Blocks] = {
 class Survey:
     rows: int = 0
     tallies: dict[str, Tally] = field(default_factory=dict)
+    index_bytes: int = 0
 
     def add(self, other: "Survey") -> None:
         self.rows += other.rows
@@ -50,18 +52,22 @@ class Schema:
     columns: tuple[Column, ...]  # the target last
     has_target: bool
     types: Types
+    index_bytes: tuple[int, ...]  # by shard
 
     def bytes_of(self, index: int) -> int:
-        return self.rows[index] * sum(column.row_bytes for column in self.columns)
+        row_bytes = sum(column.row_bytes for column in self.columns)
+        return self.rows[index] * row_bytes + self.index_bytes[index]
 
     @property
     def nbytes(self) -> int:
-        return sum(self.rows) * sum(column.row_bytes for column in self.columns)
+        row_bytes = sum(column.row_bytes for column in self.columns)
+        return sum(self.rows) * row_bytes + sum(self.index_bytes)
 
 
 class Piece(NamedTuple):
     rows: int
     arrays: Arrays
+    labels: Any = None  # the whole shard's part of the frame's index, in a piece of no rows
 
 
 def prepare(request: Request) -> Request:
@@ -69,7 +75,8 @@ def prepare(request: Request) -> Request:
     if request.format == "tfrecord":  # any record may bring a new feature
         return request
     if request.format == "parquet":
-        return _chosen(request, parquet.column_names(request.shards[0]))
+        names, index = parquet.columns_and_index(request.shards[0])
+        return _chosen(replace(request, index=index), names)
     for path in request.shards:
         if layout := find_layout(path, request.format, request.options, request.like):
             return _chosen(replace(request, layout=layout), layout.names)
@@ -77,9 +84,13 @@ def prepare(request: Request) -> Request:
 
 
 def _chosen(request: Request, names: tuple[str, ...]) -> Request:
-    columns, _, as_text, verbatim = choose(names, request.options, request.like, request.shards[0])
-    as_text |= request.as_text
-    return replace(request, names=names, columns=columns, as_text=as_text, verbatim=verbatim)
+    request = replace(request, names=names)
+    columns, _, as_text, verbatim = _choice(request)
+    return replace(request, columns=columns, as_text=as_text | request.as_text, verbatim=verbatim)
+
+
+def _choice(request: Request) -> Choice:
+    return choose(request.names, request.options, request.like, request.shards[0], request.fields)
 
 
 def survey(request: Request, path: str, meter: Meter) -> Survey:
@@ -113,6 +124,7 @@ def survey(request: Request, path: str, meter: Meter) -> Survey:
         request.shelf.put(path, shelved)
     if found.rows:
         found.tallies |= {name: Tally({dtype}, found.rows) for name, dtype in known.items()}
+        found.index_bytes = parquet.index_bytes(request, path) if request.kept_index else 0
     return found
 
 
@@ -137,7 +149,7 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema | Request:
         request = _chosen(request, tuple(sorted({*whole.tallies, *absent})))
     if request.layout is None:
         _check_kinds(request, surveys)
-    target = choose(request.names, request.options, request.like, request.shards[0]).target
+    target = _choice(request).target
     tallies = {name: whole.tallies.get(name, Tally()) for name in request.columns}
     columns = [
         decide(name, tally, whole.rows, request)
@@ -152,7 +164,8 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema | Request:
     if target is not None and columns[-1].width > 1:
         raise ValueError(f"The target {shown(target)} holds lists, not one value for each row.")
     types = _types(request, columns, target)
-    return Schema(tuple(part.rows for part in surveys), tuple(columns), target is not None, types)
+    rows, index_bytes = zip(*((part.rows, part.index_bytes) for part in surveys), strict=True)
+    return Schema(rows, tuple(columns), target is not None, types, index_bytes)
 
 
 def _check_features(request: Request, surveys: Sequence[Survey], whole: Survey) -> None:
@@ -223,6 +236,8 @@ def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[
     for position, piece in map_ahead(decode, _again(request, path, wanted), request.threads):
         meter.advance(path, position)
         yield piece
+    if request.kept_index:
+        yield Piece(0, [], parquet.read_index(request, path))
 
 
 def _again(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
@@ -250,9 +265,14 @@ class Store(Sink):
         n_features = len(schema.columns) - schema.has_target
         self._X = Frame(schema.columns[:n_features], self._rows.total)
         self._y = Frame(schema.columns[-1:], self._rows.total) if schema.has_target else None
+        self._labels: dict[int, Any] = dict.fromkeys(at for at in indices if schema.rows[at])
 
     def fill(self, index: int, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
+            if piece.labels is not None:
+                if index in self._labels:  # an empty shard has no say in the dtype
+                    self._labels[index] = piece.labels
+                continue
             rows, arrays = self._rows.take(index, piece.rows), iter(piece.arrays)
             for frame in filter(None, (self._X, self._y)):
                 try:
@@ -262,4 +282,8 @@ class Store(Sink):
         self._rows.close(index)
 
     def finish(self) -> tuple[Any, Any]:
-        return self._X.finish(), self._y and self._y.finish().iloc[:, 0]
+        parts = [labels for labels in self._labels.values() if labels is not None]
+        index = parts[0].append(parts[1:]) if parts else pd.RangeIndex(self._rows.total)
+        if len(index) != self._rows.total:
+            raise changed(self._paths[0])
+        return self._X.finish(index), self._y and self._y.finish(index.view()).iloc[:, 0]

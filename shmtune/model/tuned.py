@@ -36,7 +36,7 @@ class TunedModel:
     def transform(self, X: Any) -> Any:
         """The estimator's input. A frame may have its columns in any order, and others too."""
         if self._features is not None:
-            return self._features.apply(self._spread(self._named(X)))
+            return self._features.apply(self._spread(self._with_index(self._named(X))))
         if self._types.family == "sparse":
             return sparse.csr_matrix(X)  # to a booster, a stored zero differs from an absent one
         used = [name for name in self._types.kinds if name != self._types.target]
@@ -60,6 +60,16 @@ class TunedModel:
                 if len(layout) == frame.shape[1]:
                     return frame.set_axis(layout, axis=1)
         return frame
+
+    def _with_index(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Make a column of each level of the index that the model was tuned on as a column."""
+        needed = self._types.kinds.keys() - {self._types.target, *frame.columns}
+        levels = {
+            str(name): frame.index.get_level_values(at).array
+            for at, name in enumerate(frame.index.names)
+            if name is not None and str(name) in needed
+        }
+        return frame.assign(**levels) if levels else frame
 
     def _spread(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A column of lists becomes one for each place, as it does in the loader."""
