@@ -39,11 +39,12 @@ def candidate_records(history: History, standings: Standings) -> list[dict[str, 
 
 def summary(history: History, standings: Standings) -> dict[str, Any]:
     records = candidate_records(history, standings)
+    best = next((each for each in records if each["candidate"] == standings.best), None)
     return {
         "search": history.title,
         "state": history.state,
         "metric": history.fits.metric,
-        "best": next((each for each in records if each["candidate"] == standings.best), None),
+        "best": best and best | {"params": history.refit_params(best["candidate"])},
         "failures": [
             {"status": each.status, "fits": each.n_fits, "cause": each.cause}
             for each in failures_of(history.fits)

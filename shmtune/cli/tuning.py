@@ -5,7 +5,7 @@ import re
 import signal
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,6 @@ from sklearn.exceptions import FitFailedWarning
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import Job, open_job
-from shmtune.engine.checkpoint.journal_values import plain
 from shmtune.folds import passes
 from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel
@@ -26,7 +25,6 @@ from shmtune.report import watch
 from shmtune.report.history import History
 from shmtune.report.html import write_html
 from shmtune.report.standings import standings_of
-from shmtune.search import early_stopping
 from shmtune.search.reporting import history_of
 
 _NO_SCORES = "no candidate has all its scores."
@@ -112,11 +110,7 @@ def _fit(job: Job) -> TunedModel:
 
 def _refitted(job: Job, X: Any, y: Any) -> Any:
     """As the search would refit its winner, but on other rows than the search's."""
-    search, trials = job.search, job.search.trials_
-    best = passes.build(search.estimator, search.best_params_)
-    if search.early_stopping_rounds:
-        rounds = trials["n_rounds"][trials["candidate"] == history_of(search).chosen]
-        early_stopping.for_refit(best, round(np.median(rounds)))
+    best = passes.build(job.search.estimator, job.search.best_params_)
     with watch("auto", job.title) as listener:
         listener.phase("refitting")
         fit_estimator(best, X, y, {}, partial(listener.beat, -1))
@@ -125,15 +119,16 @@ def _refitted(job: Job, X: Any, y: Any) -> Any:
 
 def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> History:
     history = history_of(job.search)
-    params = [
-        {name.removeprefix(job.prefix): value for name, value in each.items()}
-        for each in history.params
-    ]
+
+    def unprefixed(params: Mapping[str, Any]) -> dict[str, Any]:
+        return {name.removeprefix(job.prefix): value for name, value in params.items()}
+
     ending = "interrupted" if isinstance(trouble, KeyboardInterrupt) else "failed"
     return replace(
         history,
         title=f"{job.title} on {Path(arguments.files[0]).name}",
-        params=params,
+        params=[unprefixed(each) for each in history.params],
+        stopped={at: unprefixed(each) for at, each in history.stopped.items()},
         state="finished" if trouble is None else ending,
         details={"Data": [*job.table.notes, f"Tuning {job.outline}"], **history.details},
     )
@@ -142,6 +137,7 @@ def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> H
 def _told(job: Job, history: History, model: TunedModel | None, folder: Path) -> dict[str, Any]:
     classes = job.table.classes
     names = [name for name in destination.OUTPUTS if model or name != destination.MODEL]
+    summary = results.summary(history, standings_of(history))
     return {
         "task": "regression" if classes is None else "classification",
         "target": job.table.types.target,
@@ -149,15 +145,9 @@ def _told(job: Job, history: History, model: TunedModel | None, folder: Path) ->
         "rows": job.table.n_rows,
         "notes": list(job.table.notes),
         "files": {name: str(folder / name) for name in names},
-        "model_params": model and _as_refitted(job, model),
-        **results.summary(history, standings_of(history)),
+        "model_params": model and summary["best"]["params"],
+        **summary,
     }
-
-
-def _as_refitted(job: Job, model: TunedModel) -> dict[str, Any]:
-    """The winner's parameters, with the rounds at which it stopped in place of their ceiling."""
-    params = model.estimator_.get_params()
-    return {name.removeprefix(job.prefix): plain(params[name]) for name in job.search.best_params_}
 
 
 def _write(

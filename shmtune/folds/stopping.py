@@ -1,5 +1,6 @@
 """Early stopping by each library's own `fit`, on the stopping rows of a fold."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from inspect import signature
@@ -46,8 +47,8 @@ class Library(ABC):
         """Leave a model that predicts as at its best round, and return that number of rounds."""
 
     @abstractmethod
-    def fix_rounds(self, model: Any, n_rounds: int) -> None:
-        """Make the model fit exactly this many rounds."""
+    def fixed_rounds(self, model: Any, n_rounds: int) -> Params:
+        """Return the parameters that make the model fit exactly this many rounds."""
 
 
 class XGBoost(Library):
@@ -73,8 +74,8 @@ class XGBoost(Library):
         fit_estimator(model, X, y, params, pulse)
         return int(model.best_iteration) + 1
 
-    def fix_rounds(self, model: Any, n_rounds: int) -> None:
-        model.set_params(n_estimators=n_rounds, early_stopping_rounds=None)
+    def fixed_rounds(self, model: Any, n_rounds: int) -> Params:
+        return {"n_estimators": n_rounds, **_unset(model, self.own_patience)}
 
 
 class LightGBM(Library):
@@ -106,29 +107,35 @@ class LightGBM(Library):
         def beat(round_: Any) -> None:
             pulse(Activity.ROUNDS, round_.iteration + 1, round_.end_iteration)
 
-        self._overwrite(model, self.own_patience, None)
+        model.set_params(**_unset(model, self.own_patience))
         stopper = early_stopping(on.patience, first_metric_only=True, verbose=False)
         params = {**params, "callbacks": [beat, *(params.get("callbacks") or ()), stopper]}
         params |= _renamed(on.params, "eval_{}", "sample_weight", "init_score")
-        model.fit(X, y, **params, **self._rows(model, y, on))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
+            model.fit(X, y, **params, **self._rows(model, y, on))
         return int(model.best_iteration_ or model.n_iter_)
 
-    def fix_rounds(self, model: Any, n_rounds: int) -> None:
-        self._overwrite(model, self.own_patience, None)
-        self._overwrite(model, ("n_estimators", *self.ROUNDS), n_rounds)
+    def fixed_rounds(self, model: Any, n_rounds: int) -> Params:
+        aliases = [name for name in model.get_params() if name in self.ROUNDS]
+        rounds = dict.fromkeys(("n_estimators", *aliases), n_rounds)
+        return {**rounds, **_unset(model, self.own_patience)}
 
     def _rows(self, model: Any, y: Any, on: Watched) -> Params:
+        """Return the parameters of `fit` that bring the stopping rows, with their own labels.
+
+        The classifier turns labels into 0, 1, 2 and so on. Every version does that for `eval_set`,
+        which 4.7 deprecates, but 4.7 forgets it for `eval_y` (LightGBM's bug 7400). So `eval_y`
+        serves where the labels are those numbers already, or once `eval_set` is gone.
+        """
         from lightgbm import LGBMModel
 
-        if "eval_X" not in signature(LGBMModel.fit).parameters:  # before 4.7
+        taken = signature(LGBMModel.fit).parameters
+        classes = np.unique(y).tolist() if is_classifier(model) else []
+        needs_encoding = classes != list(range(len(classes)))
+        if "eval_set" in taken and (needs_encoding or "eval_X" not in taken):
             return {"eval_set": [(on.X, on.y)]}
-        if not is_classifier(model):
-            return {"eval_X": on.X, "eval_y": on.y}
-        # The classifier encodes the labels of `y`, but takes those of `eval_y` as they are.
-        return {"eval_X": on.X, "eval_y": np.searchsorted(np.unique(y), np.ravel(on.y))}
-
-    def _overwrite(self, model: Any, names: tuple[str, ...], value: int | None) -> None:
-        model.set_params(**dict.fromkeys(model.get_params().keys() & names, value))
+        return {"eval_X": on.X, "eval_y": on.y}
 
 
 class HistGradientBoosting(Library):
@@ -143,8 +150,8 @@ class HistGradientBoosting(Library):
         keep_iterations(model, n_rounds)
         return n_rounds
 
-    def fix_rounds(self, model: Any, n_rounds: int) -> None:
-        model.set_params(max_iter=n_rounds, early_stopping=False)
+    def fixed_rounds(self, model: Any, n_rounds: int) -> Params:
+        return {"max_iter": n_rounds, **({"early_stopping": False} if model.early_stopping else {})}
 
 
 _LIBRARIES: Mapping[tuple[str, str], Library | None] = {
@@ -164,6 +171,17 @@ def library_of(model: Any) -> Library | None:
         if (key := (kind.__module__.partition(".")[0], stem)) in _LIBRARIES:
             return _LIBRARIES[key]
     return None
+
+
+def stopped_params(estimator: Any, n_rounds: int) -> Params:
+    """Return what to set on a booster, or its pipeline, so that it fits exactly these rounds."""
+    prefix, model = "", estimator
+    while isinstance(model, Pipeline):
+        name, model = model.steps[-1]
+        prefix += f"{name}__"
+    library = library_of(model)
+    assert library is not None
+    return {prefix + name: value for name, value in library.fixed_rounds(model, n_rounds).items()}
 
 
 def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int | None:
@@ -204,6 +222,12 @@ def _stopping_share(params: Params, fold: Fold) -> Params:
         for own, value in params.items()
         if id(value) in names
     }
+
+
+def _unset(model: Any, names: tuple[str, ...]) -> Params:
+    """Return None for each of these parameters to which the model gives a value."""
+    params = model.get_params()
+    return {name: None for name in names if params.get(name) is not None}
 
 
 def _renamed(params: Params, pattern: str, *names: str) -> dict[str, Any]:

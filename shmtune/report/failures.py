@@ -33,18 +33,18 @@ def failures_of(fits: Fits) -> list[Failure]:
         text = _NAN if status == "ok" else fits.error[rows[0]] or "No cause was recorded."
         candidates = np.unique(fits.candidate[rows]).tolist()
         word = "no score" if status == "ok" else status
-        failures.append(Failure(word, _cause(text), text, len(rows), candidates))
+        failures.append(Failure(word, cause_of(text), text, len(rows), candidates))
     return sorted(failures, key=lambda failure: -failure.n_fits)
 
 
 @lru_cache(maxsize=256)
 def _kind(error: str) -> str:
     """The cause's words, sorted, as each process lists a set of choices in an order of its own."""
-    cause = re.sub(r"^Candidate \d+ \(.*\) (?=was|exited|lost)", "", _cause(error))
+    cause = re.sub(r"^Candidate \d+ \(.*\) (?=was|exited|lost)", "", cause_of(error))
     return " ".join(sorted(re.findall(r"[^\W\d]+", re.sub(r"\d[\d.e+-]*", " ", cause))))
 
 
-def _cause(error: str) -> str:
+def cause_of(error: str) -> str:
     """The first line of a traceback's last exception, or of any other text."""
     lines = error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
     unindented = [line for line in lines if line[:1].strip()]

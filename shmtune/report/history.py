@@ -41,3 +41,9 @@ class History:
     memory: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     notices: Sequence[str] = ()  # what a reader must know before trusting the figures
     details: Mapping[str, Sequence[str]] = field(default_factory=dict)  # lines under headings
+    # By candidate, where it is known, what early stopping makes of its parameters for a refit.
+    stopped: Mapping[int, Mapping[str, Plain]] = field(default_factory=dict)
+
+    def refit_params(self, candidate: int) -> dict[str, Plain]:
+        """Return the parameters that build the candidate's model, with the rounds it stopped at."""
+        return {**self.params[candidate], **self.stopped.get(candidate, {})}

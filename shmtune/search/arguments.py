@@ -27,7 +27,7 @@ _DOCSTRING = """{summary}
         Seconds for the search, the refit aside. At least one candidate always finishes.
     early_stopping_rounds : int, default=None
         Stop a booster after this many rounds without gain on rows held out of each training
-        fold. The refit gets the winner's median number of rounds.
+        fold. `best_params_` and the refit get the winner's median number of rounds.
     racing : bool, default=False
         Prune the candidates that the splits so far show to be beaten.
     fits_per_gpu : int, default=None

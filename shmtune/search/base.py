@@ -17,12 +17,15 @@ from shmtune.engine.ledger import Stopped
 from shmtune.engine.measure import measure as measure_plan
 from shmtune.engine.options import Options
 from shmtune.engine.plan import Plan
+from shmtune.folds import passes
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Params
 from shmtune.report import watch
+from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
+from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.refit import build_winner, fit_winner
+from shmtune.search.refit import fit_winner, winning_params
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 
@@ -68,6 +71,7 @@ class Search:
     client: Any = None
 
     _foreseen = True  # whether all its jobs are known from the start
+    _to_shrink = "Use fewer values, or RandomizedSearchCV."  # advice, if it has too many fits
 
     @private.fit_method
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -174,8 +178,12 @@ class Search:
 
     def _check(self, task: Task) -> None:
         data = task.problem.data
-        private.check_input(self, task.cv, data.X, data.y, task.split_params)
+        with explaining(Diagnosis(self.estimator, data.X, data.y, {}).of_arguments):
+            private.check_input(self, task.cv, data.X, data.y, task.split_params)
         self.n_splits_ = task.n_splits
+
+    def _check_size(self, n_candidates: int) -> None:
+        sizes.check_size(n_candidates, self.n_splits_, self._to_shrink)
 
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
@@ -204,7 +212,7 @@ class Search:
         """Let the strategy, `_run_search`, propose and evaluate. Then set what it has found."""
         try:
             try:
-                with evaluation.engine:
+                with evaluation.engine, explaining(evaluation.failures.explain):
                     private.run_search(self, evaluation, context)
             except Stopped:
                 evaluation.results.gather()
@@ -235,7 +243,7 @@ class Search:
         self.best_index_ = self._winner = best  # halving may renumber the first
         if not callable(self.refit):
             self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-        self.best_params_ = results["params"][self.best_index_]
+        self.best_params_ = dict(passes.own_params(winning_params(evaluation.engine, best)))
 
     def _eligible(self) -> NDArray[np.bool_]:
         """The candidates that may win."""
@@ -255,7 +263,7 @@ class Search:
                 self._choose(evaluation)
 
     def _refit(self, task: Task, engine: Engine, context: Any) -> None:
-        best = build_winner(engine, self._winner)
+        best = passes.build(task.problem.estimator, winning_params(engine, self._winner))
         with (
             context.propagate_callback_context(best),
             private.on_all_data(self, context, task.given, task.metadata),

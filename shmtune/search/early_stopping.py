@@ -48,14 +48,6 @@ def check(estimator: Any, candidates: Iterable[Params], fit_params: Params) -> N
                 )
 
 
-def for_refit(estimator: Any, n_rounds: int) -> None:
-    """Make the winner fit this many rounds, on all rows."""
-    model = final_step(estimator)
-    library = library_of(model)
-    assert library is not None
-    library.fix_rounds(model, int(n_rounds))
-
-
 def hold_out(problem: Problem, cv: Any, split_params: Params, splits: list[Split]) -> list[Split]:
     """Take stopping rows out of each split's training rows, as the splitter takes its test rows."""
     labels = _codes(problem.data.y) if is_classifier(problem.estimator) else None

@@ -9,6 +9,8 @@ from shmtune.engine.session import Hooks, Session
 from shmtune.folds.problem import Split
 from shmtune.records import Params
 from shmtune.search import sklearn_private as private
+from shmtune.search.diagnosis import Diagnosis
+from shmtune.search.failures import Failures
 from shmtune.search.racing import Heat, in_waves, race
 from shmtune.search.results import Results
 from shmtune.search.task import Task
@@ -17,7 +19,11 @@ from shmtune.search.task import Task
 class Evaluation:
     def __init__(self, search: Any, task: Task, engine: Engine) -> None:
         self.task, self.engine, self._search = task, engine, search
-        self.results = Results(search, engine.ledgers)
+        problem, data = task.problem, task.problem.data
+        diagnosis = Diagnosis(problem.estimator, data.X, data.y, data.fit_params)
+        self.failures = Failures(search, diagnosis)
+        self.results = Results(search, engine.ledgers, self.failures)
+        self._subsampled = False  # whether the latest splits are halving's samples of the folds
         self._constant: list[Split] | None = None
         self._n_iterations = 0
 
@@ -28,7 +34,7 @@ class Evaluation:
         more_results: Mapping[str, Sequence[Any]] | None = None,
         callback_ctx: Any = None,
     ) -> dict[str, Any]:
-        candidates = list(candidate_params)
+        candidates, self._subsampled = list(candidate_params), private.takes_samples(cv)
         heats = [Heat(range(len(candidates)), self._search._n_kept(len(candidates)))]
         return self.run(candidates, self.splits(cv), heats, more_results or {}, callback_ctx)
 
@@ -42,9 +48,9 @@ class Evaluation:
     ) -> dict[str, Any]:
         """Evaluate one iteration, and return the results of all so far, with more `columns`."""
         self.say(len(candidates))
-        self.task.check_size(len(candidates))
+        self._search._check_size(len(candidates))
         self.task.check_candidates(candidates)
-        session, hooks = self.engine.session(splits), self.hooks(context, len(candidates))
+        session, hooks = self.session(splits), self.hooks(context, len(candidates))
         for name, values in columns.items():
             self.results.more[name].extend(values)
         n_resources = columns.get("n_resources", [None])[0]
@@ -54,6 +60,12 @@ class Evaluation:
         if self.engine.options.resource is None:
             self.engine.rest()
         return self.results.gather(len(candidates))
+
+    def session(self, splits: Sequence[Split]) -> Session:
+        n_ledgers, session = len(self.engine.ledgers), self.engine.session(splits)
+        if len(self.engine.ledgers) > n_ledgers:
+            self.failures.turn_to(splits, self._subsampled)
+        return session
 
     def say(self, n_candidates: int) -> None:
         if self._search.verbose > 0:

@@ -1,6 +1,5 @@
 """The searches that know all their candidates from the start."""
 
-import math
 from collections.abc import Callable, Collection
 from os import PathLike
 from typing import Any, ClassVar, Literal
@@ -11,6 +10,7 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from shmtune.engine.engine import Engine
 from shmtune.records import Params, Result
+from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
@@ -78,8 +78,7 @@ class GridSearchCV(Exhaustive, model_selection.GridSearchCV):
 
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         grid = ParameterGrid(self.param_grid)
-        # Not len(grid), which overflows on the largest.
-        task.check_size(sum(math.prod(map(len, part.values())) for part in grid.param_grid))
+        self._check_size(sizes.count(grid))
         return grid
 
 
@@ -103,6 +102,7 @@ class RandomizedSearchCV(Exhaustive, model_selection.RandomizedSearchCV):
     )
 
     _parameter_constraints: ClassVar = private.constraints(model_selection.RandomizedSearchCV)
+    _to_shrink = "Use a smaller n_iter."
 
     def __init__(
         self,
@@ -138,5 +138,5 @@ class RandomizedSearchCV(Exhaustive, model_selection.RandomizedSearchCV):
 
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         sampler = ParameterSampler(self.param_distributions, self.n_iter, random_state=random_state)
-        task.check_size(len(sampler))
-        return sampler
+        self._check_size(sizes.count(sampler))
+        return sizes.drawable(sampler)

@@ -11,6 +11,7 @@ import numpy as np
 from shmtune.engine.options import Options, Resource
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params, Result
+from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.evaluation import Evaluation
@@ -22,6 +23,10 @@ from shmtune.search.task import Task
 class Halving(Iterated):
     random_state: Any
     n_resources_: list[int]
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        self._check_size(sizes.count(private.halving_candidates(self)))
 
     def _options(self, task: Task) -> Options:
         grows = Resource(self.resource, self.max_resources_ / self.factor)
@@ -85,6 +90,7 @@ class HalvingGridSearchCV(Halving, private.HalvingGridSearchCV):
     )
 
     _parameter_constraints: ClassVar = private.constraints(private.HalvingGridSearchCV)
+    _to_shrink = "Use fewer values, or HalvingRandomSearchCV."
 
     def __init__(
         self,
@@ -145,6 +151,7 @@ class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
     )
 
     _parameter_constraints: ClassVar = private.constraints(private.HalvingRandomSearchCV)
+    _to_shrink = "Set n_candidates to a smaller number."
 
     def __init__(
         self,
@@ -178,3 +185,6 @@ class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
         client: Any = None,
     ) -> None:
         keep_arguments(self, locals())
+
+    def _generate_candidate_params(self) -> Any:
+        return sizes.drawable(super()._generate_candidate_params())

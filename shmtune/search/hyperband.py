@@ -3,6 +3,7 @@
 All brackets advance together, a level of the resource at a time, so workers seldom wait.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import is_classifier
-from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.model_selection import ParameterSampler
 from sklearn.utils import check_random_state
 
 from shmtune.engine.options import Options, Resource
@@ -20,6 +21,7 @@ from shmtune.folds.passes import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params, Result
+from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.brackets import Level, count_entries, levels, n_survivors, subsample
@@ -76,6 +78,7 @@ return_train_score
         factor=[private.ABOVE_ONE],
         random_state=["random_state"],
     )
+    _to_shrink = "Raise min_resources or factor, or lower max_resources."
 
     def __init__(
         self,
@@ -154,6 +157,15 @@ return_train_score
                 "param_distributions."
             )
 
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        # With a factor near 1, the levels alone are too many to list.
+        top = int(math.log(self.max_resources_ / self.min_resources_, self.factor))
+        self._check_size(top * (top + 1) // 2)  # each bracket has a candidate at each level
+        most = sizes.space_size(ParameterSampler(self.param_distributions, 1))
+        drawn = [level._replace(n_new=int(min(level.n_new, most))) for level in self._levels()]
+        self._check_size(count_entries(drawn, self.factor))
+
     def _options(self, task: Task) -> Options:
         name, until = self._parameter, self.max_resources_ - 1
         return replace(super()._options(task), resource=Resource(name, until) if name else None)
@@ -168,7 +180,6 @@ return_train_score
 
     def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
         evaluation, schedule = evaluate_candidates, self._levels()
-        evaluation.task.check_size(count_entries(schedule, self.factor))
         seed = evaluation.engine.random_state(self.random_state, self.param_distributions)
         random = check_random_state(seed)
         brackets: list[list[Params]] = []
@@ -214,10 +225,9 @@ return_train_score
         return Heat(range(places[0], places[-1] + 1), n_survivors(len(places), self.factor))
 
     def _draw(self, count: int, random: np.random.RandomState) -> list[Params]:
-        space = self.param_distributions
-        if not any(hasattr(values, "rvs") for each in self._spaces for values in each.values()):
-            count = min(count, len(ParameterGrid(space)))
-        return list(ParameterSampler(space, count, random_state=random))
+        sampler = ParameterSampler(self.param_distributions, count, random_state=random)
+        sampler.n_iter = sizes.count(sampler)  # or it would warn of a small space
+        return list(sizes.drawable(sampler))
 
     def _given(self, candidates: Sequence[Params], level: Level) -> list[Params]:
         resource = {self._parameter: level.n_resources} if self._parameter else {}

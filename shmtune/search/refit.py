@@ -9,19 +9,24 @@ from shmtune.engine.cards.absence import told_of_no_gpu
 from shmtune.engine.engine import Engine
 from shmtune.folds import passes
 from shmtune.folds.fitting import fit_estimator
-from shmtune.search import early_stopping
+from shmtune.folds.stopping import stopped_params
+from shmtune.records import Params
 from shmtune.search.task import Task
 
 
-def build_winner(engine: Engine, index: int) -> Any:
-    """Unfitted. With early stopping, it is set to its median number of rounds."""
+def winning_params(engine: Engine, index: int) -> Params:
+    """Return the parameters with which a candidate is refitted.
+
+    They are those that were proposed and, with early stopping, its median number of rounds.
+    """
     ledger = next(each for each in reversed(engine.ledgers) if each.first <= index)
     member = index - ledger.first
-    winner = passes.build(engine.problem.estimator, ledger.candidates[member])
+    params = ledger.candidates[member]
     rounds = [trial.n_rounds for trial in ledger.trials_of(member) if trial.n_rounds]
-    if engine.problem.patience and rounds:
-        early_stopping.for_refit(winner, round(median(rounds)))
-    return winner
+    if not engine.problem.patience or not rounds:
+        return params
+    proposed = passes.build(engine.problem.estimator, params)
+    return {**params, **stopped_params(proposed, round(median(rounds)))}
 
 
 def fit_winner(winner: Any, task: Task, engine: Engine) -> None:

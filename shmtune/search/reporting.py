@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer, get_scorer_names
 
 from shmtune.engine.checkpoint.journal_values import plain
-from shmtune.report.history import Fits, History
+from shmtune.report.history import Fits, History, Plain
 from shmtune.report.standings import FAULTS
 
 _CUT_SHORT = "The search ended within an iteration, and chose from the last one that it finished."
@@ -54,12 +54,13 @@ def history_of(search: Any) -> History:
         notices.append(_CUT_SHORT)
     return History(
         title=f"{type(search).__name__}({type(search.estimator).__name__})",
-        params=[{name: plain(value) for name, value in each.items()} for each in params],
+        params=[_plain_params(each) for each in params],
         resources=resources,
         n_splits=search.n_splits_,
         fits=fits,
         state=ending(fits, len(fits.status)),
         chosen=chosen,
+        stopped={} if chosen is None else {chosen: _plain_params(search.best_params_)},
         notices=notices,
         memory=search.memory_,
         details={"Plan": [] if search.plan_ is None else str(search.plan_).splitlines()},
@@ -82,6 +83,10 @@ def ending(fits: Fits, n_due: int) -> str:
 
 def ranked_first(scores: Mapping[str, Any], metric: object) -> dict[str, Any]:
     return {name: scores[name] for name in sorted(scores, key=lambda name: name != metric)}
+
+
+def _plain_params(params: Mapping[str, Any]) -> dict[str, Plain]:
+    return {name: plain(value) for name, value in params.items()}
 
 
 def _scores(search: Any) -> dict[str, NDArray[Any]]:

@@ -12,11 +12,12 @@ from shmtune.engine.ledger import Ledger
 from shmtune.folds.passes import own_params
 from shmtune.records import UNFINISHED, Trial
 from shmtune.search import sklearn_private as private
+from shmtune.search.failures import Failures
 
 
 class Results:
-    def __init__(self, search: Any, ledgers: Sequence[Ledger]) -> None:
-        self._search, self._ledgers = search, ledgers
+    def __init__(self, search: Any, ledgers: Sequence[Ledger], failures: Failures) -> None:
+        self._search, self._ledgers, self._failures = search, ledgers, failures
         self.more: dict[str, list[Any]] = defaultdict(list)  # the strategy's own columns
         self.rows: list[dict[str, Any]] = []  # one for each trial
         self.table: dict[str, Any] = {}  # `cv_results_`
@@ -29,7 +30,7 @@ class Results:
         self.rows = _rows(self._ledgers)
         latest = self.rows[-n_new * self._search.n_splits_ :] if n_new else self.rows
         if ran := [row for row in latest if row["ran"]]:
-            private.report_failures(self._search, ran)
+            self._failures.report(ran)
         self._format(quietly=not all(row["ran"] for row in self.rows))
         return self.table
 
@@ -62,11 +63,14 @@ def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
 def _rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
     """One per trial, as scikit-learn's own fits return them."""
     rows: list[dict[str, Any]] = []
+    numbers = {ledger: number for number, ledger in enumerate(ledgers)}
     for ledger, trial in _placed(ledgers):
         test, train = ledger.scores(trial)
         ran = trial.status not in UNFINISHED
         row: dict[str, Any] = {
             "ran": ran,
+            "ledger": numbers[ledger],
+            "split": trial.split,
             "fit_error": trial.error,
             "test_scores": test,
             "fit_time": trial.fit_time if ran else math.nan,

@@ -10,7 +10,7 @@ from typing import Any
 
 from sklearn.base import _fit_context
 from sklearn.model_selection import _search_successive_halving as _halving
-from sklearn.model_selection._search import BaseSearchCV
+from sklearn.model_selection._search import BaseSearchCV, ParameterSampler
 from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
@@ -48,6 +48,13 @@ CONSTRAINTS = {
 
 Metadata = dict[str, dict[str, Any] | None]  # for callbacks, by the name of the hook
 BEGIN, END = "on_fit_task_begin", "on_fit_task_end"
+
+
+class IndependentSampler(ParameterSampler):
+    """Draws each parameter from its own list, as scikit-learn does beside a distribution."""
+
+    def _is_all_lists(self) -> bool:
+        return False
 
 
 def constraints(parent: type[BaseSearchCV], **own: list[Any]) -> dict[str, Any]:
@@ -122,6 +129,11 @@ def subtask(
 
 def halving_candidates(search: Any) -> Any:
     return search._generate_candidate_params()
+
+
+def takes_samples(cv: Any) -> bool:
+    """Tell whether this is halving's splitter, and takes less than all of each fold."""
+    return isinstance(cv, _halving._SubsampleMetaSplitter) and cv.fraction < 1
 
 
 def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context: Any) -> None:

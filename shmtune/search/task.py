@@ -22,8 +22,7 @@ from shmtune.search import sklearn_private as private
 from shmtune.search.cluster.input import Arguments, in_this_process, trains_across_workers
 from shmtune.search.cluster.splitters import ask
 from shmtune.search.device_input import on_host
-
-MAX_FITS = 10_000_000
+from shmtune.search.diagnosis import Diagnosis, explaining
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,8 @@ class Task:
         X, y, params, device, given = on_host(X, y, params)
         X, y = indexable(X, y)
         routed, metadata = private.route(search, X, params)
-        cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
+        with explaining(Diagnosis(search.estimator, X, y, {}).of_arguments):
+            cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
         problem = Problem(
             estimator=clone(search.estimator),
             data=Data(X, y, dict(routed.estimator.fit), dict(routed.scorer.score)),
@@ -99,14 +99,6 @@ class Task:
         if not self.problem.patience:
             return splits
         return early_stopping.hold_out(self.problem, self.cv, self.split_params, splits)
-
-    def check_size(self, n_candidates: int) -> None:
-        if n_candidates * self.n_splits > MAX_FITS:
-            raise ValueError(
-                f"{n_candidates:,} candidates on {self.n_splits} splits are "
-                f"{n_candidates * self.n_splits:,} fits, and the limit is {MAX_FITS:,}. Use fewer "
-                "values, or RandomizedSearchCV with a smaller n_iter."
-            )
 
     def check_candidates(self, candidates: Collection[Params]) -> None:
         """Before any worker starts. An unknown parameter gets scikit-learn's own error."""

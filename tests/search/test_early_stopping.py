@@ -29,7 +29,8 @@ from xgboost.callback import EarlyStopping
 from shmtune import GridSearchCV
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
-from shmtune.search.early_stopping import for_refit, hold_out
+from shmtune.folds.stopping import stopped_params
+from shmtune.search.early_stopping import hold_out
 from shmtune.shortcuts.contract import Declined
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
@@ -141,7 +142,8 @@ def test_the_refit_takes_the_winners_median_rounds_and_all_rows(model):
     found = search(model, {"learning_rate": RATES}, cv=3).fit(X, y)
     n_rounds = np.median(found.trials_["n_rounds"][found.trials_["candidate"] == found.best_index_])
     counter = "max_iter" if hasattr(model, "max_iter") else "n_estimators"
-    expected = clone(model).set_params(**found.best_params_, **{counter: int(n_rounds)})
+    assert found.best_params_[counter] == n_rounds
+    expected = clone(model).set_params(**found.best_params_)
     assert_array_equal(found.predict(X), expected.fit(X, y).predict(X))
 
 
@@ -156,7 +158,8 @@ def test_the_refit_takes_the_winners_median_rounds_and_all_rows(model):
 @pytest.mark.filterwarnings("ignore:Found `num_iterations`")
 def test_the_refit_switches_the_estimators_own_stopping_off(model):
     model = clone(model)
-    for_refit(Pipeline([("model", model)]), 7)
+    pipeline = Pipeline([("model", model)])
+    pipeline.set_params(**stopped_params(pipeline, 7))
     model.fit(*table()())
     assert (getattr(model, "n_iter_", None) or model.get_booster().num_boosted_rounds()) == 7
 

@@ -1,7 +1,7 @@
 """Asks Optuna for candidates and tells it their scores, on a thread, so that no fit waits."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock
@@ -12,8 +12,8 @@ from sklearn.utils import check_random_state
 
 from shmtune.engine.checkpoint.checkpoint import Proposals
 from shmtune.records import Params
-from shmtune.search.bayes.dimensions import Point, Space
 from shmtune.search.bayes.openers import Hints
+from shmtune.search.bayes.space import BRANCH, Point, Space
 from shmtune.search.bayes.study import Study
 
 N_BLIND = 10  # scores that TPE waits for, drawing at random meanwhile
@@ -26,15 +26,17 @@ class Proposer:
     """Candidates are numbered in the order in which they are taken."""
 
     def __init__(
-        self, space: Space, hints: Hints, random_state: Any, n_iter: int, stored: Proposals | None
+        self, space: Space, hints: Hints, random_state: Any, stored: Proposals | None
     ) -> None:
-        self._space, self._rate, self._n_iter, self._stored = space, hints.rate, n_iter, stored
+        self._space, self._rate, self._stored = space, hints.rate, stored
+        self._n_iter = space.n_candidates
         earlier = stored.stored if stored else []
         seed = check_random_state(random_state).randint(2**31)
         self._random = np.random.default_rng([seed, len(earlier)])
         openers = [point for each in hints.openers if (point := space.near(each, self._random))]
         self._points: list[Point] = []
         self._seen: set[tuple[Any, ...]] = set()
+        self._n_seen: Counter[int] = Counter()  # by branch
         self._seeing = Lock()
         # These need no study, so the first fits run while Optuna is imported.
         self._known = deque(self._new((*earlier, *openers)))
@@ -106,22 +108,31 @@ class Proposer:
     def _ask(self) -> Point | None:
         study = self._study.result()
         for _ in range(N_REPEATS):
+            if (branch := self._due_branch()) is not None:
+                study.restrict(branch)
             if self._new([point := study.ask()]):
                 return point
             study.withdraw(point)
-        for point in (self._space.draw(self._random) for _ in range(N_DRAWS)):
-            if self._new([point]):
+        for _ in range(N_DRAWS):
+            if self._new([point := self._space.draw(self._random, self._due_branch())]):
                 study.begin(point)
                 return point
         return None
 
+    def _due_branch(self) -> int | None:
+        """Return the branch that is furthest from its quota, so that all advance together."""
+        shares = [self._n_seen[at] / quota for at, quota in enumerate(self._space.quotas)]
+        return shares.index(min(shares)) if shares else None
+
     def _new(self, points: Iterable[Point]) -> list[Point]:
-        """Those that have not been proposed, which from now on they have."""
-        new = []
+        """Return those that are new and within their branch's quota, and count them as proposed."""
+        new, quotas = [], self._space.quotas
         for point in points:
-            identity = self._space.identity(point)
+            identity, branch = self._space.identity(point), point[BRANCH]
             with self._seeing:
-                if identity not in self._seen:
+                has_room = not quotas or self._n_seen[branch] < quotas[branch]
+                if has_room and identity not in self._seen:
+                    self._n_seen[branch] += 1
                     self._seen.add(identity)
                     new.append(point)
         return new

@@ -14,10 +14,10 @@ from shmtune.records import Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
-from shmtune.search.bayes.dimensions import Space
 from shmtune.search.bayes.openers import hints_for, rounds_parameter
 from shmtune.search.bayes.proposer import Proposer
 from shmtune.search.bayes.pursuit import Pursuit
+from shmtune.search.bayes.space import Space
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.task import Task
 
@@ -43,24 +43,32 @@ class BayesSearchCV(Search, private.SearchCV):
         As in `RandomizedSearchCV`. Of several metrics, the one that `refit` names is pursued,
         or else the first.
     param_distributions : dict or list of dicts
-        By parameter, a list, a SciPy distribution or an Optuna distribution.
+        By parameter, a list of choices; a range `(low, high)` or `(low, high, "log-uniform")`;
+        or a distribution of SciPy, Optuna or scikit-optimize. In a list, a pair `(dict, n)` gets
+        `n` candidates.
+    search_spaces : dict or list of dicts, default=None
+        scikit-optimize's name for `param_distributions`. Give one of the two.
     n_iter : int, default=50
         The most candidates to try. None is tried twice.""",
     )
 
     _parameter_constraints: ClassVar = private.constraints(
         private.SearchCV,
-        param_distributions=[dict, list],
+        param_distributions=[dict, list, None],
+        search_spaces=[dict, list, None],
         n_iter=[private.POSITIVE_INTEGER],
         random_state=["random_state"],
     )
     _foreseen = False
+    _to_shrink = "Use a smaller n_iter, or set a time_budget."
+    search_spaces: Any = None  # for searches that were pickled without it
 
     def __init__(
         self,
         estimator: Any,
-        param_distributions: Any,
+        param_distributions: Any = None,
         *,
+        search_spaces: Any = None,
         n_iter: int = 50,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -84,13 +92,25 @@ class BayesSearchCV(Search, private.SearchCV):
     ) -> None:
         keep_arguments(self, locals())
 
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        if self.time_budget is None:
+            self._check_size(self._space().n_candidates)
+
     def _options(self, task: Task) -> Options:
-        return replace(super()._options(task), n_later=self.n_iter)
+        return replace(super()._options(task), n_later=max(self.n_iter, self._space().n_candidates))
 
     def _space(self) -> Space:
         """With early stopping, the number of rounds is only a ceiling: the highest serves best."""
         ceiling = rounds_parameter(self.estimator) if self.early_stopping_rounds else None
-        return Space(self.param_distributions, ceiling)
+        spaces = self.param_distributions, self.search_spaces
+        given = [each for each in spaces if each is not None]
+        if len(given) != 1:
+            raise ValueError(
+                "BayesSearchCV takes its space as param_distributions or as search_spaces, and "
+                f"got {'both' if given else 'neither'}. Give one of them."
+            )
+        return Space(given[0], self.n_iter, ceiling)
 
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         """A sample of the space, for plans and checks."""
@@ -104,21 +124,19 @@ class BayesSearchCV(Search, private.SearchCV):
     def _run_search(self, evaluate_candidates: Evaluation, *, callback_ctx: Any = None) -> None:
         evaluation, space = evaluate_candidates, self._space()
         task, resumption = evaluation.task, evaluation.engine.resumption
-        n_iter = int(min(self.n_iter, space.size))
-        if self.time_budget is None:
-            task.check_size(n_iter)
+        n_iter = space.n_candidates
         task.check_candidates(self._candidates(task, None))
         evaluation.say(n_iter)
         splits = evaluation.splits()
-        arguments = self.param_distributions, self.random_state, splits
+        arguments = space.key, self.random_state, splits
         stored = resumption.proposals(*arguments) if resumption else None
         hints = hints_for(self.estimator, task.problem.data.X, bool(self.early_stopping_rounds))
         n_fits = n_iter * task.n_splits
         evaluation.engine.listener.expect([], n_fits, 1)
         with (
             private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context,
-            closing(Proposer(space, hints, self.random_state, n_iter, stored)) as proposer,
+            closing(Proposer(space, hints, self.random_state, stored)) as proposer,
         ):
-            session = evaluation.engine.session(splits)
+            session = evaluation.session(splits)
             Pursuit(session, proposer, self.racing, partial(evaluation.hooks, context, 1)).run()
         evaluation.results.gather()

@@ -4,7 +4,7 @@ import math
 import warnings
 from typing import Any
 
-from shmtune.search.bayes.dimensions import Point, Space
+from shmtune.search.bayes.space import BRANCH, Point, Space
 
 
 class Study:
@@ -27,6 +27,10 @@ class Study:
         finally:
             optuna.logging.set_verbosity(level)
         self._running: dict[int, Any] = {}  # trials by the address of their point
+
+    def restrict(self, branch: int) -> None:
+        """Make the next point that is asked for one of this branch."""
+        self._study.enqueue_trial({BRANCH: branch})
 
     def ask(self) -> Point:
         trial = self._study.ask()

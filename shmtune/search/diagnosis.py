@@ -1,0 +1,202 @@
+"""Names the cause and the fix of failures that the estimator's own error leaves obscure.
+
+Nothing is refused beforehand, since an estimator may take what its relatives do not. A cause is
+named when the arguments of `fit` show it and the error is of the kind that it leads to.
+"""
+
+import re
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+
+from shmtune.folds.fitting import final_step
+from shmtune.folds.problem import Split
+from shmtune.folds.stopping import library_of
+from shmtune.records import Params
+from shmtune.report.failures import cause_of
+from shmtune.search.labels import Labels, labels_of, listed
+
+Lacking = Mapping[int, Sequence[Any]]  # by split, the classes that its training rows lack
+
+_SPLITS_SHOWN = 5
+_EVALUATION_ROWS = ("eval_set", "eval_X", "X_val")
+_NOT_FROM_ZERO = "Invalid classes inferred"  # XGBoost's
+_UNSORTABLE = re.compile(r"'<' not supported|Mix of label input types|uniformly strings or numbers")
+_GAPS = re.compile(r"(Input( y)?|Label) contains NaN|boolean value of NA")
+_LABEL_TYPE = re.compile(r"Unknown label type|a mix of (unknown|continuous)|Supported target types")
+_NO_NUMBER = re.compile(r"convert string to float|Unicode-\d+ is not|dtype='numeric'")
+_CLASSES = re.compile(r"(?<!<)\b(class|classes|labels?)\b|num_class", re.IGNORECASE)
+_OTHER_COLUMNS = re.compile(
+    r"dtypes.* must be|feature.names?\b|number of (features|columns)|num_col|has \d+ features"
+    r"|categor|could not convert|Unicode-\d+ is not",
+    re.IGNORECASE,
+)
+_OBJECTS = (
+    "y has the dtype object, in which scikit-learn takes only words for labels. "
+    "Convert it with y.astype(int)."
+)
+
+
+class Diagnosis:
+    def __init__(self, estimator: Any, X: Any, y: Any, fit_params: Params) -> None:
+        self._estimator, self._X, self._y, self._fit_params = estimator, X, y, fit_params
+        self._name = type(final_step(estimator)).__name__
+
+    def lacking(self, splits: Sequence[Split]) -> Lacking:
+        """Return the classes that a classifier's training folds lack."""
+        labels = self._labels if is_classifier(self._estimator) else None
+        return {} if labels is None or labels.are_amounts else labels.lacking(splits)
+
+    def of_arguments(self, error: str) -> str | None:
+        """Explain a traceback by the labels or the evaluation rows, if they account for it."""
+        return self._refused_labels(cause_of(error)) or self._refused_rows(error)
+
+    def unscorable_labels(self) -> str | None:
+        """Describe labels that some estimators fit, and that scikit-learn's metrics refuse."""
+        if (labels := self._labels) is None:
+            return None
+        if len(labels.gaps):
+            return _of_gaps(labels)
+        is_refused = is_classifier(self._estimator) and labels.is_object and not labels.words
+        return _OBJECTS if is_refused else None
+
+    def raw_rows(self) -> str | None:
+        """Describe evaluation rows that are laid out like X, and that no step will transform."""
+        model, transformed = final_step(self._estimator), _transformed_inputs(self._estimator)
+        if transformed is None or library_of(model) is None:
+            return None
+        for name, value in self._fit_params.items():
+            own = name.rpartition("__")[2]
+            is_raw = own in _EVALUATION_ROWS and not {own, name} & transformed
+            if is_raw and any(_layout(rows) == _layout(self._X) for rows in _tables(own, value)):
+                return (
+                    f"The fit parameter {name} reaches {self._name} as it is: a Pipeline does not "
+                    "pass it through its steps, so it is unlike the rows that the booster trains "
+                    "on. Leave it out and give the search early_stopping_rounds=30 or so, which "
+                    "holds rows out of each training fold and transforms them."
+                )
+        return None
+
+    @cached_property
+    def _labels(self) -> Labels | None:
+        return labels_of(self._y)
+
+    def _refused_rows(self, error: str) -> str | None:
+        """A step that fails, or XGBoost on its training rows, has another cause."""
+        in_step = "_fit_transform_one" in error or "train_dmatrix = " in error
+        return self.raw_rows() if _OTHER_COLUMNS.search(cause_of(error)) and not in_step else None
+
+    def _refused_labels(self, said: str) -> str | None:
+        if (labels := self._labels) is None:
+            return None
+        if len(labels.gaps) and (_GAPS.search(said) or _UNSORTABLE.search(said)):
+            return _of_gaps(labels)
+        if is_classifier(self._estimator):
+            return self._refused_classes(labels, said)
+        is_quoted = "to float" not in said or any(repr(word) in said for word in labels.words)
+        if is_regressor(self._estimator) and labels.words and _NO_NUMBER.search(said) and is_quoted:
+            return (
+                f"{self._name} predicts numbers, but y holds words: {listed(labels.words)}. "
+                "Use a classifier, or convert y to numbers."
+            )
+        return None
+
+    def _refused_classes(self, labels: Labels, said: str) -> str | None:
+        found = listed(labels.distinct)
+        if labels.are_amounts and (_NOT_FROM_ZERO in said or _LABEL_TYPE.search(said)):
+            return (
+                f"{self._name} predicts classes, but y holds amounts: {found}. Use a regressor, "
+                "or cut y into classes."
+            )
+        if 0 < len(labels.words) < len(labels.distinct) and _UNSORTABLE.search(said):
+            return f"y mixes numbers with words: {found}. Make all words with y.astype(str)."
+        if _NOT_FROM_ZERO in said and not labels.count_from_zero:
+            return (
+                f"{self._name} takes only labels that count from 0, but y holds {found}. Encode "
+                "them with y = sklearn.preprocessing.LabelEncoder().fit_transform(y)."
+            )
+        if labels.is_object and not labels.words and _LABEL_TYPE.search(said):
+            return _OBJECTS
+        if len(labels.distinct) == 1 and is_about_classes(said):
+            return f"y holds the one class {found}, and {self._name} needs at least two."
+        return None
+
+
+def is_about_classes(error: str) -> bool:
+    said = cause_of(error)
+    return bool(_CLASSES.search(said)) and not said.startswith("InvalidParameterError")
+
+
+def lacking_classes(lacking: Lacking, subsampled: bool) -> str:
+    """Say which training folds lack which classes, and what to do about it."""
+    told = [
+        f"split {split} lack {'class' if len(classes) == 1 else 'classes'} {listed(classes)}"
+        for split, classes in list(lacking.items())[:_SPLITS_SHOWN]
+    ]
+    n_more = len(lacking) - len(told)
+    more = f", and those of {n_more:,} more split(s) lack some too" if n_more else ""
+    fix = (
+        "This iteration of halving takes a sample of each fold, so raise min_resources"
+        if subsampled
+        else "Use a cv that keeps every class in every training fold, as StratifiedKFold does for "
+        "classes of two rows or more"
+    )
+    return (
+        f"The training rows of {'; those of '.join(told)}{more}. {fix}, or merge or leave out "
+        "the rarest classes."
+    )
+
+
+@contextmanager
+def explaining(explain: Callable[[str], str | None]) -> Iterator[None]:
+    """Put the explanation of an error's traceback, if it has one, at the head of its message.
+
+    The exception stays the same object, so it is caught where scikit-learn's would be.
+    """
+    try:
+        yield
+    except Exception as error:
+        if explanation := explain("".join(traceback.format_exception(error))):
+            if error.args == (str(error),):
+                error.args = (f"{explanation}\nThe error was: {error}",)
+            if explanation not in str(error):  # its class makes its own message
+                error.add_note(explanation)
+        raise
+
+
+def _of_gaps(labels: Labels) -> str:
+    return (
+        f"y has no value in {len(labels.gaps):,} row(s), first at position {labels.gaps[0]}. "
+        "Leave those rows out of X and y."
+    )
+
+
+def _transformed_inputs(estimator: Any) -> set[str] | None:
+    """Return the fit parameters that a pipeline's steps transform, or None if it has no steps."""
+    names: set[str] | None = None
+    while isinstance(estimator, Pipeline) and estimator.steps:
+        *before, last = (step for _, step in estimator.steps)
+        if any(hasattr(step, "transform") for step in before):
+            names = {*(names or ()), *(estimator.transform_input or ())}
+        estimator = last
+    return names
+
+
+def _tables(name: str, value: Any) -> list[Any]:
+    if name != "eval_set":
+        return list(value) if isinstance(value, tuple) else [value]
+    pairs = value if isinstance(value, list) else [value]
+    return [pair[0] for pair in pairs if isinstance(pair, tuple | list) and pair]
+
+
+def _layout(table: Any) -> Any:
+    """Return a table's column names, or else its shape but for the number of rows."""
+    if hasattr(table, "columns"):
+        return list(table.columns)
+    return table.shape[1:] if hasattr(table, "shape") else table and np.shape(table[:1])[1:]
