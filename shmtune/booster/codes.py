@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.booster.compiled import entry
 from shmtune.booster.layout import BELOW, FIRST_BIN, MISSING, Bins
 from shmtune.booster.sketch import Floats
+from shmtune.compiled import entry
 
 Codes = NDArray[np.uint16]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shmtune.booster.compiled import kernel
 from shmtune.booster.state import Record
+from shmtune.compiled import kernel
 
 _ZERO = np.float32(0)
 _LAST_PLACE = np.finfo(np.float64).eps

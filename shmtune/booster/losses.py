@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from shmtune.booster.compiled import entry, kernel
 from shmtune.booster.objectives import LOWEST, N_SCRATCH, PIECE, write_odds, write_softmax_terms
 from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, Watch
+from shmtune.compiled import entry, kernel
 
 _ONE = np.float32(1)
 _LEAST_CHANCE = np.float32(1e-16)

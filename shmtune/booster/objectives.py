@@ -9,7 +9,6 @@ import numpy as np
 import xgboost
 
 from shmtune.booster import recipe as names
-from shmtune.booster.compiled import entry, kernel
 from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.labels import Labels
 from shmtune.booster.recipe import Recipe, Uncovered, is_newer
@@ -23,6 +22,7 @@ from shmtune.booster.state import (
     Array,
     Record,
 )
+from shmtune.compiled import entry, kernel
 
 CODES = {
     "reg:squarederror": SQUARED,

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from shmtune.booster.compiled import entry
 from shmtune.booster.losses import keep_if_best, watched_loss
 from shmtune.booster.objectives import write_gradients
 from shmtune.booster.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
 from shmtune.booster.screen import arrange, list_entries, quantise
 from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree, Watch
 from shmtune.booster.tree import grow, plant
+from shmtune.compiled import entry
 
 
 @entry

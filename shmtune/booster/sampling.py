@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shmtune.booster.compiled import kernel
 from shmtune.booster.state import Array, Draws, Record
+from shmtune.compiled import kernel
 
 WORDS = 624
 MAIN, COLUMNS = range(2)

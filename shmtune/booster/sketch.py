@@ -7,7 +7,7 @@ Ranks are whole numbers that float32 holds exactly, so only the pruning targets 
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.booster.compiled import entry, kernel
+from shmtune.compiled import entry, kernel
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from shmtune.booster.compiled import inlined, kernel
 from shmtune.booster.gains import category_key, offer
 from shmtune.booster.instructions import add_pair, load_code, lowest_bit
 from shmtune.booster.state import LEVEL_BY_LEVEL, MAX_DOUBTS, Array, Exact, Record
+from shmtune.compiled import inlined, kernel
 
 COPIES = 4  # of a histogram, so that adding to one frequent code does not wait for itself
 _1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices are not checked for a sign

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from shmtune.booster.compiled import inlined, kernel
 from shmtune.booster.gains import hangs_on_order, is_worth_splitting, may_split_on_residues, weigh
 from shmtune.booster.instructions import load_code, meet, spread_eight
 from shmtune.booster.layout import FIRST_BIN
@@ -23,6 +22,7 @@ from shmtune.booster.state import (
     Screen,
     Tree,
 )
+from shmtune.compiled import inlined, kernel
 
 BATCH = 256  # XGBoost splits a level this many nodes at a time
 _UNBOUNDED = np.finfo(np.float32).max

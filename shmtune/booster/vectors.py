@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from shmtune.booster.compiled import intrinsic
 from shmtune.booster.instructions import F32, I8, I16, I32, I64, call, data_of, element
+from shmtune.compiled import intrinsic
 
 LANES = 8
 

@@ -11,13 +11,13 @@ import xgboost
 from shmtune import memory
 from shmtune.booster import probe
 from shmtune.booster.binning import Piece, Source
-from shmtune.booster.compiled import announcing_compiles
 from shmtune.booster.labels import Labels, read_labels, read_vector, read_weights
 from shmtune.booster.layout import TILE, Bins, block_width
 from shmtune.booster.recipe import BinSpec, Recipe, Uncovered
 from shmtune.booster.state import Array
 from shmtune.booster.stopping import Judge
 from shmtune.booster.tables import Rows, Table, open_table
+from shmtune.compiled import announcing_compiles
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, Pulse
 from shmtune.shortcuts.contract import Declined

@@ -1,10 +1,10 @@
-"""How kernels are compiled and cached."""
+"""How the kernels of the booster and of the tree engine are compiled and cached."""
 
 import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,17 +19,15 @@ from shmtune.records import Activity, Pulse
 _jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
 
 
-def _fingerprint() -> str:
+@cache
+def _fingerprint(folder: Path) -> str:
     digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in (Path(__file__), *sorted(folder.glob("*.py"))):
         digest.update(source.read_bytes())
     host = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     target = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     digest.update(repr((host, target)).encode())
     return digest.hexdigest()[:16]
-
-
-_FINGERPRINT = _fingerprint()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -51,9 +49,10 @@ def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls, cached on disk with all the kernels that it calls.
 
     Numba only watches the function's own file. It names the cache after the function, so the
-    name carries a fingerprint of every kernel's source and of the CPU.
+    name carries a fingerprint of the CPU and of every source in that file's folder, which must
+    hold all the kernels that it calls.
     """
-    function.__qualname__ += f"_{_FINGERPRINT}"
+    function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename).parent)}"
     return _jit(cache=True, nogil=True)(function)
 
 
