@@ -6,14 +6,14 @@ from typing import Self
 
 from shmtune.engine.options import Options
 from shmtune.memory.usage import format_bytes
-from shmtune.workers.machine import Machine
+from shmtune.workers.machine import Machine, configured_n_jobs
 
 WORKER_BYTES = 120 << 20  # private memory of a worker that has imported its libraries
 
 
 @dataclass(frozen=True)
 class Demand:
-    n_jobs: int | None  # as the user gave it
+    n_jobs: int | None  # as the user gave it, to the search or to joblib.parallel_config
     n_parallel: int  # jobs that could run at once
     job_bytes: int  # private memory of one job
     room: int  # bytes left for workers once the data and folds are shared
@@ -26,7 +26,7 @@ class Demand:
     def of(cls, options: Options) -> Self:
         """Of one job that needs nothing, searched from this process."""
         return cls(
-            n_jobs=options.n_jobs,
+            n_jobs=options.n_jobs or configured_n_jobs(),
             n_parallel=1,
             job_bytes=0,
             room=0,
@@ -47,10 +47,10 @@ class Size:
 
 def size(machine: Machine, demand: Demand) -> Size:
     n_workers, why = _workers(machine, demand)
-    n_threads, why_threads = _threads(machine.cores, n_workers, demand.threads_help)
+    n_threads, why_threads = _threads(machine, n_workers, demand.threads_help)
     why_here = _why_in_process(machine, demand)
     if why_here:
-        n_threads, why_threads = _threads(machine.cores, 1, demand.threads_help)
+        n_threads, why_threads = _threads(machine, 1, demand.threads_help)
         return Size(1, n_threads, True, (why_here, why_threads))
     return Size(n_workers, n_threads, False, (*why, why_threads))
 
@@ -103,10 +103,12 @@ def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
     return count, why
 
 
-def _threads(cores: int, n_workers: int, threads_help: bool) -> tuple[int, str]:
-    share = max(1, cores // n_workers)
-    if share == 1:
+def _threads(machine: Machine, n_workers: int, threads_help: bool) -> tuple[int, str]:
+    share, spare = machine.threads_each(n_workers), machine.cores // n_workers
+    if spare <= 1:
         return 1, "One thread each: no cores are spare."
+    if threads_help and share < spare:
+        return share, f"OMP_NUM_THREADS allows {share} thread(s) each."
     if threads_help:
         return share, f"The spare cores become {share} threads each."
     return 1, "One thread each: with more, this estimator's scores could depend on their number."

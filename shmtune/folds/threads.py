@@ -19,6 +19,7 @@ FORESTS = (
     "ExtraTreesRegressor",
 )
 HISTOGRAM_BOOSTERS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+THREAD_NAMES = ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads")  # in boosters
 
 
 def may_use_threads(base: Any) -> bool:
@@ -42,24 +43,43 @@ def _is_threaded_ensemble(model: Any) -> bool:
 
 
 def limit_threads(estimator: Any, n_threads: int) -> None:
-    """Set every `n_jobs` inside the estimator to one thread, and its last step's to `n_threads`."""
+    """Keep every part of the estimator to one thread, and give its last step `n_threads`."""
     if not hasattr(estimator, "get_params"):
         return
     model = final_step(estimator)
     if model is not estimator or not is_xgboost(model):  # XGBoost's get_params takes a millisecond
+        params = estimator.get_params()
         greedy = {
             name: 1
-            for name, value in estimator.get_params().items()
+            for name, value in params.items()
             if name.rpartition("__")[2] == "n_jobs"
-            and isinstance(value, int)
+            and isinstance(value, int | np.integer)
             and value not in (0, 1)
         }
         if greedy:
             estimator.set_params(**greedy)
-    # To these two libraries, n_jobs=None means every core.
-    takes_all = type(model).__module__.partition(".")[0] in ("xgboost", "lightgbm")
-    if hasattr(model, "n_jobs") and (takes_all or n_threads > 1):
+        for part in params.values():
+            if part is not model and _is_booster(part):
+                _limit_booster(part, 1)
+    if _is_booster(model):
+        _limit_booster(model, n_threads)
+    elif hasattr(model, "n_jobs") and n_threads > 1:
         model.n_jobs = n_threads
+
+
+def _is_booster(model: Any) -> bool:
+    """Whether it is an estimator of XGBoost or LightGBM, or derived from one."""
+    libraries = (kind.__module__.partition(".")[0] for kind in type(model).__mro__)
+    return hasattr(model, "n_jobs") and not {"xgboost", "lightgbm"}.isdisjoint(libraries)
+
+
+def _limit_booster(model: Any, n_threads: int) -> None:
+    """Set each name for its threads. `n_jobs=None` means every core, and an alias overrides it."""
+    model.n_jobs = n_threads
+    # LightGBM remembers what `set_params` was given, and prefers that to the attribute.
+    given = (getattr(model, "kwargs", None) or {}) if is_xgboost(model) else model.get_params()
+    if names := [name for name in THREAD_NAMES if name in given]:
+        model.set_params(**dict.fromkeys(names, n_threads))
 
 
 def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:

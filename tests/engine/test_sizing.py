@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +41,13 @@ def test_a_container_gets_its_quota_not_its_hosts_cores():
 def test_spare_cores_become_threads_only_where_scores_stay_equal():
     assert size(machine(64), demand(n_parallel=5)).n_threads == 12
     assert size(machine(64), demand(n_parallel=5, threads_help=False)).n_threads == 1
+
+
+@given(st.integers(1, 256), st.integers(1, 64), st.integers(1, 500))
+def test_a_cap_on_threads_leaves_the_workers_as_they_are(cores, cap, n_parallel):
+    free = size(machine(cores), demand(n_parallel=n_parallel))
+    capped = size(replace(machine(cores), max_threads=cap), demand(n_parallel=n_parallel))
+    assert (capped.n_workers, capped.n_threads) == (free.n_workers, min(cap, free.n_threads))
 
 
 def test_negative_n_jobs_count_back_as_in_joblib():

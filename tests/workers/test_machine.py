@@ -82,14 +82,16 @@ def test_loky_max_cpu_count_is_the_allowance(monkeypatch):
         Machine.here()
 
 
-def test_omp_num_threads_is_the_allowance_only_inside_a_joblib_worker(monkeypatch):
+def test_a_joblib_workers_share_is_the_allowance_whatever_omp_num_threads_says(monkeypatch):
     monkeypatch.delenv("LOKY_MAX_CPU_COUNT", raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
     code = """if True:
         from joblib import Parallel, delayed, parallel_config
         from shmtune.workers.machine import Machine
         with parallel_config("loky", inner_max_num_threads=3):
             [inside] = Parallel(2)([delayed(Machine.here)()])
+        [usual] = Parallel(2)([delayed(Machine.here)()])
         print(Machine.here().allowance, inside.allowance)
+        assert usual.allowance == max(1, Machine.here().cores // 2) and usual.max_threads == 64
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None 3\n"

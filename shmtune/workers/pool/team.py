@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from shmtune.memory import Usage, usage
 from shmtune.workers.lending import LENDER
-from shmtune.workers.machine import Machine
+from shmtune.workers.machine import Machine, configured_n_jobs
 from shmtune.workers.pool import serving
 from shmtune.workers.slot import Slot
 
@@ -26,7 +26,7 @@ def count_workers(n_jobs: int | None) -> int:
         )
     if multiprocessing.current_process().daemon:  # it may start no children
         return 0
-    count = int(n_jobs or -1)
+    count = int(n_jobs or configured_n_jobs() or -1)
     if count < 0:
         count += Machine.here().cores + 1
     return count if count > 1 else 0
