@@ -1,11 +1,13 @@
-/* shmtune._native: the ring and the parameter store's push, on any writable buffer.
+/* shmtune._native: the ring and the parameter store's push, on any writable buffer, and memfds.
  *
  * No ring function releases the GIL, so the threads of one process count as one writer or reader.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "ring.h"
 #include "store.h"
@@ -125,7 +127,16 @@ static PyObject *add(PyObject *Py_UNUSED(module), PyObject *args)
     return fits ? none() : NULL;
 }
 
+/* The bare system call, as conda's Python lacks os.memfd_create and glibc had none before 2.27. */
+static PyObject *memfd(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    const unsigned close_on_exec = 1; /* MFD_CLOEXEC, which those headers lack too */
+    long fd = syscall(SYS_memfd_create, "shmtune", close_on_exec);
+    return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
+}
+
 static PyMethodDef methods[] = {
+    {"memfd_create", memfd, METH_NOARGS, "Open a new, empty file that lives in memory."},
     {"ring_push", push, METH_VARARGS, "Stamp and publish a record; False if the ring is full."},
     {"ring_pop", pop, METH_O, "Take the oldest record, or None."},
     {"ring_dropped", dropped, METH_O, "How many pushes found the ring full."},

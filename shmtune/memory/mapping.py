@@ -13,7 +13,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shmtune.memory.segment import Handle, Segment
+from shmtune.memory.descriptors import Handle
+from shmtune.memory.segment import Segment
 
 _MAP_FIXED = 0x10
 _WORTH_A_MAP = 1 << 20  # bytes; a process may have only some 65,000 maps

@@ -12,10 +12,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from shmtune.memory.descriptors import Handle
 from shmtune.memory.layout import Layout, Place
 from shmtune.memory.mapping import SharedMap
 from shmtune.memory.packing import Packed, Packer
-from shmtune.memory.segment import Handle, Segment
+from shmtune.memory.segment import Segment
 from shmtune.records import Pulse, no_pulse
 
 

@@ -4,8 +4,10 @@ import errno
 import mmap
 import os
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Self
 
+from shmtune import _native
+from shmtune.memory.descriptors import Handle, offer, reopen
 from shmtune.memory.usage import format_bytes, free_bytes
 
 _SHM = "/dev/shm"
@@ -13,15 +15,6 @@ _SHM_SPARE = 16 << 20  # bytes of /dev/shm left to others: loky's semaphores liv
 _MEMORY_SPARE = 32 << 20  # bytes of memory left for the process to go on, and to report an error
 _UNCHECKED = 1 << 20  # up to here, asking how much is free costs more than the segment
 _STEP = 128 << 20  # bytes reserved between two looks at free memory, which others take too
-
-
-class Handle(NamedTuple):
-    """Where another process finds a segment, and how it knows that it found the right one."""
-
-    pid: int
-    fd: int
-    device: int
-    inode: int
 
 
 class Segment:
@@ -43,7 +36,7 @@ class Segment:
     def open(cls, handle: Handle) -> Self:
         """Open a segment that a live process holds. Raises OSError if it no longer does."""
         segment = cls.__new__(cls)
-        segment._own(_reopen(handle))
+        segment._own(reopen(handle, os.O_RDWR))
         return segment
 
     def _own(self, fd: int) -> None:
@@ -54,7 +47,7 @@ class Segment:
 
     @property
     def handle(self) -> Handle:
-        return Handle(os.getpid(), self.fileno(), *self.identity)
+        return offer(self.fileno())
 
     def fileno(self) -> int:
         if self._fd < 0:
@@ -109,7 +102,7 @@ def _create(nbytes: int, reserve: bool) -> int:
             # O_TMPFILE is shm_open and shm_unlink in one step, with no moment to be killed in.
             return _reserve(os.open(_SHM, os.O_TMPFILE | os.O_RDWR, 0o600), nbytes, reserve)
     try:
-        return _reserve(os.memfd_create("shmtune"), nbytes, reserve)
+        return _reserve(_native.memfd_create(), nbytes, reserve)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.ENOMEM):
             raise _no_room(nbytes, free_bytes()) from error
@@ -119,6 +112,7 @@ def _create(nbytes: int, reserve: bool) -> int:
 def _reserve(fd: int, nbytes: int, now: bool) -> int:
     """Take every page now, while a shortage is an error and not SIGBUS. Closes `fd` on failure."""
     try:
+        os.fchmod(fd, 0o666)  # it has no name to be found by, and its owner may change its user
         for start in range(0, nbytes, _STEP):
             _check_room(nbytes, start)
             if not now:
@@ -142,26 +136,4 @@ def _no_room(nbytes: int, free: int) -> MemoryError:
         f"{format_bytes(free)} free, of which {format_bytes(_MEMORY_SPARE)} must stay so. "
         "Free some memory, raise the container's limit, or make the data smaller "
         "(float32 takes half of float64)."
-    )
-
-
-def _reopen(handle: Handle) -> int:
-    # The number may by now belong to a pipe or a device. O_PATH pins the file without opening it.
-    try:
-        pinned = os.open(f"/proc/{handle.pid}/fd/{handle.fd}", os.O_PATH)
-    except (FileNotFoundError, ProcessLookupError):
-        raise _gone(handle) from None
-    try:
-        status = os.fstat(pinned)
-        if (status.st_dev, status.st_ino) != (handle.device, handle.inode):
-            raise _gone(handle)
-        return os.open(f"/proc/self/fd/{pinned}", os.O_RDWR)
-    finally:
-        os.close(pinned)
-
-
-def _gone(handle: Handle) -> OSError:
-    return FileNotFoundError(
-        errno.ENOENT,
-        f"The shared memory is gone: its owner, process {handle.pid}, has closed it or ended",
     )

@@ -4,17 +4,18 @@ import fcntl
 import gc
 import os
 import pickle
-import select
 import signal
 import struct
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import cloudpickle
 
+from shmtune.memory.descriptors import Handle, open_to_parent, reopen
 from shmtune.records import Activity
 from shmtune.workers.ring import Writer
 
@@ -37,9 +38,9 @@ class Link(Protocol):
 class Wiring(NamedTuple):
     """Where a worker finds the caller's ends of its slot."""
 
-    lifeline: str
-    messages: str
-    ring: Any
+    lifeline: Handle
+    messages: Handle
+    ring: Handle
 
 
 def pickled(message: object) -> bytes:
@@ -52,7 +53,7 @@ def pickled(message: object) -> bytes:
 
 class _WorkerLink:
     def __init__(self, wiring: Wiring) -> None:
-        self._pipe = open(wiring.messages, "wb")  # noqa: SIM115 (lives as long as the process)
+        self._pipe = os.fdopen(reopen(wiring.messages, os.O_WRONLY), "wb")
         self._ring = Writer(wiring.ring)
         self._last = (Activity.STARTED, 0.0)
         self.call = 0
@@ -76,6 +77,7 @@ _link = cache(_WorkerLink)
 
 def boot(wiring: Wiring, preload: str) -> None:
     """Run once in a new worker."""
+    open_to_parent()
     _die_with(wiring.lifeline)
     _link(wiring)
     # The libraries' own objects are never garbage, so no collection need look at them.
@@ -95,16 +97,17 @@ def call(wiring: Wiring, number: int, payload: bytes) -> None:
         return
 
 
-def _die_with(lifeline: str) -> None:
+def _die_with(lifeline: Handle) -> None:
     """Have the kernel kill this worker and all it starts when the caller's end of a pipe closes.
 
     That needs no thread, so it works while a fit holds the GIL. A process group of its own also
     keeps the terminal's Ctrl-C away from the worker.
     """
     os.setpgid(0, 0)
-    descriptor = os.open(lifeline, os.O_RDONLY | os.O_NONBLOCK)
+    descriptor = reopen(lifeline, os.O_RDONLY | os.O_NONBLOCK)
     fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpid())
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    if select.select([descriptor], [], [], 0)[0]:  # closed already
+    with suppress(BlockingIOError):
+        os.read(descriptor, 1)  # returns only if the caller has ended it already
         os._exit(1)

@@ -3,9 +3,10 @@
 caller ── loky call ──────▶ worker     a function and its arguments
        ◀─ message pipe ───             results, each as soon as it exists
        ◀─ ring ───────────             progress; the cancel flag goes the other way
-       ── lifeline pipe ──▶            never written; closing it kills the worker
+       ── lifeline pipe ──▶            closing it, or writing to it, kills the worker
 """
 
+import multiprocessing.process
 import os
 import pickle
 import signal
@@ -18,8 +19,9 @@ from typing import Any
 
 import cloudpickle
 
+from shmtune.memory.descriptors import offer
 from shmtune.workers import child
-from shmtune.workers.executor import single_worker
+from shmtune.workers.executor import semaphore_cleanups, single_worker
 from shmtune.workers.ring import Ring
 
 # Thread pools start at one thread; a job raises the ones it may use.
@@ -43,20 +45,21 @@ class Slot:
             self.ring = Ring()
             stack.callback(self.ring.close)
             lifeline, self._lifeline = os.pipe()
-            self._messages, messages = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+            self._messages, messages = os.pipe()
+            os.set_blocking(self._messages, False)
             for descriptor in (lifeline, self._lifeline, self._messages, messages):
                 stack.callback(os.close, descriptor)
-            here = f"/proc/{os.getpid()}/fd"
-            self._wiring = child.Wiring(
-                f"{here}/{lifeline}", f"{here}/{messages}", self.ring.ticket
-            )
+            self._wiring = child.Wiring(offer(lifeline), offer(messages), self.ring.ticket)
             self._executor = single_worker(child.boot, self._wiring, preload, env=ENVIRONMENT)
             stack.callback(self._executor.shutdown, kill_workers=True)
             self.future: Future[Any] = self._executor.submit(int)
             (self._process,) = self._executor._processes.values()
             stack.callback(self.kill)
+            cleanups = semaphore_cleanups(self._executor)
+            self.future.add_done_callback(lambda _: [cleanup() for cleanup in cleanups])
             self._resources = stack.pop_all()
         self.pid: int = self._process.pid
+        self._user = _user()
         self._unread = bytearray()
         self._call = 0
         self.closed = False
@@ -78,8 +81,8 @@ class Slot:
 
     @property
     def unfit(self) -> bool:
-        """Broken or dying. There is no exit code until a worker's last thread has gone."""
-        return self.broken or self._state() in ("Z", "X")
+        """Broken, dying (with no exit code yet), or running as a user that the caller has left."""
+        return self.broken or self._state() in ("Z", "X") or self._user != _user()
 
     def _state(self) -> str:
         with suppress(OSError):
@@ -93,6 +96,7 @@ class Slot:
         self.future = Future()
         self._call += 1
         self.ring.cancel(False)
+        self.resume()
         try:
             self.future = self._executor.submit(child.call, self._wiring, self._call, payload)
         except RuntimeError as error:  # loky's BrokenProcessPool among them
@@ -136,8 +140,25 @@ class Slot:
         """In a forked copy of the caller: let the worker die with the real one."""
         self._resources.pop_all()
         os.close(self._lifeline)
+        # Or multiprocessing would wait for it at exit, as if it were this process's child.
+        multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
+
+    def resume(self) -> None:
+        """Let the worker go on if it was suspended. Asking first would cost more, and be a race."""
+        self._signal(signal.SIGCONT)
 
     def kill(self) -> None:
+        try:
+            self._signal(signal.SIGKILL)
+        except PermissionError:  # the caller has changed its user
+            os.write(self._lifeline, b".")
+            self.wait_for_exit()
+
+    def _signal(self, number: int) -> None:
         if self._process.exitcode is None:
             with suppress(ProcessLookupError):
-                os.kill(self._process.pid, signal.SIGKILL)
+                os.kill(self._process.pid, number)
+
+
+def _user() -> tuple[object, ...]:
+    return os.geteuid(), os.getegid(), os.getgroups()

@@ -227,6 +227,13 @@ def test_an_exception_keeps_its_type_and_names_the_item(n_jobs):
         assert pool.map(int, "12") == [1, 2]
 
 
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_stop_iteration_is_raised_as_itself(n_jobs):
+    with Pool(n_jobs) as pool, pytest.raises(StopIteration) as raised:
+        pool.map(lambda items: next(iter(items)), [[1], [], [3]])
+    assert raised.value.__notes__ == ["Raised for item 1 ([])."]
+
+
 def test_what_cannot_travel_back_still_names_the_item(pool):
     class Odd(Exception):
         def __init__(self, first, second):

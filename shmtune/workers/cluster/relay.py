@@ -2,11 +2,11 @@
 
 import math
 import pickle
-import select
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass, field
+from multiprocessing import connection
 from typing import Literal, NamedTuple
 
 from distributed import secede
@@ -75,7 +75,7 @@ class _Watch:
     def until_over(self) -> News:
         while self._news.ending is None:
             # A slot whose pipe is full would stand still for a tick.
-            if not select.select([self._slot], [], [], 0)[0]:
+            if not connection.wait([self._slot.fileno()], 0):
                 wait([self._slot.future], TICK)
             self._news.ending = self._look()
             if self._news.ending is None:
@@ -89,6 +89,8 @@ class _Watch:
         returned, broken = slot.future.done(), slot.broken
         for beat in slot.ring.drain():
             self._clock(beat)
+        if math.isinf(self._deadline):  # no clock runs, so nothing else would end a suspension
+            slot.resume()
         self._sample()
         if not self._receive() or broken:
             return Ending("died", slot.wait_for_exit())

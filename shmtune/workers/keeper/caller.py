@@ -42,6 +42,7 @@ class Keeper:
             self._submit()
 
     def look(self) -> None:
+        self._slot.resume()  # every fit on the card waits for it
         for message in () if self._slot.closed else list(self._slot.receive()):
             if isinstance(message, Holding):
                 self.fold_bytes = max(self.fold_bytes, message.nbytes)

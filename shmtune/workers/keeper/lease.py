@@ -7,18 +7,15 @@ slot ── connects, sends row numbers ──▶ keeper   gathers them, unless 
 One connection is one lease, so the kernel ends the leases of a slot that is killed.
 """
 
-import os
 import socket
-import struct
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shmtune.memory.descriptors import check_peer
 from shmtune.memory.device import open_array
-
-_CREDENTIALS = struct.Struct("iII")  # process, user, group
 
 
 class NoLease(Exception):
@@ -49,10 +46,7 @@ def address(name: str) -> str:
 
 def own_connection(peer: socket.socket) -> Connection:
     """An abstract socket has no permissions, so each end checks whose the other is."""
-    answer = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    if _CREDENTIALS.unpack(answer)[1] != os.geteuid():
-        raise PermissionError("the other end belongs to another user")
-    peer.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+    check_peer(peer)
     return Connection(peer.detach())
 
 

@@ -10,9 +10,10 @@ import heapq
 import pickle
 import select
 import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from shmtune.memory import usage
@@ -31,19 +32,30 @@ _CALL_SECONDS = 0.05  # the work that a call should hold: a hundred times what a
 
 
 def ordered_map(
+    team: Team, function: Callable[[T], R], items: Sequence[T], *, ahead: int | None = None
+) -> Generator[R, None, None]:
+    """Yield `function(item)` for each item. Closing the generator stops the work."""
+    with mapping(team, function, items, ahead=ahead) as take:
+        for index in range(len(items)):
+            yield take(index)
+
+
+@contextmanager
+def mapping(
     team: Team,
     function: Callable[[T], R],
     items: Sequence[T],
     *,
     ahead: int | None = None,
     advance: Callable[[], None] = lambda: None,
-) -> Generator[R, None, None]:
-    """Yield `function(item)` for each item. Closing the generator stops the work.
+) -> Iterator[Callable[[int], R]]:
+    """Start a map, and give a function that returns the result for index 0, 1 and so on.
 
-    At most `ahead` items are begun and not yet yielded. `advance` is called as each is answered.
+    Unlike a generator, it lets a StopIteration from `function` through as itself. At most `ahead`
+    items are begun and not yet taken. `advance` is called as each is answered.
     """
     if not team.size or not len(items):
-        yield from _in_process(function, items, advance)
+        yield partial(_in_process, function, items, advance)
         return
     slots = team.muster(min(team.size, len(items), ahead or len(items)))
     try:
@@ -51,24 +63,19 @@ def ordered_map(
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         raise faults.unsendable(error) from error
     with closing(cargo), closing(_Run(team, slots, cargo, items, ahead, advance)) as run:
-        for index in range(len(items)):
-            yield run.take(index)
+        yield run.take
 
 
 def _in_process(
-    function: Callable[[T], R], items: Sequence[T], advance: Callable[[], None]
-) -> Generator[R, None, None]:
-    def answer(index: int) -> R:
-        try:
-            value = function(items[index])
-        except Exception as error:
-            faults.blame(error, faults.named(index, items[index]))
-            raise
-        advance()
-        return value
-
-    for index in range(len(items)):
-        yield answer(index)
+    function: Callable[[T], R], items: Sequence[T], advance: Callable[[], None], index: int
+) -> R:
+    try:
+        value = function(items[index])
+    except Exception as error:
+        faults.blame(error, faults.named(index, items[index]))
+        raise
+    advance()
+    return value
 
 
 @dataclass(eq=False)

@@ -3,12 +3,12 @@
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from shmtune.workers.pool.ordered import ordered_map
+from shmtune.workers.pool.ordered import mapping
 from shmtune.workers.pool.progress import counting
 from shmtune.workers.pool.team import Team, count_workers
 
@@ -26,9 +26,9 @@ class Pool:
     Parameters
     ----------
     n_jobs : int or None, default=None
-        The number of workers, each with one thread. None is one per usable core, and negative
-        numbers count as in joblib. Where that comes to 1, the calling process does the work, on
-        the objects themselves.
+        The number of workers, each with one thread. None is what `joblib.parallel_config` says, or
+        else one per usable core. Negative numbers count as in joblib. Where that comes to 1, the
+        calling process does the work, on the objects themselves.
     progress : "auto" or bool, default="auto"
         Show each map's progress on stderr. "auto" stays silent for a short map.
 
@@ -91,9 +91,9 @@ class Pool:
             self._check_open()
             with (
                 counting(self._progress, len(listed)) as advance,
-                closing(ordered_map(self._team, function, listed, advance=advance)) as results,
+                mapping(self._team, function, listed, advance=advance) as take,
             ):
-                values = list(results)
+                values = [take(index) for index in range(len(listed))]
             self._team.sample()
         return values
 
