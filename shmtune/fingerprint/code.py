@@ -1,5 +1,6 @@
 """Functions, classes and modules: a library's by name and version, the user's own by content."""
 
+import inspect
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -8,10 +9,12 @@ from typing import Any
 from shmtune.fingerprint.libraries import compiled_content, library_version
 from shmtune.fingerprint.references import closure_values, global_values
 
-# What the interpreter keeps in classes and modules: places, prose and caches.
+# What the interpreter keeps in classes and modules: places, prose and caches. Annotations count
+# through `_declared`, and places and prose through `reach`, if the user's code asks for them.
 _BOOKKEEPING = frozenset(
     {
         "__abstractmethods__",
+        "__annotate__",
         "__annotate_func__",
         "__annotations__",
         "__annotations_cache__",
@@ -46,20 +49,22 @@ def is_definition(value: object) -> bool:
 
 def is_own(definition: Any) -> bool:
     """Whether a class or function is the user's, and so may change without a new version."""
-    return library_version(_home(definition)) is None
+    return library_version(home(definition)) is None
 
 
 def definition_parts(definition: Any) -> Iterable[object]:
     if isinstance(definition, ModuleType):
         yield from ("module", definition.__name__, _origin(definition.__name__))
         if library_version(definition.__name__) is None:
-            yield _contents(definition)
+            yield from (_contents(definition), _declared(definition))
     elif not is_own(definition) and _is_importable(definition):
         yield from name_parts(definition.__module__, definition.__qualname__)
     elif isinstance(definition, type):
-        yield from name_parts(_home(definition), definition.__qualname__)
+        yield from name_parts(home(definition), definition.__qualname__)
         if definition.__flags__ & _HEAP_TYPE and not definition.__flags__ & _IMMUTABLE_TYPE:
             yield from (type(definition), definition.__bases__, _contents(definition))
+            if is_own(definition):
+                yield _declared(definition)
     else:
         yield from _function_parts(definition)
 
@@ -80,7 +85,8 @@ def _origin(module: str) -> str | None:
     return library_version(module) or compiled_content(module)
 
 
-def _home(definition: Any) -> str:
+def home(definition: Any) -> str:
+    """Return the name of the module in which a class or function was written."""
     # A decorator's wrapper borrows __module__ from what it wraps, but has its own globals.
     if isinstance(definition, FunctionType):
         return definition.__globals__.get("__name__") or "__main__"
@@ -103,12 +109,29 @@ def _contents(holder: type | ModuleType) -> Attributes:
     return Attributes({k: v for k, v in vars(holder).items() if k not in _BOOKKEEPING})
 
 
+def _declared(holder: type | ModuleType) -> tuple[object, ...]:
+    """Return the annotations and the order of the fields, from which code may list columns."""
+    fields = [
+        name
+        for name, value in vars(holder).items()
+        if not name.startswith("_") and not callable(value) and not is_definition(value)
+    ]
+    return _annotations(holder), fields
+
+
+def _annotations(definition: Any) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(definition)
+    except NameError:  # from Python 3.14 they are evaluated here, and may name what is not imported
+        return {}
+
+
 def _function_parts(function: FunctionType) -> Iterator[object]:
-    if _home(function) == "functools" and hasattr(function, "registry"):
+    if home(function) == "functools" and hasattr(function, "registry"):
         yield from ("singledispatch", dict(function.registry))  # its closure holds a cache
         return
-    yield from ("function", _origin(_home(function)), function.__name__, function.__code__)
+    yield from ("function", _origin(home(function)), function.__name__, function.__code__)
     yield from (function.__defaults__, Attributes(function.__kwdefaults__ or {}))
     yield from (Attributes(vars(function)), Attributes(closure_values(function)))
     if is_own(function):
-        yield Attributes(global_values(function))
+        yield from (Attributes(global_values(function)), _annotations(function))

@@ -33,7 +33,7 @@ def data_parts(value: Any) -> Iterable[object] | None:
     if isinstance(value, np.generic):
         return "scalar", np.asarray(value)
     if isinstance(value, np.ma.MaskedArray):
-        return "masked", np.asarray(value), np.ma.getmaskarray(value)
+        return _masked_parts(value)
     if isinstance(value, np.ndarray):
         return type(value), np.asarray(value), Attributes(getattr(value, "__dict__", {}))
     if sparse.issparse(value):
@@ -48,10 +48,18 @@ def data_parts(value: Any) -> Iterable[object] | None:
         return _polars_parts(value, pl)
     if pa := sys.modules.get("pyarrow"):
         if isinstance(value, pa.Table | pa.RecordBatch):
-            return "arrow table", value.column_names, value.columns
+            notes = value.schema.metadata  # such as which column is pandas' index
+            return "arrow table", value.column_names, value.columns, *([notes] if notes else [])
         if isinstance(value, pa.Array | pa.ChunkedArray):
             return _arrow_parts(value, pa)
     return None
+
+
+def _masked_parts(array: Any) -> Iterator[object]:
+    yield from ("masked", np.asarray(array), np.ma.getmaskarray(array))
+    default = np.ma.masked_array(np.empty(0, array.dtype)).fill_value
+    if array is not np.ma.masked and not np.array_equal(array.fill_value, default):
+        yield array.fill_value
 
 
 def _sparse_parts(matrix: Any) -> Iterator[object]:

@@ -5,7 +5,8 @@ the names of functions. Each value is reduced to simpler ones instead, down to t
 """
 
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,12 @@ _FIX = (
 )
 
 
-def fingerprint(*objects: object) -> str:
-    """32 hexadecimal digits. Raises TypeError if something in `objects` has no readable state."""
-    walk = _Walk()
+def fingerprint(*objects: object, visit: Callable[[Any], None] | None = None) -> str:
+    """Return 32 hexadecimal digits. Raise TypeError if something has no readable state.
+
+    `visit` is called with each container, object, class, function and module on the way.
+    """
+    walk = _Walk(visit)
     try:
         for value in objects:
             walk.add(value)
@@ -53,8 +57,8 @@ class _Opaque(Exception):
 class _Walk:
     """Feeds values to one hash, each with a tag and a length so that none run together."""
 
-    def __init__(self) -> None:
-        self.hash = xxhash.xxh3_128()
+    def __init__(self, visit: Callable[[Any], None] | None) -> None:
+        self.hash, self._visit = xxhash.xxh3_128(), visit
         self._enclosing: dict[int, int] = {}  # id to depth, of the values being walked
         self._definitions: dict[int, tuple[int, object]] = {}  # held, so that ids stay unique
         # Libraries look dicts up by key; the user's own code may well iterate over them.
@@ -89,6 +93,8 @@ class _Walk:
 
     def _add_compound(self, value: Any) -> None:
         kind = type(value)
+        if self._visit:
+            self._visit(value)
         if kind is list or kind is tuple:
             self._add_sequence(b"[" if kind is list else b"(", value)
         elif kind is dict or kind is Attributes:
@@ -141,14 +147,16 @@ class _Walk:
                 self.hash.update(block.view(np.uint8).data)
 
     def _add_object(self, value: Any) -> None:
-        was_in_own_code = self._in_own_code
+        was_in_own_code, visit = self._in_own_code, self._visit
+        if type(value) is CodeType:
+            self._visit = None  # its lists of names are no values
         try:
             if is_definition(value):
                 # Functions call each other, so walking each of them anew would never end.
                 self._definitions[id(value)] = len(self._definitions), value
                 parts, self._in_own_code = definition_parts(value), True
             else:
-                parts = data_parts(value) or object_parts(value)
+                parts = data_parts(value) or object_parts(value, was_in_own_code)
                 self._in_own_code = was_in_own_code or is_own(type(value))
             self.hash.update(b"o")
             for part in parts:
@@ -163,11 +171,11 @@ class _Walk:
             failure = _Opaque()
             failure.trail.append(_name(value))
             raise failure from error
-        self._in_own_code = was_in_own_code
+        self._in_own_code, self._visit = was_in_own_code, visit
 
     def _digest(self, value: object) -> bytes:
         """The hash of one member of a set, whichever members were walked before it."""
-        walk = _Walk()
+        walk = _Walk(self._visit)
         walk._enclosing, walk._definitions = self._enclosing, dict(self._definitions)
         walk._in_own_code = self._in_own_code
         walk.add(value)

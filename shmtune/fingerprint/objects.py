@@ -4,13 +4,14 @@ import copy
 import copyreg
 import functools
 import io
+import os
 import random
 import sys
 import threading
 import types
 import weakref
 from collections.abc import ItemsView, Iterable, KeysView, ValuesView
-from typing import Any
+from typing import Any, ForwardRef
 
 import numpy as np
 from sklearn.callback import CallbackSupportMixin
@@ -18,7 +19,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from shmtune.fingerprint.code import Attributes, code_parts, name_parts
+from shmtune.fingerprint.code import Attributes, code_parts, is_own, name_parts
 
 # These belong to the process. What draws from them is unseeded, and resumes as such.
 _GLOBAL_GENERATORS = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
@@ -32,18 +33,20 @@ _STATELESS = (
 )
 
 
-def object_parts(value: Any) -> Iterable[object]:
+def object_parts(value: Any, in_own_code: bool) -> Iterable[object]:
     """Simpler values that say all that `value` is. Raises whatever pickling it would raise."""
     if any(value is generator for generator in _GLOBAL_GENERATORS):
         return "global generator", type(value)
     if isinstance(value, _STATELESS):
         return "stateless", type(value).__name__
+    if value is os.environ or value is os.environb:
+        return ("environment",)  # a checkpoint records the variables that fits read
     if _is_output(value):
         return ("output",)
     if isinstance(value, CallbackSupportMixin):
         value = copy.copy(value)
         CallbackSupportMixin.set_callbacks(value)  # an estimator's own version may warn
-    return _unpicklable_parts(value) or _pickled_parts(value)
+    return _unpicklable_parts(value) or _pickled_parts(value, in_own_code)
 
 
 def _is_output(value: Any) -> bool:
@@ -71,6 +74,8 @@ def _unpicklable_parts(value: Any) -> tuple[object, ...] | None:
             return "mapping proxy", dict(value)
         case KeysView() | ValuesView() | ItemsView():
             return "view", list(value)
+        case ForwardRef():  # it remembers whether it has been evaluated
+            return "forward reference", value.__forward_arg__
         case weakref.ref():
             return "weak reference", value()
     if type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
@@ -79,14 +84,14 @@ def _unpicklable_parts(value: Any) -> tuple[object, ...] | None:
     return None
 
 
-def _pickled_parts(value: Any) -> tuple[object, ...]:
+def _pickled_parts(value: Any, in_own_code: bool) -> tuple[object, ...]:
     reducer = copyreg.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return _global_parts(value, reduced)
     rebuild, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if isinstance(state, dict):
-        state = _relevant(value, state)
+        state = _relevant(value, state, in_own_code)
     return type(value), rebuild, arguments, state, list(items or ()), list(pairs or ())
 
 
@@ -97,17 +102,19 @@ def _global_parts(value: Any, name: str) -> tuple[object, ...]:
         raise TypeError("np.frompyfunc hides its function")
     # SciPy's ufuncs name no module, and to search for one would depend on what is imported.
     module = getattr(value, "__module__", None) or "builtins"
-    return type(value), *name_parts(module, name)
+    state = [Attributes(getattr(value, "__dict__", {}))] if is_own(type(value)) else []
+    return type(value), *name_parts(module, name), *state
 
 
-def _relevant(value: Any, state: dict[str, Any]) -> Attributes:
+def _relevant(value: Any, state: dict[str, Any], in_own_code: bool) -> Attributes:
     if hasattr(value, "get_params") and hasattr(value, "set_params"):
         # clone() goes by the parameters, even those that __getstate__ leaves out.
         state = value.get_params(deep=False) | state
     if type(value).__module__ == MetadataRequest.__module__:
         # A request names its owner in messages. After clone(), that is a copy, fitted or not.
         return Attributes({k: v for k, v in state.items() if k != "owner"})
-    if any(base.__module__.startswith("scipy.stats.") for base in type(value).__mro__):
-        # A search draws from a distribution with a generator of its own.
+    is_distribution = any(b.__module__.startswith("scipy.stats.") for b in type(value).__mro__)
+    if is_distribution and not in_own_code:
+        # A search draws from a distribution with a generator of its own. The user's code may not.
         return Attributes({k: v for k, v in state.items() if k != "_random_state"})
     return Attributes(state)

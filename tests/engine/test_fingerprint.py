@@ -54,6 +54,7 @@ def arrays():
     yield from (base.astype(dtype) for dtype in (">i8", "M8[s]", "M8[ms]", "U2", "T", object))
     yield from (np.array(1), np.empty((0, 3)), np.empty((3, 0)), np.array(["a", None, np.nan]))
     yield from (np.ma.masked_less(base, 2), np.ma.masked_less(base, 3))
+    yield np.ma.masked_array(base, base < 3, fill_value=-1)
     yield from (np.zeros(2, [(name, "i1"), ("b", "f8")]) for name in "xy")
     for layout in ("csr", "csc", "coo", "lil", "dok", "dia", "bsr"):
         yield from (sparse.csr_array(matrix).asformat(layout) for matrix in (base, base[::-1]))
@@ -89,6 +90,7 @@ def frames():
         )
     yield from (pl.DataFrame({"a": [[1], [2]]}), pl.DataFrame({"b": [[1], [2]]}))
     yield from (pa.table({"a": v}) for v in ([1, None], [1, 2], ["1", "2"]))
+    yield pa.table({"a": [1, 2]}, metadata={"index": "a"})
 
 
 def estimators():

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import types
+import typing
 
 import pytest
 
@@ -166,6 +167,37 @@ def test_functions_that_share_callees_are_walked_once():
     )
     edited = source.replace("return 1", "return 2")
     assert fingerprint(run(source)["f30"]) != fingerprint(run(edited)["f30"])
+
+
+ANNOTATED = """
+import collections.abc, typing
+import numpy as np, numpy.typing as npt, pandas as pd
+T = typing.TypeVar("T", bound="Columns")
+class Columns(typing.TypedDict):
+    age: typing.Annotated[float, 1]
+class Reader(typing.Protocol[T]):
+    rows: typing.ClassVar[list["Columns"]]
+def score(
+    a: npt.NDArray[np.float64], b: npt.ArrayLike, c: pd.DataFrame | None, d: typing.Literal["x"],
+    e: collections.abc.Callable[..., T], f: Reader, g: typing.Optional["Columns"], h: Columns,
+) -> typing.Self: ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("age", "size"), ("float, 1", "float, 2"), ('"x"', '"y"')]
+)
+def test_annotations_of_any_kind_count_whether_or_not_they_were_evaluated(old, new):
+    names = run(ANNOTATED)
+    before = fingerprint(names["score"])
+    typing.get_type_hints(names["score"])
+    assert fingerprint(names["score"]) == before
+    assert fingerprint(run(ANNOTATED.replace(old, new))["score"]) != before
+
+
+def test_the_generator_of_a_distribution_counts_if_the_users_code_draws_from_it():
+    source = "from scipy import stats\nD = stats.norm()\nD.random_state = %d\nf = lambda: D.rvs()"
+    assert fingerprint(run(source % 0)["f"]) != fingerprint(run(source % 1)["f"])
 
 
 def test_lambdas_count_where_they_stand():

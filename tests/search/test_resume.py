@@ -1,7 +1,6 @@
 """A search with a checkpoint repeats nothing that it finished, and reuses nothing that changed."""
 
 import json
-import os
 import random
 import signal
 import subprocess
@@ -247,7 +246,7 @@ class Model(RegressorMixin, BaseEstimator):
     def fit(self, X, y):
         with open("fits.log", "a") as log:
             log.write(f"{self.alpha!r},{float(y.sum())!r}\\n")
-        time.sleep(float(os.environ["PAUSE"]))
+        time.sleep(float(os.readlink("pause")))  # which a checkpoint does not look at
         self.coef_ = np.linalg.solve(X.T @ X + self.alpha * np.eye(4), X.T @ y)
         return self
 
@@ -281,8 +280,9 @@ print(cross_val_score(search, X, y, cv=2, n_jobs=2, error_score="raise").tolist(
 def start(folder, source, n_jobs=1, pause=0.0):
     (folder / "fits.log").touch()
     command = [sys.executable, "-c", source, str(n_jobs)]
-    env = os.environ | {"PAUSE": str(pause)}
-    return subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE)
+    (folder / "next").symlink_to(str(pause))
+    (folder / "next").replace(folder / "pause")
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE)
 
 
 def finish(process):
@@ -313,8 +313,10 @@ def test_a_killed_script_repeats_only_the_fits_that_were_running(tmp_path, n_job
         kill_after(process, tmp_path, len(fits(tmp_path)) + moments.randint(6, 14))
     n_begun = len(fits(tmp_path))
     n_stored, _ = finish(start(tmp_path, SCRIPT + ALONE + UNBROKEN))
-    assert n_begun - n_kills * n_jobs <= n_stored <= n_begun
-    assert len(fits(tmp_path)) == n_begun + (120 - n_stored) + 120
+    # To check it, each run repeats one fit of each run before it.
+    n_checks = sum(range(n_kills))
+    assert n_begun - n_checks - n_kills * n_jobs <= n_stored <= n_begun - n_checks
+    assert len(fits(tmp_path)) == n_begun + n_kills + (120 - n_stored) + 120
     assert len(set(fits(tmp_path))) == 120
 
 
@@ -330,4 +332,4 @@ def test_a_script_resumes_inside_parallel_cross_validation(tmp_path):
     first = finish(start(tmp_path, SCRIPT + NESTED))
     n_fits = len(fits(tmp_path))
     assert finish(start(tmp_path, SCRIPT + NESTED)) == first
-    assert (n_fits, len(fits(tmp_path))) == (2 * 7, 2 * 7 + 2)  # only the refits are repeated
+    assert (n_fits, len(fits(tmp_path))) == (2 * 7, 2 * 7 + 2 * 2)  # a check and a refit each

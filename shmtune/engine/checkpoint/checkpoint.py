@@ -26,13 +26,13 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._file = CheckpointFile(path)
+        self.file = CheckpointFile(path)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._file.close()
+        self.file.close()
 
     def seed(self, key: str) -> int:
         """A 31-bit seed, drawn the first time that `key` is asked for."""
@@ -47,26 +47,26 @@ class Checkpoint:
 
     def load(self, fold_key: str) -> dict[str, Trial]:
         """The stored trials of one fold by candidate key, with candidate and split set to -1."""
-        return self._file.read("trial", fold_key, decode_trial)
+        return self.file.read("trial", fold_key, decode_trial)
 
     def save(self, entries: Iterable[tuple[str, str, Trial]]) -> None:
         """Store all of the (fold key, candidate key, trial) entries, or none of them."""
         records = [("trial", fold, key, encode_trial(trial)) for fold, key, trial in entries]
         if records:
-            self._file.add(records)
+            self.file.add(records)
 
     def record(self, kind: str, scope: str, key: str, value: bytes) -> None:
-        """Store something that only reports read."""
-        self._file.add([(kind, scope, key, value)])
+        """Store one record of any kind."""
+        self.file.add([(kind, scope, key, value)])
 
     def _remember(
         self, kind: str, scope: str, make: Callable[[], list[bytes]], decode: Callable[[bytes], T]
     ) -> list[T]:
-        stored = self._file.read(kind, scope, decode)
+        stored = self.file.read(kind, scope, decode)
         if not stored:
             # Read back, not returned as made: another search may have stored its own meanwhile.
-            self._file.add_first(kind, scope, {str(i): value for i, value in enumerate(make())})
-            stored = self._file.read(kind, scope, decode)
+            self.file.add_first(kind, scope, {str(i): value for i, value in enumerate(make())})
+            stored = self.file.read(kind, scope, decode)
         return list(stored.values())
 
 
@@ -74,7 +74,7 @@ class Proposals:
     """The points that one search has proposed, in order. Each is a JSON object."""
 
     def __init__(self, checkpoint: Checkpoint, scope: str) -> None:
-        self._file, self._scope = checkpoint._file, scope
+        self._file, self._scope = checkpoint.file, scope
         self.stored: list[dict[str, Any]] = list(
             self._file.read("proposal", scope, json.loads).values()
         )

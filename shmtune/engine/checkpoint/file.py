@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import xxhash
 
@@ -39,6 +39,8 @@ _OTHER_PATH = "Pass another path as checkpoint."
 class CheckpointFile:
     """A validated connection. Every failure becomes an error that names the file and the fix."""
 
+    _checked_schema = -1
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path such as 'search.db', not {path!r}.")
@@ -61,13 +63,18 @@ class CheckpointFile:
     def read(self, kind: str, scope: str, decode: Callable[[bytes], T]) -> dict[str, T]:
         """The decoded values of one scope by key, oldest first."""
         query = f"SELECT {_COLUMNS} FROM records WHERE kind = ? AND scope = ? ORDER BY rowid"
-        rows = self._patiently(lambda: self._db.execute(query, (kind, scope)).fetchall())
+        rows = self._select(query, kind, scope)
         for row in rows:
             self._check_row(row)
         try:
             return {key: decode(value) for _, _, key, value, _ in rows}
         except (ValueError, TypeError, KeyError, struct.error, zlib.error) as error:
             raise self._damaged(f"a stored {kind} cannot be read") from error
+
+    def scopes(self, kind: str) -> dict[str, int]:
+        """Return the number of records in each scope of a kind, oldest first."""
+        query = "SELECT scope, count(*) FROM records WHERE kind = ? GROUP BY 1 ORDER BY min(rowid)"
+        return dict(self._select(query, kind))
 
     def add(self, records: Sequence[Record]) -> None:
         """Store the records in one transaction. A key that is there already keeps its value."""
@@ -83,6 +90,27 @@ class CheckpointFile:
 
         self._patiently(lambda: self._write(insert_if_empty))
 
+    def _select(self, query: str, *arguments: str) -> list[Any]:
+        def select() -> list[Any]:
+            with self._db:
+                self._db.execute("BEGIN")
+                table = "SELECT sql FROM sqlite_master WHERE name = 'records'"
+                if self._db.execute(table).fetchall() != [(_TABLE,)]:  # such as a view, by now
+                    self._check_format()
+                return self._db.execute(query, arguments).fetchall()
+
+        return self._patiently(select)
+
+    def _check_unaltered(self) -> None:
+        """Refuse triggers and views that have appeared since the file was validated.
+
+        SQLite's authorizer could refuse them, but Python drops a Ctrl-C that arrives in a callback.
+        """
+        version = self._pragma("schema_version")
+        if version != self._checked_schema and not self._is_blank():
+            self._check_format()
+            self._checked_schema = version
+
     def _insert(self, records: Sequence[Record]) -> None:
         rows = [(*record, _checksum(*record)) for record in records]
         self._db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?, ?)", rows)
@@ -90,6 +118,7 @@ class CheckpointFile:
     def _write(self, change: Callable[[], None]) -> None:
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            self._check_unaltered()
             change()
 
     def _check_place(self) -> None:
@@ -119,7 +148,6 @@ class CheckpointFile:
         # SQLite's own wait for a lock is deaf to Ctrl-C, so it is short and _patiently repeats it.
         uri = f"{self._path.as_uri()}?mode={mode}"
         db = sqlite3.connect(uri, uri=True, timeout=0.1, isolation_level=None)
-        db.set_authorizer(_refuse_triggers_and_views)
         db.execute("PRAGMA trusted_schema = OFF")
         db.text_factory = lambda text: text.decode(errors="replace")  # checksums report damage
         return db
@@ -248,10 +276,3 @@ class CheckpointFile:
 
 def _checksum(kind: str, scope: str, key: str, value: bytes) -> bytes:
     return xxhash.xxh3_64_digest(f"{kind}\0{scope}\0{key}\0".encode() + value)
-
-
-def _refuse_triggers_and_views(
-    action: int, table: str | None, column: str | None, schema: str | None, inside: str | None
-) -> int:
-    """Covers those that appear after the file was validated."""
-    return sqlite3.SQLITE_OK if inside is None else sqlite3.SQLITE_DENY

@@ -1,4 +1,4 @@
-"""Writes the story of one run into its checkpoint, for reports. Resuming never reads it."""
+"""Writes the story of one run into its checkpoint, for reports."""
 
 import math
 import os

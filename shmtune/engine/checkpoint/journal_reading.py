@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from shmtune.engine.checkpoint.file import CheckpointFile
 from shmtune.engine.checkpoint.journal import process_identity, process_place
 from shmtune.engine.checkpoint.journal_values import TRIAL_FIELDS, Plain, decode_entry
-from shmtune.engine.checkpoint.reader import CheckpointReader
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Story:
     is_closed: bool = False
 
 
-def read_runs(reader: CheckpointReader) -> list[Run]:
+def read_runs(reader: CheckpointFile) -> list[Run]:
     """Oldest first."""
     if not reader.scopes("run"):
         return []
@@ -44,7 +44,7 @@ def read_runs(reader: CheckpointReader) -> list[Run]:
     return [Run(key, *(heading[name] for name in names)) for key, heading in headings.items()]
 
 
-def read_story(reader: CheckpointReader, run: Run) -> Story:
+def read_story(reader: CheckpointFile, run: Run) -> Story:
     story = Story()
     for entry in reader.read("entry", run.key, decode_entry).values():
         for proposal in entry["proposals"]:

@@ -31,7 +31,4 @@ class CheckpointReader(CheckpointFile):
 
     def scopes(self, kind: str) -> dict[str, int]:
         """The number of records in each scope of a kind, oldest first."""
-        if self._is_empty:
-            return {}
-        query = "SELECT scope, count(*) FROM records WHERE kind = ? GROUP BY 1 ORDER BY min(rowid)"
-        return dict(self._patiently(lambda: self._db.execute(query, (kind,)).fetchall()))
+        return {} if self._is_empty else super().scopes(kind)

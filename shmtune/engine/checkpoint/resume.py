@@ -1,8 +1,12 @@
 """Ties a search to its checkpoint: which stored trials are its own, and under what keys."""
 
 import math
+import os
+import secrets
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -10,23 +14,50 @@ import sklearn
 
 from shmtune.engine.cards.absence import denied_a_gpu
 from shmtune.engine.checkpoint.checkpoint import Checkpoint, Proposals
+from shmtune.engine.checkpoint.conditions import ConditionFinder, Conditions
+from shmtune.engine.checkpoint.corrections import Corrections
 from shmtune.engine.checkpoint.journal import Journal
+from shmtune.engine.checkpoint.provenance import Provenance
+from shmtune.engine.checkpoint.sources import Reads, merge
+from shmtune.engine.checkpoint.splitting import lasting_splits
+from shmtune.engine.checkpoint.trust import Repeat, Stored, Trust
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.options import Options
 from shmtune.fingerprint import fingerprint
-from shmtune.folds.problem import Problem, Split
+from shmtune.fingerprint.reach import Reach
+from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.folds.sklearn_private import metric_names
-from shmtune.records import Scores, Trial
+from shmtune.records import Listener, Scores, Trial
 
 _DISPLAY_SETTINGS = "display", "print_changed_only"
+_FRAMES = "pandas", "polars", "pyarrow"
+_FROM = " @"  # in a trial's key, before the name of its provenance
 
 
 class Resumption:
+    """Restores the stored trials of one search that still hold, and stores its new ones.
+
+    A trial's key covers the data, the estimator, the scorer, the split and the candidate. Its
+    provenance covers the rest of what decided it, and `Trust` compares that with the present.
+    """
+
     def __init__(
-        self, checkpoint: Checkpoint, journal: Journal, problem: Problem, options: Options
+        self,
+        checkpoint: Checkpoint,
+        journal: Journal,
+        problem: Problem,
+        options: Options,
+        listener: Listener,
     ) -> None:
-        self._checkpoint, self._journal = checkpoint, journal
-        data = problem.data
+        self._checkpoint, self._journal, self._listener = checkpoint, journal, listener
+        data, reach = problem.data, Reach()
+        self._metrics = metric_names(problem.scorer)
+        unordered = [self._metrics, list(data.fit_params), list(data.score_params)]
+
+        def visit(value: Any) -> None:
+            is_unordered = type(value) is dict and list(value) in unordered
+            reach.visit(list(value.values()) if is_unordered else value)
+
         self._data = (options.site.fingerprint if options.site else fingerprint)(data.X, data.y)
         self._problem = fingerprint(
             self._data,
@@ -40,73 +71,125 @@ class Resumption:
             (np, scipy, sklearn),  # every fit and score rests on their versions
             *([problem.patience] if problem.patience else []),
             *(["CuPy"] if problem.device.X else []),  # a GPU bins its own arrays otherwise
+            visit=visit,
         )
+        reach.note_parameters(data.fit_params.values())
+        holders = {type(each).__module__.partition(".")[0] for each in (data.X, data.y)}
+        reach.modules |= holders.intersection(_FRAMES)
+        self._finder = ConditionFinder(reach, os.fspath(options.checkpoint or ""))
+        self._trust = Trust(is_local=options.site is None)
+        self._corrections = Corrections(checkpoint.file, problem)
+        self._run = secrets.token_hex(8)
+        self._reads: Reads | None = None  # of all fits so far, as any may have filled a cache
+        self._saved: dict[Conditions, Provenance] = {}  # with those reads
+        self._provenances: dict[str, Provenance] = {}  # of stored trials, by name
+        self._told: set[str] = set()
         self._base, self._is_local = problem.estimator, options.site is None
-        self._metrics = metric_names(problem.scorer)
         self._error_score = problem.error_score
         # A scorer that raises leaves `error_score` in a trial that is otherwise ok. A trial with
         # that score has this after its key, and so is reused only under the same `error_score`.
         self._if_error = f" {fingerprint(problem.error_score)}"
         self._folds: list[str] = []
-        self._known: list[dict[str, Trial]] = []  # by split
+        self._known: list[dict[str, list[tuple[str, Trial]]]] = []  # by split and key
         self._candidates: list[str] = []
+        self._conditions: list[Conditions] = []
 
     def seed(self, *arguments: object) -> int:
+        """Return the seed that every run gets for this data and these arguments."""
         return self._checkpoint.seed(fingerprint(self._data, *arguments))
 
     def splits(self, make: Callable[[], list[Split]], *arguments: object) -> list[Split]:
-        key = fingerprint(self._data, *arguments)
-        # Made even if stored: the splitter may draw from a generator that the script uses again.
-        made = make()
-        return self._checkpoint.splits(key, lambda: made)
+        """Return what `make` gives, or the splits of the first run if it draws them unseeded."""
+        return lasting_splits(self._checkpoint, make, self._data, *arguments)
 
     def proposals(self, *arguments: object) -> Proposals:
         """What a search that learns from its scores has proposed, in any run."""
         return Proposals(self._checkpoint, fingerprint(self._problem, *arguments))
 
     def turn_to(self, splits: Sequence[Split]) -> None:
-        """A new ledger begins."""
+        """Load what is stored for these splits, on which a new ledger begins."""
         self._folds = [fingerprint(self._problem, *split) for split in splits]
-        self._known = [self._checkpoint.load(fold) for fold in self._folds]
-        self._candidates = []
+        self._known = [self._load(fold) for fold in self._folds]
+        self._provenances = self._checkpoint.file.read(
+            "provenance", self._problem, Provenance.decode
+        )
+        self._candidates, self._conditions = [], []
 
-    def restore(self, ledger: Ledger, members: range, n_resources: float | None) -> int:
-        """Enter the stored trials of candidates that were just added, and return their number."""
+    def restore(
+        self,
+        ledger: Ledger,
+        members: range,
+        n_resources: float | None,
+        hook: Hook | None,
+        repeat: Repeat,
+    ) -> int:
+        """Enter the stored trials that hold of candidates just added, and return their number.
+
+        `hook` is that of any of their fits, and tells the search's callbacks.
+        """
         added = ledger.candidates[members.start :]
         denied = denied_a_gpu(self._base, added) if self._is_local else ()
         self._candidates += [
             fingerprint(dict(params), *(["no GPU"] if at in denied else []))
             for at, params in enumerate(added)
         ]
+        callbacks = getattr(getattr(hook, "search", None), "_skl_callbacks", ())
+        self._conditions += [self._finder.of(params, callbacks) for params in added]
         first, iteration = ledger.first + members.start, ledger.iterations[-1]
         self._journal.proposed(first, added, iteration, ledger.n_splits, n_resources)
-        trials = list(self._stored(members))
+        trials = list(self._holding(ledger, members, repeat))
         for trial in trials:
             ledger.enter(trial)
+        for objection in sorted(self._trust.objections.keys() - self._told):
+            self._listener.note(f"Some stored fits are made again: {objection}.")
+            self._told.add(objection)
         return len(trials)
 
     def save(self, ledger: Ledger, trials: Sequence[Trial]) -> None:
-        self._checkpoint.save(
-            (self._folds[trial.split], self._key(trial), trial)
-            for trial in trials
-            if trial.status == "ok" and trial.method != "resumed"
-        )
+        """Store the new trials that succeeded, and tell the journal of all."""
+        made = [trial for trial in trials if trial.status == "ok" and trial.method != "resumed"]
+        if made and ledger.reads is not None:
+            self._reads = self._reads or {}
+            if merge(self._reads, self._trust.reads) | merge(self._reads, ledger.reads):
+                self._saved.clear()
+        self._checkpoint.save([(self._folds[each.split], self._key(each), each) for each in made])
         if first := ledger.first:
             trials = [replace(trial, candidate=first + trial.candidate) for trial in trials]
         self._journal.entered(trials)
 
-    def _stored(self, members: range) -> Iterator[Trial]:
-        for split, stored in enumerate(self._known):
-            for candidate in members:
-                key = self._candidates[candidate]
-                if trial := stored.get(key) or stored.get(key + self._if_error):
-                    yield replace(
-                        trial,
-                        candidate=candidate,
-                        split=split,
-                        test_scores=self._in_order(trial.test_scores),
-                        train_scores=self._in_order(trial.train_scores),
-                    )
+    def _load(self, fold: str) -> dict[str, list[tuple[str, Trial]]]:
+        """Return a fold's trials by key, the newest first, each with its provenance's name."""
+        known = defaultdict(list)
+        for whole, trial in reversed(self._checkpoint.load(fold).items()):
+            key, _, name = whole.partition(_FROM)
+            known[key].append((name, trial))
+        return dict(known)
+
+    def _holding(self, ledger: Ledger, members: range, repeat: Repeat) -> Iterator[Trial]:
+        splits = range(ledger.n_splits)
+        offers = [self._offers(ledger, member, split) for split in splits for member in members]
+        chosen = self._trust.choose([each for each in offers if each], repeat)
+        return (stored.trial for stored in chosen if stored is not None)
+
+    def _offers(self, ledger: Ledger, candidate: int, split: int) -> list[Stored]:
+        """Return the stored trials of one fit, the newest first, less those since corrected."""
+        key, now = self._candidates[candidate], self._conditions[candidate]
+        offers = []
+        for name, trial in self._stored(candidate, split):
+            if name in self._provenances:
+                offers.append(Stored(trial, key, self._provenances[name], now))
+            elif not name and self._corrections.spare(trial, ledger.candidates[candidate], now):
+                offers.append(Stored(trial, key, self._corrections.provenance(now), now))
+            elif not offers:
+                self._trust.objections["an earlier version of shmtune made them"] = None
+        return offers
+
+    def _stored(self, candidate: int, split: int) -> Iterator[tuple[str, Trial]]:
+        key, known = self._candidates[candidate], self._known[split]
+        for name, trial in (*known.get(key, ()), *known.get(key + self._if_error, ())):
+            test, train = map(self._in_order, (trial.test_scores, trial.train_scores))
+            placed = replace(trial, candidate=candidate, split=split)
+            yield name, replace(placed, test_scores=test, train_scores=train)
 
     def _in_order(self, scores: Scores | None) -> Scores | None:
         """The same metrics may have been listed in another order when they were stored."""
@@ -116,7 +199,16 @@ class Resumption:
 
     def _key(self, trial: Trial) -> str:
         is_suspect = any(map(self._may_be_error, (trial.test_scores, trial.train_scores)))
-        return self._candidates[trial.candidate] + (self._if_error if is_suspect else "")
+        key = self._candidates[trial.candidate] + (self._if_error if is_suspect else "")
+        return key + _FROM + self._provenance(self._conditions[trial.candidate]).name
+
+    def _provenance(self, conditions: Conditions) -> Provenance:
+        """Return the provenance of the fits that end now, which is stored before any of them."""
+        if conditions not in self._saved:
+            new = Provenance.of(conditions, self._reads, self._run)
+            self._checkpoint.record("provenance", self._problem, new.name, new.encoded)
+            self._saved[conditions] = new
+        return self._saved[conditions]
 
     def _may_be_error(self, scores: Scores | None) -> bool:
         if isinstance(scores, dict):
