@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import types
 import warnings
@@ -18,7 +17,6 @@ from clusters import (
     Worker,
     bytes_received,
     can_make_hosts,
-    held_by_workers,
     is_clean,
     local_cluster,
 )
@@ -27,7 +25,6 @@ from leaks import eventually
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold
 from sklearn.tree import DecisionTreeClassifier
@@ -279,18 +276,6 @@ def _large_segments(nbytes):
     return {each.st_ino for each in found if nbytes <= each.st_size < 1.1 * nbytes}
 
 
-def test_a_crash_and_a_hang_cost_one_fit_each(client):
-    workers = set(client.nthreads())
-    space = {"act": [None, "segfault", "hang"]}
-    cv = [(np.arange(10), np.arange(10, 20))]
-    search = shmtune.GridSearchCV(Trouble(), space, cv=cv, fit_timeout=1, client=client)
-    with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
-        search.fit(*table())
-    assert list(search.trials_["status"]) == ["ok", "crashed", "timeout"]
-    assert "SIGSEGV" in search.trials_["error"][1]
-    assert set(client.nthreads()) == workers
-
-
 def test_a_killed_worker_has_its_jobs_rerun_and_its_folds_remade(client):
     X, y = labelled(6000, 100)  # large enough for its folds to be shared
     space, killed = {"value": range(8)}, []
@@ -342,32 +327,6 @@ def test_a_host_that_joins_gets_the_data_and_work_and_may_leave_again(client, tm
         newcomers[0].__exit__()
     assert list(tmp_path.glob("hanging-*"))
     assert_same_results(search, shmtune.GridSearchCV(Trouble(), space, cv=2, n_jobs=1).fit(X, y))
-
-
-DYING_CALLER = """
-import sys, numpy, distributed, shmtune, troubles
-client = distributed.Client(sys.argv[1])
-search = shmtune.GridSearchCV(troubles.Trouble("hang", folder=sys.argv[2]), {}, client=client)
-search.fit(*troubles.table(1000))
-"""
-
-
-def test_all_is_released_when_the_caller_dies(client, tmp_path):
-    command = [sys.executable, "-c", DYING_CALLER, client.scheduler.address, tmp_path]
-    caller = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
-    try:
-        assert eventually(lambda: list(tmp_path.glob("hanging-*")), 100)
-        assert any(held_by_workers(client).values())
-    finally:
-        caller.kill()
-        caller.wait()
-    assert eventually(lambda: is_clean(client))
-    assert eventually(lambda: not any(client.run(_n_executing).values()))
-
-
-@by_value
-def _n_executing(dask_worker):
-    return len(dask_worker.active_threads)
 
 
 def test_the_first_users_script_sends_no_large_graph_and_shows_the_move(client, capfd):

@@ -1,4 +1,4 @@
-"""A fault costs one fit."""
+"""Faults that do not depend on the backend. Those that do are in tests/backends."""
 
 import warnings
 
@@ -16,27 +16,6 @@ ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
 pytestmark = pytest.mark.filterwarnings("ignore:One or more of the test scores")
 
 
-@pytest.mark.parametrize(
-    ("act", "status", "message"),
-    [
-        ("segfault", "crashed", "Candidate 1 (act='segfault') was killed by SIGSEGV on split 0"),
-        ("exit", "crashed", "Candidate 1 (act='exit') exited with code 3 on split 0"),
-        ("kill", "crashed", "out-of-memory killer"),
-        ("quit", "failed", "SystemExit: 4"),
-        ("unpicklable", "failed", "Unpicklable: holds a lock"),
-        ("hang", "timeout", "Candidate 1 (act='hang') was stopped on split 0"),
-    ],
-)
-def test_the_other_fits_go_on(act, status, message):
-    grid = {"act": [None, act, None]}
-    search = GridSearchCV(Trouble(), grid, cv=ONE_SPLIT, error_score=-1, fit_timeout=2)
-    with pytest.warns(FitFailedWarning, match="1 fits failed out of a total of 3"):
-        trials = search.fit(*table()).trials_
-    assert trials["status"].tolist() == ["ok", status, "ok"]
-    assert message in trials["error"][1]
-    assert search.cv_results_["mean_test_score"][1] == -1
-
-
 def test_a_crash_inside_a_batch_of_tiny_fits_costs_only_itself():
     grid = [{"value": range(300)}, {"act": ["exit"]}, {"value": range(300, 600)}]
     with pytest.warns(FitFailedWarning):
@@ -44,19 +23,11 @@ def test_a_crash_inside_a_batch_of_tiny_fits_costs_only_itself():
     assert np.flatnonzero(search.trials_["status"] != "ok").tolist() == [300]
 
 
-def test_a_fit_that_was_killed_once_is_tried_again(tmp_path):
-    search = GridSearchCV(Trouble(folder=tmp_path), {"act": ["kill_once", None]}, cv=2)
-    assert set(search.fit(*table()).trials_["status"]) == {"ok"}
-    assert (tmp_path / "killed").exists()
-
-
 @pytest.mark.parametrize(
     ("act", "error", "message"),
     [
         ("raise", ZeroDivisionError, "as asked"),
         ("unpicklable", RuntimeError, "Unpicklable: holds a lock"),
-        ("exit", RuntimeError, "exited with code 3"),
-        ("hang", TimeoutError, "fit_timeout"),
     ],
 )
 def test_error_score_raise_raises(act, error, message):

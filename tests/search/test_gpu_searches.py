@@ -182,6 +182,18 @@ def test_a_killed_keeper_is_replaced(host_cards):
     assert "keeper of GPU 0 died" in repr(search.plan_)
 
 
+def test_a_suspended_keeper_holds_nothing_up(host_cards):
+    cards = host_cards(8 * GB)
+
+    def suspend(result):
+        os.kill(cards.events("upload")[0]["pid"], signal.SIGSTOP)
+
+    grid = {"max_depth": [1, 2, 3], "n_estimators": [3]}
+    search = GridSearchCV(BOOSTER, grid, fits_per_gpu=1, on_result=suspend, **SCORED).fit(X, y)
+    assert_scores_equal(search)
+    assert set(search.trials_["method"]) == {"cuda"}
+
+
 def test_without_cuda_ipc_the_cards_slots_fit_on_their_own(host_cards):
     host_cards(8 * GB, no_ipc=True)
     search = GridSearchCV(BOOSTER, GRID, fits_per_gpu=1, **SCORED).fit(X, y)

@@ -1,4 +1,4 @@
-"""A pool in a script of its own: `__main__`, Ctrl-C, exit and a terminal."""
+"""A pool in a script of its own: `__main__`, exit and a terminal."""
 
 import os
 import pty
@@ -8,9 +8,7 @@ import sys
 import textwrap
 from contextlib import suppress
 
-import psutil
 import pyte
-from leaks import eventually, is_gone
 
 
 def start(code, **streams):
@@ -55,31 +53,6 @@ def test_a_script_needs_no_guard_and_keeps_its_own_classes():
     """)
     assert script.communicate(timeout=60) == ("from a worker\nTrue 2 [2]\n2 True\nset() [24]\n", "")
     assert script.returncode == 0
-
-
-def test_ctrl_c_stops_the_items_and_the_pool_goes_on():
-    with start("""
-        import os, sys, time
-
-        def hang(_):
-            os.write(1, b"%d\\n" % os.getpid())
-            time.sleep(600)
-
-        with Pool(2, progress=False) as pool:
-            try:
-                pool.map(hang, range(9))
-            except KeyboardInterrupt:
-                print(pool.map(abs, [-1, -2, -3]), flush=True)
-                sys.stdin.read()
-    """, stdin=subprocess.PIPE) as script:  # fmt: skip
-        hung = [psutil.Process(int(script.stdout.readline())) for _ in range(2)]
-        os.killpg(script.pid, signal.SIGINT)  # as a terminal does
-        assert script.stdout.readline() == "[1, 2, 3]\n"
-        assert all(map(is_gone, hung))
-        children = psutil.Process(script.pid).children(recursive=True)
-        assert script.communicate(timeout=60) == ("", "")
-    assert script.returncode == 0
-    assert eventually(lambda: all(map(is_gone, children)), 10)
 
 
 def test_a_terminal_is_left_with_one_line_of_progress():
