@@ -14,10 +14,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
 from shmtune.folds import passes
-from shmtune.folds.fold import Fold
+from shmtune.folds.fold import Fold, take
+from shmtune.folds.shape import count_columns
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
+
+_SAMPLED_LABELS = 50_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,26 @@ class Setting:
     patience: int | None = None  # if set, every fit must stop early on `fold.stopping`
     resource: str | None = None  # a parameter that will be larger when a candidate comes again
     open_ended: bool = False  # more candidates will follow, and `lasting` stages are kept for them
+    per_class: bool = True  # a scorer may ask for a probability or a decision value for each class
+
+    @cached_property
+    def n_targets(self) -> int:
+        """The number of columns in y, or 1 if it has none."""
+        first = self.y[0] if isinstance(self.y, list | tuple) and self.y else None
+        return len(first) if isinstance(first, list | tuple | np.ndarray) else count_columns(self.y)
+
+    @cached_property
+    def n_classes(self) -> int:
+        """A guess at the number of distinct values in y, from a sample of its rows."""
+        try:
+            n_rows = count_rows(self.y)
+            step = n_rows * self.n_targets // _SAMPLED_LABELS + 1
+            rows = np.arange(0, n_rows - step + 1, step)
+            # Labels may be periodic, so each row is drawn from its own stretch.
+            rows += np.random.default_rng(0).integers(step, size=len(rows))
+            return max(2, len(set(np.asarray(take(self.y, rows)).ravel().tolist())))
+        except (TypeError, ValueError):  # a plain fit will say what is wrong with y
+            return 2
 
 
 @dataclass(frozen=True)

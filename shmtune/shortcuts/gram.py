@@ -56,8 +56,9 @@ class MakeGram(Stage):
     def __init__(self, kin: Kin, setting: Setting) -> None:
         self.key = ("gram", kin.key)
         self._template, self._memory = kin.template(), setting.memory
-        self._n_members = len(kin.members)
-        self.nbytes, self.scratch = _bytes(setting.X, setting.n_train, setting.n_columns)
+        self._n_members, self._n_targets = len(kin.members), setting.n_targets
+        sizes = setting.n_train, setting.n_columns, setting.n_targets
+        self.nbytes, self.scratch = _bytes(setting.X, *sizes)
         cells = setting.n_columns**2
         product, descent = cells * setting.n_train, cells * 500  # a hundred sweeps, without BLAS 3
         self.seconds = linear.guess_seconds(setting, self._n_members, product, descent)
@@ -69,7 +70,8 @@ class MakeGram(Stage):
             return "with so many columns, the Gram matrix costs more than it saves"
         if sparse.issparse(X) and not _worth_it_sparse(X, self._n_members):
             return "on these sparse rows, the Gram matrix costs more than it saves"
-        return NO_ROOM if sum(_bytes(X, n_rows, n_columns)) > self._memory else None
+        needed = sum(_bytes(X, n_rows, n_columns, self._n_targets))
+        return NO_ROOM if needed > self._memory else None
 
     def make(self, fold: Fold, pulse: Pulse) -> Moments:
         model = clone(self._template)
@@ -192,12 +194,13 @@ def _worth_it_sparse(X: Any, n_members: int) -> bool:
     return bool(X.shape[1] ** 2 <= 4 * X.nnz and X.nnz / X.shape[0] <= 5 * (n_members - 1))
 
 
-def _bytes(X: Any, n_rows: int, n_columns: int) -> tuple[int, int]:
+def _bytes(X: Any, n_rows: int, n_columns: int, n_targets: int) -> tuple[int, int]:
     """Of what is shared, and of the work on it."""
-    shared = 8 * (n_columns**2 + n_rows)
+    shared = 8 * (n_columns**2 + (n_rows + n_columns) * n_targets)
+    targets = 8 * n_rows * (2 * n_targets + 4)  # copies of y and of the weights
     if sparse.issparse(X):
-        return shared, 3 * (count_bytes(X) + shared)
-    return shared, 8 * n_rows * n_columns * (1 + (type(X) is not np.ndarray)) + shared
+        return shared, 3 * (count_bytes(X) + shared) + targets
+    return shared, 8 * n_rows * n_columns * (1 + (type(X) is not np.ndarray)) + shared + targets
 
 
 def _objection(params: Params, setting: Setting) -> str | None:
@@ -220,8 +223,9 @@ def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
     if reason := stage.objection(setting.X, setting.n_train, setting.n_columns):
         yield kin.refusal(reason)
         return
-    size = max(1, min(JOB_MEMBERS, 10**7 // max(1, setting.n_columns) ** 2))
-    scratch = linear.scoring_bytes(setting, min(size, len(kin.members)))
+    most = min(JOB_MEMBERS, 10**7 // max(1, setting.n_columns) ** 2, len(kin.members))
+    size = linear.job_size(setting, setting.n_targets, most)
+    scratch = linear.job_bytes(setting, setting.n_targets, size)
     for members in kin.batches(size):
         yield Group(Descents(), members, (stage,), len(members), scratch, slices_X=False)
 

@@ -17,6 +17,7 @@ from shmtune.folds.fold import Fold, take
 from shmtune.folds.shape import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.records import Activity, Params, Pulse
+from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Declined, Fitted, Setting
 from shmtune.shortcuts.kin import INVALID
 from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
@@ -25,6 +26,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 MIN_MEMBERS = 3  # below this, a stage costs as much as it saves on a small table
 MAX_MEMBERS = 64  # of one job
 TOO_FEW = f"fewer than {MIN_MEMBERS} candidates would share the work"
+_MEMBERS_BYTES = 2**28  # that the members of one job may hold together
+_SAMPLED_ROWS = 256  # from which the rounding of a product is judged
 
 
 def objection(params: Params, setting: Setting) -> str | None:
@@ -33,12 +36,35 @@ def objection(params: Params, setting: Setting) -> str | None:
     return None
 
 
-def scoring_bytes(setting: Setting, n_members: int) -> int:
-    """Of the rows that a job scores, and its members' predictions for them."""
-    n_rows = setting.n_test + setting.n_train * setting.train_scores
-    X = setting.X
-    row = count_bytes(X) // X.shape[0] if sparse.issparse(X) else 8 * setting.n_columns
-    return int(n_rows * (row + 8 * n_members))
+def count_outputs(setting: Setting, classifies: bool) -> int:
+    """Count the right-hand sides: one for each target, or for each of several classes."""
+    is_multiclass = classifies and setting.n_targets == 1 and setting.n_classes > 2
+    return setting.n_classes if is_multiclass else setting.n_targets
+
+
+def job_size(setting: Setting, n_outputs: int, most: int) -> int:
+    """Return how many members one job takes, since it holds all their coefficients at once."""
+    room = min(_MEMBERS_BYTES, setting.memory // 4)
+    return max(1, min(most, room // _member_bytes(setting, n_outputs)))
+
+
+def job_bytes(setting: Setting, n_outputs: int, n_members: int) -> int:
+    """Guess the size of the rows that a job scores, of its members, and of scoring one of them."""
+    n_rows, X = footprint.scored_rows(setting), setting.X
+    row = count_bytes(X) // X.shape[0] if sparse.issparse(X) else 9 * setting.n_columns
+    sample = 16 * min(n_rows, _SAMPLED_ROWS) * setting.n_columns
+    decisions = 24 * n_rows * n_outputs * (n_outputs > setting.n_targets)
+    members = n_members * _member_bytes(setting, n_outputs)
+    return int(
+        n_rows * row + sample + decisions + members + footprint.scoring_bytes(setting, False)
+    )
+
+
+def _member_bytes(setting: Setting, n_outputs: int) -> int:
+    """Members with one output are multiplied together, which takes copies and all predictions."""
+    if n_outputs > 1:
+        return 8 * setting.n_columns * n_outputs + 1
+    return 8 * (4 * setting.n_columns + footprint.scored_rows(setting))
 
 
 def guess_seconds(setting: Setting, n_members: int, product: float, solve: float) -> float:
@@ -140,7 +166,7 @@ def _predict_together(
     coefs = np.array([model.coef_ for model in models])
     products = coefs @ X.T
     # The product sums in another order. That shows only where large terms cancel.
-    sample = slice(None, None, len(X) // 256 + 1)
+    sample = slice(None, None, len(X) // _SAMPLED_ROWS + 1)
     rounding = EPSILON * abs(coefs) @ abs(X[sample].astype(float)).max(axis=0)
     safe = rounding <= 1e-13 * products[:, sample].std(axis=1)
     products += np.array([model.intercept_ for model in models]).reshape(-1, 1)

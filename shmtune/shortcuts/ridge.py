@@ -78,6 +78,8 @@ class Prepare(Stage):
     def __init__(self, kin: Kin, setting: Setting) -> None:
         self.key = ("ridge", kin.key)
         self._template, self._memory = kin.template(), setting.memory
+        self.n_outputs = linear.count_outputs(setting, is_classifier(self._template))
+        self._weighs = bool(setting.fit_params) or is_classifier(self._template)
         self.nbytes, self.scratch = self._bytes(setting.X, setting.n_train, setting.n_columns)
         order, length = sorted((setting.n_train, setting.n_columns))
         product = order**2 * length * (20 if self._template.solver == "svd" else 1)
@@ -101,10 +103,13 @@ class Prepare(Stage):
     def _bytes(self, X: Any, n_rows: int, n_columns: int) -> tuple[int, int]:
         """Of what is shared, and of the work on it."""
         rows = count_bytes(X) if sparse.issparse(X) else 8 * n_rows * n_columns
-        shared = 8 * min(n_rows, n_columns) ** 2 + (rows if n_columns > n_rows else 0)
-        copies = 4 if self._template.solver == "svd" else 1 + (type(X) is not np.ndarray)
-        weighing = rows if is_classifier(self._template) else 0
-        return shared, copies * rows + weighing + shared
+        order, targets = min(n_rows, n_columns), 8 * n_rows * self.n_outputs
+        shared = 8 * order * (order + self.n_outputs) + 8 * n_columns
+        shared += rows if n_columns > n_rows else 0
+        work = (1 + (type(X) is not np.ndarray) + self._weighs) * rows + 4 * targets + 24 * n_rows
+        if self._template.solver == "svd":
+            work += 3 * rows + 32 * order**2  # LAPACK's copy, two of the vectors, and its workspace
+        return shared, work + shared * (2 if sparse.issparse(X) else 1)
 
 
 @dataclass(frozen=True)
@@ -183,8 +188,10 @@ def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
         yield kin.refusal(NO_ROOM)
         return
     order = max(1, min(setting.n_train, setting.n_columns))
-    size = max(1, min(linear.MAX_MEMBERS, 10**10 // order**3))  # solves of a few tenths of a second
-    scratch = 16 * order**2 + linear.scoring_bytes(setting, min(size, len(kin.members)))
+    most = min(linear.MAX_MEMBERS, 10**10 // order**3)  # solves of a few tenths of a second
+    size = linear.job_size(setting, stage.n_outputs, min(most, len(kin.members)))
+    solving = 24 * order * (order + stage.n_outputs)  # one copy of the system here, two in SciPy
+    scratch = solving + linear.job_bytes(setting, stage.n_outputs, size)
     method = Ridges(stand_in=not setting.needs_estimator)
     for members in kin.batches(size):
         yield Group(method, members, (stage,), len(members), scratch, slices_X=False)

@@ -118,11 +118,13 @@ def test_the_cache_follows_every_source_file_and_the_cpu(tmp_path):
     """Only a real compile is announced."""
     package = tmp_path / "shmtune"
     shutil.copytree(Path(shmtune.__file__).parent / "booster", package / "booster")
-    shutil.copy(Path(shmtune.__file__).with_name("records.py"), package)
+    for name in ("compiled.py", "records.py"):
+        shutil.copy(Path(shmtune.__file__).with_name(name), package)
     (package / "__init__.py").touch()
     code = """
 import numpy as np
-from shmtune.booster import compiled, sketch
+from shmtune import compiled
+from shmtune.booster import sketch
 with compiled.announcing_compiles(print):
     sketch.find_chunks(np.ones(3, "f4"), 2, np.zeros(3, int))
 """

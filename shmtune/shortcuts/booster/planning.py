@@ -6,7 +6,7 @@ Planning must not load Numba, so the stage and the method import their work only
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,18 @@ from shmtune.booster.layout import BLOCK_CELLS, TILE, Shape
 from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, Uncovered, read_recipe
 from shmtune.booster.tables import open_table
 from shmtune.folds.fitting import is_xgboost
-from shmtune.folds.fold import Fold
+from shmtune.folds.fold import Fold, take
 from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
+from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 
 _FIT_PARAMS = {"sample_weight", "eval_set", "sample_weight_eval_set", "verbose"}
 _CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
 _SECONDS_PER_CELL = 4e-8
+_NODE_BYTES = 208
+_ENTRY_BYTES = 2**28  # of the longest list of uncommon codes
+_HUGE_PAGES = 2**23  # what touching a few histograms makes resident
 _STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
 
 
@@ -33,9 +37,10 @@ class Binning(Stage):
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
         self.memory = setting.memory
-        self.nbytes = _guess_shape(spec, setting).nbytes
+        # Only the worker looks for gaps, which widen the codes.
+        self.nbytes = replace(_guess_shape(spec, setting), code_bytes=2).nbytes
         n_cells = (setting.n_train + setting.n_test) * setting.n_columns
-        self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train))
+        self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train)) + 24 * setting.n_train
         self.seconds = _SECONDS_PER_CELL * n_cells  # each group adds its fit
         n_tiles = math.ceil(setting.n_columns / TILE)
         self.n_parts = max(min(math.ceil(n_cells / _CELLS_PER_PART), n_tiles), 1)
@@ -73,12 +78,14 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
             except Uncovered as reason:
                 refused[str(reason)].append(candidate.index)
     stages: dict[BinSpec, Binning] = {}
+    entries: dict[BinSpec, int] = {}
     method = Boosting(continues=setting.resource == "n_estimators")
     for recipe, members in together.items():
         spec, indices = BinSpec.of(recipe, setting.train_scores), [m.index for m in members]
         try:
             if spec not in stages:
                 _check_setting(spec, setting)
+                entries[spec] = _entry_bytes(spec, setting)
                 stages[spec] = Binning(spec, recipe, setting)
         except Uncovered as reason:
             refused[str(reason)].extend(indices)
@@ -87,7 +94,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
         n_rounds = max(member.estimator.get_num_boosting_rounds() for member in members)
         cost = _guess_rounds(recipe, n_rounds) * n_outputs * _tree_cost(recipe, setting)
         stages[spec].seconds += 1e-9 * cost if setting.X is not None else math.inf
-        scratch = _scratch(recipe, n_outputs, setting)
+        scratch = _scratch(recipe, n_outputs, setting) + entries[spec]
         yield Group(method, tuple(indices), (stages[spec],), cost, scratch, slices_X=False)
     for text, indices in refused.items():
         yield Refusal(tuple(indices), text)
@@ -140,7 +147,27 @@ def _tree_cost(recipe: Recipe, setting: Setting) -> float:
 
 def _scratch(recipe: Recipe, n_outputs: int, setting: Setting) -> int:
     histogram = 8 * (recipe.max_bin + 1) * setting.n_columns
-    depth_first = recipe.colsample_bynode == 1 and not recipe.max_leaves
-    n_kept = (recipe.max_depth or 20) if depth_first else 2 ** min(recipe.max_depth or 20, 20)
-    histograms = min(n_kept * histogram, max(HISTOGRAM_BYTES, 5 * histogram))
-    return histograms + (48 + 28 * n_outputs) * (setting.n_train + setting.n_test)
+    depth = min(recipe.max_depth or 40, 40)
+    n_leaves = min(2**depth, recipe.max_leaves or 2**depth, setting.n_train + 1)
+    in_turns = recipe.colsample_bynode < 1 or recipe.max_leaves or (recipe.gamma and depth > 10)
+    n_kept = n_leaves if in_turns else min(depth, n_leaves)
+    histograms = min(n_kept * histogram + _HUGE_PAGES, max(HISTOGRAM_BYTES, 5 * histogram))
+    rows = (56 + 28 * n_outputs) * (setting.n_train + setting.n_test)
+    # Margins are float32, and the rows above have room for a few copies of them.
+    scoring = footprint.scoring_bytes(setting, recipe.classifier) // 2
+    return histograms + 2 * n_leaves * _NODE_BYTES + rows + scoring
+
+
+def _entry_bytes(spec: BinSpec, setting: Setting) -> int:
+    """Guess the size of the list that a fit keeps of a table whose cells are mostly zero."""
+    X, n_cells = setting.X, setting.n_train * setting.n_columns
+    if X is None:
+        share = 0.25
+    elif hasattr(X, "nnz"):
+        share = X.nnz / math.prod(X.shape)
+    else:
+        rows = np.arange(0, X.shape[0], X.shape[0] // 16 + 1)
+        sample = open_table(take(X, rows), spec.missing, spec.categorical)
+        block = sample.read(slice(0, 256), np.arange(len(rows)))
+        share = np.count_nonzero(np.nan_to_num(block)) / block.size
+    return min(int(4 * share * n_cells), _ENTRY_BYTES) if share <= 0.25 else 0

@@ -34,7 +34,8 @@ class Cuts(Stage):
         n_cells = setting.n_train * setting.n_columns
         self.n_parts = max(1, min(math.ceil(n_cells / CELLS_PER_PART), setting.n_columns))
         self.nbytes = 4 * setting.n_columns * min(max_bin + 1, setting.n_train)
-        self.scratch = 32 * n_cells // self.n_parts
+        sketch = 2048 + 16 * min(setting.n_train, 8 * max_bin)  # XGBoost's, of one column
+        self.scratch = (32 * n_cells + sketch * setting.n_columns) // self.n_parts
 
     def make(self, fold: Fold, pulse: Pulse) -> Floats:
         return empty((fold.data.X.shape[1], min(self.max_bin + 1, len(fold.train))), np.float32)

@@ -21,6 +21,7 @@ from shmtune.folds.shape import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
+from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kernel.matrix import (
     CANCELS,
@@ -75,7 +76,7 @@ class MakeKernel(Stage):
         n_train, n_test, X = setting.n_train, setting.n_test, setting.X
         self.nbytes = 8 * n_train * (n_train * len(self._sides) + n_test)
         rows = count_bytes(X) if sparse.issparse(X) else 8 * (n_train + n_test) * setting.n_columns
-        self.scratch = 3 * rows + 6 * 8 * TILE * n_train
+        self.scratch = 4 * rows + 8 * 8 * TILE * n_train
 
     def make(self, fold: Fold, pulse: Pulse) -> Matrices:
         model = clone(self._template)
@@ -272,10 +273,21 @@ def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
     if stage.nbytes + stage.scratch > setting.memory:
         yield kin.refusal(NO_ROOM)
         return
+    scratch = _job_bytes(setting, is_classifier(kin.template()))
     for member, params in zip(kin.members, kin.params, strict=True):
         # libsvm keeps the columns that it has read, in float32.
-        cache = min(4.0 * setting.n_train**2, params["cache_size"] * 2**20)
-        yield Group(Precomputed(), (member,), (stage,), 1.0, int(max(0, cache)), slices_X=False)
+        cache = int(max(0, min(4.0 * setting.n_train**2, params["cache_size"] * 2**20)))
+        yield Group(Precomputed(), (member,), (stage,), 1.0, cache + scratch, slices_X=False)
+
+
+def _job_bytes(setting: Setting, classifies: bool) -> int:
+    """Guess the size of a model, which has a machine for each pair of classes, and its answers."""
+    n_classes = setting.n_classes if classifies else 2
+    n_pairs = n_classes * (n_classes - 1) // 2
+    n_rows = max(setting.n_test, setting.n_train * setting.train_scores)
+    decisions = 18 * n_rows * n_pairs * setting.per_class
+    model = 32 * setting.n_train * n_classes + 100 * n_pairs
+    return model + decisions + footprint.scoring_bytes(setting, classifies)
 
 
 kernel_groups = Kinship(

@@ -13,12 +13,16 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import clone, is_classifier
 
 from shmtune.folds.fold import Fold
+from shmtune.folds.shape import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
+from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
 from shmtune.shortcuts.neighbours.ties import Ties, ask_again
@@ -38,13 +42,12 @@ class Query(Stage):
         self._template = kin.template().set_params(n_jobs=None)
         self._sides = (Side.TEST, Side.TRAIN) if setting.train_scores else (Side.TEST,)
         self.key = ("neighbours", kin.key, tuple(self._sizes))
-        n_rows = setting.n_test + setting.n_train * setting.train_scores
+        n_rows = footprint.scored_rows(setting)
         self.nbytes = 16 * n_rows * self._sizes[-1]
-        self.scratch = 2 * self.nbytes + 16 * (setting.n_train + setting.n_test) * setting.n_columns
-        by_blas = self._template.p == 2 and self._template.metric in ("minkowski", "euclidean")
-        per_pair = 2.5e-9 + setting.n_columns * (3e-11 if by_blas else 7e-10)
+        self.as_plain = _query_bytes(self._template, setting)
+        self.scratch = 2 * self.nbytes + self.as_plain
         votes = len(kin.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
-        self.seconds = n_rows * setting.n_train * per_pair + votes
+        self.seconds = _query_seconds(self._template, self._sizes[-1], setting) + votes
 
     def make(self, fold: Fold, pulse: Pulse) -> dict[bool, dict[Side, Nearest]]:
         """By `_is_most`, since algorithm="auto" gives up its tree for such a k."""
@@ -142,16 +145,61 @@ def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
         yield kin.refusal("no other candidate would share its query")
         return
     stage = Query(kin, setting)
-    if stage.nbytes + stage.scratch > setting.memory:
+    # Plain fits would be no relief from the part that each of them needs too.
+    if stage.nbytes + stage.scratch - stage.as_plain > setting.memory:
         yield kin.refusal(NO_ROOM)
         return
     by_size: dict[int, list[int]] = {}
     for member, params in zip(kin.members, kin.params, strict=True):
         by_size.setdefault(int(params["n_neighbors"]), []).append(member)
     sizes = sorted(by_size)
+    scratch = stage.as_plain + _voting_bytes(kin.template(), sizes[-1], setting)
     for first in range(0, len(sizes), JOB_SIZES):
         members = tuple(m for k in sizes[first : first + JOB_SIZES] for m in by_size[k])
-        yield Group(Votes(), members, (stage,), len(members), stage.scratch, slices_X=False)
+        yield Group(Votes(), members, (stage,), len(members), scratch, slices_X=False)
+
+
+def _leaf_size(model: Any, setting: Setting) -> int | None:
+    """Guess the size of the leaves of the tree that the estimator builds, if it builds one."""
+    is_brute = model.algorithm == "brute" or (model.algorithm == "auto" and setting.n_columns > 15)
+    if is_brute or sparse.issparse(setting.X) or model.metric == "cosine":
+        return None
+    return max(1, int(model.leaf_size)) if isinstance(model.leaf_size, Integral) else 1
+
+
+def _query_seconds(model: Any, k: int, setting: Setting) -> float:
+    """Guess the time of a fit and a query. Each column doubles the rows that a tree visits."""
+    n_train, n_columns = setting.n_train, setting.n_columns
+    n_rows, per_pair = footprint.scored_rows(setting), 2.5e-9 + 7e-10 * n_columns
+    if leaf_size := _leaf_size(model, setting):
+        n_visited = min(n_train, (leaf_size + 4 * k) << min(n_columns, 40))
+        return per_pair * (n_rows * n_visited + 100 * n_train)
+    if model.p == 2 and model.metric in ("minkowski", "euclidean"):  # BLAS finds the distances
+        per_pair = 2.5e-9 + 3e-11 * n_columns
+    return per_pair * n_rows * n_train
+
+
+def _query_bytes(model: Any, setting: Setting) -> int:
+    """Guess what the estimator needs for a fit and a query, beside the neighbours that it finds."""
+    X, n_train = setting.X, setting.n_train
+    rows = (
+        count_bytes(X) if sparse.issparse(X) else 8 * (n_train + setting.n_test) * setting.n_columns
+    )
+    needed = 2 * rows + 3 * footprint.target_bytes(setting)
+    if leaf_size := _leaf_size(model, setting):
+        needed += 8 * n_train + n_train * (64 + 32 * setting.n_columns) // leaf_size
+    elif sparse.issparse(X) or model.metric == "cosine" or footprint.holds_integers(X):
+        # It holds a chunk of all distances, their order, and a temporary.
+        n_asked = max(setting.n_test, n_train * setting.train_scores)
+        needed += 3 * min(8 * n_asked * n_train, int(get_config()["working_memory"] * 2**20))
+    return int(needed)
+
+
+def _voting_bytes(model: Any, k: int, setting: Setting) -> int:
+    """Guess the size of the neighbours that are cut to k, and of the votes or targets of each."""
+    copies = 8 if is_classifier(model) else 6 + setting.n_targets
+    scoring = footprint.scoring_bytes(setting, is_classifier(model))
+    return 8 * footprint.scored_rows(setting) * k * copies + scoring
 
 
 neighbours_groups = Kinship(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array
 
 from shmtune.folds.fold import Rows
 from shmtune.folds.sklearn_private import searches_by_tree, take_rows
-from shmtune.shortcuts.neighbours.votes import Nearest, is_draw, tally
+from shmtune.shortcuts.neighbours.votes import Nearest, among_neighbours, is_draw, tally
 
 Mask = NDArray[np.bool_]
 
@@ -35,7 +35,9 @@ class Ties:
         doubtful = _tied(distances[:, k], distances[:, k - 1])
         rows = np.flatnonzero(doubtful)
         tied = _tied(distances[rows], distances[rows, k - 1 : k])
-        differs = (self._y[indices[rows]] != self._y[indices[rows, k - 1 : k]]).any(axis=2)
+        differs, near = np.zeros_like(tied), indices[rows]
+        for target in self._y.T:
+            differs |= target[near] != target[near[:, k - 1 : k]]
         # A tie that reaches the last one found may go on among those that were not.
         doubtful[rows] = (tied & differs).any(axis=1) | tied[:, -1]
         if self._sums_round:
@@ -52,7 +54,8 @@ class Ties:
             doubtful &= distances[:, 0] > 0  # an exact match makes every weight 0 or 1
             rows = np.flatnonzero(doubtful)
             weights = 1 / distances[rows]
-            draws = [is_draw(tally(labels[indices[rows]], weights)) for labels in self._y.T]
+            places = (among_neighbours(labels[indices[rows]]) for labels in self._y.T)
+            draws = [is_draw(tally(each, weights)) for each in places]
             doubtful[rows] = np.any(draws, axis=0)
         return np.asarray(doubtful)
 

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
+from sklearn.utils.extmath import weighted_mode
 
 from shmtune.folds.fold import Rows
+from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 
 LEVEL = 1e-5  # relative; above the rounding of a sum of weights, even in float32
@@ -48,22 +50,49 @@ class Voter:
         if self._labels is None:
             return self._ask("predict", weights, found)
         labels = self._labels[found.indices]
-        if weights != "distance":
-            return self._model.classes_[tally(labels, None).argmax(axis=1)]
-        with np.errstate(all="ignore"):
-            votes = tally(labels, 1 / found.distances)
-            rows = np.flatnonzero(is_draw(votes))
-        winners = self._model.classes_[votes.argmax(axis=1)]
-        if len(rows):
-            close = Nearest(found.distances[rows], found.indices[rows])
-            winners[rows] = self._ask("predict", weights, close)
-        return winners
+        places = among_neighbours(labels)
+        if weights == "distance":
+            winners = _heaviest(places, found.distances)
+        else:
+            winners = tally(places, None).argmax(axis=1)
+        voters = (places == winners[:, None]).argmax(axis=1)
+        return self._model.classes_[labels[np.arange(len(labels)), voters]]
 
     def _ask(self, method: str, weights: str | None, found: Nearest) -> NDArray[Any]:
         model = self._model
         model.weights = weights
         model.kneighbors = lambda X, return_distance=True: found if return_distance else found[1]
         return getattr(model, method)(found.indices)  # which stand for X by their number of rows
+
+
+def _heaviest(places: Rows, distances: NDArray[Any]) -> Rows:
+    """Return each row's winner by distance. Draws are settled by the estimator's own sums."""
+    with np.errstate(divide="ignore"):
+        weights = 1.0 / distances
+    matches = np.isinf(weights)
+    matched = matches.any(axis=1)
+    weights[matched] = matches[matched]  # exact matches alone vote, with whole numbers
+    if not weights.any(axis=1).all():
+        raise Declined("all the neighbours of a row are infinitely far")
+    votes = tally(places, weights)
+    winners, rows = votes.argmax(axis=1), np.flatnonzero(is_draw(votes) & ~matched)
+    if len(rows):
+        winners[rows] = weighted_mode(places[rows], weights[rows], axis=1)[0].ravel()
+    return winners
+
+
+def among_neighbours(labels: Rows) -> Rows:
+    """Number each row's labels in their order, with numbers below that of its neighbours.
+
+    A table of votes is then no larger than the table of neighbours, however many classes there are.
+    """
+    if labels.max(initial=0) < labels.shape[1]:
+        return labels
+    order = labels.argsort(axis=1)
+    ascending = np.take_along_axis(labels, order, axis=1)
+    steps = np.diff(ascending, axis=1, prepend=ascending[:, :1]) > 0
+    np.put_along_axis(ascending, order, steps.cumsum(axis=1), axis=1)
+    return ascending
 
 
 def tally(labels: Rows, weights: NDArray[Any] | None) -> NDArray[Any]:
@@ -75,6 +104,6 @@ def tally(labels: Rows, weights: NDArray[Any] | None) -> NDArray[Any]:
 
 
 def is_draw(votes: NDArray[Any]) -> NDArray[np.bool_]:
-    """Rows where rounding could pick the winner, or where an exact match has infinite weight."""
+    """Mark the rows where rounding could pick the winner."""
     second, first = np.partition(votes, -2, axis=1)[:, -2:].T
     return ~(first - second > LEVEL * first)

@@ -12,12 +12,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from scipy import sparse
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 
+from shmtune.folds.fitting import is_xgboost
 from shmtune.folds.shape import count_bytes
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.folds.stage import Stage
 from shmtune.shortcuts.contract import Candidate, Choose, Declined, Group, Refusal, Setting
+from shmtune.shortcuts.footprint import holds_integers
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.branches import Branches, common_heads
 from shmtune.shortcuts.pipeline.costs import guess_seconds
@@ -147,6 +151,8 @@ class _Planner:
         method = Pipelined(group.method, self._last, self._needs, own)
         # A stage slices the fold for itself, once: gathering it first would only add a copy.
         slices_X = group.slices_X and not stages
+        if own and not is_xgboost(first.base):  # whose plain fit is guessed to need more
+            group = replace(group, scratch=3 * self._nbytes)  # as for a stage that fits them
         return replace(group, method=method, stages=(*stages, *group.stages), slices_X=slices_X)
 
     def _setting_after(self, steps: Steps) -> Setting:
@@ -189,5 +195,8 @@ class _Planner:
 
 
 def _guess_bytes(setting: Setting) -> int:
-    """As large as X, and twice that for train scores. The engine measures what is made."""
-    return count_bytes(setting.X) * (2 if setting.train_scores else 1)
+    """Guess X's size in floats, or twice that for train scores. What is made is measured."""
+    nbytes = count_bytes(setting.X)
+    if holds_integers(setting.X) and not sparse.issparse(setting.X):
+        nbytes = 8 * count_rows(setting.X) * setting.n_columns
+    return nbytes * (2 if setting.train_scores else 1)

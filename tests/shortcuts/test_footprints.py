@@ -1,0 +1,137 @@
+"""Each shortcut's guesses at its memory cover its measured peaks, along every dimension."""
+
+import numpy as np
+import pytest
+from footprints import footprints, private_peak, rows_of
+from numpy.testing import assert_array_equal
+from sklearn import model_selection
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Lasso, Ridge, RidgeClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.svm import SVC, SVR
+from threadpoolctl import threadpool_limits
+from xgboost import XGBClassifier, XGBRegressor
+
+import shmtune
+from shmtune.folds.fold import Data, Fold
+from shmtune.records import no_pulse
+from shmtune.shortcuts.contract import Setting
+from shmtune.shortcuts.gpu.cuts import Cuts
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SLACK = 8e6  # BLAS's buffers, huge pages and late imports
+TRAIN, LOG_LOSS = {"train_scores": True}, {"scoring": "neg_log_loss"}
+COSTS, TWO_ROUNDS = {"C": [0.1, 0.3, 1, 2]}, {"n_estimators": [1, 2]}
+SCALED = Pipeline([("a", StandardScaler()), ("b", MinMaxScaler()), ("model", Ridge())])
+
+
+def ks(*sizes):
+    return {"n_neighbors": sizes, "weights": ["uniform", "distance"]}
+
+
+def alphas(count):
+    return {"alpha": np.logspace(-2, 0, count)}
+
+
+def case(name, base, grid, n_rows, n_columns, options=None, **table):
+    method = name.partition(":")[0]
+    return pytest.param(method, base, grid, (n_rows, n_columns), table, options or {}, id=name)
+
+
+VOTE, MEAN = KNeighborsClassifier(), KNeighborsRegressor()
+CASES = [
+    case("neighbours: rows", VOTE, ks(3, 5), 200_000, 2, classes=3),
+    case("neighbours: columns", MEAN, ks(3, 5), 1500, 2000, TRAIN, form="tied"),
+    case("neighbours: classes", VOTE, ks(3, 5), 40_000, 2, TRAIN, classes=8000),
+    case("neighbours: probabilities", VOTE, ks(3, 5), 10_000, 2, LOG_LOSS, classes=1000),
+    case("neighbours: k", VOTE, ks(100, 200), 20_000, 2, classes=2000),
+    case("neighbours: targets", MEAN, ks(20, 50), 5000, 2, targets=100, form="tied"),
+    case("neighbours: cosine", KNeighborsRegressor(metric="cosine"), ks(3, 5), 4000, 5),
+    case("neighbours: integers", MEAN, ks(3, 5), 4000, 20, form="bytes"),
+    case("ridge: rows", Ridge(), alphas(4), 1_000_000, 1, TRAIN),
+    case("ridge: weights", Ridge(), alphas(4), 200_000, 20, {"weighted": True}),
+    case("ridge: columns", Ridge(), alphas(3), 2000, 1200),
+    case("ridge: wide", Ridge(), alphas(64), 100, 30_000),
+    case("ridge: candidates", Ridge(), alphas(64), 100_000, 10, TRAIN),
+    case("ridge: targets", Ridge(), alphas(32), 500, 300, targets=400),
+    case("ridge: classes", RidgeClassifier(), alphas(3), 10_000, 10, TRAIN, classes=300),
+    case("ridge: svd", Ridge(solver="svd"), alphas(3), 1000, 800),
+    case("gram: rows", Lasso(), alphas(4), 1_000_000, 1, TRAIN | {"weighted": True}),
+    case("gram: columns", Lasso(), alphas(16), 2000, 1200),
+    case("gram: candidates", Lasso(), alphas(32), 100_000, 10, TRAIN),
+    case("gram: targets", Lasso(), alphas(3), 20_000, 10, targets=100),
+    case("gram: sparse", Lasso(), alphas(8), 100_000, 50, form="sparse"),
+    case("kernel: rows", SVR(), COSTS, 2000, 5, TRAIN),
+    case("kernel: columns", SVR(), COSTS, 500, 5000, TRAIN),
+    case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=60),
+    case("booster: rows", XGBRegressor(), TWO_ROUNDS, 500_000, 4, TRAIN),
+    case("booster: columns", XGBRegressor(), TWO_ROUNDS, 1000, 3000),
+    case("booster: gaps", XGBRegressor(), TWO_ROUNDS, 100_000, 30, form="gaps"),
+    case("booster: sparse", XGBRegressor(), TWO_ROUNDS, 20_000, 300, form="sparse"),
+    case("booster: depth", XGBRegressor(max_depth=0, reg_lambda=0), TWO_ROUNDS, 100_000, 4),
+    case("booster: rounds", XGBRegressor(max_depth=2), {"n_estimators": [1, 3000]}, 2000, 4),
+    case("booster: classes", XGBClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN | LOG_LOSS, classes=100),
+    case("pipeline+ridge: rows", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, TRAIN),
+    case("pipeline+ridge: bytes", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, form="bytes"),
+    case("pipeline: own steps", SCALED, {"b__clip": [True, False]}, 100_000, 20),
+]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.mark.parametrize(("method", "base", "grid", "shape", "table", "options"), CASES)
+def test_guesses_cover_the_measured_peaks(method, base, grid, shape, table, options):
+    if method == "booster":  # loading its kernels is a worker's cost, and no job's
+        footprints(base, TWO_ROUNDS, *rows_of(600, 4, **table), **options)
+    name, found = footprints(base, grid, *rows_of(*shape, **table), **options)
+    assert name == method
+    for what, guess, measured in found:
+        assert measured <= 1.1 * guess + (1e5 if what.endswith("nbytes") else SLACK), what
+
+
+@pytest.mark.parametrize("shape", [(500_000, 2), (500, 2000), (50, 10_000)])
+def test_guesses_cover_the_cuts_for_a_gpu(shape):
+    (X, y), rows = rows_of(*shape), np.arange(shape[0])
+    stage = Cuts(256, np.nan, Setting(X, y, {}, len(X), 1, X.shape[1], 1, False, False, 2**40))
+    fold = Fold(Data(X, y, {}, {}), rows, rows[:1], XGBRegressor())
+    with private_peak() as peak:
+        made = stage.make(fold, no_pulse)
+        stage.fill(made, 0, fold, no_pulse)
+    assert made.nbytes <= stage.nbytes
+    assert peak[0] <= 1.1 * stage.scratch + SLACK
+
+
+def test_neighbours_need_no_table_of_rows_by_classes_for_labels():
+    X, y = rows_of(40_000, 2, classes=8000)
+    _, found = footprints(VOTE, ks(3, 5), X, y)
+    assert max(max(each.guess, each.measured) for each in found) < 20e6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_votes_among_many_classes_are_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((300, 2)).round(seed % 3).astype((float, np.float32)[seed % 2])
+    y = random.integers(40, size=300).astype((int, str)[seed > 2])
+    options = {"cv": model_selection.KFold(2), "return_train_score": True, "refit": False}
+    ours, theirs = (
+        library.GridSearchCV(VOTE, ks(1, 2, 5, 12, 60), n_jobs=1, **options).fit(X, y)
+        for library in (shmtune, model_selection)
+    )
+    assert set(ours.trials_["method"]) == {"neighbours"}
+    for key in ("mean_test_score", "mean_train_score"):
+        assert_array_equal(ours.cv_results_[key], theirs.cv_results_[key])
+
+
+def test_shared_rounds_need_no_more_than_the_longest_plain_fit():
+    forest, rows = RandomForestRegressor(random_state=0), rows_of(10_000, 2)
+    shared, (ours,) = footprints(forest, {"n_estimators": range(1, 31, 3)}, *rows)
+    alone, (plain,) = footprints(forest, {"n_estimators": [28]}, *rows)
+    assert (shared, alone) == ("rounds", "plain")
+    assert ours.measured <= plain.measured + SLACK
