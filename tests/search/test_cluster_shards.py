@@ -235,6 +235,26 @@ def test_the_workers_are_free_again_when_the_caller_dies(client):
     assert DaskXGBRegressor(n_estimators=1).fit(X, da.from_array(y, 100)).n_features_in_ == 2
 
 
+CALLER_THAT_DIES_WITH_THE_LOCK = """
+import os, sys, numpy, distributed, shmtune, xgboost.dask
+client, rows = distributed.Client(sys.argv[1]), numpy.random.rand(100, 2)
+enter = distributed.MultiLock.__aenter__
+async def enter_and_die(lock):
+    await enter(lock)
+    os._exit(7)
+distributed.MultiLock.__aenter__ = enter_and_die
+shmtune.GridSearchCV(xgboost.dask.DaskXGBRegressor(), {}).fit(rows, rows[:, 0])
+"""
+
+
+def test_the_workers_are_unlocked_when_the_caller_dies_before_the_first_round(client):
+    command = [sys.executable, "-c", CALLER_THAT_DIES_WITH_THE_LOCK, client.scheduler.address]
+    assert subprocess.run(command).returncode == 7
+    assert eventually(lambda: not client.cluster.scheduler.extensions["multi_locks"].requests)
+    X, y = numbers()
+    assert DaskXGBRegressor(n_estimators=1).fit(X, da.from_array(y, 100)).n_features_in_ == 2
+
+
 def test_a_pipeline_is_refused_with_the_fix(client):
     search = shmtune.GridSearchCV(make_pipeline(DaskXGBRegressor()), {}, client=client)
     with pytest.raises(ValueError, match="Transform X first"):

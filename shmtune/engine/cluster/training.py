@@ -20,7 +20,7 @@ from shmtune.folds.stopping import Watched, XGBoost
 from shmtune.records import Activity, Pulse, Scores, no_pulse
 from shmtune.shortcuts.rounds import families
 from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
-from shmtune.workers.cluster.boosting import CUT_SHORT, Reporter, guard_lock
+from shmtune.workers.cluster.boosting import CUT_SHORT, Reporter, guard_locks
 from shmtune.workers.cluster.roster import Member
 from shmtune.workers.cluster.session import Session
 from shmtune.workers.cluster.station import Gone
@@ -72,14 +72,15 @@ class Trainer:
         """Return the number of rounds. `limit` is in seconds from the first round's start."""
         wire, own = self._session.wire, estimator.callbacks
         leases = {each.address: wire.submit([each.address], "lease", int) for each in self._members}
-        errand, events = wire.new_name("errand"), deque[tuple[int, str]]()
+        errand, events = wire.new_name("errand"), deque[int]()
         wire.readers[errand] = events.append
         try:
             for lease in leases.values():
                 self._session.finish(lambda _: finished(lease), self._members)  # noqa: B023
             reporter = Reporter(wire.topic, errand, {at: each.key for at, each in leases.items()})
             estimator.client, estimator.callbacks = wire.client, [reporter, *(own or ())]
-            follower = _Follower(wire.client, events, estimator, pulse, limit)
+            guard_locks(wire.client)
+            follower = _Follower(events, estimator, pulse, limit)
             n_rounds = self._wait(partial(self._fit, estimator, on, stop), follower, leases)
         finally:
             estimator.callbacks = own
@@ -156,23 +157,17 @@ class _Follower:
     """Turns the first worker's events into beats, and watches the clock."""
 
     def __init__(
-        self,
-        client: Any,
-        events: deque[tuple[int, str]],
-        estimator: Any,
-        pulse: Pulse,
-        limit: float | None,
+        self, events: deque[int], estimator: Any, pulse: Pulse, limit: float | None
     ) -> None:
-        self._client, self._events, self._pulse, self._limit = client, events, pulse, limit
+        self._events, self._pulse, self._limit = events, pulse, limit
         self._done, self._total = 0, estimator.get_num_boosting_rounds()
         self._began: float | None = None
 
     def __call__(self) -> None:
         while self._events:
-            self._done, address = self._events.popleft()
+            self._done = self._events.popleft()
             if self._began is None:
                 self._began = time.monotonic()
-                self._client.run_on_scheduler(guard_lock, self._client.id, address, wait=False)
         if self._began is None:
             self._pulse(Activity.STARTED, 0, 0)
             return

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,19 +40,31 @@ class Reporter(TrainingCallback):
         return stop
 
     def _tell(self, done: int) -> None:
-        self._told, worker = time.monotonic(), get_worker()
+        self._told = time.monotonic()
         if collective.get_rank() == 0:
-            worker.log_event(self._topic, {"errand": self._errand, "news": (done, worker.address)})
+            get_worker().log_event(self._topic, {"errand": self._errand, "news": done})
 
 
-async def guard_lock(client: str, address: str, dask_scheduler: Any) -> None:
-    """On the scheduler, while the client trains on that worker.
+def guard_locks(client: Any) -> None:
+    """Make the locks that this client takes on workers end when the client does.
 
-    XGBoost locks its workers from the caller, whose death would lock them for good.
+    XGBoost locks its workers from the caller, whose death would lock them for good. Dask does not
+    record whose a lock is, so the client's request goes through a function that knows.
     """
+    client.scheduler.multi_lock_acquire = partial(client.run_on_scheduler, _acquire, client.id)
+
+
+async def _acquire(client: str, dask_scheduler: Any, **request: Any) -> bool:
     locks = dask_scheduler.extensions["multi_locks"]
-    holder = next(iter(locks.locks.get(address, ())), None)
-    while holder in locks.requests:
-        if client not in dask_scheduler.clients:
-            locks.release(id=holder)
-        await asyncio.sleep(0.2)
+
+    async def release_if_orphaned() -> None:
+        while request["id"] in locks.requests:
+            if client not in dask_scheduler.clients:
+                locks.release(id=request["id"])
+            await asyncio.sleep(0.2)
+
+    on_workers = any(name in dask_scheduler.workers for name in request["locks"])
+    acquired: bool = await locks.acquire(**request)
+    if on_workers:
+        dask_scheduler.loop.add_callback(release_if_orphaned)
+    return acquired
