@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from shmtune.engine.checkpoint.checkpoint import Checkpoint
 from shmtune.engine.checkpoint.journal import Journal
@@ -42,7 +42,9 @@ class Engine:
                 checkpoint = stack.enter_context(Checkpoint(self.options.checkpoint))
                 journal = Journal(checkpoint, self.problem, self.options, self.peaks.by_process)
                 stack.callback(journal.close, self.peaks.by_process)
-                self.resumption = Resumption(checkpoint, journal, self.problem, self.options)
+                self.resumption = Resumption(
+                    checkpoint, journal, self.problem, self.options, self.listener
+                )
                 stack.callback(self.tell_resumed)
             stack.enter_context(self.holdings)
             stack.callback(self.rest)
@@ -71,6 +73,14 @@ class Engine:
             self.ledgers.append(self._session.ledger)
         return self._session
 
+    def aside(self) -> "Engine":
+        """Return an engine on the same shared data, for fits that are no part of the results."""
+        quiet = replace(self.options, on_result=None, time_budget=None)
+        options = replace(quiet, racing=False, resource=None, n_later=0)
+        engine = Engine(replace(self.problem, verbose=0), options, cast(Listener, _Deaf()))
+        engine.holdings, engine.peaks = self.holdings, self.peaks
+        return engine
+
     def rest(self) -> None:
         """Stop all fits and give the workers back."""
         session, self._session = self._session, None
@@ -79,3 +89,10 @@ class Engine:
                 served = {name: sorted(members) for name, members in self.served.items()}
                 self.plan = replace(plan, shortcuts=served)
             session.close()
+
+
+class _Deaf:
+    """A listener that ignores all it is told."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *_: None

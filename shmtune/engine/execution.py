@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 
 from shmtune.engine import global_random
+from shmtune.engine.checkpoint.recording import Recorder, RecordingLink
 from shmtune.engine.messages import Drew, Ended, FitOrder, Kept, Made, Order, StageOrder
 from shmtune.folds.building import Builder
 from shmtune.folds.device_faults import is_out_of_device_memory
@@ -40,11 +41,19 @@ class Executor:
         self._seed = seed
         self._problem, self._splits, self._link = problem, splits, link
         self._made: list[Parcel] = []
+        self._recorder: Recorder | None = None
         self._builder = Builder(problem.estimator)
         self._scorer = quickened(problem.scorer)
 
     def run(self, order: Order) -> None:
         """Send the order's answers and then `Ended`. What this raises ends the search."""
+        if order.records and self._recorder is None:
+            self._recorder = Recorder()
+            self._link = RecordingLink(self._link, self._recorder)
+        with self._recorder.recording() if self._recorder else nullcontext():
+            self._run(order)
+
+    def _run(self, order: Order) -> None:
         pulse = partial(self._link.beat, order.job)
         pulse(Activity.STARTED)
         first = None if self._seed is None else global_random.seed_job(self._seed, order)

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from shmtune.engine.checkpoint.sources import Reads, merge
+from shmtune.engine.messages import RecordedTrial
 from shmtune.engine.options import Options
 from shmtune.folds.passes import own_params
 from shmtune.folds.problem import Problem
@@ -30,6 +32,7 @@ class Ledger:
         self.candidates: list[Params] = []
         self.iterations: list[int] = []
         self.means: dict[int, float] = {}  # of the finished candidates, in order of finishing
+        self.reads: Reads | None = None  # of the jobs, once any has recorded its own
         self._problem, self._options, self._listener = problem, options, listener
         self._trials: list[Trial | None] = []
         self._lacking: list[int] = []
@@ -77,6 +80,9 @@ class Ledger:
             print(self._lines.start(candidate, split, self.candidates[candidate]))
 
     def enter(self, trial: Trial, worker: int = -1) -> None:
+        if isinstance(trial, RecordedTrial):
+            self.note_reads(trial.reads)
+            trial = replace(trial, reads={})
         if self.has(trial.candidate, trial.split):
             return
         if worker >= 0:
@@ -89,6 +95,10 @@ class Ledger:
         self._lacking[trial.candidate] -= 1
         if not self._lacking[trial.candidate]:
             self._finish(trial.candidate)
+
+    def note_reads(self, reads: Reads) -> None:
+        self.reads = self.reads or {}
+        merge(self.reads, reads)
 
     def prune(self, candidate: int) -> None:
         for split in range(self.n_splits):

@@ -1,11 +1,13 @@
 """What the caller and its workers say to each other about jobs."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from shmtune.engine.checkpoint.sources import Reads
 from shmtune.folds.problem import Hook
 from shmtune.folds.stage import Stage
 from shmtune.memory import Ticket
-from shmtune.records import Params
+from shmtune.records import Params, Trial
 from shmtune.shortcuts.contract import Method
 
 Inputs = tuple[tuple[Stage, Ticket], ...]  # the stages that a job reads, in order
@@ -23,6 +25,7 @@ class FitOrder(NamedTuple):
     hook: Hook | None
     keeps: bool = False  # whether to answer with `Kept` too
     carried: bytes | None = None  # the pickle that the member's earlier fit left
+    records: bool = False  # whether a checkpoint wants to know what the job reads
 
 
 class StageOrder(NamedTuple):
@@ -34,6 +37,7 @@ class StageOrder(NamedTuple):
     stage: Stage
     made: Ticket | None
     part: int
+    records: bool = False
 
 
 Order = FitOrder | StageOrder
@@ -56,6 +60,26 @@ class Ended(NamedTuple):
 
     seconds: float
     failure: str | None = None
+
+
+class Read(NamedTuple):
+    """The files and variables that the worker's jobs have read so far."""
+
+    reads: Reads
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedTrial(Trial):
+    """A trial that brings the worker's reads along, so that no ending of a search parts them."""
+
+    reads: Reads = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, trial: Trial, reads: Reads) -> "RecordedTrial":
+        return cls(*trial.__reduce__()[1], reads)  # type: ignore[call-arg]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordedTrial, (*Trial.__reduce__(self)[1], self.reads)
 
 
 class Drew(NamedTuple):

@@ -12,7 +12,7 @@ from shmtune.engine import causes
 from shmtune.engine.backlog import Backlog, Excess
 from shmtune.engine.cache import Cache, Entry, Held, inputs, read_by
 from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Ended, FitOrder, Kept, Made, Order, StageOrder
+from shmtune.engine.messages import Ended, FitOrder, Kept, Made, Order, Read, StageOrder
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Pair
 from shmtune.memory import Parcel, Ticket
@@ -90,10 +90,11 @@ class Scheduler:
         return jobs
 
     def order(self, job: Job, number: int) -> Order:
+        records = self._charge.options.checkpoint is not None
         if isinstance(job, StageJob):
             made = job.entry.parcel.ticket if job.entry.parcel else None
             stage, part = job.entry.stage, job.part or 0
-            return StageOrder(number, job.split, inputs(job.reads), stage, made, part)
+            return StageOrder(number, job.split, inputs(job.reads), stage, made, part, records)
         group, threads = job.group, self._plan.n_threads
         carries, first = self._charge.carries, self._ledger.candidates[group.members[0]]
         lone = len(group.members) == 1
@@ -107,6 +108,7 @@ class Scheduler:
             hook=self._charge.hook(group.members[0], job.split),
             keeps=lone and carries.wants(first),
             carried=carries.get(first, job.split) if lone else None,
+            records=records,
         )
 
     def started(self, job: Job, worker: int) -> None:
@@ -129,6 +131,8 @@ class Scheduler:
                 self.cache.made(job.entry, self._adopt(message.ticket))
             except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
                 raise MakerGone from error
+        elif isinstance(message, Read):
+            self._ledger.note_reads(message.reads)
         elif isinstance(message, Ended):
             self._ended(job, message, worker)
 

@@ -1,9 +1,11 @@
 """Candidates on one set of splits, and the runner that fits them. Strategies drive it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from shmtune.engine.carries import Carries
+from shmtune.engine.checkpoint.sources import Reads
 from shmtune.engine.grouping import Grouper
 from shmtune.engine.ledger import Ledger
 from shmtune.engine.placement import open_runner, plan_for
@@ -11,13 +13,14 @@ from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Runner
 from shmtune.engine.waves import cheapest, job_order, one_by_one
 from shmtune.folds.problem import Hook, Split
-from shmtune.records import Params
+from shmtune.records import Params, Trial
 from shmtune.shortcuts.contract import Group
 
 if TYPE_CHECKING:
     from shmtune.engine.engine import Engine
 
-Hooks = Callable[[int, int], Hook]  # of a candidate's place among those added with it, and a split
+# Of a candidate's place among those added with it, and a split.
+Hooks = Callable[[int, int], Hook | None]
 
 N_COMPARED = 20
 CARRIED_SHARE = 0.25  # of the memory limit
@@ -83,7 +86,8 @@ class Session:
         if not engine.options.n_later:
             engine.listener.expect([], len(members) * len(self.splits), 1)
         if engine.resumption:
-            count = engine.resumption.restore(self.ledger, members, n_resources)
+            hook = self._hook(members.start, 0)
+            count = engine.resumption.restore(self.ledger, members, n_resources, hook, self._repeat)
             engine.n_resumed += count
             # One total, once the checkpoint runs out. A pursuit's pruned candidates have only some.
             if count < (1 if engine.options.n_later else len(members) * len(self.splits)):
@@ -137,6 +141,19 @@ class Session:
                 self._runner.close()
         finally:
             self._save()
+
+    def _repeat(self, fits: Sequence[tuple[int, int]]) -> tuple[list[Trial], Reads]:
+        """Fit each (candidate, split) in a session of its own, which leaves no trace in this."""
+        self.drain()
+        with closing(Session(self._engine.aside(), self.splits, 0)) as aside:
+            candidates = [self.ledger.candidates[member] for member, _ in fits]
+            aside.add(candidates, 0, lambda place, split: self._hook(fits[place][0], split))
+            for split in sorted({split for _, split in fits}):
+                places = [place for place, fit in enumerate(fits) if fit[1] == split]
+                aside.queue(aside.group(places), range(split, split + 1))
+            aside.drain()
+        trials = {(each.candidate, each.split): each for each in aside.ledger.trials()}
+        return [trials[at, split] for at, (_, split) in enumerate(fits)], aside.ledger.reads or {}
 
     def _hook(self, candidate: int, split: int) -> Hook | None:
         if candidate not in self._hooks:
