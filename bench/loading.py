@@ -29,7 +29,7 @@ TIMED = """
 import contextlib, json, os, sys, threading, time
 import pandas as pd, pyarrow.csv, pyarrow.dataset, pyarrow.parquet
 import shmtune.files.loading
-from shmtune.files import load_dataset
+from shmtune import load_dataset
 
 def kilobytes(field):
     return int(open("/proc/self/status").read().split(field)[1].split()[0])

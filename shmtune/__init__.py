@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shmtune.files import load_dataset
+    from shmtune.dataset import load_dataset
     from shmtune.linear import HogwildClassifier, HogwildRegressor
     from shmtune.memory import share
     from shmtune.memory.store import ParameterStore, SharedParameterStore
@@ -46,7 +46,7 @@ _HOMES = {
     "RandomizedSearchCV": "shmtune.search.exhaustive",
     "SharedParameterStore": "shmtune.memory.store",
     "default_space": "shmtune.search.spaces",
-    "load_dataset": "shmtune.files",
+    "load_dataset": "shmtune.dataset",
     "share": "shmtune.memory",
 }
 

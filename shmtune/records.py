@@ -1,11 +1,14 @@
 """Frozen values and small protocols that every layer passes around."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Params = Mapping[str, Any]
 Scores = float | dict[str, float]
@@ -48,6 +51,39 @@ class Result:
     std_score: float
 
 
+class Resource(NamedTuple):
+    """A parameter, such as the number of rounds, of which survivors get more."""
+
+    name: str
+    grows_until: float  # a candidate with more than this will not come again
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that every search has beyond scikit-learn's, and what its strategy adds."""
+
+    n_jobs: int | None = None  # as given to the search, or else to `joblib.parallel_config`
+    on_result: Callable[[Result], object] | None = None
+    shortcuts: bool = True
+    fit_timeout: float | None = None
+    time_budget: float | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    memory_limit: int | None = None
+    racing: bool = False
+    fits_per_gpu: int | None = None
+    metric: str | None = None  # the one of several that a `Result` reports; by default the first
+    callbacks: tuple[Any, ...] = ()  # scikit-learn's, which expect to see every fit
+    title: str = ""
+    resource: Resource | None = None
+    n_later: int = 0  # candidates that will be proposed while the first ones run
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether jobs are planned bit by bit, so that stages are worth keeping in between."""
+        return self.racing or self.resource is not None or self.n_later > 0
+
+
 class Activity(IntEnum):
     """What a process is counting when it reports progress."""
 
@@ -56,6 +92,61 @@ class Activity(IntEnum):
     ROUNDS = 2
     COLUMNS = 3
     BYTES = 4
+    WAITING = 5  # for something that is no part of the job's own time; ends with the next beat
+
+
+class Beat(NamedTuple):
+    """One report of a job's progress."""
+
+    job: int
+    activity: Activity
+    done: int
+    total: int
+    time: float  # when it was made, on its worker's clock
+
+
+class Ended(NamedTuple):
+    """A job is over. With a `failure`, what it has not answered needs another method."""
+
+    seconds: float
+    failure: str | None = None
+
+
+class Raised(NamedTuple):
+    """An exception in a worker that ends the work, as it would end scikit-learn's search."""
+
+    error: BaseException
+    traceback: str
+
+
+class Warned(NamedTuple):
+    """A warning in a worker. It has passed the caller's filters there, where its module is known."""
+
+    warning: Warning
+    filename: str
+    line: int
+
+    def replay(self) -> None:
+        warnings.showwarning(self.warning, type(self.warning), self.filename, self.line)
+
+
+class Read(NamedTuple):
+    """The files and variables that a worker's jobs have read so far, each with its stamp."""
+
+    reads: dict[str, str]
+
+
+class Cancelled(BaseException):
+    """The caller no longer wants this work. Not an Exception, so no fit mistakes it for failure."""
+
+
+class Link(Protocol):
+    """What running work can tell the caller, wherever it runs."""
+
+    def send(self, message: object) -> None: ...
+
+    def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
+        """Report progress. Raises `Cancelled` once the work is no longer wanted."""
 
 
 class Pulse(Protocol):
@@ -111,3 +202,7 @@ class Listener(Protocol):
 
     def note(self, text: str) -> None:
         """Something the user should know now, such as a crash or a resumed checkpoint."""
+
+
+class SilentListener(Listener):
+    """Ignores all that it is told. A listener that wants only some of it derives from this."""

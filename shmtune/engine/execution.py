@@ -1,79 +1,169 @@
-"""Carries out orders, in a worker or in the calling process."""
+"""The worker's side of a search: the orders that it gets, and how it makes stages, fits and scores.
 
+`serve` is what a worker process runs. Workers in the calling process use an `Executor` directly.
+"""
+
+import os
 import pickle
+import struct
 import time
 import traceback
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
+from sklearn import config_context
 
-from shmtune.engine import global_random
-from shmtune.engine.checkpoint.recording import Recorder, RecordingLink
-from shmtune.engine.messages import Drew, Ended, FitOrder, Kept, Made, Order, StageOrder
+from shmtune.checkpoint.recording import RecordingLink
 from shmtune.folds.building import Builder
-from shmtune.folds.device_faults import is_out_of_device_memory
-from shmtune.folds.device_scoring import HostAnswers
 from shmtune.folds.fold import Fold
-from shmtune.folds.problem import Problem, Split
+from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.folds.scoring import quickened
-from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, score, strict
+from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, strict
+from shmtune.folds.stage import Stage
 from shmtune.folds.threads import openmp_threads, predict_on_one_thread
-from shmtune.memory import Parcel
-from shmtune.memory.device import to_host
-from shmtune.records import Activity, Pulse, Scores, Trial
-from shmtune.shortcuts.contract import Declined, Fitted
+from shmtune.memory import Parcel, Ticket
+from shmtune.records import (
+    Activity,
+    Cancelled,
+    Ended,
+    Link,
+    Params,
+    Pulse,
+    Raised,
+    Scores,
+    Trial,
+)
+from shmtune.shortcuts.contract import Declined, Fitted, Method
 from shmtune.shortcuts.plain import Plain
 from shmtune.shortcuts.stand_in import Side, StandIn
-from shmtune.workers.child import Link
+from shmtune.usercode.pickling import KeyPacker, dumps
+from shmtune.usercode.snapshot import OpenSnapshot
+from shmtune.workers.child import free_memory
+from shmtune.workers.surroundings import forwarding_warnings, portable
+
+BATCH_LIMIT = 0.5  # seconds after which a batch of jobs that were thought tiny is handed back
+
+Inputs = tuple[tuple[Stage, Ticket], ...]  # the stages that a job reads, in order
+
+
+class FitOrder(NamedTuple):
+    """Fit and score some candidates on one split. Each answers with a `Trial`."""
+
+    job: int
+    split: int
+    inputs: Inputs
+    method: Method
+    members: tuple[tuple[int, Params], ...]
+    n_threads: int
+    hook: Hook | None
+    keeps: bool = False  # whether to answer with `Kept` too
+    warm_start: bytes | None = None  # the pickle that the member's earlier fit left
+
+
+class StageOrder(NamedTuple):
+    """Make a stage, which answers with `Made`, or fill one part of what was made."""
+
+    job: int
+    split: int
+    inputs: Inputs
+    stage: Stage
+    made: Ticket | None
+    part: int
+
+
+Order = FitOrder | StageOrder
+
+
+class Made(NamedTuple):
+    """A stage in shared memory. The worker keeps it until its next call, for the caller to adopt."""
+
+    ticket: Ticket
+
+
+class Kept(NamedTuple):
+    """The bytes of a pickle from which the fit can go on. They last as long as what was `Made`."""
+
+    ticket: Ticket
+
+
+class Drew(NamedTuple):
+    """The job has used NumPy's global generator."""
+
+
+class Setup(NamedTuple):
+    """What a worker process needs of a run, apart from the user's objects."""
+
+    surroundings: Any  # its `adopt` takes on the caller's environment and returns warning filters
+    own_modules: Sequence[str]  # the user's, which come with the snapshot and never from disk
+    splits: Sequence[Split]
+    seed: int  # for NumPy's global generator
+    records: bool  # whether a checkpoint wants to know what the jobs read
+    watches: bool  # whether a change to the user's objects sends the search to the caller
+
+
+class Brief(NamedTuple):
+    """Where a worker process finds a search. A backend may use its own kind of ticket."""
+
+    setup: Ticket
+    snapshot: Ticket  # of the problem
+    X: Ticket | None = None  # if X is shared apart from the problem
+    variables: tuple[tuple[str, str], ...] = ()  # of the environment, for this worker alone
 
 
 class Executor:
+    """Carries out the orders of one run, and sends their answers through a link.
+
+    `seed` is for NumPy's global generator. It is None in the calling process, whose generator is
+    left alone.
+    """
+
     def __init__(
-        self, problem: Problem, splits: Sequence[Split], link: Link, seed: int | None = None
+        self, problem: Problem, splits: Sequence[Split], records: bool, seed: int | None = None
     ) -> None:
-        """`seed` is for NumPy's global generator, which in the calling process is left alone."""
-        self._seed = seed
-        self._problem, self._splits, self._link = problem, splits, link
+        self._problem, self._splits, self._seed = problem, splits, seed
+        self._recorder = RecordingLink() if records else None
         self._made: list[Parcel] = []
-        self._recorder: Recorder | None = None
         self._builder = Builder(problem.estimator)
         self._scorer = quickened(problem.scorer)
 
-    def run(self, order: Order) -> None:
-        """Send the order's answers and then `Ended`. What this raises ends the search."""
-        if order.records and self._recorder is None:
-            self._recorder = Recorder()
-            self._link = RecordingLink(self._link, self._recorder)
-        with self._recorder.recording() if self._recorder else nullcontext():
-            self._run(order)
+    def run(self, link: Link, orders: Sequence[Order]) -> None:
+        """Send each order's answers and then `Ended`. What this raises ends the search."""
+        self.close()
+        start = time.monotonic()
+        with config_context(**self._problem.config):
+            for order in orders:
+                with self._recorder.around(link) if self._recorder else nullcontext(link) as link_:
+                    self._link = link_
+                    self._run(order)
+                if self._seed is not None and time.monotonic() - start > BATCH_LIMIT:
+                    return free_memory()
+
+    def close(self) -> None:
+        """Let go of what was made, now that the caller has adopted it."""
+        while self._made:
+            self._made.pop().close()
 
     def _run(self, order: Order) -> None:
         pulse = partial(self._link.beat, order.job)
         pulse(Activity.STARTED)
-        first = None if self._seed is None else global_random.seed_job(self._seed, order)
+        first = None if self._seed is None else _seed_job(self._seed, order)
         start, failure = time.perf_counter(), None
-        threads = (
-            order.n_threads if isinstance(order, FitOrder) and not order.method.compiled else 1
-        )
-        with openmp_threads(threads):
+        uses_openmp = isinstance(order, FitOrder) and not order.method.compiled
+        with openmp_threads(getattr(order, "n_threads", 1) if uses_openmp else 1):
             if isinstance(order, FitOrder) and isinstance(order.method, Plain):
                 self._link.send(self._plain_trial(order, pulse))
             else:
                 failure = self._shared(order, pulse)
-        if first is not None and global_random.job_drew(first):
+        # Reading the generator's state instead would take a tenth of a tiny fit's time.
+        if first is not None and np.random.random() != first:
             self._link.send(Drew())
         self._link.send(Ended(time.perf_counter() - start, failure))
-
-    def release(self) -> None:
-        """Let go of what was made, now that the caller has adopted it."""
-        while self._made:
-            self._made.pop().close()
 
     def _plain_trial(self, order: FitOrder, pulse: Pulse) -> Trial:
         ((candidate, params),) = order.members
@@ -96,11 +186,8 @@ class Executor:
 
     def _shared(self, order: Order, pulse: Pulse) -> str | None:
         """Run a stage or a shortcut, and return why it failed if it did."""
-        answers = (
-            self._stage(order, pulse)
-            if isinstance(order, StageOrder)
-            else self._shared_trials(order, pulse)
-        )
+        run: Any = self._stage if isinstance(order, StageOrder) else self._shared_trials
+        answers = run(order, pulse)
         while True:
             try:
                 answer = next(answers, None)
@@ -115,8 +202,7 @@ class Executor:
     def _stage(self, order: StageOrder, pulse: Pulse) -> Iterator[Made]:
         fold = self._fold(order)
         if order.made is None:
-            self._made.append(Parcel(order.stage.make(fold, pulse)))
-            yield Made(self._made[-1].ticket)
+            yield Made(self._share(order.stage.make(fold, pulse)))
         else:
             order.stage.fill(order.made.open(private=False), order.part, fold, pulse)
 
@@ -133,15 +219,20 @@ class Executor:
     def _keep(self, order: FitOrder, fitted: Fitted) -> None:
         if order.keeps and fitted.carry is not None:
             with suppress(pickle.PicklingError, TypeError):  # then the next fit starts over
-                self._made.append(Parcel(np.frombuffer(cloudpickle.dumps(fitted.carry), np.uint8)))
-                self._link.send(Kept(self._made[-1].ticket))
+                pickled = dumps(fitted.carry, KeyPacker(local=self._seed is None))
+                self._link.send(Kept(self._share(np.frombuffer(pickled, np.uint8))))
+
+    def _share(self, obj: object) -> Ticket:
+        self._made.append(Parcel.of_parts([KeyPacker(local=self._seed is None).pack(obj)]))
+        return self._made[-1].ticket
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
         fold = self._problem.fold(self._splits[order.split], estimator)
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
         if isinstance(order, FitOrder):
-            fold.keeps, fold.carried = order.keeps, order.carried and pickle.loads(order.carried)
+            fold.keeps = order.keeps
+            fold.carried = order.warm_start and pickle.loads(order.warm_start)
         return fold
 
     def _scored(self, order: FitOrder, fitted: Fitted, fold: Fold, fit_time: float) -> Trial:
@@ -164,23 +255,86 @@ class Executor:
 
     def _score(self, model: Any, fold: Fold, side: Side, shared: bool) -> Scores:
         """A shortcut's scoring errors are raised, so that a plain fit decides what they mean."""
-        if self._problem.device.keeper is not None and not shared:
-            try:  # a full card is worth another try, so it must not become `error_score`
-                return self._score(model, fold, side, shared=True)
-            except Exception:
-                if is_out_of_device_memory(traceback.format_exc()):
-                    raise
-        stands_in = isinstance(model, StandIn)
+        problem, stands_in = self._problem, isinstance(model, StandIn)
         if side is Side.TEST:
             X, y, rows = side if stands_in else fold.X_test, fold.y_test, fold.test
         else:
             X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
-        scorer, on_error = self._scorer, self._problem.error_score
-        if self._problem.device.X and runs_no_user_code(self._problem.scorer):
-            model, y = HostAnswers(model, y), to_host(y)
+        scorer, on_error = self._scorer, problem.error_score
         if shared:
             scorer, on_error = strict(scorer), "raise"
             # The group's other members are scored on the same slices.
-            y = y if runs_no_user_code(self._problem.scorer) else deepcopy(y)
-            X = X if reads_predictions_only(self._problem.scorer) else deepcopy(X)
-        return score(model, X, y, scorer, fold.score_params(rows), on_error)
+            y = y if runs_no_user_code(problem.scorer) else deepcopy(y)
+            X = X if reads_predictions_only(problem.scorer) else deepcopy(X)
+        return problem.score(model, X, y, scorer, fold.score_params(rows), on_error)
+
+
+def _seed_job(seed: int, order: Order) -> float:
+    """Seed by candidate and split, whichever worker has the job. Return the first number to come."""
+    candidate = order.members[0][0] if isinstance(order, FitOrder) else -1
+    own = zlib.crc32(struct.pack("<qq", candidate, order.split), seed)
+    np.random.seed(own)
+    first = np.random.random()
+    np.random.seed(own)
+    return first
+
+
+class _OpenSearch(ExitStack):
+    """The one search that this process serves. It is also the link of that search's jobs.
+
+    As a link it holds back any answer of a job that has changed or missed something of the user's.
+    """
+
+    brief: Brief | None = None
+
+    def serve(self, link: Link, brief: Brief, orders: bytes) -> None:
+        self._link, self.beat = link, link.beat
+        if brief != self.brief:
+            self._open(brief)
+        with forwarding_warnings(self._filters, link.send), self._snapshot.explaining():
+            self._executor.run(self, self._snapshot.loads(orders))
+
+    def send(self, message: object) -> None:
+        if isinstance(message, Trial | Made):
+            self._snapshot.check()
+        self._link.send(message)
+
+    def _open(self, brief: Brief) -> None:
+        self.close()
+        self.callback(self._forget)
+        setup: Setup = brief.setup.open()
+        self._filters = setup.surroundings.adopt()
+        os.environ.update(brief.variables)
+        self._snapshot = self.enter_context(OpenSnapshot(brief.snapshot.open, setup.own_modules))
+        problem, _candidates = self._snapshot.obj
+        if brief.X is not None:
+            problem = replace(problem, data=replace(problem.data, X=brief.X.open()))
+        if setup.watches:
+            own = {"the estimator": problem.estimator, "the scorer": problem.scorer}
+            self._snapshot.watch(own, {**problem.data.score_params, **problem.data.fit_params})
+        executor = Executor(problem, setup.splits, setup.records, setup.seed)
+        self._executor, self.brief = self.enter_context(closing(executor)), brief
+
+    def _forget(self) -> None:
+        for name in ("brief", "_snapshot", "_executor"):
+            vars(self).pop(name, None)
+
+
+_search = _OpenSearch()
+
+
+def serve(link: Link, brief: Brief, orders: bytes) -> None:
+    """In a worker process, run orders that the search's snapshot has pickled."""
+    try:
+        _search.serve(link, brief, orders)
+    except Cancelled:
+        raise
+    except BaseException as error:
+        link.send(Raised(portable(error, RuntimeError), traceback.format_exc()))
+
+
+def leave(link: Link) -> None:
+    """In a worker process, let go of the search's data and the user's code."""
+    _search.close()
+    free_memory()
+    os.chdir("/")  # an idle worker should not keep a folder busy

@@ -1,96 +1,95 @@
-"""Turns candidates into groups, each with the stages that its jobs read."""
+"""Turns candidates into groups, each with a method and its stages, and puts their jobs in order."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from sklearn.utils import get_tags
 
-from shmtune.engine.cards.use import CardUse
-from shmtune.engine.options import Options
+from shmtune.engine.context import RunContext
 from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather
-from shmtune.folds.problem import Problem, Split
 from shmtune.folds.shape import count_bytes, count_columns
-from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, runs_no_user_code
-from shmtune.folds.stage import Stage
+from shmtune.folds.sklearn_private import count_rows, reads_predictions_only
 from shmtune.folds.threads import can_use_threads, may_use_threads
-from shmtune.records import Params
-from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting
-from shmtune.shortcuts.plain import plain_groups
+from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Refusal, Setting
+from shmtune.shortcuts.plain import Plain, plain_groups
 
-GATHER = "gather"  # among the excluded names, once gathering has failed
 OWN_SLICES = "the candidates say whether X is a precomputed kernel"
+N_WAVES = 4
+FREE_WAVE = 16  # groups in a wave, where no fold has to be gathered or kept for it
+GOLDEN = 0.6180339887498949
+
+Pair = tuple[Group, int]  # a group and a split
 
 
 class Grouper:
-    def __init__(
-        self,
-        problem: Problem,
-        candidates: Sequence[Params],
-        splits: Sequence[Split],
-        options: Options,
-        limit: int,
-    ) -> None:
-        self._base, self._candidates, self._options = problem.estimator, candidates, options
-        self.trusts_scorer = runs_no_user_code(problem.scorer)
+    """Groups the candidates of one run. `choose` offers them to the backend's shortcuts.
+
+    `excluded` names the shortcuts that cannot run on the backend. "gather" is one of them.
+    """
+
+    def __init__(self, context: RunContext, choose: Choose, excluded: frozenset[str]) -> None:
+        problem, options, splits = context.problem, context.options, context.splits
+        self.context, self._choose = context, choose
+        self._excluded = excluded | problem.excluded_shortcuts
+        self._base, self._candidates = problem.estimator, context.trials.candidates
         X = problem.data.X
         self.data_bytes = count_bytes(X)
-        n_train = max(len(split[0]) for split in splits)
-        self.fold_bytes = self.data_bytes * n_train // max(1, count_rows(X))
-        self._setting = Setting(
+        self.setting = Setting(
             X=X,
             y=problem.data.y,
             fit_params=problem.data.fit_params,
-            n_train=n_train,
+            n_train=max(len(split[0]) for split in splits),
             n_test=max(sum(map(len, split[1:])) for split in splits),
             n_columns=count_columns(X),
             n_splits=len(splits),
             needs_estimator=not reads_predictions_only(problem.scorer),
             train_scores=problem.train_scores,
-            memory=max(0, limit - self.data_bytes),
+            memory=max(0, context.limit - self.data_bytes),
             patience=problem.patience,
             resource=options.resource.name if options.resource else None,
             open_ended=options.open_ended,
         )
-        self.gpus = CardUse(problem, options, self._setting)
+        self._fold_bytes = self.data_bytes * self.setting.n_train // max(1, count_rows(X))
         self._takes_threads: dict[int, bool] = {}
-        self._gather: Stage | None = None
-        if self.data_bytes >= LARGE and options.n_jobs != 1 and not problem.device.X:
+        self._gather = None
+        if self.data_bytes >= LARGE and options.n_jobs != 1:
             gather = Gather(X, self.data_bytes, problem.estimator)
-            if self.data_bytes + gather.nbytes + gather.scratch <= limit:
+            if self.data_bytes + gather.nbytes + gather.scratch <= context.limit:
                 self._gather = gather
         self._n_checked, self._own_slices = 0, False
 
-    @property
-    def n_candidates(self) -> int:
-        return len(self._candidates)
-
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
+        """Put each of the candidates in one group, using none of the `excluded` shortcuts."""
         candidates = [Candidate(index, self._base, self._candidates[index]) for index in members]
-        objection = self._objection_to_shortcuts()
-        if site := self._options.site:
-            excluded |= site.excluded
-        self.gpus.read(self._candidates)
+        objection, excluded = self._objection_to_shortcuts(), excluded | self._excluded
         if objection is None:
-            choice = self.gpus.choose(candidates, replace(self._setting, excluded=excluded))
+            choice = self._choose(candidates, replace(self.setting, excluded=excluded))
         else:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
         # A single reader is better off with a private slice.
-        alone = self.n_candidates == 1 or objection == OWN_SLICES
-        if self._gather is None or alone or GATHER in excluded:
+        is_alone = len(self._candidates) == 1 or self._own_slices or self.context.needs_caller
+        if self._gather is None or is_alone or Gather.shortcut in excluded:
             return choice
-        return replace(choice, groups=[self._gathering(group) for group in choice.groups])
+        gather = self._gather
+        groups = [
+            replace(g, stages=(gather, *g.stages)) if g.slices_X else g for g in choice.groups
+        ]
+        return replace(choice, groups=groups)
 
     def job_bytes(self, group: Group) -> int:
-        """A guess at a job's private memory, until one has been measured."""
+        """Guess a job's private memory, which serves until one has been measured."""
         if group.scratch is not None:
             return group.scratch
         is_xgboost = type(final_step(self._base)).__module__.startswith("xgboost")
         own_slice = 0 if group.stages else self.data_bytes
-        return own_slice + self.fold_bytes * (7 if is_xgboost else 1)
+        return own_slice + self._fold_bytes * (7 if is_xgboost else 1)
 
     def takes_threads(self, group: Group) -> bool:
+        """Whether the group's jobs are sooner on more threads, with the same scores."""
         if group.method.compiled:
             return True
         if not may_use_threads(self._base):  # so the user's estimator is built for fits only
@@ -98,22 +97,105 @@ class Grouper:
         first = group.members[0]
         if first not in self._takes_threads:
             estimator = Candidate(first, self._base, self._candidates[first]).estimator
-            self._takes_threads[first] = can_use_threads(estimator, self._setting.y)
+            self._takes_threads[first] = can_use_threads(estimator, self.setting.y)
         return self._takes_threads[first]
 
     def _objection_to_shortcuts(self) -> str | None:
-        X, new = self._setting.X, self._candidates[self._n_checked :]
+        context, X, new = self.context, self.setting.X, self._candidates[self._n_checked :]
         self._n_checked += len(new)
         if new and count_rows(X) == count_columns(X):  # only a square can be a precomputed kernel
             candidates = (Candidate(0, self._base, params).estimator for params in new)
             tags = {get_tags(each).input_tags.pairwise for each in (self._base, *candidates)}
             self._own_slices |= len(tags) > 1
-        if self._own_slices:
-            return OWN_SLICES
-        if not self._options.shortcuts:
-            return "shortcuts=False"
-        return "callbacks see every fit" if self._options.has_callbacks else None
+        objections = {
+            OWN_SLICES: self._own_slices,
+            "shortcuts=False": not context.options.shortcuts,
+            "callbacks see every fit": context.options.callbacks,
+            "each fit must run as in scikit-learn": context.needs_caller,
+            f"{context.findings.patch} has been replaced or added": context.findings.patch,
+        }
+        return next((reason for reason, holds in objections.items() if holds), None)
 
-    def _gathering(self, group: Group) -> Group:
-        assert self._gather is not None
-        return replace(group, stages=(self._gather, *group.stages)) if group.slices_X else group
+
+def served_by(choice: Choice) -> dict[str, list[int]]:
+    """Return the candidates that each method serves."""
+    served: dict[str, list[int]] = defaultdict(list)
+    for group in choice.groups:
+        served[group.method.name].extend(group.members)
+    return {name: sorted(members) for name, members in served.items()}
+
+
+def describe_methods(choice: Choice) -> list[str]:
+    """Return the lines of a plan that say which shortcuts serve, and which have declined."""
+    jobs, refused = Counter(group.method.name for group in choice.groups), Counter[str]()
+    for refusal in choice.refusals:
+        refused[refusal.reason] += len(refusal.members)
+    lines = [
+        f"{name}: {len(members)} candidate(s) in {jobs[name]} job(s) a fold."
+        for name, members in served_by(choice).items()
+    ]
+    lines += [f"Declined for {count} candidate(s): {why}." for why, count in refused.items()]
+    if list(jobs) == [Plain.name] and not refused:
+        lines.append("No shortcut knows this estimator.")
+    return lines
+
+
+def job_order(groups: Sequence[Group], n_splits: int, n_workers: int) -> Iterator[Pair]:
+    """Yield every group and split once, in a few waves of groups that each go fold by fold.
+
+    Few folds are then alive at a time, and whole candidates still finish from the first wave on.
+    """
+    staged = any(group.stages for group in groups)
+    if n_workers == 1 and not staged:
+        # One process keeps scikit-learn's order, on which the global random state depends.
+        yield from ((group, split) for group in groups for split in range(n_splits))
+        return
+    count = N_WAVES if staged else max(N_WAVES, len(groups) // FREE_WAVE)
+    waves = _waves(groups, max(1, min(count, len(groups) // n_workers)))
+    for wave in waves:
+        keeps_folds = not any(stage.cheap for group in wave for stage in group.stages)
+        if wave is waves[-1] and len(waves) > 1 and keeps_folds:
+            # The search should end on short jobs, or workers idle beside the last long one.
+            yield from ((group, split) for group in wave for split in range(n_splits))
+        else:
+            yield from ((group, split) for split in range(n_splits) for group in wave)
+
+
+def one_by_one(groups: Sequence[Group], n_splits: int) -> Iterator[Pair]:
+    """Yield the jobs in the order for a time budget, whose end leaves few candidates half done.
+
+    After the cheapest group comes an even sample of the rest, wherever it is cut off.
+    """
+    spread = _spread(groups)
+    first = cheapest(spread) if spread else None
+    ordered = sorted(spread, key=lambda group: group is not first)
+    return ((group, split) for group in ordered for split in range(n_splits))
+
+
+def cheapest(groups: Sequence[Group]) -> Group:
+    """The cost of a plain fit is unknown, so any shortcut is the better bet."""
+    return min(groups, key=lambda group: (isinstance(group.method, Plain), group.cost))
+
+
+def stage_keys(group: Group) -> tuple[Hashable, ...]:
+    """Return a value that is equal for groups that read the same stages."""
+    return tuple(stage.key for stage in group.stages)
+
+
+def _waves(groups: Sequence[Group], count: int) -> list[list[Group]]:
+    """Groups with the same stages stay together, so that what is derived is soon done with."""
+    by_stages: dict[Hashable, list[Group]] = defaultdict(list)
+    for group in groups:
+        by_stages[stage_keys(group)].append(group)
+    ordered = [group for alike in by_stages.values() for group in _spread(alike)]
+    edges = [len(groups) * wave // count for wave in range(count + 1)]
+    place = {key: position for position, key in enumerate(by_stages)}
+    return [
+        sorted(ordered[first:end], key=lambda group: (place[stage_keys(group)], -group.cost))
+        for first, end in pairwise(edges)
+    ]
+
+
+def _spread(groups: Sequence[Group]) -> list[Group]:
+    """Return an order whose every beginning samples the whole grid, as the time left needs."""
+    return [groups[i] for i in sorted(range(len(groups)), key=lambda i: i * GOLDEN % 1)]

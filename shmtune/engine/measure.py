@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from shmtune.engine.backend import Backend
 from shmtune.engine.engine import Engine
-from shmtune.engine.ledger import Stopped
-from shmtune.engine.options import Options
 from shmtune.engine.plan import Plan, Timing
+from shmtune.engine.trials import Stopped
 from shmtune.folds.problem import Problem, Split
-from shmtune.records import Activity, Params, Result, Trial, Work
+from shmtune.records import Activity, Options, Params, SilentListener, Trial, Work
 from shmtune.workers.machine import Machine
 
 SAMPLE_SECONDS = 2.0  # of fitting at each setting, or as long as it takes to learn anything
@@ -21,31 +21,32 @@ def measure(
     plan: Plan,
     problem: Problem,
     options: Options,
+    backend: Backend,
     candidates: Sequence[Params],
     splits: Sequence[Split],
 ) -> Plan:
-    """The plan with its timings. Each comes from the start of the real search."""
+    """Return the plan with its timings. Each comes from the start of the real search."""
     machine = Machine.here()
     most = min(machine.cores, len(candidates) * len(splits))
     counts = {most, min(most, machine.physical), max(1, most // 2), plan.n_workers}
-    counts = {plan.n_workers} if options.site else counts  # a cluster is timed as it is
+    counts = counts if backend.is_local else {plan.n_workers}  # a cluster is timed as it is
     problem, timings = replace(problem, verbose=0), []
     for count in sorted(counts, reverse=True):
         watch = Stopwatch()
         sampling = replace(options, n_jobs=count, on_result=None, checkpoint=None, time_budget=None)
-        with Engine(problem, sampling, watch) as engine, warnings.catch_warnings():
+        with Engine(problem, sampling, backend, watch) as engine, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with suppress(Stopped):
-                session = engine.session(splits)
-                session.queue(session.group(session.add(candidates, 0)))
-                session.drain()
+                engine.turn_to(splits)
+                engine.queue(engine.group(engine.add(candidates, 0)))
+                engine.drain()
         assert engine.plan is not None
         used = engine.plan
         timings.append(Timing(used.n_workers, used.n_threads, watch.total() / used.n_workers))
     return replace(plan, timings=tuple(sorted(timings, key=lambda timing: timing.seconds)))
 
 
-class Stopwatch:
+class Stopwatch(SilentListener):
     """A listener that ends the search once it can tell how long all the jobs would take."""
 
     def __init__(self) -> None:
@@ -94,12 +95,6 @@ class Stopwatch:
 
     def trial(self, trial: Trial) -> None:
         self._first_fit = self._first_fit or time.monotonic() - trial.fit_time
-
-    def phase(self, name: str) -> None: ...
-
-    def result(self, result: Result) -> None: ...
-
-    def note(self, text: str) -> None: ...
 
     def _stop_if_known(self) -> None:
         self._first_fit = self._first_fit or time.monotonic()

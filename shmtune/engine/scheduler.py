@@ -1,277 +1,406 @@
-"""Decides what each free worker does next, and what follows from each answer or death."""
+"""Decides which job may start now, given the stages that are ready and the memory that is free.
 
-import signal
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from itertools import count
+It knows nothing of processes, clocks or backends. A fit job reads a chain of stages, such as a
+fold's gathered rows and then its bins. Where one is missing, the job that makes it goes first.
+"""
 
-from shmtune.engine import causes
-from shmtune.engine.backlog import Backlog, Excess
-from shmtune.engine.cache import Cache, Entry, Held, inputs, read_by
-from shmtune.engine.jobs import FitJob, Job, StageJob
-from shmtune.engine.messages import Ended, FitOrder, Kept, Made, Order, Read, StageOrder
-from shmtune.engine.plan import Plan
-from shmtune.engine.runner import Charge, Pair
-from shmtune.memory import Parcel, Ticket
-from shmtune.records import Status, Trial, Work
-from shmtune.shortcuts.plain import Plain
-from shmtune.workers.endings import death
+from __future__ import annotations
 
-BATCH_SECONDS = 0.1
-MAX_BATCH = 256
-KEPT_STAGES = 4  # per split, that no job wants now
-DEPARTURES = 3  # of workers that run one job, after which the job is taken for the cause
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+from shmtune.engine.plan import WORKER_BYTES
+from shmtune.folds.stage import Stage
+from shmtune.records import Work
+from shmtune.shortcuts.contract import Group
 
 
-class MakerGone(Exception):
-    """A worker died between making a stage and the caller's adopting it."""
+@dataclass(eq=False)
+class StageEntry:
+    """One stage on one fold: whether it is made, and who wants or reads it."""
 
-
-class Scheduler:
-    """The jobs and stages of workers that have one memory in common."""
-
-    def __init__(
-        self, charge: Charge, plan: Plan, adopt: Callable[[Ticket], Held] = Parcel.adopt
-    ) -> None:
-        self._charge, self._adopt = charge, adopt
-        self._grouper, self._ledger, self._listener = charge.grouper, charge.ledger, charge.listener
-        n_kept = min(KEPT_STAGES * len(charge.splits), 100) if charge.options.open_ended else 0
-        self.cache = Cache(n_kept)
-        self.setbacks: dict[str, None] = {}  # why shortcuts gave up, for the plan
-        self._backlog = Backlog(self.cache, self._listener)
-        self._pace: float | None = None  # recent seconds per fit job
-        self._plannings = count()
-        self.resize(plan)
+    stage: Stage
+    split: int
+    before: tuple[StageEntry, ...]  # the earlier links of its chain
+    wanted: int = 0  # unfinished fit jobs with it in their chain
+    readers: int = 0  # running jobs
+    begun: bool = False
+    made: Any = None  # a `Parcel`, or the caller's record of one that another host holds
+    unfilled: int = 0
+    parts: list[int] = field(default_factory=list)  # that no worker has been given
+    alone: bool = False  # as a fit job's
+    suspicion: int = 0
+    failed: bool = False  # until its last reader leaves; then it may be tried afresh
 
     @property
-    def n_waiting(self) -> int:
-        return len(self._backlog)
+    def ready(self) -> bool:
+        return self.made is not None and not self.unfilled and not self.failed
 
     @property
     def nbytes(self) -> int:
-        return self.cache.nbytes + self._charge.carries.nbytes
+        return self.stage.nbytes if self.made is None else self.made.nbytes
 
-    def resize(self, plan: Plan) -> None:
-        self._plan = plan
-        self._backlog.resize(plan.n_workers, len(self._ledger.candidates))
 
-    def queue(self, pairs: Sequence[Pair]) -> None:
-        self._backlog.add(self.jobs_for(pairs))
+Chain = tuple[StageEntry, ...]
 
-    def jobs_for(self, pairs: Sequence[Pair]) -> list[FitJob]:
-        """Announced to the listener, but not queued."""
-        return list(self._jobs(pairs, next(self._plannings)))
 
-    def take_over(self, jobs: Iterable[FitJob]) -> None:
-        """Queue jobs that another scheduler has made or given up."""
-        self._backlog.add(replace(job, chain=self._chain(job)) for job in jobs)
+def read_by(chain: Chain) -> Chain:
+    """Return the links that work at the end of a chain needs: none before the last to replace X."""
+    return chain[max((i for i, entry in enumerate(chain) if entry.stage.replaces_X), default=0) :]
 
-    def surrender(self, n_jobs: int, suits: Callable[[FitJob], bool] = bool) -> list[FitJob]:
-        """Give up the last jobs that wait and suit."""
-        jobs = self._backlog.take_last(n_jobs, suits)
-        for job in jobs:
-            self._backlog.done(job)
-        return jobs
 
-    def lacks(self, job: FitJob) -> list[Entry]:
-        """The stages that would have to be made here for another scheduler's job."""
-        return [entry for entry in read_by(self._chain(job)) if not entry.begun]
+@dataclass(eq=False, slots=True)
+class FitJob:
+    """Fits and scores one group of candidates on one split."""
 
-    def _chain(self, job: FitJob) -> tuple[Entry, ...]:
-        return self.cache.chain(job.group.stages, job.split, job.planning)
+    group: Group
+    split: int
+    work: Work
+    guess: int  # private bytes
+    planning: int  # jobs that were planned together have the same number
+    excluded: frozenset[str] = frozenset()  # the shortcuts that have failed on its members
+    chain: Chain = ()
+    reads: Chain = ()
+    alone: bool = False  # it was killed once, perhaps for memory
+    suspicion: int = 0  # grows when a cluster's worker leaves while it has the job
 
-    def take(self, excess: Excess, idle: bool, batched: bool = True) -> list[Job]:
-        batch = int(BATCH_SECONDS / max(self._pace, 1e-6)) if batched and self._pace else 1
-        jobs = self._backlog.take(excess, min(max(batch, 1), MAX_BATCH), idle)
-        assert jobs or not (idle and self.n_waiting), "jobs wait for a stage that nobody makes"
-        return jobs
 
-    def order(self, job: Job, number: int) -> Order:
-        records = self._charge.options.checkpoint is not None
-        if isinstance(job, StageJob):
-            made = job.entry.parcel.ticket if job.entry.parcel else None
-            stage, part = job.entry.stage, job.part or 0
-            return StageOrder(number, job.split, inputs(job.reads), stage, made, part, records)
-        group, threads = job.group, self._plan.n_threads
-        carries, first = self._charge.carries, self._ledger.candidates[group.members[0]]
-        lone = len(group.members) == 1
-        return FitOrder(
-            job=number,
-            split=job.split,
-            inputs=inputs(job.reads),
-            method=group.method,
-            members=tuple((member, self._ledger.candidates[member]) for member in group.members),
-            n_threads=threads if threads > 1 and self._grouper.takes_threads(group) else 1,
-            hook=self._charge.hook(group.members[0], job.split),
-            keeps=lone and carries.wants(first),
-            carried=carries.get(first, job.split) if lone else None,
-            records=records,
+@dataclass(eq=False, slots=True)
+class StageJob:
+    """Makes a stage, or fills one part of it."""
+
+    entry: StageEntry
+    part: int | None  # None makes the stage
+    work: Work
+
+    @property
+    def reads(self) -> Chain:
+        return read_by(self.entry.before)
+
+    @property
+    def split(self) -> int:
+        return self.entry.split
+
+    @property
+    def alone(self) -> bool:
+        return self.entry.alone
+
+    @property
+    def guess(self) -> int:
+        return self.entry.stage.scratch
+
+
+Job = FitJob | StageJob
+
+
+class Load(NamedTuple):
+    """One worker, as far as memory goes."""
+
+    job: Job | None
+    private: int  # bytes that it holds now
+
+
+class MemoryBudget:
+    """What jobs have been seen to need, and so whether one more fits under the limit.
+
+    If `cautious`, no second job of a kind starts before the first has been measured. Without
+    `measures`, jobs run in the calling process, where only their guesses can be told apart.
+    """
+
+    def __init__(self, limit: int, cautious: bool = False, measures: bool = True) -> None:
+        self.limit, self._cautious, self._measures = limit, cautious, measures
+        self._by_work: dict[Work, int] = {}
+        self._by_label: dict[str, int] = {}
+        self._measured: set[str] = set()
+
+    def need(self, job: Job) -> int:
+        """Return the private bytes of a worker at the job's peak."""
+        if not self._measures:
+            return job.guess
+        guess = 0 if job.work.label in self._measured else WORKER_BYTES + job.guess
+        return self._by_work.get(job.work) or max(guess, self._by_label.get(job.work.label, 0))
+
+    def must_wait(self, job: Job, running: Collection[Job]) -> bool:
+        """Whether the job may not start beside these, however much memory is free."""
+        is_unknown = self._cautious and job.work.label not in self._measured
+        return any(
+            job.alone or other.alone or (is_unknown and other.work.label == job.work.label)
+            for other in running
         )
 
-    def started(self, job: Job, worker: int) -> None:
-        self._listener.begin(worker, job.work, job.split)
-        if isinstance(job, FitJob):
-            for member in job.members:
-                self._ledger.starting(member, job.split)
+    def observe(self, job: Job, private: int) -> None:
+        """A running job's worker has held this much."""
+        self._by_label[job.work.label] = max(private, self._by_label.get(job.work.label, 0))
 
-    def hear(self, job: Job, message: object, worker: int) -> None:
-        """Act on one of the answers to a job's order."""
-        if isinstance(message, Trial) and isinstance(job, FitJob):
-            job.answered += (message.candidate,)
-            self.enter(message, worker)
-        elif isinstance(message, Kept) and isinstance(job, FitJob):
-            with suppress(OSError):  # the worker has died since, or is on another host
-                params = self._ledger.candidates[job.group.members[0]]
-                self._charge.carries.put(params, job.split, message.ticket.open().tobytes())
-        elif isinstance(message, Made) and isinstance(job, StageJob):
-            try:
-                self.cache.made(job.entry, self._adopt(message.ticket))
-            except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
-                raise MakerGone from error
-        elif isinstance(message, Read):
-            self._ledger.note_reads(message.reads)
-        elif isinstance(message, Ended):
-            self._ended(job, message, worker)
+    def finish(self, job: Job, peak: int) -> None:
+        """`peak` is 0 for a job that was over before anyone looked."""
+        self.observe(job, peak)
+        self._measured.add(job.work.label)
+        self._by_work[job.work] = max(peak, self._by_work.get(job.work, 0))
 
-    def enter(self, trial: Trial, worker: int) -> None:
-        self._ledger.enter(trial, worker)
 
-    def _ended(self, job: Job, ended: Ended, worker: int) -> None:
-        self._listener.end(worker, None if ended.failure else ended.seconds)
-        self._release(job)
-        if ended.failure is not None:
-            self._fall_back(job, ended.failure)
-        elif isinstance(job, FitJob):
-            self._pace = ended.seconds if self._pace is None else (self._pace + ended.seconds) / 2
-            self._backlog.done(job)
-        else:
-            job.entry.unfilled -= job.part is not None
-            self.cache.tidy((job.entry, *job.reads))
+class StageCache:
+    """Owns the stages that are in shared memory, and knows those that are still to be made."""
 
-    def unstarted(self, jobs: Sequence[Job]) -> None:
-        """Take back jobs that a worker was given but never began."""
+    def __init__(self, n_kept: int = 0) -> None:
+        """Up to `n_kept` lasting stages stay after their last reader, for jobs planned later."""
+        self._n_kept = n_kept
+        self._entries: dict[Hashable, StageEntry] = {}
+        self.alive: dict[StageEntry, None] = {}  # least recently used first
+
+    @property
+    def nbytes(self) -> int:
+        return sum(entry.nbytes for entry in self.alive)
+
+    def chain(self, job: FitJob) -> Chain:
+        """Return this cache's entries for the job's stages."""
+        chain: Chain = ()
+        for stage in job.group.stages:
+            key = (chain[-1] if chain else job.split, stage.key, stage.lasting or (job.planning,))
+            if key not in self._entries:
+                self._entries[key] = StageEntry(stage, job.split, chain)
+            chain = (*chain, self._entries[key])
+        return chain
+
+    def read(self, entries: Chain) -> None:
+        for entry in entries:
+            entry.readers += 1
+            self.alive[entry] = self.alive.pop(entry, None)
+
+    def tidy(self, entries: Chain) -> None:
+        """Evict those of the entries that have failed, or that nobody needs any more."""
+        for entry in entries:
+            if entry.readers or (entry.wanted and not entry.failed):
+                continue
+            lasting = all(link.stage.lasting for link in (*entry.before, entry))
+            if not (self._n_kept and entry.ready and lasting):
+                self.evict(entry)
+        if len(self.alive) > self._n_kept > 0:
+            spare = [entry for entry in self.alive if not entry.wanted and not entry.readers]
+            for entry in spare[: -self._n_kept]:
+                self.evict(entry)
+
+    def evictable(self, pinned: Collection[StageEntry]) -> Iterator[StageEntry]:
+        """Cheap ones first. Jobs run in cycles over the folds, so then the most recently used."""
+        idle = [e for e in self.alive if e.ready and not e.readers and e not in pinned]
+        yield from (entry for entry in idle if entry.stage.cheap)
+        costly = [entry for entry in reversed(idle) if not entry.stage.cheap]
+        yield from sorted(costly, key=lambda entry: entry.wanted > 0)
+
+    def evict(self, entry: StageEntry) -> None:
+        if entry.made is not None:
+            entry.made.close()
+        entry.made, entry.begun, entry.unfilled, entry.parts = None, False, 0, []
+        entry.failed = False
+        self.alive.pop(entry, None)
+
+    def close(self) -> None:
+        for entry in list(self.alive):
+            self.evict(entry)
+
+
+@dataclass(eq=False)
+class _Run:
+    """Neighbouring jobs that read the same stages."""
+
+    chain: Chain
+    jobs: deque[FitJob]
+
+
+class Scheduler:
+    """The jobs that wait for workers which have one memory in common.
+
+    Jobs start in the order in which they were added, as far as their stages and the budget allow.
+    `expect` and `forget` are told of stage jobs that will come, and of those that will not after all.
+    """
+
+    def __init__(
+        self,
+        cache: StageCache,
+        budget: MemoryBudget,
+        expect: Callable[[Sequence[Work]], None],
+        forget: Callable[[Work, int], None],
+    ) -> None:
+        self.cache, self.budget, self._expect, self._forget = cache, budget, expect, forget
+        self.n_waiting = 0  # fit jobs
+        self._n_workers, self._max_cheap = 1, 2
+        self._runs: deque[_Run] = deque()
+        self._announced: dict[StageEntry, list[Work]] = {}  # to make and to fill, not yet begun
+        self._filling: dict[StageEntry, Work] = {}
+
+    def resize(self, n_workers: int, n_candidates: int) -> None:
+        self._n_workers = n_workers
+        # Two raw folds, unless so few candidates read one that workers would idle.
+        self._max_cheap = max(2, -(-n_workers // n_candidates))
+
+    def add(self, jobs: Sequence[FitJob], *, first: bool = False) -> None:
+        """Queue new jobs, and hold on to their stages until they are `done`."""
         for job in jobs:
-            self._release(job)
-        self._again(jobs)
+            job.chain = self.cache.chain(job)
+            job.reads = read_by(job.chain)
+            for entry in job.chain:
+                entry.wanted += 1
+                if not entry.begun:
+                    self._announce(entry)
+        self.put_back(jobs) if first else self._append(self._runs, jobs)
 
-    def died(self, job: Job, worker: int, exit_code: int | None, held: int) -> None:
-        self._listener.end(worker, None)
-        self._release(job)
-        if exit_code == -signal.SIGKILL and not job.alone:
-            self._listener.note(
-                "A worker was killed, perhaps for memory. Its job runs again, alone."
-            )
-            self._listener.expect([again := replace(job.work, n_jobs=1)], 0, self._plan.n_workers)
-            if isinstance(job, FitJob):
-                job.alone, job.work = True, again
-            else:
-                self._listener.forget(again, 1)
-                job.entry.kills += 1
-            self._again([job])
-        elif isinstance(job, FitJob) and isinstance(job.group.method, Plain):
-            self._lose(
-                job, "crashed", worker, lambda who: causes.crash(who, job.split, exit_code, held)
-            )
-        else:
-            self._fall_back(job, f"its worker {death(exit_code)}")
-
-    def deserted(self, jobs: Sequence[Job], begun: bool, worker: int) -> None:
-        """Their worker has left the cluster, most likely through no fault of theirs."""
-        if begun:
-            self._listener.end(worker, None)
-            jobs[0].work = replace(jobs[0].work, n_jobs=1)
-            self._listener.expect([jobs[0].work], 0, self._plan.n_workers)
-        for job in reversed(jobs):
-            self._release(job)
-            # One that was not heard to begin may still have done so.
-            suspect = job if isinstance(job, FitJob) else job.entry
-            suspect.suspicion += DEPARTURES if begun and job is jobs[0] else 1
-            if suspect.suspicion < DEPARTURES**2:
-                self._again([job])
-            elif isinstance(job, FitJob):
-                why = partial(causes.desertion, split=job.split, n_workers=DEPARTURES)
-                self._lose(job, "crashed", worker, why)
-            else:
-                self._fall_back(job, "workers left the cluster while they made it")
-
-    def vanished(self, entry: Entry) -> None:
-        """No worker holds the stage any more. It is made again once its readers have gone."""
-        entry.failed, entry.parts = True, []
-        self.cache.tidy((entry,))
-
-    def timed_out(self, job: Job, worker: int, limit: float) -> None:
-        self._listener.end(worker, None)
-        self._release(job)
-        # Shared rounds wait for their longest member, and the short ones may well be in time.
-        if isinstance(job, FitJob) and not job.group.method.answers_late:
-            self._lose(job, "timeout", worker, lambda who: causes.timeout(who, job.split, limit))
-        else:
-            self._fall_back(job, "it ran past fit_timeout")
-
-    def _jobs(
-        self, pairs: Sequence[Pair], planning: int, excluded: frozenset[str] = frozenset()
-    ) -> Iterable[FitJob]:
-        counts = Counter(id(group) for group, _ in pairs)
-        works: dict[int, Work] = {}
-        for group, split in pairs:
-            if id(group) not in works:
-                params = self._ledger.candidates[group.members[-1]]
-                works[id(group)] = Work(group.method.name, counts[id(group)], group.cost, params)
-            chain = self.cache.chain(group.stages, split, planning)
-            guess = self._grouper.job_bytes(group)
-            yield FitJob(group, split, chain, works[id(group)], guess, planning, excluded)
-        self._listener.expect(list(works.values()), 0, self._plan.n_workers)
-
-    def _release(self, job: Job) -> None:
-        for entry in (*job.reads, job.entry) if isinstance(job, StageJob) else job.reads:
-            entry.readers -= 1
-
-    def _again(self, jobs: Sequence[Job]) -> None:
-        self._backlog.put_back([job for job in jobs if isinstance(job, FitJob)])
+    def put_back(self, jobs: Sequence[Job]) -> None:
+        """Have jobs that were taken and released start again, before all others."""
+        runs: deque[_Run] = deque()
+        self._append(runs, [job for job in jobs if isinstance(job, FitJob)])
+        self._runs.extendleft(reversed(runs))
         for job in jobs:
             if isinstance(job, StageJob) and job.part is None:
                 self.cache.evict(job.entry)
-            elif isinstance(job, StageJob) and job.entry.failed:
-                self.cache.tidy((job.entry,))
-            elif isinstance(job, StageJob) and job.part is not None:
+            elif isinstance(job, StageJob) and job.part is not None and not job.entry.failed:
                 job.entry.parts.append(job.part)
-            self.cache.tidy(tuple(entry for entry in job.reads if entry.failed))
+            self.cache.tidy(tuple(entry for entry in _held_by(job) if entry.failed))
 
-    def _lose(self, job: FitJob, status: Status, worker: int, why: Callable[[str], str]) -> None:
-        for member in job.members:
-            error = why(causes.named(member, self._ledger.candidates[member]))
-            method = job.group.method.name
-            self.enter(Trial(member, job.split, status, error=error, method=method), worker)
-            if self._charge.problem.error_score == "raise":
-                raise (TimeoutError if status == "timeout" else RuntimeError)(error)
-            self._listener.note(error)
-        self._backlog.done(job)
+    def release(self, job: Job) -> None:
+        """A job that was taken no longer runs."""
+        for entry in _held_by(job):
+            entry.readers -= 1
 
-    def _fall_back(self, job: Job, reason: str) -> None:
-        """Plan again, without the shortcut that failed, the fits that it leaves undone."""
-        failed: Entry | None = None
-        if isinstance(job, FitJob):
-            orphans = [job]
+    def done(self, job: Job) -> None:
+        """The job will not run again, so its stages may go."""
+        if isinstance(job, StageJob):
+            job.entry.unfilled -= job.part is not None
+            return self.cache.tidy(_held_by(job))
+        for entry in job.chain:
+            entry.wanted -= 1
+            for work in () if entry.wanted else self._announced.pop(entry, ()):
+                self._forget(work, work.n_jobs)
+        self.cache.tidy(job.chain)
+
+    def withdraw(self, entry: StageEntry) -> list[FitJob]:
+        """Remove and return the jobs that depend on a stage that has failed."""
+        jobs = [job for run in self._runs if entry in run.chain for job in run.jobs]
+        self._runs = deque(run for run in self._runs if entry not in run.chain)
+        self.n_waiting -= len(jobs)
+        if entry.parts:
+            self._forget(self._filling[entry], len(entry.parts))
+        entry.failed, entry.parts = True, []
+        return jobs
+
+    def surrender(self, n_jobs: int, suits: Callable[[FitJob], bool] = bool) -> list[FitJob]:
+        """Give up the last jobs that wait and suit. One job speaks for all with the same stages."""
+        jobs: deque[FitJob] = deque()
+        for run in reversed(self._runs):
+            if len(jobs) < n_jobs and suits(run.jobs[-1]):
+                for _ in range(min(n_jobs - len(jobs), len(run.jobs))):
+                    jobs.appendleft(run.jobs.pop())
+        self._runs = deque(run for run in self._runs if run.jobs)
+        self.n_waiting -= len(jobs)
+        for job in jobs:
+            self.done(job)
+        return list(jobs)
+
+    def take(
+        self,
+        own: int = 0,
+        others: Sequence[Load] = (),
+        shared: int = 0,
+        batch: int = 1,
+        admits: Callable[[Job], bool] = bool,
+    ) -> list[Job]:
+        """Return the next stage job or up to `batch` fit jobs for a worker, or none if all must wait.
+
+        `own` is that worker's private bytes, and `shared` the bytes in use beside the stages. If no
+        other worker has a job, the first job starts whatever it needs.
+        """
+        running, pinned = [load.job for load in others if load.job], set[StageEntry]()
+        for run in islice(self._runs, 2 * self._n_workers):
+            if (job := self._next_for(run, pinned)) is None:
+                continue
+            if not admits(job) or self.budget.must_wait(job, running):
+                return []  # later jobs must not starve this one
+            loads = (*others, Load(job, own))
+            used = sum(max(held, self.budget.need(its) if its else 0) for its, held in loads)
+            if not self._make_room(job, self.budget.limit - shared - used, pinned) and running:
+                return []
+            return [self._start(job)] if isinstance(job, StageJob) else self._pop(run, batch)
+        assert running or not self._runs, "jobs wait for a stage that nobody makes"
+        return []
+
+    def _append(self, runs: deque[_Run], jobs: Iterable[FitJob]) -> None:
+        for job in jobs:
+            if not runs or runs[-1].chain != job.chain:
+                runs.append(_Run(job.chain, deque()))
+            runs[-1].jobs.append(job)
+            self.n_waiting += 1
+
+    def _announce(self, entry: StageEntry) -> list[Work]:
+        if entry not in self._announced:
+            label, n_parts = entry.stage.label, entry.stage.n_parts
+            works = [Work("preparing", 1), Work(label, n_parts)] if n_parts else [Work(label, 1)]
+            self._announced[entry] = works
+            self._expect(works)
+        return self._announced[entry]
+
+    def _next_for(self, run: _Run, pinned: set[StageEntry]) -> Job | None:
+        """Return the run's first job, or else the stage job that brings it nearer."""
+        chain, lacking = run.chain, None
+        while True:
+            reads = read_by(chain)
+            pinned.update(reads)
+            earlier = next((entry for entry in reads if not entry.ready), None)
+            if earlier is None:
+                break
+            lacking, chain = earlier, earlier.before
+        if lacking is None:
+            return run.jobs[0]
+        if not lacking.begun:
+            return StageJob(lacking, None, self._announce(lacking)[0])
+        if lacking.parts:
+            return StageJob(lacking, lacking.parts[-1], self._filling[lacking])
+        return None
+
+    def _make_room(self, job: Job, room: int, pinned: set[StageEntry]) -> bool:
+        """Evict stages until those that are left, and the one that the job makes, fit in `room`."""
+        new = job.entry.stage if isinstance(job, StageJob) and job.part is None else None
+
+        def crowded() -> bool:
+            cheap = (entry.stage.cheap for entry in self.cache.alive)
+            return new is not None and new.cheap and sum(cheap) >= self._max_cheap
+
+        def over() -> bool:
+            return self.cache.nbytes + (new.nbytes if new else 0) > room
+
+        if crowded() or over():
+            for entry in self.cache.evictable(pinned):
+                if over() or (entry.stage.cheap and crowded()):
+                    self.cache.evict(entry)
+        return not crowded() and not over()
+
+    def _start(self, job: StageJob) -> StageJob:
+        if job.part is None:
+            self._filling[job.entry] = self._announced.pop(job.entry)[-1]
+            job.entry.begun = True
         else:
-            failed, orphans = job.entry, self._backlog.withdraw(job.entry)
-            failed.failed, failed.parts = True, []
-            for orphan in orphans:
-                self._listener.forget(orphan.work, 1)
-        for orphan in reversed(orphans):
-            culprit = (failed.stage.shortcut if failed else None) or _culprit(orphan)
-            self.setbacks[f"{culprit} gave way to another method: {reason}"] = None
-            excluded = orphan.excluded | {culprit}
-            groups = self._grouper.group(orphan.members, excluded).groups
-            pairs = [(group, orphan.split) for group in groups]
-            self._backlog.add(self._jobs(pairs, orphan.planning, excluded), first=True)
-            self._backlog.done(orphan)
-        if failed:
-            self.cache.tidy((failed, *job.reads))
+            job.entry.parts.pop()
+        self.cache.read(_held_by(job))
+        return job
+
+    def _pop(self, run: _Run, batch: int) -> list[Job]:
+        share = max(1, self.n_waiting // (2 * self._n_workers))  # leave some for the others
+        jobs = [run.jobs.popleft()]
+        while run.jobs and len(jobs) < min(batch, share) and _alike(jobs[0], run.jobs[0]):
+            jobs.append(run.jobs.popleft())
+        if not run.jobs:
+            self._runs.remove(run)
+        self.n_waiting -= len(jobs)
+        for job in jobs:
+            self.cache.read(job.reads)
+        return list(jobs)
 
 
-def _culprit(job: FitJob) -> str:
-    """Of a method such as "pipeline+ridge", the innermost shortcut."""
-    return [name for name in job.group.method.name.split("+") if name != Plain.name][-1]
+def _held_by(job: Job) -> Chain:
+    return (*job.reads, job.entry) if isinstance(job, StageJob) else job.reads
+
+
+def _alike(first: FitJob, other: FitJob) -> bool:
+    apart = first.alone or other.alone or first.suspicion or other.suspicion
+    return not apart and first.work.label == other.work.label

@@ -6,15 +6,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shmtune.folds.device_fold import ON_HOST, DeviceFold, DeviceUse
 from shmtune.folds.fold import Data, Fold, Rows, Stopping
-from shmtune.folds.sklearn_private import count_rows
+from shmtune.folds.sklearn_private import count_rows, score
+from shmtune.records import Params, Scores
 
 Split = tuple[Rows, ...]  # training rows, test rows and, with early stopping, stopping rows
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The estimator, the data and the scorer. A backend may override how folds are cut and scored."""
+
     estimator: Any
     data: Data
     scorer: Any
@@ -23,16 +25,24 @@ class Problem:
     verbose: int
     config: dict[str, Any]  # scikit-learn's
     patience: int | None = None  # the search's `early_stopping_rounds`
-    device: DeviceUse = ON_HOST
+    X_on_device: bool = False  # whether X came as a CuPy array; `data` is in host memory anyway
+
+    @property
+    def excluded_shortcuts(self) -> frozenset[str]:
+        """The shortcuts that cannot read this problem's folds."""
+        return frozenset()
 
     def fold(self, split: Split, candidate: Any = None) -> Fold:
         """A candidate's own parameters may say that X is a precomputed kernel."""
         estimator = self.estimator if candidate is None else candidate
         stopping = Stopping(split[2], self.patience) if self.patience else None
-        if self.device == ON_HOST:
-            return Fold(self.data, split[0], split[1], estimator, stopping)
-        fold = DeviceFold(self.data, split[0], split[1], estimator, stopping)
-        return fold.replace(use=self.device)
+        return Fold(self.data, split[0], split[1], estimator, stopping)
+
+    def score(
+        self, model: Any, X: Any, y: Any, scorer: Any, params: Params, error_score: float | str
+    ) -> Scores:
+        """Score a fitted model on some rows, as scikit-learn does."""
+        return score(model, X, y, scorer, params, error_score)
 
     def rows(self, chosen: Any) -> Rows:
         """A splitter's list, mask or indices as row numbers that are sure to be in range."""

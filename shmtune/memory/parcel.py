@@ -59,10 +59,10 @@ class Parcel:
         self._lay([Packer().pack(obj)], pulse)
 
     @classmethod
-    def of_parts(cls, parts: Sequence[Packed]) -> Self:
+    def of_parts(cls, parts: Sequence[Packed], pulse: Pulse = no_pulse) -> Self:
         """Lay several objects in one segment. Each of `tickets` rebuilds one of them alone."""
         parcel = cls.__new__(cls)
-        parcel._lay(parts, no_pulse)
+        parcel._lay(parts, pulse)
         return parcel
 
     def _lay(self, parts: Sequence[Packed], pulse: Pulse) -> None:

@@ -30,6 +30,18 @@ def usage(pid: int) -> Usage:
     return Usage(1024 * _field(status, "RssShmem:"), 1024 * _field(status, "RssAnon:"))
 
 
+class Peaks:
+    """The most memory that each process was seen to hold, in the form of a search's `memory_`."""
+
+    def __init__(self) -> None:
+        self.by_process: dict[str, dict[str, int]] = {}
+
+    def record(self, name: str, now: Usage) -> None:
+        peak = self.by_process.setdefault(name, {"shared": 0, "private": 0})
+        peak["shared"] = max(peak["shared"], now.shared)
+        peak["private"] = max(peak["private"], now.private)
+
+
 def free_bytes(root: Path = ROOT) -> int:
     """How much more this process can take before the machine or one of its cgroups runs out."""
     available = 1024 * _field(read(f"{root}/proc/meminfo"), "MemAvailable:")

@@ -13,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmtune.engine.engine import Engine
-from shmtune.engine.ledger import Stopped
 from shmtune.engine.measure import measure as measure_plan
-from shmtune.engine.options import Options
 from shmtune.engine.plan import Plan
+from shmtune.engine.trials import Stopped
 from shmtune.folds import passes
 from shmtune.memory.usage import parse_bytes
-from shmtune.records import UNFINISHED, Params
+from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
 from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
@@ -28,6 +27,7 @@ from shmtune.search.evaluation import Evaluation
 from shmtune.search.refit import fit_winner, winning_params
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
+from shmtune.workers.machine import configured_n_jobs
 
 FITTED = (
     "all_cv_results_",
@@ -97,7 +97,8 @@ class Search:
             private.on_all_data(self, context, task.given, task.metadata),
         ):
             self._check(task)
-            engine = Engine(task.problem, replace(self._options(task), began=began), listener)
+            options = replace(self._options(task), began=began)
+            engine = Engine(task.problem, options, task.backend, listener)
             self._search(Evaluation(self, task, engine), context)
             if self.refit:
                 self._refit(task, engine, context.subcontext("refit-with-best-params"))
@@ -138,8 +139,13 @@ class Search:
             candidates = list(search._candidates(task, random_state))
             task.check_candidates(candidates)
             splits = task.with_stopping_rows(task.peek_splits())
-            plan = Engine(problem, options, listener).session(splits).foresee(candidates)
-            return measure_plan(plan, problem, options, candidates, splits) if measure else plan
+            with Engine(problem, options, task.backend, listener) as engine:
+                engine.turn_to(splits)
+                engine.group(engine.add(candidates, 0))
+                plan = engine.pool.plan
+            if measure:
+                return measure_plan(plan, problem, options, task.backend, candidates, splits)
+            return plan
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write the results as one HTML file that opens offline.
@@ -193,7 +199,7 @@ class Search:
         )
         limit = self.memory_limit
         return Options(
-            n_jobs=self.n_jobs,
+            n_jobs=self.n_jobs or (configured_n_jobs() if task.backend.is_local else None),
             on_result=self.on_result,
             shortcuts=self.shortcuts,
             fit_timeout=self.fit_timeout,
@@ -201,11 +207,10 @@ class Search:
             checkpoint=self.checkpoint,
             racing=bool(self.racing),
             fits_per_gpu=self.fits_per_gpu,
-            site=task.site,
             title=self._title,
             memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
             metric=self.refit if isinstance(self.refit, str) else None,
-            has_callbacks=private.has_callbacks(self, self.estimator, *inner),
+            callbacks=private.callbacks_of(self, self.estimator, *inner),
         )
 
     def _search(self, evaluation: Evaluation, context: Any) -> None:
@@ -225,7 +230,7 @@ class Search:
     def _record(self, evaluation: Evaluation) -> None:
         engine, results = evaluation.engine, evaluation.results
         self.cv_results_, self.trials_ = results.table, results.trials()
-        self.plan_, self.memory_ = engine.plan, engine.peaks.by_process
+        self.plan_, self.memory_ = engine.plan, engine.context.peaks.by_process
         self.multimetric_ = isinstance(results.rows[0]["test_scores"], dict)
         self.scorer_ = private.scorers_by_name(engine.problem.scorer)
 

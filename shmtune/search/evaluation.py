@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from shmtune.engine.context import Hooks
 from shmtune.engine.engine import Engine
-from shmtune.engine.session import Hooks, Session
 from shmtune.folds.problem import Split
 from shmtune.records import Params
 from shmtune.search import sklearn_private as private
@@ -22,7 +22,7 @@ class Evaluation:
         problem, data = task.problem, task.problem.data
         diagnosis = Diagnosis(problem.estimator, data.X, data.y, data.fit_params)
         self.failures = Failures(search, diagnosis)
-        self.results = Results(search, engine.ledgers, self.failures)
+        self.results = Results(search, engine.stores, self.failures)
         self._subsampled = False  # whether the latest splits are halving's samples of the folds
         self._constant: list[Split] | None = None
         self._n_iterations = 0
@@ -50,22 +50,21 @@ class Evaluation:
         self.say(len(candidates))
         self._search._check_size(len(candidates))
         self.task.check_candidates(candidates)
-        session, hooks = self.session(splits), self.hooks(context, len(candidates))
+        self.turn_to(splits)
+        hooks = self.hooks(context, len(candidates))
         for name, values in columns.items():
             self.results.more[name].extend(values)
         n_resources = columns.get("n_resources", [None])[0]
-        members = session.add(candidates, self._n_iterations, hooks, n_resources)
+        members = self.engine.add(candidates, self._n_iterations, hooks, n_resources)
         self._n_iterations += 1
-        self._score(session, members, heats)
+        self._score(members, heats)
         if self.engine.options.resource is None:
-            self.engine.rest()
+            self.engine.end_run()
         return self.results.gather(len(candidates))
 
-    def session(self, splits: Sequence[Split]) -> Session:
-        n_ledgers, session = len(self.engine.ledgers), self.engine.session(splits)
-        if len(self.engine.ledgers) > n_ledgers:
+    def turn_to(self, splits: Sequence[Split]) -> None:
+        if self.engine.turn_to(splits):
             self.failures.turn_to(splits, self._subsampled)
-        return session
 
     def say(self, n_candidates: int) -> None:
         if self._search.verbose > 0:
@@ -89,7 +88,7 @@ class Evaluation:
         return self.engine.resumption.splits(make, cv or self.task.cv, self.task.split_params)
 
     def hooks(self, context: Any, n_candidates: int, first: int = 0) -> Hooks | None:
-        if context is None or not self.engine.options.has_callbacks:
+        if context is None or not self.engine.options.callbacks:
             return None
         n_splits = self.task.n_splits
         contexts = [
@@ -102,18 +101,19 @@ class Evaluation:
             self._search, contexts[candidate * n_splits + split], self.task.metadata
         )
 
-    def _score(self, session: Session, members: range, heats: Sequence[Heat]) -> None:
+    def _score(self, members: range, heats: Sequence[Heat]) -> None:
         """Under a budget one quick candidate goes first, so that the search may soon end."""
-        options, groups = self.engine.options, session.group(members)
+        engine = self.engine
+        options, groups = engine.options, engine.group(members)
         leads = options.time_budget is not None and members.start == 0
-        first = session.quickest(members, groups) if leads else None
+        first = engine.quickest(members, groups) if leads else None
         if options.racing:
             for places, n_kept in heats:
                 entrants = list(members[places.start : places.stop])
                 waves = in_waves(entrants, first) if options.time_budget else [entrants]
-                race(session, waves, n_kept)
+                race(engine, waves, n_kept)
             return
         if first is not None and (first,) not in (group.members for group in groups):
-            session.queue(session.group([first]))  # it must not wait for a shared job
-        session.queue(groups)
-        session.drain()
+            engine.queue(engine.group([first]))  # it must not wait for a shared job
+        engine.queue(groups)
+        engine.drain()

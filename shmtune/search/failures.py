@@ -14,7 +14,7 @@ from shmtune.search.diagnosis import Diagnosis, Lacking, is_about_classes, lacki
 
 
 class _Folds(NamedTuple):
-    """The training folds of one ledger."""
+    """The training folds of one run."""
 
     lacking: Lacking
     subsampled: bool
@@ -23,12 +23,12 @@ class _Folds(NamedTuple):
 class Failures:
     def __init__(self, search: Any, diagnosis: Diagnosis) -> None:
         self._search, self._diagnosis = search, diagnosis
-        self._folds: list[_Folds] = []  # by ledger
+        self._folds: list[_Folds] = []  # by run
         self._told: set[str] = set()
         self._reported = False
 
     def turn_to(self, splits: Sequence[Split], subsampled: bool) -> None:
-        """Take note of the splits of a new ledger."""
+        """Take note of the splits of a new run."""
         self._folds.append(_Folds(self._diagnosis.lacking(splits), subsampled))
 
     def explain(self, error: str) -> str | None:
@@ -44,8 +44,8 @@ class Failures:
         explained: dict[str, str] = {}  # one traceback for each explanation
         has_others = False
         for row in failed:
-            error, folds = row["fit_error"], self._folds[row["ledger"]]
-            key = error, row["ledger"], row["split"] in folds.lacking
+            error, folds = row["fit_error"], self._folds[row["run"]]
+            key = error, row["run"], row["split"] in folds.lacking
             if key not in known:
                 known[key] = self._explain(error, folds if key[2] else _Folds({}, False))
             if explanation := known[key]:

@@ -8,9 +8,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from shmtune.engine.options import Options, Resource
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.records import Params, Result
+from shmtune.records import Options, Params, Resource, Result
 from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments

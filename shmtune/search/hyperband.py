@@ -15,12 +15,11 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import ParameterSampler
 from sklearn.utils import check_random_state
 
-from shmtune.engine.options import Options, Resource
 from shmtune.folds.fitting import final_step
 from shmtune.folds.passes import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.records import Params, Result
+from shmtune.records import Options, Params, Resource, Result
 from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments

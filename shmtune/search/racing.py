@@ -6,8 +6,8 @@ Each look waits for all the scores that it reads, so no order of finishing can c
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from shmtune.engine.session import Session
-from shmtune.engine.waves import GOLDEN
+from shmtune.engine.engine import Engine
+from shmtune.engine.grouping import GOLDEN
 from shmtune.search.paired_test import beaten, by_rank, first_look
 
 FIRST_WAVES = (1, 4, 8, 16)
@@ -22,16 +22,16 @@ class Heat(NamedTuple):
     n_kept: int = 1
 
 
-def race(session: Session, waves: Sequence[list[int]], n_kept: int) -> None:
+def race(engine: Engine, waves: Sequence[list[int]], n_kept: int) -> None:
     """To be behind a leader that later fails is no defeat, so then the others race again."""
-    ledger, failed = session.ledger, _Race(session, n_kept).run(waves)
+    trials, failed = engine.trials, _Race(engine, n_kept).run(waves)
     for _ in range(RESTARTS):
         if not failed:
             return
         waves = [_without(wave, failed) for wave in waves]
         for member in (member for wave in waves for member in wave):
-            ledger.reopen(member)
-        failed = _Race(session, n_kept).run(waves)
+            trials.reopen(member)
+        failed = _Race(engine, n_kept).run(waves)
 
 
 def in_waves(members: Sequence[int], first: int | None) -> list[list[int]]:
@@ -45,8 +45,8 @@ def in_waves(members: Sequence[int], first: int | None) -> list[list[int]]:
 
 
 class _Race:
-    def __init__(self, session: Session, n_kept: int) -> None:
-        self._session, self._n_kept = session, n_kept
+    def __init__(self, engine: Engine, n_kept: int) -> None:
+        self._engine, self._n_kept = engine, n_kept
         self._finishers: list[int] = []  # against whom later waves race too
         self._victors: set[int] = set()  # who were ahead when another was pruned
 
@@ -54,13 +54,13 @@ class _Race:
         """Return the candidates that have failed, if one of them had beaten another."""
         for wave in waves:
             self._finishers += self._survivors(wave)
-        self._session.drain()
-        failed = [each for wave in waves for each in wave if self._session.ledger.has_failed(each)]
+        self._engine.drain()
+        failed = [each for wave in waves for each in wave if self._engine.trials.has_failed(each)]
         return failed if self._victors.intersection(failed) else []
 
     def _survivors(self, alive: list[int]) -> list[int]:
         """Their last splits are queued, but may not have been scored yet."""
-        rivals, n_splits = self._finishers, len(self._session.splits)
+        rivals, n_splits = self._finishers, self._engine.trials.n_splits
         ahead: list[int] = []  # they have led, and go to the end without waiting for the others
         done = 0
         for upto in range(first_look(n_splits), n_splits):
@@ -70,7 +70,7 @@ class _Race:
             scores, done = self._scores([*rivals, *alive], upto), upto
             losers = _without(beaten(scores, self._n_kept), [*rivals, *ahead])
             for loser in losers:
-                self._session.ledger.prune(loser)
+                self._engine.trials.prune(loser)
             self._victors.update(by_rank(scores)[: self._n_kept] if losers else ())
             alive = _without(alive, losers)
             if not ahead and not rivals:  # so that a search that is interrupted has a winner
@@ -80,14 +80,14 @@ class _Race:
         return alive
 
     def _queue(self, members: list[int], splits: range) -> None:
-        self._session.queue(self._session.group(members), splits)
+        self._engine.queue(self._engine.group(members), splits)
 
     def _scores(self, members: list[int], n_splits: int) -> dict[int, list[float]]:
         """On the first splits, once they are all in."""
-        scores_of = self._session.ledger.leading_scores
+        scores_of = self._engine.trials.leading_scores
         for member in members:
             while len(scores_of(member)) < n_splits:
-                self._session.step()
+                self._engine.step()
         return {member: scores_of(member)[:n_splits] for member in members}
 
 

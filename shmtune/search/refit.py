@@ -1,14 +1,11 @@
 """Fits the winner on all the data."""
 
-from contextlib import nullcontext
 from functools import partial
 from statistics import median
 from typing import Any
 
-from shmtune.engine.cards.absence import told_of_no_gpu
 from shmtune.engine.engine import Engine
 from shmtune.folds import passes
-from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.stopping import stopped_params
 from shmtune.records import Params
 from shmtune.search.task import Task
@@ -19,10 +16,10 @@ def winning_params(engine: Engine, index: int) -> Params:
 
     They are those that were proposed and, with early stopping, its median number of rounds.
     """
-    ledger = next(each for each in reversed(engine.ledgers) if each.first <= index)
-    member = index - ledger.first
-    params = ledger.candidates[member]
-    rounds = [trial.n_rounds for trial in ledger.trials_of(member) if trial.n_rounds]
+    store = next(each for each in reversed(engine.stores) if each.first <= index)
+    member = index - store.first
+    params = store.candidates[member]
+    rounds = [trial.n_rounds for trial in store.trials_of(member) if trial.n_rounds]
     if not engine.problem.patience or not rounds:
         return params
     proposed = passes.build(engine.problem.estimator, params)
@@ -33,11 +30,7 @@ def fit_winner(winner: Any, task: Task, engine: Engine) -> None:
     pulse = partial(engine.listener.beat, -1)
     engine.listener.phase("refitting")
     try:
-        with told_of_no_gpu() if engine.plan and engine.plan.no_gpu else nullcontext():
-            if task.site:
-                task.site.refit(winner, task.problem, pulse)
-            else:
-                fit_estimator(winner, *task.given, task.problem.data.fit_params, pulse)
+        task.backend.refit(winner, task.problem, task.given, pulse)
     except Exception as error:
         error.add_note("The refit failed. cv_results_ and best_params_ are set.")
         raise

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from shmtune.engine.checkpoint.journal_values import plain
+from shmtune.checkpoint.journal_values import plain
 from shmtune.report.history import Fits, History, Plain
 from shmtune.report.standings import FAULTS
 

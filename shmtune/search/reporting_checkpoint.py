@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.engine.checkpoint.journal_reading import Run, Story, read_runs, read_story
-from shmtune.engine.checkpoint.journal_values import trial_columns
-from shmtune.engine.checkpoint.reader import CheckpointReader
-from shmtune.engine.checkpoint.values import decode_trial
+from shmtune.checkpoint.journal_reading import Run, Story, read_runs, read_story
+from shmtune.checkpoint.journal_values import trial_columns
+from shmtune.checkpoint.reader import CheckpointReader
+from shmtune.checkpoint.values import decode_trial
 from shmtune.report.history import Fits, History
 from shmtune.search.reporting import ending, metric_name, ranked_first
 

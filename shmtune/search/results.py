@@ -1,4 +1,4 @@
-"""Turns the ledgers' trials into `cv_results_` and `trials_`."""
+"""Turns the trial stores into `cv_results_` and `trials_`."""
 
 import math
 import warnings
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.engine.ledger import Ledger
+from shmtune.engine.trials import TrialStore
 from shmtune.folds.passes import own_params
 from shmtune.records import UNFINISHED, Trial
 from shmtune.search import sklearn_private as private
@@ -16,8 +16,8 @@ from shmtune.search.failures import Failures
 
 
 class Results:
-    def __init__(self, search: Any, ledgers: Sequence[Ledger], failures: Failures) -> None:
-        self._search, self._ledgers, self._failures = search, ledgers, failures
+    def __init__(self, search: Any, stores: Sequence[TrialStore], failures: Failures) -> None:
+        self._search, self._stores, self._failures = search, stores, failures
         self.more: dict[str, list[Any]] = defaultdict(list)  # the strategy's own columns
         self.rows: list[dict[str, Any]] = []  # one for each trial
         self.table: dict[str, Any] = {}  # `cv_results_`
@@ -27,7 +27,7 @@ class Results:
 
         As in scikit-learn, it is an error if all of them have failed.
         """
-        self.rows = _rows(self._ledgers)
+        self.rows = _rows(self._stores)
         latest = self.rows[-n_new * self._search.n_splits_ :] if n_new else self.rows
         if ran := [row for row in latest if row["ran"]]:
             self._failures.report(ran)
@@ -36,16 +36,16 @@ class Results:
 
     def salvage(self) -> None:
         """Like `gather`, without a word, for a search that an exception is ending."""
-        self.rows = _rows(self._ledgers)
+        self.rows = _rows(self._stores)
         if self.rows:
             self._format(quietly=True)
 
     def trials(self) -> dict[str, Any]:
-        return _trial_columns(self._ledgers, self.rows)
+        return _trial_columns(self._stores, self.rows)
 
     def _format(self, quietly: bool) -> None:
         """The NaN of fits that never ran is nothing to warn of."""
-        candidates = [own_params(each) for ledger in self._ledgers for each in ledger.candidates]
+        candidates = [own_params(each) for store in self._stores for each in store.candidates]
         with warnings.catch_warnings():
             if quietly:
                 warnings.simplefilter("ignore")
@@ -60,16 +60,16 @@ def rows_of(results: dict[str, Any], chosen: Any) -> dict[str, Any]:
     }
 
 
-def _rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
+def _rows(stores: Sequence[TrialStore]) -> list[dict[str, Any]]:
     """One per trial, as scikit-learn's own fits return them."""
     rows: list[dict[str, Any]] = []
-    numbers = {ledger: number for number, ledger in enumerate(ledgers)}
-    for ledger, trial in _placed(ledgers):
-        test, train = ledger.scores(trial)
+    numbers = {store: number for number, store in enumerate(stores)}
+    for store, trial in _placed(stores):
+        test, train = store.scores(trial)
         ran = trial.status not in UNFINISHED
         row: dict[str, Any] = {
             "ran": ran,
-            "ledger": numbers[ledger],
+            "run": numbers[store],
             "split": trial.split,
             "fit_error": trial.error,
             "test_scores": test,
@@ -86,8 +86,8 @@ def _rows(ledgers: Sequence[Ledger]) -> list[dict[str, Any]]:
     return rows
 
 
-def _trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    placed = _placed(ledgers)
+def _trial_columns(stores: Sequence[TrialStore], rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    placed = _placed(stores)
     trials = [trial for _, trial in placed]
     scores = [row["test_scores"] for row in rows]
     if isinstance(scores[0], dict):
@@ -95,8 +95,8 @@ def _trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) ->
     else:
         metrics = {"test_score": scores}
     return {
-        "candidate": np.array([ledger.first + trial.candidate for ledger, trial in placed]),
-        "iter": np.array([ledger.iterations[trial.candidate] for ledger, trial in placed]),
+        "candidate": np.array([store.first + trial.candidate for store, trial in placed]),
+        "iter": np.array([store.iterations[trial.candidate] for store, trial in placed]),
         "split": np.array([trial.split for trial in trials]),
         **{name: np.array(values, float) for name, values in metrics.items()},
         "status": np.array([trial.status for trial in trials], object),
@@ -110,5 +110,5 @@ def _trial_columns(ledgers: Sequence[Ledger], rows: Sequence[dict[str, Any]]) ->
     }
 
 
-def _placed(ledgers: Sequence[Ledger]) -> list[tuple[Ledger, Trial]]:
-    return [(ledger, trial) for ledger in ledgers for trial in ledger.trials()]
+def _placed(stores: Sequence[TrialStore]) -> list[tuple[TrialStore, Trial]]:
+    return [(store, trial) for store in stores for trial in store.all()]

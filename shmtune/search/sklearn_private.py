@@ -14,7 +14,7 @@ from sklearn.model_selection._search import BaseSearchCV, ParameterSampler
 from sklearn.model_selection._validation import _warn_or_raise_about_fit_failures
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
-from shmtune.engine.ledger import Stopped
+from shmtune.engine.trials import Stopped
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import take_params
 
@@ -141,8 +141,9 @@ def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context:
     _halving.BaseSuccessiveHalving._run_search(search, evaluate, callback_ctx=context)
 
 
-def has_callbacks(*estimators: Any) -> bool:
-    return any(getattr(estimator, "_skl_callbacks", None) for estimator in estimators)
+def callbacks_of(*estimators: Any) -> tuple[Any, ...]:
+    """Return the callbacks that `set_callbacks` has given any of the estimators."""
+    return tuple(each for one in estimators for each in getattr(one, "_skl_callbacks", None) or ())
 
 
 def report_failures(search: BaseSearchCV, rows: list[dict[str, Any]]) -> None:

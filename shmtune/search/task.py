@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,72 +12,62 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
-from shmtune.engine.site import Site
+from shmtune.backends.select import Arguments, place
+from shmtune.engine.backend import Backend
 from shmtune.folds import passes
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Params
 from shmtune.search import early_stopping
 from shmtune.search import sklearn_private as private
-from shmtune.search.cluster.input import Arguments, in_this_process, trains_across_workers
-from shmtune.search.cluster.splitters import ask
-from shmtune.search.device_input import on_host
 from shmtune.search.diagnosis import Diagnosis, explaining
+
+_SPACES = "param_grid", "param_distributions", "search_spaces"
 
 
 @dataclass(frozen=True)
 class Task:
+    """One call of `fit`: the problem for the engine, the splitter, and the backend that runs it."""
+
     problem: Problem
+    backend: Backend
     cv: Any
     split_params: dict[str, Any]
     n_splits: int
     metadata: private.Metadata
     given: tuple[Any, Any]  # X and y for a refit here and for callbacks
-    site: Site | None
 
     @classmethod
     @contextmanager
     def open(
         cls, search: Any, arguments: Arguments, listener: Listener, fits: bool = True
     ) -> Iterator[Self]:
-        """With a cluster, all that the search holds there is released at the end."""
-        if search.client is None and not trains_across_workers(search.estimator):
-            yield cls.of(search, *in_this_process(arguments))
-            return
-        from shmtune.search.cluster.placing import on_cluster
-
-        with on_cluster(search, arguments, listener, fits) as (site, placed):
-            task = cls.of(search, *placed, site)
-            yield replace(task, given=(arguments[0], task.given[1])) if site.outlines else task
-
-    @classmethod
-    def of(
-        cls, search: Any, X: Any, y: Any, params: dict[str, Any], site: Site | None = None
-    ) -> Self:
-        scorer = private.scorer_of(search)
-        X, y, params, device, given = on_host(X, y, params)
-        X, y = indexable(X, y)
-        routed, metadata = private.route(search, X, params)
-        with explaining(Diagnosis(search.estimator, X, y, {}).of_arguments):
-            cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
-        problem = Problem(
-            estimator=clone(search.estimator),
-            data=Data(X, y, dict(routed.estimator.fit), dict(routed.scorer.score)),
-            scorer=scorer,
-            error_score=search.error_score,
-            train_scores=search.return_train_score,
-            verbose=search.verbose,
-            config=get_config(),
-            patience=search.early_stopping_rounds,
-            device=device,
-        )
-        split_params = dict(routed.splitter.split)
-        n_splits = ask(cv, "get_n_splits", problem.data, split_params, site)
-        return cls(problem, cv, split_params, n_splits, metadata, given or (X, y), site)
+        """Check the arguments and pick the backend. All that it holds is released at the end."""
+        space = [getattr(search, name, None) for name in _SPACES]
+        with place(search, space, arguments, listener, fits) as placement:
+            backend, (X, y, params), given, make_problem = placement
+            scorer, (X, y) = private.scorer_of(search), indexable(X, y)
+            routed, metadata = private.route(search, X, params)
+            with explaining(Diagnosis(search.estimator, X, y, {}).of_arguments):
+                cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
+            problem = make_problem(
+                estimator=clone(search.estimator),
+                data=Data(X, y, dict(routed.estimator.fit), dict(routed.scorer.score)),
+                scorer=scorer,
+                error_score=search.error_score,
+                train_scores=search.return_train_score,
+                verbose=search.verbose,
+                config=get_config(),
+                patience=search.early_stopping_rounds,
+            )
+            split_params = dict(routed.splitter.split)
+            n_splits = backend.ask_splitter(cv, "get_n_splits", problem.data, split_params)
+            yield cls(problem, backend, cv, split_params, n_splits, metadata, given or (X, y))
 
     def splits(self, cv: Any = None) -> list[Split]:
+        """Return the row numbers of each split, from the search's splitter or from `cv`."""
         data, rows = self.problem.data, self.problem.rows
-        splits = ask(cv or self.cv, "split", data, self.split_params, self.site)
+        splits = self.backend.ask_splitter(cv or self.cv, "split", data, self.split_params)
         listed: list[Split] = [(rows(train), rows(test)) for train, test in splits]
         if len(listed) != self.n_splits:
             raise ValueError(

@@ -1,14 +1,10 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 
 from shmtune.shortcuts.booster.planning import booster_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
 from shmtune.shortcuts.duplicates import duplicate_groups
-from shmtune.shortcuts.gpu.xgboost import NAME as CUDA
-from shmtune.shortcuts.gpu.xgboost import Source, cuda_groups
 from shmtune.shortcuts.gram import gram_groups
 from shmtune.shortcuts.kernel.solving import kernel_groups
 from shmtune.shortcuts.neighbours.query import neighbours_groups
@@ -30,28 +26,17 @@ SHORTCUTS: dict[str, Shortcut] = {
     "neighbours": neighbours_groups,
     "kernel": kernel_groups,
 }
-# The others derive things from a fold in host memory.
-_FOR_ANY_MEMORY = {"duplicates", "rounds"}
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:
     """Put every candidate in exactly one group."""
-    return _offer(SHORTCUTS, candidates, setting)
+    return offer(SHORTCUTS, candidates, setting)
 
 
-def choose_for_gpu(
-    candidates: Sequence[Candidate], setting: Setting, source: Source | None, cupy: bool
-) -> Choice:
-    """Like `choose`, for fits on a GPU. `source` is None unless they run in cards' slots."""
-    if cupy:
-        setting = replace(setting, excluded=setting.excluded | (SHORTCUTS.keys() - _FOR_ANY_MEMORY))
-    first = {CUDA: partial(cuda_groups, source)} if source else {}
-    return _offer({**first, **SHORTCUTS}, candidates, setting)
-
-
-def _offer(
+def offer(
     shortcuts: Mapping[str, Shortcut], candidates: Sequence[Candidate], setting: Setting
 ) -> Choice:
+    """Like `choose`, among other shortcuts."""
     groups: list[Group] = []
     refusals: list[Refusal] = []
     for name, shortcut in shortcuts.items():

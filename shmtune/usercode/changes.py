@@ -8,7 +8,7 @@ import dis
 import inspect
 import io
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -105,17 +105,24 @@ def _is_library(value: Any) -> bool:
 class Watch:
     """Remembers the state of some objects, and tells which of them has changed since."""
 
-    def __init__(self, readers: Iterable[tuple[str, Reader]]) -> None:
-        self._states = [(name, read, _digest(read)) for name, read in readers]
-        self._due = [0.0] * len(self._states)
+    def __init__(self) -> None:
+        self._states: dict[str, tuple[Reader, bytes | None]] = {}
+        self._due: dict[str, float] = {}
+
+    def add(self, readers: Iterable[tuple[str, Reader]]) -> None:
+        """Watch what these return from now on. Each has a name, which a later one may take over."""
+        places = Counter[str]()
+        for name, read in readers:
+            places[name] += 1  # as lambdas all have one name
+            self._states[f"{name}\0{places[name]}"] = read, _digest(read)
 
     def first_change(self) -> str | None:
-        for place, (name, read, before) in enumerate(self._states):
-            if (start := time.perf_counter()) >= self._due[place]:
+        for key, (read, before) in self._states.items():
+            if (start := time.perf_counter()) >= self._due.get(key, 0):
                 if _digest(read) != before:
-                    return name
+                    return key.partition("\0")[0]
                 if (seconds := time.perf_counter() - start) > _QUICK:
-                    self._due[place] = start + _PAUSE * seconds
+                    self._due[key] = start + _PAUSE * seconds
         return None
 
 

@@ -74,7 +74,8 @@ def rebuild(name: str, identity: dict[str, Any], members: Collection[str]) -> Mo
     return _rebuilt[name]
 
 
-def rebuilt_modules() -> list[ModuleType]:
+def rebuilt() -> list[ModuleType]:
+    """Return the worker's copies of the user's modules."""
     return list(_rebuilt.values())
 
 

@@ -1,5 +1,6 @@
-"""A worker's end of its slot: how it starts, reports and dies."""
+"""Inside a worker process: how it starts, reports and dies. `process.py` is the caller's end."""
 
+import ctypes
 import fcntl
 import gc
 import os
@@ -11,32 +12,32 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple, Protocol
-
-import cloudpickle
+from typing import NamedTuple
 
 from shmtune.memory.descriptors import Handle, open_to_parent, reopen
-from shmtune.records import Activity
+from shmtune.records import Activity, Cancelled
+from shmtune.usercode.pickling import dumps
 from shmtune.workers.ring import Writer
 
 HEADER = struct.Struct("<QQ")  # of each message in the pipe: its call's number, and its length
 BEAT_INTERVAL = 0.02  # seconds
 
-
-class Cancelled(BaseException):
-    """The search no longer wants this work. Not an Exception, so no fit mistakes it for failure."""
-
-
-class Link(Protocol):
-    """What running work can tell the caller."""
-
-    def send(self, message: object) -> None: ...
-
-    def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None: ...
+# Thread pools start at one thread; a job raises the ones it may use.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
+ENVIRONMENT = dict.fromkeys((*THREAD_VARIABLES, "LOKY_MAX_CPU_COUNT"), "1") | {
+    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)  # loky would count shared pages as a leak
+}
 
 
 class Wiring(NamedTuple):
-    """Where a worker finds the caller's ends of its slot."""
+    """Where a worker finds the caller's ends of its pipes and its ring."""
 
     lifeline: Handle
     messages: Handle
@@ -44,11 +45,11 @@ class Wiring(NamedTuple):
 
 
 def pickled(message: object) -> bytes:
-    # cloudpickle takes longer to set up than pickle takes to write a score.
+    """Pickle a message for the caller. The general pickler is slow to set up, so it comes second."""
     try:
         return pickle.dumps(message)
     except (pickle.PicklingError, AttributeError):
-        return cloudpickle.dumps(message)
+        return dumps(message)
 
 
 class _WorkerLink:
@@ -88,6 +89,7 @@ def boot(wiring: Wiring, preload: str) -> None:
 
 
 def call(wiring: Wiring, number: int, payload: bytes) -> None:
+    """Run a pickled function and its arguments, with the link to the caller before them."""
     function: Callable[..., None]
     function, arguments = pickle.loads(payload)
     _link(wiring).call = number
@@ -95,6 +97,13 @@ def call(wiring: Wiring, number: int, payload: bytes) -> None:
         function(_link(wiring), *arguments)
     except Cancelled:
         return
+
+
+def free_memory() -> None:
+    """Unmap what a reference cycle holds, and return freed pages to the system."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
+        trim(0)
 
 
 def _die_with(lifeline: Handle) -> None:

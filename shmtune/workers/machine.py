@@ -35,6 +35,16 @@ class Machine:
         """How many threads each of so many workers may use."""
         return max(1, min(self.cores // n_workers, self.max_threads or self.cores))
 
+    def describe(self) -> str:
+        """Say in one line how many cores are usable, and why."""
+        quota = "no cgroup quota" if self.quota is None else f"a cgroup quota of {self.quota:g}"
+        allowed = "" if self.allowance is None else f", {self.allowance} allowed to this process"
+        allowed += "" if self.slurm is None else f", {self.slurm} from Slurm"
+        return (
+            f"Cores: {self.logical} logical, {self.affinity} open to this search "
+            f"({self.physical} physical), {quota}{allowed}: {self.cores} usable."
+        )
+
     @classmethod
     def here(cls) -> Self:
         cpus = os.sched_getaffinity(0)

@@ -1,20 +1,8 @@
 """Progress from one worker to the caller, and a cancel flag the other way, with no lock."""
 
-from typing import NamedTuple
-
 from shmtune import _native
 from shmtune.memory import Handle, Segment
-from shmtune.records import Activity
-
-
-class Beat(NamedTuple):
-    """One report of progress."""
-
-    job: int
-    activity: Activity
-    done: int
-    total: int
-    time: float  # when it was pushed, on the clock of time.monotonic()
+from shmtune.records import Activity, Beat
 
 
 class Ring:

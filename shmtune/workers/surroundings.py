@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import invalidate_caches
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import cloudpickle
 
-from shmtune.workers.slot import ENVIRONMENT
+from shmtune.records import Warned
+from shmtune.workers.child import ENVIRONMENT, pickled
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,6 @@ class Surroundings:
         return filters
 
 
-class Warned(NamedTuple):
-    warning: Warning
-    filename: str
-    line: int
-
-    def replay(self) -> None:
-        """Show it in this process. It has passed the filters already, where its module is known."""
-        warnings.showwarning(self.warning, type(self.warning), self.filename, self.line)
-
-
 @contextmanager
 def forwarding_warnings(filters: list[Any], send: Any) -> Iterator[None]:
     """Apply the caller's filters, and `send` each warning that they let through."""
@@ -70,7 +61,7 @@ def forwarding_warnings(filters: list[Any], send: Any) -> Iterator[None]:
 def portable(error: Any, otherwise: type[Exception]) -> Any:
     """The exception itself if it survives pickling, or else its text in another."""
     try:
-        pickle.loads(cloudpickle.dumps(error))
+        pickle.loads(pickled(error))
     except Exception:
         return otherwise(f"{type(error).__name__}: {error}")
     return error

@@ -21,9 +21,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit
 
-from shmtune.engine.checkpoint.checkpoint import Checkpoint
-from shmtune.engine.checkpoint.file import FORMAT_VERSION
-from shmtune.engine.checkpoint.values import decode_split, decode_trial, encode_split, encode_trial
+from shmtune.checkpoint.checkpoint import Checkpoint
+from shmtune.checkpoint.file import FORMAT_VERSION
+from shmtune.checkpoint.values import decode_split, decode_trial, encode_split, encode_trial
 from shmtune.records import Trial
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -213,7 +213,7 @@ def test_threads_that_create_and_fill_one_file_lose_nothing(tmp_path):
 # Forks a writer for each line of input, so that each kill costs no start-up.
 WRITERS = """
 import itertools, os, sys
-from shmtune.engine.checkpoint.checkpoint import Checkpoint
+from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.records import Trial
 
 def write(path, fold):

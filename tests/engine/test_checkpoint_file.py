@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from shmtune.engine.checkpoint.checkpoint import Checkpoint
+from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.records import Trial
 
 ENTRY = ("f", "new", Trial(0, 0, "ok", 1.0))
@@ -159,7 +159,7 @@ def test_paths_that_are_no_place_for_a_file(tmp_path):
 
 
 def test_a_lock_that_is_never_released(filled, monkeypatch):
-    monkeypatch.setattr("shmtune.engine.checkpoint.file.LOCK_PATIENCE", 0.2)
+    monkeypatch.setattr("shmtune.checkpoint.file.LOCK_PATIENCE", 0.2)
     with Checkpoint(filled) as checkpoint, closing(sqlite3.connect(filled)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(TimeoutError, match="locked by another program"):
@@ -172,7 +172,7 @@ def test_a_lock_that_is_never_released(filled, monkeypatch):
 ON_A_SMALL_DISK = """
 import errno, itertools, os, pathlib, subprocess, sys
 import pytest
-from shmtune.engine.checkpoint.checkpoint import Checkpoint
+from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.records import Trial
 
 disk = pathlib.Path(sys.argv[1])

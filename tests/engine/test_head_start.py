@@ -17,15 +17,15 @@ from troubles import Trouble
 from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV, HalvingGridSearchCV
-from shmtune.engine import head_start
-from shmtune.workers.lending import LENDER
+from shmtune.backends import local
+from shmtune.workers.process import PROCESSES
 
 GRID = {"alpha": [0.01, 0.1, 1]}
 
 
 @pytest.fixture(autouse=True)
 def no_warm_workers():
-    LENDER.close()
+    PROCESSES.close()
 
 
 def searched(estimator, X, y):
@@ -39,18 +39,18 @@ def searched(estimator, X, y):
 def test_a_brief_search_starts_no_worker():
     search = searched(Ridge(), *table()())
     assert "begin in the calling process" in str(search.plan_)
-    assert LENDER.n_idle == 0
+    assert len(PROCESSES.idle) == 0
 
 
 def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was(monkeypatch):
-    monkeypatch.setattr(head_start, "PATIENCE", 1000)  # the kernels may have to compile
+    monkeypatch.setattr(local, "PATIENCE", 1000)  # the kernels may have to compile
     X, y = table()()
     grid = {"max_depth": [2, 3, 4], "n_estimators": [5, 10]}
     expected = model_selection.GridSearchCV(XGBRegressor(n_jobs=1), grid).fit(X, y).cv_results_
     before = list(warnings.filters), threadpool_info()
     search = GridSearchCV(XGBRegressor(), grid, refit=False).fit(X, y)
     assert set(search.trials_["method"]) == {"booster"}
-    assert LENDER.n_idle == 0
+    assert len(PROCESSES.idle) == 0
     assert_allclose(search.cv_results_["mean_test_score"], expected["mean_test_score"], 1e-8)
     assert (warnings.filters, threadpool_info()) == before
 
@@ -60,7 +60,7 @@ def test_on_result_ends_a_head_start_and_its_threads():
     search = GridSearchCV(XGBRegressor(), {"max_depth": range(1, 9)}, on_result=lambda _: True)
     assert "skipped" in search.fit(*table()()).trials_["status"]
     assert search.plan_.head_start
-    LENDER.close()
+    PROCESSES.close()
     assert eventually(lambda: threading.active_count() <= before)
 
 
@@ -89,25 +89,26 @@ def test_an_estimator_of_the_users_is_not_hidden_by_an_equal_step_on_another_bra
 
 
 def test_workers_take_over_for_a_later_iteration_that_is_not_brief(monkeypatch):
-    monkeypatch.setattr(head_start, "PATIENCE", 1000)
+    monkeypatch.setattr(local, "PATIENCE", 1000)
     options = {"resource": "n_estimators", "min_resources": 1, "max_resources": 2, "cv": 2}
     search = HalvingGridSearchCV(XGBRegressor(), {"max_depth": [1, 2]}, factor=2, **options)
-    monkeypatch.setattr(head_start, "is_brief", lambda *_: False)  # the plan has asked its own
+    answers = iter([True])  # for the plan
+    monkeypatch.setattr(local, "is_brief", lambda *_: next(answers, False))
     assert "skipped" not in search.fit(*table()()).trials_["status"]
     assert search.plan_.head_start
-    assert LENDER.n_idle > 0
+    assert len(PROCESSES.idle) > 0
 
 
 def test_workers_take_over_when_a_shortcut_declines():
     search = searched(Lasso(), *table("timestamp")())
     assert "plain" in search.trials_["method"]
-    assert LENDER.n_idle > 0
+    assert len(PROCESSES.idle) > 0
 
 
 def test_workers_take_over_a_search_that_turns_out_long(monkeypatch):
-    monkeypatch.setattr(head_start, "PATIENCE", 0.002)
+    monkeypatch.setattr(local, "PATIENCE", 0.002)
     searched(Ridge(), *table()())
-    assert LENDER.n_idle > 0
+    assert len(PROCESSES.idle) > 0
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The scheduler's decisions, with the test playing the workers."""
+"""The queue's and the scheduler's decisions, with the test playing the supervisor."""
 
 import signal
 from types import SimpleNamespace
@@ -7,82 +7,98 @@ from unittest.mock import Mock
 import pytest
 from toy_shortcut import Sums, Toy
 
-from shmtune.engine.jobs import StageJob
-from shmtune.engine.messages import Ended, Made
-from shmtune.engine.scheduler import Scheduler
-from shmtune.records import Trial
+from shmtune.engine.context import RunContext
+from shmtune.engine.execution import Made
+from shmtune.engine.jobs import JobQueue, make_jobs
+from shmtune.engine.scheduler import FitJob, Load, MemoryBudget, Scheduler, StageCache, StageJob
+from shmtune.records import Ended, Options, SilentListener, Trial, Work
 from shmtune.shortcuts.contract import Group
 from shmtune.shortcuts.plain import Plain
+from shmtune.workers.supervisor import Lost
 
 STAGE = Sums(None, None, 16)
+WORKER = SimpleNamespace(index=0, private=0, peak=0, batches=True, in_caller=False, admits=bool)
 
 
-def scheduler_of(*members):
+def queue_of(*members):
     """With a group for each tuple of members, all on one stage of one split."""
 
     def regroup(left, excluded):
         return SimpleNamespace(groups=[Group(Plain(), (member,), ()) for member in left])
 
-    charge = Mock(splits=[None])
-    charge.ledger.candidates = [{} for group in members for _ in group]
-    charge.options.open_ended = False
-    charge.grouper.group = regroup
-    scheduler = Scheduler(charge, Mock(n_workers=1), lambda _: Mock(nbytes=STAGE.nbytes))
-    scheduler.queue([(Group(Toy(None), group, (STAGE,)), 0) for group in members])
-    return scheduler
+    context = RunContext(Mock(verbose=0), Options(), SilentListener(), 10**9)
+    context.begin_run([None], 0)
+    context.trials.add([{} for group in members for _ in group], 0)
+    grouper = SimpleNamespace(context=context, group=regroup, job_bytes=lambda _: 0)
+    queue = JobQueue(grouper, SimpleNamespace(workers=lambda _: [WORKER]))
+    queue.adopt = lambda _: Mock(nbytes=STAGE.nbytes)
+    groups = [Group(Toy(None), group, (STAGE,)) for group in members]
+    queue.scheduler.add(make_jobs(grouper, [(group, 0) for group in groups]))
+    return queue
 
 
-def take(scheduler):
+def take(queue):
     """The next fit jobs, once their stage has been made."""
-    while isinstance((jobs := scheduler.take(lambda *_: 0, idle=True))[0], StageJob):
+    while isinstance((jobs := queue.take(WORKER))[0], StageJob):
         if jobs[0].part is None:
-            scheduler.hear(jobs[0], Made(None), 0)
-        end(scheduler, jobs[0])
+            queue.answer(WORKER, jobs[0], Made(None))
+        end(queue, jobs[0])
     return jobs
 
 
-def end(scheduler, job, failure=None):
-    scheduler.hear(job, Ended(seconds=1e-6, failure=failure), 0)
+def end(queue, job, failure=None):
+    queue.ended(WORKER, job, Ended(seconds=1e-6, failure=failure))
 
 
-def finish(scheduler):
+def finish(queue):
     """The members of each batch that is still to come."""
     batches = []
-    while scheduler.n_waiting:
-        jobs = take(scheduler)
-        batches.append([member for job in jobs for member in job.members])
+    while queue.scheduler.n_waiting:
+        jobs = take(queue)
+        batches.append([member for job in jobs for member in queue.unanswered(job)])
         for job in jobs:
-            end(scheduler, job)
+            end(queue, job)
     return batches
 
 
 MISHAPS = {
-    "never begun": lambda scheduler, job: scheduler.unstarted([job]),
-    "killed": lambda scheduler, job: scheduler.died(job, 0, -signal.SIGKILL, 0),
-    "crashed": lambda scheduler, job: scheduler.died(job, 0, -signal.SIGSEGV, 0),
-    "deserted": lambda scheduler, job: scheduler.deserted([job], True, 0),
-    "failed": lambda scheduler, job: end(scheduler, job, "as asked"),
+    "never begun": lambda queue, job: queue.returned([job], None),
+    "killed": lambda queue, job: queue.lost(WORKER, job, Lost("died", -signal.SIGKILL)),
+    "crashed": lambda queue, job: queue.lost(WORKER, job, Lost("died", -signal.SIGSEGV)),
+    "deserted": lambda queue, job: queue.lost(WORKER, job, Lost("left")),
+    "displaced": lambda queue, job: queue.lost(WORKER, job, Lost("displaced")),
+    "failed": lambda queue, job: end(queue, job, "as asked"),
 }
 
 
 @pytest.mark.parametrize("mishap", MISHAPS)
 def test_after_a_mishap_each_unanswered_fit_runs_once_and_the_stage_is_freed(mishap):
-    scheduler = scheduler_of((0, 1), (2,))
-    (job,) = take(scheduler)
-    assert scheduler.cache.nbytes == STAGE.nbytes
-    scheduler.hear(job, Trial(0, 0, "ok"), 0)
-    MISHAPS[mishap](scheduler, job)
-    assert finish(scheduler) == [[1], [2]]
-    assert scheduler.cache.nbytes == 0
+    queue = queue_of((0, 1), (2,))
+    (job,) = take(queue)
+    assert queue.scheduler.cache.nbytes == STAGE.nbytes
+    queue.answer(WORKER, job, Trial(0, 0, "ok", 1.0))
+    MISHAPS[mishap](queue, job)
+    assert finish(queue) == [[1], [2]]
+    assert queue.scheduler.cache.nbytes == 0
 
 
 def test_a_job_that_was_killed_joins_no_batch():
-    scheduler = scheduler_of(*((member,) for member in range(20)))
-    end(scheduler, *take(scheduler))
-    killed, *rest = take(scheduler)
+    queue = queue_of(*((member,) for member in range(20)))
+    end(queue, *take(queue))
+    killed, *rest = take(queue)
     assert rest
-    scheduler.unstarted(rest)
-    scheduler.died(killed, 0, -signal.SIGKILL, 0)
-    batches = finish(scheduler)
+    queue.returned(rest, None)
+    queue.lost(WORKER, killed, Lost("died", -signal.SIGKILL))
+    batches = finish(queue)
     assert batches[0] == [1]
     assert [member for batch in batches for member in batch] == list(range(1, 20))
+
+
+@pytest.mark.parametrize(("limit", "n_started"), [(10, 1), (199, 1), (200, 2), (1000, 3)])
+def test_jobs_start_while_they_fit_in_memory_and_the_first_always_does(limit, n_started):
+    scheduler = Scheduler(StageCache(), MemoryBudget(limit, measures=False), Mock(), Mock())
+    scheduler.add([FitJob(Group(Plain(), (n,)), 0, Work("plain", 1), 100, 0) for n in range(3)])
+    running = []
+    while jobs := scheduler.take(others=running):
+        running.append(Load(jobs[0], 0))
+    assert len(running) == n_started

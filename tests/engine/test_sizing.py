@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shmtune.engine.sizing import WORKER_BYTES, Demand, size
+from shmtune.engine.plan import WORKER_BYTES, Demand, size
 from shmtune.workers.machine import Machine
 
 GB = 1 << 30

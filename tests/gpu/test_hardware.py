@@ -21,7 +21,7 @@ from shmtune.memory import Parcel
 from shmtune.workers.cards import Gauge
 from shmtune.workers.keeper.caller import Keeper
 from shmtune.workers.keeper.lease import borrow_rows
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_cards")]
 
@@ -77,7 +77,7 @@ def test_a_pool_writes_into_a_view_of_a_shared_array():
         with Pool(2) as pool:
             pool.map(write, range(4))
     finally:
-        LENDER.close()
+        PROCESSES.close()
     assert shared.get().tolist() == [[0, 1], [0, 2], [0, 3], [0, 4]]
 
 

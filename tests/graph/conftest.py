@@ -3,7 +3,7 @@ import pytest
 from leaks import eventually, segments
 from scipy import sparse
 
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def nothing_is_left_behind():
     before = segments()
     yield
     # A caught exception's frames may hold an unfinished epoch until they are collected.
-    assert eventually(lambda: LENDER.n_lent == 0 and segments() <= before, 5)
+    assert eventually(lambda: len(PROCESSES.lent) == 0 and segments() <= before, 5)
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from shmtune.graph import NeighborLoader
 from shmtune.graph.budget import Budget
 from shmtune.graph.graph import Graph
 from shmtune.memory import parse_bytes
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
 
 def loader(graph, nodes=range(100), **arguments):
@@ -226,9 +226,9 @@ def test_leaving_a_loop_early_frees_the_workers_and_the_graph(web):
     gc.disable()
     try:
         for _ in epochs:
-            assert LENDER.n_lent == 2
+            assert len(PROCESSES.lent) == 2
             break
-        assert LENDER.n_lent == 0
+        assert len(PROCESSES.lent) == 0
     finally:
         gc.enable()
     assert eventually(lambda: not any(segments(worker.pid) for worker in workers()))

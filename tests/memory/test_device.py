@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from shmtune import Pool, share
 from shmtune.memory import Parcel, device
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
 
 def test_share_keeps_a_cupy_array_on_its_card_and_copies_it_once(host_cards):
@@ -45,5 +45,5 @@ def test_a_pools_workers_write_into_a_shared_cupy_array(host_cards):
         with Pool(2, progress=False) as pool:
             pool.map(lambda index: shared.__setitem__(index, index + 1), range(4))
     finally:
-        LENDER.close()  # these workers have imported the stand-in
+        PROCESSES.close()  # these workers have imported the stand-in
     assert shared.get().tolist() == [1, 2, 3, 4]

@@ -9,8 +9,8 @@ from sklearn.exceptions import FitFailedWarning
 from troubles import Trouble, table
 
 from shmtune import GridSearchCV
-from shmtune.workers import slot
-from shmtune.workers.lending import LENDER
+from shmtune.workers import child
+from shmtune.workers.process import PROCESSES
 
 ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
 pytestmark = pytest.mark.filterwarnings("ignore:One or more of the test scores")
@@ -63,7 +63,7 @@ def test_ctrl_c_while_a_job_is_handed_over_leaves_nothing_to_the_next_search(mon
 
 
 def test_the_clock_starts_with_the_fit_not_with_the_worker_or_the_queue():
-    LENDER.close()
+    PROCESSES.close()
     search = GridSearchCV(Trouble(seconds=0.1), {"value": range(6)}, n_jobs=1, fit_timeout=1, cv=2)
     assert set(search.fit(*table()).trials_["status"]) == {"ok"}
     assert not search.plan_.in_process
@@ -79,11 +79,11 @@ def test_a_refit_that_fails_leaves_the_results():
 
 
 def test_workers_that_cannot_start_end_the_search_with_one_error(monkeypatch):
-    LENDER.close()
-    monkeypatch.setitem(slot.ENVIRONMENT, "PYTHONHOME", "/nowhere")
+    PROCESSES.close()
+    monkeypatch.setitem(child.ENVIRONMENT, "PYTHONHOME", "/nowhere")
     with pytest.raises(RuntimeError, match=r"Workers cannot start.*n_jobs=1"):
         GridSearchCV(Trouble(), {"value": [1, 2]}).fit(*table())
-    LENDER.close()
+    PROCESSES.close()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -15,7 +15,7 @@ from troubles import Trouble, table
 from xgboost import XGBClassifier
 
 from shmtune import HalvingGridSearchCV, HalvingRandomSearchCV
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
 X, y = make_classification(400, n_informative=6, random_state=0)
 TREE = DecisionTreeClassifier(random_state=0)
@@ -91,7 +91,7 @@ def test_after_an_iteration_from_the_checkpoint_fits_still_get_their_workers(n_j
         return search.fit(table()[0], np.zeros(20))
 
     run(n_jobs=1, on_result=lambda result: result.index == 5)
-    LENDER.close()  # so that a head start is possible
+    PROCESSES.close()  # so that a head start is possible
     search = run(n_jobs=n_jobs)
     later = search.trials_["iter"] == 1
     assert set(search.trials_["method"][~later]) == {"resumed"}

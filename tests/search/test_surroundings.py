@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info
 from troubles import Trouble, table
 
 from shmtune import GridSearchCV
-from shmtune.workers import lending
+from shmtune.workers import process
 
 
 def seen_by_workers(look, estimator=None, data=None):
@@ -112,12 +112,12 @@ def test_an_openmp_fit_in_the_caller_does_not_hang_the_search():
 
 
 def test_workers_stay_warm_hold_no_data_and_leave_when_idle(monkeypatch):
-    lending.LENDER.close()
+    process.PROCESSES.close()
     seen_by_workers(lambda *_: 0)
     pids = {worker.pid for worker in workers()}
     assert seen_by_workers(lambda *_: os.getpid(), data=table(400_000)) <= pids
     assert eventually(lambda: not any(map(segments, pids)))
-    monkeypatch.setattr(lending, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(process, "IDLE_SECONDS", 0.1)
     seen_by_workers(lambda *_: 0)
     assert eventually(lambda: not workers())
 
@@ -162,9 +162,9 @@ def test_a_forked_child_searches_and_exits_without_touching_the_parents_workers(
     assert seen_by_workers(lambda *_: os.getpid()) <= pids
 
 
-@pytest.mark.parametrize("first", ["import joblib", "import shmtune.workers.slot"])
+@pytest.mark.parametrize("first", ["import joblib", "import shmtune.workers.process"])
 def test_joblib_keeps_its_own_loky(first):
-    code = f"{first}; import joblib, shmtune.workers.slot, multiprocessing as m;"
+    code = f"{first}; import joblib, shmtune.workers.process, multiprocessing as m;"
     code += "print(type(m.get_context('loky')).__module__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith("joblib")
 

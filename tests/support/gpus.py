@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from shmtune.workers.cards import NoCards, find_cards
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 
-HOST_GPU = Path(__file__).with_name("host_gpu")
+HOST_GPU = Path(__file__).with_name("site-packages")  # so they pass for installed libraries
 GB = 10**9
 _REPLACED = ("cupy", "pynvml", "host_cards")
 
@@ -25,7 +25,7 @@ def host_cards_fixture(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     cards = import_module("host_cards")
     monkeypatch.setenv(cards.VARIABLE, str(tmp_path))
-    LENDER._modules.clear()  # or it takes the stand-ins for reloaded modules
+    PROCESSES._modules.clear()  # or it takes the stand-ins for reloaded modules
 
     def install(*sizes, **facts):
         described = [{"total": size, **facts} for size in sizes]

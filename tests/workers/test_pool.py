@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 from shmtune import share
 from shmtune.memory import usage
-from shmtune.workers.lending import LENDER
+from shmtune.workers.process import PROCESSES
 from shmtune.workers.machine import Machine
 from shmtune.workers.pool import Pool
 from shmtune.workers.pool.cargo import Cargo
@@ -34,7 +34,7 @@ MB = 1 << 20
 def nothing_is_left_behind():
     before = segments()
     yield
-    assert LENDER.n_lent == 0
+    assert len(PROCESSES.lent) == 0
     assert eventually(lambda: segments() <= before, 5)
 
 
@@ -342,7 +342,7 @@ def test_threads_may_use_one_pool(pool):
 
 def test_a_dropped_pool_gives_its_workers_back():
     assert Pool(2).map(abs, [-1, -2]) == [1, 2]
-    assert LENDER.n_lent == 0
+    assert len(PROCESSES.lent) == 0
 
 
 def test_a_lazy_map_works_only_so_far_ahead():

@@ -18,7 +18,7 @@ import cloudpickle
 
 from shmtune.cli.bench import timed_fit
 from shmtune.cli.bench.footprint import tree_pss
-from shmtune.workers.endings import death
+from shmtune.workers.supervisor import describe_death
 
 # These slow imports down, or override the libraries' own choice of kernels and threads.
 _UNSET = {
@@ -54,7 +54,7 @@ def run_fresh(fits: Sequence[Fit]) -> Run:
             cloudpickle.dump(fits, file)
         status, lines, peak = _watch([sys.executable, "-P", timed_fit.__file__, source, target])
         if status:
-            how = death(status) if status < 0 else "failed"
+            how = describe_death(status) if status < 0 else "failed"
             library = type(fits[0][0]).__module__.partition(".")[0]
             raise RunFailed(f"the search on {library} {how}; its output is above")
         return Run(pickle.loads(target.read_bytes()), lines, peak)

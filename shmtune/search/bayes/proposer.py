@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from shmtune.engine.checkpoint.checkpoint import Proposals
+from shmtune.checkpoint.checkpoint import Proposals
 from shmtune.records import Params
 from shmtune.search.bayes.openers import Hints
 from shmtune.search.bayes.space import BRANCH, Point, Space

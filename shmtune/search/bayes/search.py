@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from shmtune.engine.options import Options
-from shmtune.records import Params, Result
+from shmtune.records import Options, Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented, keep_arguments
 from shmtune.search.base import Search
+from shmtune.search.bayes.loop import AskAndTell
 from shmtune.search.bayes.openers import hints_for, rounds_parameter
 from shmtune.search.bayes.proposer import Proposer
-from shmtune.search.bayes.pursuit import Pursuit
 from shmtune.search.bayes.space import Space
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.task import Task
@@ -137,6 +136,7 @@ class BayesSearchCV(Search, private.SearchCV):
             private.subtask(self, callback_ctx, "search", n_fits, sequential=False) as context,
             closing(Proposer(space, hints, self.random_state, stored)) as proposer,
         ):
-            session = evaluation.session(splits)
-            Pursuit(session, proposer, self.racing, partial(evaluation.hooks, context, 1)).run()
+            evaluation.turn_to(splits)
+            hooks = partial(evaluation.hooks, context, 1)
+            AskAndTell(evaluation.engine, proposer, self.racing, hooks).run()
         evaluation.results.gather()

@@ -1,0 +1,90 @@
+"""Picks a search's backend from its arguments, without importing one that it will not use."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from shmtune.backends.local import LocalBackend
+from shmtune.engine.backend import Backend
+from shmtune.folds.fitting import final_step
+from shmtune.folds.problem import Problem
+from shmtune.records import Listener
+
+Arguments = tuple[Any, Any, dict[str, Any]]  # of `fit`: X, y and the other parameters
+
+DEVICE_NAMES = ("device", "device_type")  # of the parameters that can ask for a GPU
+
+
+class Placement(NamedTuple):
+    """A search's backend, and its arguments as the engine is to see them."""
+
+    backend: Backend
+    arguments: Arguments  # in host memory; on a cluster, X may be only an outline
+    given: tuple[Any, Any] | None  # X and y for a refit and callbacks, if those need other ones
+    make_problem: Callable[..., Problem]
+
+
+@contextmanager
+def place(
+    search: Any, space: Any, arguments: Arguments, listener: Listener, fits: bool = True
+) -> Iterator[Placement]:
+    """Recognise a Dask client, Dask collections, CuPy arrays and parameters that name a GPU.
+
+    `space` is the search's grid or distributions. Without `fits`, only a plan will be made. All that
+    the backend holds is released at the end.
+    """
+    with ExitStack() as stack:
+        placement = Placement(LocalBackend(), arguments, None, Problem)
+        if search.client is not None or _trains_across_workers(search.estimator):
+            from shmtune.backends.dask.backend import on_cluster
+
+            opening = on_cluster(search, arguments, listener, fits)
+            placement = Placement(*stack.enter_context(opening), Problem)
+        elif _holds(arguments, "dask"):
+            from shmtune.backends.dask.input import computed
+
+            placement = placement._replace(arguments=computed(arguments))
+        if _holds(placement.arguments, "cupy") or _may_ask_for_gpu([search.estimator, space]):
+            from shmtune.backends.cuda.backend import on_gpu
+
+            placement = Placement(*on_gpu(*placement[:3]))
+        yield placement
+
+
+def _trains_across_workers(estimator: Any) -> bool:
+    module = sys.modules.get("xgboost.dask")
+    return module is not None and isinstance(final_step(estimator), module.DaskScikitLearnBase)
+
+
+def _holds(value: Any, library: str, depth: int = 4) -> bool:
+    """Whether there is a Dask collection or a CuPy array, also in a list such as an `eval_set`."""
+    if library not in sys.modules:
+        return False
+    if type(value) not in (dict, list, tuple):
+        is_lazy = library == "dask" and hasattr(type(value), "__dask_graph__")
+        return is_lazy or isinstance(value, getattr(sys.modules[library], "ndarray", ()))
+    parts = list(value.values()) if type(value) is dict else value
+    # A long list is data.
+    return (
+        depth > 0 and len(parts) <= 100 and any(_holds(each, library, depth - 1) for each in parts)
+    )
+
+
+def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
+    """Whether an estimator or a space may set a device to a GPU. The backend finds out for sure."""
+    if isinstance(value, Mapping):
+        return any(_may_ask_for_gpu(each, str(key)) for key, each in value.items())
+    if hasattr(type(value), "get_params"):
+        plain = {key: each for key, each in value.get_params().items() if _is_device(key)}
+        return _may_ask_for_gpu(plain)
+    if _is_device(name) and hasattr(value, "rvs"):
+        return True
+    value = getattr(value, "categories", value)  # as in scikit-optimize's `Categorical`
+    if isinstance(value, list | tuple) or getattr(value, "dtype", None) in ("O", "U"):
+        return any(_may_ask_for_gpu(each, name) for each in value if type(each) not in (int, float))
+    return _is_device(name) and any(word in str(value) for word in ("cuda", "gpu"))
+
+
+def _is_device(name: str) -> bool:
+    return name.rpartition("__")[2] in DEVICE_NAMES

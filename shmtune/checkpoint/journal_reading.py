@@ -1,0 +1,62 @@
+"""Puts a run's journal together again from its entries."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from shmtune.checkpoint.file import CheckpointFile
+from shmtune.checkpoint.journal import process_identity, process_place
+from shmtune.checkpoint.journal_values import TRIAL_FIELDS, Plain, decode_entry
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    title: str
+    scorer: str
+    metric: str | None
+    began: float  # seconds since the epoch
+    pid: int
+    process: list[str] | None
+
+    def fate(self) -> Literal["running", "killed", "running or killed"]:
+        """Of a run that is not closed. Only its own host and container can see its process."""
+        if self.process is None or self.process[:-1] != process_place():
+            return "running or killed"
+        return "running" if process_identity(self.pid) == self.process else "killed"
+
+
+@dataclass
+class Story:
+    params: list[dict[str, Plain]] = field(default_factory=list)
+    resources: list[Plain] = field(default_factory=list)
+    n_splits: int = 0
+    trials: dict[str, list[Any]] = field(default_factory=lambda: {n: [] for n in TRIAL_FIELDS})
+    memory: dict[str, dict[str, int]] = field(default_factory=dict)
+    is_closed: bool = False
+
+
+def read_runs(reader: CheckpointFile) -> list[Run]:
+    """Oldest first."""
+    if not reader.scopes("run"):
+        return []
+    names = "title", "scorer", "metric", "began", "pid", "process"
+    headings = reader.read("run", "", decode_entry)
+    return [Run(key, *(heading[name] for name in names)) for key, heading in headings.items()]
+
+
+def read_story(reader: CheckpointFile, run: Run) -> Story:
+    story = Story()
+    for entry in reader.read("entry", run.key, decode_entry).values():
+        for proposal in entry["proposals"]:
+            story.params += proposal["params"]
+            story.resources += [proposal["resource"]] * len(proposal["params"])
+            story.n_splits = max(story.n_splits, proposal["n_splits"])
+        for name, column in story.trials.items():
+            column += entry["trials"][name]
+        story.memory = entry.get("memory", story.memory)
+        story.is_closed = entry.get("closed", False)
+    # A race may take a pruning back, and then the later trial counts.
+    fits = zip(story.trials["candidate"], story.trials["split"], strict=True)
+    latest = sorted({fit: row for row, fit in enumerate(fits)}.values())
+    story.trials = {name: [each[row] for row in latest] for name, each in story.trials.items()}
+    return story

@@ -1,0 +1,172 @@
+"""What the engine needs of a place where fits run: this machine's cores, its GPUs, or a cluster.
+
+A `Backend` lasts for a search and holds its data. It gives each run a `WorkerPool`, which plans the
+run, starts the workers, and puts them and their `JobQueue` under the one `Supervisor`.
+"""
+
+import pickle
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shmtune.engine.context import RunContext
+from shmtune.engine.execution import Setup
+from shmtune.engine.grouping import Grouper, Pair
+from shmtune.engine.jobs import JobQueue
+from shmtune.engine.plan import Plan
+from shmtune.fingerprint import fingerprint
+from shmtune.folds.fitting import fit_estimator
+from shmtune.folds.fold import Data
+from shmtune.folds.problem import Problem
+from shmtune.memory import Parcel, free_bytes
+from shmtune.records import Params, Pulse
+from shmtune.shortcuts.choose import choose
+from shmtune.shortcuts.contract import Candidate, Choice, Setting
+from shmtune.usercode.snapshot import NeedsCaller, Snapshot
+from shmtune.workers.supervisor import Supervisor
+
+
+class WorkerPool(ABC):
+    """Runs the jobs of one run. Nothing starts before the first job: a checkpoint may hold all.
+
+    The engine sets `plan` to what `make_plan` has returned before it queues anything.
+    """
+
+    excluded: frozenset[str] = frozenset()  # the shortcuts that cannot run here
+    must_use_workers = True  # even for code that would do otherwise in the calling process
+    plan: Plan
+
+    def __init__(self, context: RunContext) -> None:
+        self.context, self.resources = context, ExitStack()
+        self.grouper = Grouper(context, self.choose, self.excluded)
+        self.supervisor = Supervisor(context.peaks)
+        self.queues: list[JobQueue] = []
+
+    @property
+    def n_waiting(self) -> int:
+        return sum(queue.scheduler.n_waiting for queue in self.queues)
+
+    @property
+    def busy(self) -> bool:
+        """Whether any job waits or runs."""
+        return self.n_waiting > 0 or self.supervisor.busy
+
+    @property
+    def hungry(self) -> bool:
+        """Whether so few jobs wait that a worker could soon have none."""
+        if self.context.n_workers == 1:  # waiting for each answer makes a search repeatable
+            return not self.busy
+        return self.n_waiting < self.context.n_workers
+
+    def choose(self, candidates: Sequence[Candidate], setting: Setting) -> Choice:
+        """Offer the candidates to the shortcuts."""
+        return choose(candidates, setting)
+
+    @abstractmethod
+    def make_plan(self, choice: Choice) -> Plan:
+        """Decide how many workers and threads these groups get. Starts nothing."""
+
+    @abstractmethod
+    def add_jobs(self, pairs: Sequence[Pair]) -> None:
+        """Put the jobs in a queue, in the order in which they should start. There is at least one."""
+
+    def update(self) -> None:  # noqa: B027
+        """Add and remove workers, and move jobs between queues. It comes before every step."""
+
+    def move_to_caller(self, reason: str) -> None:
+        """Go on in the calling process, as workers cannot do what it would. By default, refuse."""
+        raise pickle.PicklingError(
+            f"{reason}. Remove what workers cannot have, such as a lock or an open file, or drop "
+            "n_jobs, fit_timeout and client so that the fits run in this process."
+        )
+
+    def queue(self, pairs: Sequence[Pair]) -> None:
+        """Add jobs, and start their workers."""
+        with self._or_in_caller():
+            self.add_jobs(pairs)
+            self.update()
+
+    def step(self) -> None:
+        """Start what can start, wait a moment for answers, and enter them."""
+        with self._or_in_caller():
+            self.update()
+            self.supervisor.step()
+
+    def close(self) -> None:
+        """Stop what runs, keep what it had scored, and release the workers and the stages."""
+        with self.resources:
+            for queue in self.queues:
+                self.resources.enter_context(closing(queue.scheduler.cache))
+            self.supervisor.close()
+
+    def new_queue(self, kind: type[JobQueue] = JobQueue) -> Any:
+        self.queues.append(kind(self.grouper, self.supervisor))
+        return self.queues[-1]
+
+    def share_problem(self, with_X: bool = True) -> tuple[Snapshot, Parcel]:
+        """Lay the problem and the user's code in shared memory, once for the whole search."""
+        return self.context.resources.once("problem", partial(_sharing, self.context, with_X))
+
+    def share_setup(self, surroundings: Any, snapshot: Snapshot, watches: bool) -> Parcel:
+        """Lay this run's `Setup` in shared memory."""
+        # Read without drawing: a search of seeded estimators leaves the caller's stream alone.
+        seed = zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
+        splits, records = list(self.context.splits), self.context.options.checkpoint is not None
+        setup = Setup(surroundings, snapshot.own_modules, splits, seed, records, watches)
+        return self.resources.enter_context(Parcel(setup))
+
+    @contextmanager
+    def _or_in_caller(self) -> Iterator[None]:
+        try:
+            yield
+        except NeedsCaller as reason:
+            self.move_to_caller(str(reason))
+
+
+class Backend(ABC):
+    """Where one search's data is and its fits run. The defaults suit data in this process."""
+
+    is_local = True  # whether the workers are on this machine
+
+    @abstractmethod
+    def pool(self, context: RunContext) -> WorkerPool:
+        """Return the pool for the run that has just begun in `context`."""
+
+    def memory(self) -> int:
+        """Return the bytes that are free where one job runs."""
+        return free_bytes()
+
+    def ask_splitter(self, cv: Any, method: str, data: Data, params: Params) -> Any:
+        """Call `cv.split` or `cv.get_n_splits` on the real X."""
+        return getattr(cv, method)(data.X, data.y, **params)
+
+    def fingerprint(self, data: Data) -> str:
+        """Return what identifies X and y in a checkpoint."""
+        return fingerprint(data.X, data.y)
+
+    def key_tags(self, base: Any, params: Params) -> tuple[str, ...]:
+        """Return what sets a candidate's scores here apart from its usual ones, in a checkpoint."""
+        return ()
+
+    def refit(self, estimator: Any, problem: Problem, given: tuple[Any, Any], pulse: Pulse) -> None:
+        """Fit the estimator in place on all the data. `given` is X and y as the user passed them."""
+        fit_estimator(estimator, *given, problem.data.fit_params, pulse)
+
+
+@contextmanager
+def _sharing(context: RunContext, with_X: bool) -> Iterator[tuple[Snapshot, Parcel]]:
+    problem, listener = context.problem, context.listener
+    if context.findings.unsendable:  # which names the culprit, as the snapshot could not
+        raise NeedsCaller(context.findings.unsendable)
+    listener.phase("sharing")
+    if not with_X:
+        problem = replace(problem, data=replace(problem.data, X=None))
+    snapshot = Snapshot((problem, context.trials.objects()), "X, y or a fit parameter")
+    with snapshot.shared(partial(listener.beat, -1)) as shared:
+        yield snapshot, shared

@@ -1,1 +1,0 @@
-"""Dask collections and clients among a search's arguments. Begin with `input`."""

@@ -1,1 +1,0 @@
-"""XGBoost's candidates on a card share a fold's bins. Begin with `xgboost`."""

@@ -1,0 +1,348 @@
+"""Worker processes on this machine: one process, the cache of warm ones, and their `Worker`.
+
+    caller ── loky call ──────▶ process    a function and its arguments
+           ◀─ message pipe ───             results, each as soon as it exists
+           ◀─ ring ───────────             progress; the cancel flag goes the other way
+           ── lifeline pipe ──▶            closing it, or writing to it, kills the process
+
+`child.py` is the other end. Each process has a loky executor to itself, because a death fails every
+future of its executor.
+"""
+
+import logging
+import multiprocessing.context
+import multiprocessing.process
+import multiprocessing.util
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from shmtune.memory import Usage, usage
+from shmtune.memory.descriptors import offer
+from shmtune.records import Link
+from shmtune.workers import child
+from shmtune.workers.ring import Ring
+from shmtune.workers.supervisor import Emit, Lost, Returned, Worker
+
+IDLE_SECONDS = 300.0  # after which warm processes end
+
+log = logging.getLogger(__name__)
+
+# joblib has a copy of loky. Both register the start method "loky", and the later one wins for both,
+# which leaves the other's processes without their resource tracker.
+_start_methods: dict[str, Any] = multiprocessing.context._concrete_contexts  # type: ignore[attr-defined]
+_before = dict(_start_methods)
+_loky = import_module("loky")
+_start_methods.update(_before)
+
+
+class WorkerProcess:
+    """One process that runs calls, so that a death or a timeout touches one job."""
+
+    def __init__(self, preload: str) -> None:
+        """Start a process that imports the module `preload`. Does not wait for it."""
+        with ExitStack() as stack:
+            self.ring = Ring()
+            stack.callback(self.ring.close)
+            lifeline, self._lifeline = os.pipe()
+            self._messages, messages = os.pipe()
+            os.set_blocking(self._messages, False)
+            for descriptor in (lifeline, self._lifeline, self._messages, messages):
+                stack.callback(os.close, descriptor)
+            self._wiring = child.Wiring(offer(lifeline), offer(messages), self.ring.ticket)
+            self._executor = _loky.ProcessPoolExecutor(
+                1,
+                context=_loky.backend.context.LokyContext(),
+                initializer=child.boot,
+                initargs=(self._wiring, preload),
+                env=child.ENVIRONMENT,
+            )
+            stack.callback(self._executor.shutdown, kill_workers=True)
+            self.future: Future[Any] = self._executor.submit(int)
+            (self._process,) = self._executor._processes.values()
+            stack.callback(self.kill)
+            self._resources = stack.pop_all()
+        self.pid: int = self._process.pid
+        self._user = _user()
+        self._unread = bytearray()
+        self._call = 0
+        self.closed = False
+        log.info("Started worker process %d", self.pid)
+
+    @property
+    def broken(self) -> bool:
+        failed = self.future.done() and self.future.exception() is not None
+        return failed or self._process.exitcode is not None
+
+    @property
+    def suspended(self) -> bool:
+        return self._state() == "T"
+
+    @property
+    def unfit(self) -> bool:
+        """Broken, dying (with no exit code yet), or running as a user that the caller has left."""
+        return self.broken or self._state() in ("Z", "X") or self._user != _user()
+
+    def submit(self, function: Callable[..., None], *arguments: object) -> None:
+        """Run `function(link, *arguments)`. If the process has died, `broken` will say so."""
+        payload = cloudpickle.dumps((function, arguments))
+        # Ctrl-C may come once loky has the call. This future then stays, and the process looks busy.
+        self.future = Future()
+        self._call += 1
+        self.ring.drain()
+        self.ring.cancel(False)
+        self.resume()
+        try:
+            self.future = self._executor.submit(child.call, self._wiring, self._call, payload)
+        except RuntimeError as error:  # loky's BrokenProcessPool among them
+            self.future.set_exception(error)
+
+    def fileno(self) -> int:
+        """Return a descriptor that is readable while there are messages to `receive`."""
+        return self._messages
+
+    def receive(self) -> Iterator[Any]:
+        """Yield the latest call's messages so far. Never waits, even for a half-written one."""
+        with suppress(BlockingIOError):
+            while True:
+                self._unread += os.read(self._messages, 1 << 16)
+        while len(self._unread) >= (start := child.HEADER.size):
+            call, length = child.HEADER.unpack_from(self._unread)
+            if len(self._unread) < start + length:
+                return
+            payload = self._unread[start : start + length]
+            del self._unread[: start + length]
+            if call == self._call:
+                yield pickle.loads(payload)
+
+    def forget(self) -> None:
+        """Drop what an idle process has left behind, once `receive` has emptied the pipe."""
+        self._unread.clear()
+
+    def wait_for_exit(self) -> int | None:
+        """Return the exit code of a process that is dead or dying: minus the signal, if any."""
+        deadline = time.monotonic() + 2
+        while self._process.exitcode is None and time.monotonic() < deadline:
+            time.sleep(0.005)  # loky's own thread may be the one to reap it
+        return self._process.exitcode
+
+    def resume(self) -> None:
+        """Let the process go on if it was suspended. Asking first would cost more, and be a race."""
+        self._signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        try:
+            self._signal(signal.SIGKILL)
+        except PermissionError:  # the caller has changed its user
+            os.write(self._lifeline, b".")
+            self.wait_for_exit()
+
+    def close(self) -> None:
+        self.closed = True
+        self._resources.close()
+
+    def disown(self) -> None:
+        """In a forked copy of the caller, let the process die with the real one."""
+        self.closed = True
+        self._resources.pop_all()
+        os.close(self._lifeline)
+        # Or multiprocessing would wait for it at exit, as if it were this process's child.
+        multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
+
+    def _state(self) -> str:
+        with suppress(OSError):
+            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][:1]
+        return "X"
+
+    def _signal(self, number: int) -> None:
+        if self._process.exitcode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, number)
+
+
+class ProcessCache:
+    """Lends processes to searches and pools, and keeps them warm in between. It is thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.idle: list[WorkerProcess] = []
+        self.lent: set[WorkerProcess] = set()
+        self._timer: threading.Timer | None = None
+        self._modules: dict[str, Any] = {}
+        self._finalizer: object = None
+
+    def borrow(self, count: int, preload: str, fresh: bool = False) -> list[WorkerProcess]:
+        """Return so many live processes. With `fresh`, none has run anything, such as CUDA."""
+        with self._lock:
+            if self._finalizer is None:
+                # Unlike atexit, this runs before a child process waits for its own children.
+                self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=30)
+            stale = self._a_module_was_reloaded()
+            for process in [each for each in self.idle if stale or each.unfit]:
+                self.idle.remove(process)
+                process.close()
+            for _ in range(count if fresh else count - len(self.idle)):
+                self.idle.insert(0 if fresh else len(self.idle), WorkerProcess(preload))
+            processes, self.idle = self.idle[:count], self.idle[count:]
+            self.lent.update(processes)
+            return processes
+
+    def give_back(self, process: WorkerProcess) -> None:
+        with self._lock:
+            self.lent.discard(process)
+            self.idle.insert(0, process)
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = threading.Timer(IDLE_SECONDS, self.close)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def discard(self, process: WorkerProcess) -> None:
+        with self._lock:
+            self.lent.discard(process)
+        process.close()
+
+    def close(self) -> None:
+        """End the idle processes."""
+        with self._lock:
+            if self._timer is not None:
+                self._timer.cancel()
+            while self.idle:
+                self.idle.pop().close()
+
+    def after_fork(self) -> None:
+        for process in (*self.idle, *self.lent):
+            process.disown()
+        _INHERITED.append(vars(self).copy())
+        vars(self).update(vars(ProcessCache()))
+
+    def _a_module_was_reloaded(self) -> bool:
+        """A warm process would go on running the old code. Reloading gives a module a new spec."""
+        before = self._modules
+        self._modules = {
+            name: vars(module).get("__spec__")
+            for name, module in sys.modules.copy().items()
+            if type(module) is type(sys) and name != "__main__"
+        }
+        return any(before.get(name, spec) is not spec for name, spec in self._modules.items())
+
+
+# Collecting the parent's executors in a forked child would wake the parent's threads.
+_INHERITED: list[dict[str, Any]] = []
+
+PROCESSES = ProcessCache()
+os.register_at_fork(after_in_child=PROCESSES.after_fork)
+
+
+class ProcessGone(Exception):
+    """Raised while a message is handled: it names shared memory that has died with its sender."""
+
+
+class ProcessWorker(Worker):
+    """A worker with a process from the cache. After a death, its next call gets another.
+
+    A call is a picklable function that takes a `Link`. `leave` is the call that makes a process let
+    go of the work before it goes back to the cache. Its module is what a new process preloads.
+    """
+
+    fresh = False  # whether its processes must be new, and are never used again
+
+    def __init__(
+        self, index: int, leave: Callable[[Link], None], process: WorkerProcess | None = None
+    ) -> None:
+        super().__init__(index)
+        self._leave = leave
+        self.process = process or self._borrow()
+        self.served = False  # whether this process has had a call
+
+    @property
+    def future(self) -> Future[Any]:
+        return self.process.future
+
+    @property
+    def suspended(self) -> bool:
+        return self.process.suspended
+
+    def submit(self, call: Callable[[Link], None]) -> None:
+        if self.process.closed:
+            self.process = self._borrow()
+        self.served = True
+        self.process.submit(call)
+
+    def poll(self, emit: Emit) -> None:
+        process = self.process
+        if process.closed:
+            return emit(Lost("displaced"))
+        # In this order, all that the process wrote before it stopped is read below, and no beat is
+        # of a job whose predecessor has not been seen to end.
+        returned, broken, beats = process.future.done(), process.broken, process.ring.drain()
+        try:
+            for event in chain(process.receive(), beats):
+                emit(event)
+        except ProcessGone:
+            broken = True
+        if broken:
+            exit_code = process.wait_for_exit()
+            self.discard()
+            emit(Lost("died", exit_code))
+        elif returned:
+            emit(Returned())
+
+    def cancel(self) -> None:
+        if not self.process.closed:
+            self.process.ring.cancel(True)
+
+    def kill(self) -> None:
+        self.process.kill()
+
+    def abandon(self) -> list[object]:
+        process, is_sound = self.process, False
+        try:
+            has_stopped = process.future.done() and not process.broken
+            messages = [] if process.closed else list(process.receive())
+            process.forget()
+            is_sound = has_stopped
+            return messages
+        finally:
+            if not is_sound:
+                self.discard()
+
+    def usage(self) -> Usage | None:
+        return None if self.process.closed else usage(self.process.pid)
+
+    def discard(self) -> None:
+        """End the process. If it has a call, the next `poll` says that its job was displaced."""
+        PROCESSES.discard(self.process)
+        self.served, self.private = False, 0
+
+    def close(self) -> None:
+        if self.busy or self.fresh or self.process.closed or self.process.broken:
+            return self.discard()
+        if self.served:
+            self.process.submit(self._leave)
+        PROCESSES.give_back(self.process)
+
+    def _borrow(self) -> WorkerProcess:
+        return PROCESSES.borrow(1, self._leave.__module__, self.fresh)[0]
+
+
+def start_workers(count: int, leave: Callable[[Link], None]) -> list[ProcessWorker]:
+    """Return so many workers, on warm processes as far as there are any."""
+    processes = PROCESSES.borrow(count, leave.__module__)
+    return [ProcessWorker(index, leave, process) for index, process in enumerate(processes)]
+
+
+def _user() -> tuple[object, ...]:
+    return os.geteuid(), os.getegid(), os.getgroups()
