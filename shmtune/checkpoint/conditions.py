@@ -11,8 +11,9 @@ from typing import Any
 
 from shmtune.checkpoint import named_files
 from shmtune.checkpoint.sources import FILE, normalized, stamp
-from shmtune.fingerprint import fingerprint, libraries
+from shmtune.fingerprint import libraries
 from shmtune.fingerprint.code import home
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.reach import Reach
 from shmtune.records import Params
 from shmtune.usercode.patches import NUMERICAL, find_patches, find_variables, modules_of

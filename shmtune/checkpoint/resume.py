@@ -21,7 +21,7 @@ from shmtune.checkpoint.provenance import Provenance
 from shmtune.checkpoint.sources import Reads, merge
 from shmtune.checkpoint.splitting import lasting_splits
 from shmtune.checkpoint.trust import Repeat, Stored, Trust
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.reach import Reach
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split

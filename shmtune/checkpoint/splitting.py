@@ -8,7 +8,7 @@ import numpy as np
 from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.checkpoint.recording import Recorder
 from shmtune.checkpoint.sources import WRITTEN
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.reach import Reach
 from shmtune.folds.problem import Split
 from shmtune.usercode.patches import find_patches

@@ -20,7 +20,7 @@ from shmtune.engine.execution import Setup
 from shmtune.engine.grouping import Grouper, Pair
 from shmtune.engine.jobs import JobQueue
 from shmtune.engine.plan import Plan
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem

@@ -1,5 +1,5 @@
-"""Tells a checkpoint whether a value is the one that it saw in an earlier run."""
+"""Tells a checkpoint whether a value is the one that it saw in an earlier run.
 
-from shmtune.fingerprint.hashing import fingerprint
-
-__all__ = ["fingerprint"]
+Start at `hashing.fingerprint`. Nothing is imported here, because a Pool's workers use parts of this
+package and must start without scikit-learn.
+"""

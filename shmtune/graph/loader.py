@@ -12,8 +12,7 @@ from shmtune.graph.batch import Batch
 from shmtune.graph.budget import Budget
 from shmtune.graph.graph import Graph
 from shmtune.memory import free_bytes, parse_bytes
-from shmtune.workers.pool.ordered import ordered_map
-from shmtune.workers.pool.team import Team, count_workers
+from shmtune.workers.pool.mapper import Mapper, count_workers
 
 _SCRATCH = 3  # making a batch takes about this many times its size, for a moment
 
@@ -98,10 +97,10 @@ class NeighborLoader:
         return self._batches(sampling.Epoch(budget, order, keys))
 
     def _batches(self, epoch: sampling.Epoch) -> Generator[Batch, None, None]:
-        team = Team(count_workers(self._n_jobs), preload=sampling.__name__)
-        ahead = epoch.budget.prefetch(team.size)
-        with closing(team), closing(ordered_map(team, epoch, range(len(self)), ahead=ahead)) as run:
-            for number, sample in enumerate(run):
+        mapper = Mapper(count_workers(self._n_jobs))
+        ahead = epoch.budget.prefetch(mapper.size)
+        with closing(mapper), closing(mapper.lazy_map(epoch, range(len(self)), ahead)) as samples:
+            for number, sample in enumerate(samples):
                 if isinstance(sample, MemoryError):
                     raise sample
                 yield Batch(sample, number, epoch.budget)

@@ -33,7 +33,7 @@ from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 Binding = tuple[Any, str, Any]  # a namespace, a name in it, and its value
 
-_CACHED: Any = type(functools.lru_cache(abs))
+LRU_CACHE: Any = type(functools.lru_cache(abs))
 _GENERATORS = {"numpy": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
 _ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 _BY_TEXT = frozenset({"globals", "eval", "exec"})
@@ -80,9 +80,9 @@ class ValuePacker(Packer):
             return self._reduce_definition(obj)
         if issubclass(kind, ModuleType):
             return self._reduce_module(obj)
-        if kind is _CACHED and is_own_module(obj.__module__):
+        if kind is LRU_CACHE and is_own_module(obj.__module__):
             self.filled_caches += [obj.__qualname__] * (obj.cache_info().currsize > 0)
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
+            return reduce_lru_cache(obj)
         if kind is MethodType or kind is functools.partial or _is_own_class(kind):
             self.callables += [obj] * callable(obj)
         return _reduce_by_parts(obj) or super().reducer_override(obj)
@@ -219,6 +219,11 @@ class _InBand(cloudpickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         return NotImplemented if isinstance(obj, np.ndarray) else self.packer.reducer_override(obj)
+
+
+def reduce_lru_cache(function: Any) -> tuple[Any, ...]:
+    """Reduce a cached function by value. Its copy starts with an empty cache."""
+    return _cached, (function.__wrapped__, function.cache_parameters())
 
 
 def is_global_generator(obj: Any) -> bool:

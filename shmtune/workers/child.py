@@ -102,6 +102,11 @@ def call(wiring: Wiring, number: int, payload: bytes) -> None:
 def free_memory() -> None:
     """Unmap what a reference cycle holds, and return freed pages to the system."""
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Return freed pages to the system."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
         trim(0)
 

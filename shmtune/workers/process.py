@@ -327,11 +327,22 @@ class ProcessWorker(Worker):
         PROCESSES.discard(self.process)
         self.served, self.private = False, 0
 
+    def discard_if_unfit(self) -> None:
+        """Between pieces of work, end a process that could not be trusted with the next."""
+        if self.busy or self.process.closed or self.process.unfit:
+            self.discard()
+            self.busy = False
+            self.jobs.clear()
+
+    def tell(self, call: Callable[[Link], None]) -> None:
+        """Have the idle process, if it has had work, run a call that sends nothing. Does not wait."""
+        if self.served:
+            self.process.submit(call)
+
     def close(self) -> None:
         if self.busy or self.fresh or self.process.closed or self.process.broken:
             return self.discard()
-        if self.served:
-            self.process.submit(self._leave)
+        self.tell(self._leave)
         PROCESSES.give_back(self.process)
 
     def _borrow(self) -> WorkerProcess:

@@ -34,7 +34,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import all_estimators
 from xgboost import XGBClassifier
 
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.memory import share
 
 

@@ -10,7 +10,7 @@ import typing
 
 import pytest
 
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 
 SCRIPT = """
 import abc, collections, dataclasses, enum, functools, logging, re, sys, threading, typing
@@ -154,7 +154,7 @@ def test_using_a_model_does_not_change_its_class(original):
 
 
 def test_a_script_gets_the_same_fingerprint_under_another_hash_seed(original, tmp_path):
-    ending = "from shmtune.fingerprint import fingerprint\nprint(fingerprint(Model(1)))"
+    ending = "from shmtune.fingerprint.hashing import fingerprint\nprint(fingerprint(Model(1)))"
     (tmp_path / "train.py").write_text(SCRIPT + ending)
     env = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, tmp_path / "train.py"], env=env, text=True)

@@ -19,13 +19,12 @@ from numpy.testing import assert_array_equal
 
 from shmtune import share
 from shmtune.memory import usage
-from shmtune.workers.process import PROCESSES
 from shmtune.workers.machine import Machine
 from shmtune.workers.pool import Pool
-from shmtune.workers.pool.cargo import Cargo
-from shmtune.workers.pool.ordered import ordered_map
+from shmtune.workers.pool.inputs import MapInput
+from shmtune.workers.pool.mapper import Mapper, count_workers
 from shmtune.workers.pool.progress import status
-from shmtune.workers.pool.team import Team, count_workers
+from shmtune.workers.process import PROCESSES
 
 MB = 1 << 20
 
@@ -145,21 +144,21 @@ def test_a_private_array_is_copied_once_however_the_items_view_it(pool, items_of
         view = item["data"] if isinstance(item, dict) else item
         return view.shape, view[0, 0], view[-1, -1], view[1, 2], big[3, 4]
 
-    with closing(Cargo(corners, items, None)):
+    with closing(MapInput(corners, items, None)):
         assert shared_bytes() < 1.1 * big.nbytes
     assert pool.map(corners, items) == [corners(item) for item in items]
 
 
 def test_a_large_python_object_in_every_item_is_pickled_once():
     text = "x" * (2 * MB)
-    with closing(Cargo(len, [(text, i) for i in range(300)], None)):
+    with closing(MapInput(len, [(text, i) for i in range(300)], None)):
         assert shared_bytes() < 3 * MB
 
 
 def test_a_worker_unpickles_only_its_share_of_many_items(pool):
     items = [str(i) * 500 for i in range(1000, 3000)]
-    with closing(Cargo(len, items, None)) as cargo:
-        assert cargo.group_size < 10
+    with closing(MapInput(len, items, None)) as shared:
+        assert shared.group_size < 10
     assert pool.map(lambda text: text[:4], items) == [text[:4] for text in items]
 
 
@@ -347,8 +346,8 @@ def test_a_dropped_pool_gives_its_workers_back():
 
 def test_a_lazy_map_works_only_so_far_ahead():
     begun = share(np.zeros(100, bool))
-    with closing(Team(2)) as team:
-        results = ordered_map(team, lambda i: begun.put(i, True), range(100), ahead=3)
+    with closing(Mapper(2)) as mapper:
+        results = mapper.lazy_map(lambda i: begun.put(i, True), range(100), ahead=3)
         for taken in range(1, 30):
             next(results)
             assert eventually(lambda: begun[taken], 10)  # noqa: B023

@@ -14,7 +14,7 @@ from xgboost import XGBRegressor
 from shmtune import GridSearchCV, Pool
 from shmtune.folds.building import Builder
 from shmtune.workers.machine import Machine
-from shmtune.workers.pool.team import count_workers
+from shmtune.workers.pool.mapper import count_workers
 
 X = np.random.default_rng(0).random((60, 2))
 NAMES = [(XGBRegressor, name) for name in ("n_jobs", "nthread")] + [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.records import Pulse
 from shmtune.workers.cluster import tables
 from shmtune.workers.cluster.partitions import Progress, Recipe

@@ -17,7 +17,7 @@ from shmtune.engine.messages import Raised
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Runner
 from shmtune.engine.shipping import pickling, share_problem
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener, Pulse, no_pulse
 from shmtune.shortcuts.contract import Choice

@@ -12,7 +12,7 @@ from shmtune.engine.cluster.planning import plan_collective
 from shmtune.engine.cluster.training import Trainer
 from shmtune.engine.plan import Plan
 from shmtune.engine.runner import Charge, Runner
-from shmtune.fingerprint import fingerprint
+from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Listener, Pulse

@@ -8,9 +8,8 @@ from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from shmtune.workers.pool.ordered import mapping
+from shmtune.workers.pool.mapper import Mapper, count_workers
 from shmtune.workers.pool.progress import counting
-from shmtune.workers.pool.team import Team, count_workers
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,10 +47,10 @@ class Pool:
         if not isinstance(progress, bool) and progress != "auto":
             raise ValueError(f"progress is {progress!r}. Give 'auto', True or False.")
         self._progress = progress
-        self._team = Team(count_workers(n_jobs))
-        self._turn = threading.RLock() if self._team.size else nullcontext()
+        self._mapper = Mapper(count_workers(n_jobs))
+        self._turn = threading.RLock() if self._mapper.size else nullcontext()
         self._closed = False
-        weakref.finalize(self, self._team.close)  # for a pool that is used without `with`
+        weakref.finalize(self, self._mapper.close)  # for a pool that is used without `with`
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Call `function` on each item, and return the results in the items' order.
@@ -89,12 +88,9 @@ class Pool:
         listed: Any = items if type(items) in (range, np.ndarray) else list(items)
         with self._turn:
             self._check_open()
-            with (
-                counting(self._progress, len(listed)) as advance,
-                mapping(self._team, function, listed, advance=advance) as take,
-            ):
-                values = [take(index) for index in range(len(listed))]
-            self._team.sample()
+            with counting(self._progress, len(listed)) as advance:
+                values = self._mapper.map(function, listed, advance)
+            self._mapper.sample()
         return values
 
     def memory(self) -> dict[str, dict[str, int]]:
@@ -115,19 +111,21 @@ class Pool:
         ['caller', 'worker 0', 'worker 1']
         """
         if not self._closed:
-            self._team.sample()
-        return {name: peak._asdict() for name, peak in sorted(self._team.peaks.items(), key=_order)}
+            self._mapper.sample()
+        peaks = self._mapper.peaks.by_process
+        # By length first, so that "worker 10" comes after "worker 9".
+        return {name: dict(peaks[name]) for name in sorted(sorted(peaks), key=len)}
 
     def __enter__(self) -> Self:
         with self._turn:
             self._check_open()
-            self._team.muster(self._team.size)
+            self._mapper.start(self._mapper.size)
         return self
 
     def __exit__(self, *exception: object) -> None:
         with self._turn:
             self._closed = True
-            self._team.close()
+            self._mapper.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Pool belongs to one process, so open another inside the function")
@@ -135,7 +133,3 @@ class Pool:
     def _check_open(self) -> None:
         if self._closed:
             raise ValueError("This pool's `with` block has ended. Make a new Pool.")
-
-
-def _order(entry: tuple[str, object]) -> tuple[int, str]:
-    return len(entry[0]), entry[0]  # "worker 10" comes after "worker 9"

@@ -21,10 +21,10 @@ Screen = Callable[[], AbstractContextManager[Draw]]
 
 
 @contextmanager
-def counting(progress: bool | Literal["auto"], total: int) -> Iterator[Callable[[], None]]:
-    """Yield the function to call for each finished item."""
+def counting(progress: bool | Literal["auto"], total: int) -> Iterator[Callable[[int], None]]:
+    """Yield the function to call with each number of newly finished items."""
     if not progress or not total:
-        yield lambda: None
+        yield lambda _: None
         return
     counter = _Counter(total, patient=progress == "auto")
     # A thread draws, as the caller may be inside a long item. A kernel finds the cell by context.
@@ -41,6 +41,7 @@ def counting(progress: bool | Literal["auto"], total: int) -> Iterator[Callable[
 
 
 def status(done: int, total: int, seconds: float, over: bool) -> str:
+    """Return the line of progress. `over` says that the map has ended, finished or not."""
     filled = _BAR_WIDTH * done // total
     bar = "#" * filled + "." * (_BAR_WIDTH - filled)
     text = f"Pool.map [{bar}] {done:,}/{total:,} items in {timedelta(seconds=round(seconds))}"
@@ -56,8 +57,8 @@ class _Counter:
         self._began = time.monotonic()
         self.over = threading.Event()
 
-    def advance(self) -> None:
-        self._done += 1
+    def advance(self, count: int) -> None:
+        self._done += count
 
     def show(self) -> None:
         screen, silence, gap = _choose_screen()

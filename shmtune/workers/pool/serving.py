@@ -1,8 +1,12 @@
-"""The functions that a pool calls in its workers."""
+"""The workers' side of a map: running a job's items, and the form in which results travel back.
 
-import ctypes
+A small value goes through the worker's pipe, and a large one through shared memory. Each value is
+wrapped as soon as it is returned, because a later item may change it.
+"""
+
 import gc
 import os
+import pickle
 import sys
 import time
 import traceback
@@ -10,81 +14,171 @@ import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 from mmap import mmap
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from shmtune.memory import Parcel, Ticket, usage
-from shmtune.memory.mapping import SharedMap
-from shmtune.records import Activity
-from shmtune.workers.child import Cancelled, Link
-from shmtune.workers.pool.answers import Done, Failed, wrap
-from shmtune.workers.pool.cargo import Manifest
+from shmtune.memory.mapping import SharedMap, private_view, shared_view
+from shmtune.memory.packing import Loan, Packer
+from shmtune.records import Activity, Cancelled, Ended, Link
+from shmtune.workers.child import trim_heap
+from shmtune.workers.pool.inputs import InputLocation, ItemGroup, sent_class
+from shmtune.workers.supervisor import WorkerTraceback
 from shmtune.workers.surroundings import forwarding_warnings
 
-# The rest of a call's items are handed back after this many seconds, or this many parcels.
-_CALL_SECONDS = 0.2
-_CALL_PARCELS = 16
+# The rest of a job's items are handed back after this many seconds, or this many large results.
+_MAX_SECONDS, _MAX_LARGE = 0.2, 16
+_BEAT_SECONDS = 0.001  # between looks at whether the map is cancelled
+_PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
+_SCALARS = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
 
 
-class _Map:
+class MapOrder(NamedTuple):
+    """Call the function on the items at these indices, which are all in one group."""
+
+    job: int
+    worker: int
+    indices: range
+    group: ItemGroup
+
+
+class Failed(NamedTuple):
+    """The worker's current item has raised an exception."""
+
+    error: object  # wrapped
+    summary: str  # stands in for an error that the caller cannot rebuild
+    traceback: str
+
+    def rebuild(self) -> BaseException:
+        """In the caller, return the exception, with the worker's traceback as its cause."""
+        try:
+            error: BaseException = unwrap(self.error)
+        except Exception:  # such as a class whose arguments are not its `args`
+            error = RuntimeError(self.summary)
+        error.__cause__ = WorkerTraceback(f"\n\n{self.traceback}")
+        return error
+
+
+class _Pickled(NamedTuple):
+    payload: bytes
+    buffers: list[bytearray]
+
+
+class _OpenMap:
     """This worker's view of one map."""
 
-    def __init__(self, link: Link, manifest: Manifest) -> None:
-        self._maps = manifest.maps()
+    def __init__(self, link: Link, location: InputLocation) -> None:
+        self._maps = location.maps()
         _warm[:] = [view for view in self._maps if isinstance(view.obj, SharedMap)]
         self.copies = [weakref.ref(view.obj) for view in self._maps if type(view.obj) is mmap]
-        filters = manifest.surroundings.load(self._maps).adopt()
-        self.function, self._classes = manifest.function.load(self._maps)
-        _filtering.close()
+        surroundings, current = location.setup.load(self._maps)
+        filters, self._current = surroundings.adopt(), current.data
+        self._function, self._classes = location.function.load(self._maps)
         _filtering.enter_context(forwarding_warnings(filters, link.send))
-        self.class_keys = {id(kind): key for key, kind in self._classes.items()}
-        self._group: tuple[Ticket, Sequence[Any]] | None = None
+        _class_keys.update({id(kind): key for key, kind in self._classes.items()})
+        self._group: ItemGroup | None = None
+        self._items: Sequence[Any] = ()
 
-    def items(self, group: Ticket) -> Sequence[Any]:
-        if self._group is None or self._group[0] != group:
-            self._group = group, group.load(self._maps)
-        return self._group[1]
+    def run(self, link: Link, order: MapOrder) -> None:
+        if order.group != self._group:
+            self._group, self._items = order.group, order.group.ticket.load(self._maps)
+        answers, first = [], order.group.indices.start
+        start = last_beat = time.monotonic()
+        for index in order.indices:
+            self._current[order.worker] = index
+            try:
+                answers.append(_wrap(self._function(self._items[index - first])))
+            finally:
+                _flush()
+            if (now := time.monotonic()) - last_beat > _BEAT_SECONDS:
+                last_beat = now
+                link.beat(order.job, Activity.STARTED)  # raises once the map is cancelled
+            if now - start > _MAX_SECONDS or len(_large) >= _MAX_LARGE:
+                break
+        link.send(_wrap(answers))
+        link.send(usage(os.getpid()))
+        link.send(Ended(now - start))
 
 
-_opened: dict[Manifest, _Map] = {}  # the one map that this worker serves
+_opened: dict[InputLocation, _OpenMap] = {}  # the one map that this worker serves
+_class_keys: dict[int, int] = {}  # for each class that came by value, its id here and in the caller
 _filtering = ExitStack()  # lasts a map, as each change of filters lets a warning show once more
-_parcels: list[Parcel] = []  # the last call's answers, until the caller has opened them
+_large: list[Parcel] = []  # the last job's large results, until the caller has opened them
 _warm: list[memoryview] = []  # shared objects stay mapped, or each map would fault them in again
 
 
-def serve(link: Link, manifest: Manifest, group: Ticket, positions: range) -> None:
-    """Answer the items at `positions` of a group, one message each, and then say `Done`."""
-    _parcels.clear()
-    class_keys: dict[int, int] = {}
+def serve(link: Link, location: InputLocation, order: MapOrder) -> None:
+    """Run a job. Send its first items' answers in one message and then `Ended`, or send `Failed`."""
+    _large.clear()
+    link.beat(order.job, Activity.STARTED)
     try:
-        if manifest not in _opened:
-            _opened.clear()
-            _opened[manifest] = _Map(link, manifest)
-        class_keys = _opened[manifest].class_keys
-        _answer(link, _opened[manifest], group, positions)
+        if location not in _opened:
+            end_map(link)
+            _opened[location] = _OpenMap(link, location)
+        _opened[location].run(link, order)
     except Cancelled:
         raise
     except BaseException as error:
-        link.send(_failure(error, class_keys))
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        try:
+            wrapped = _wrap(error)
+        except Exception:
+            wrapped = _wrap(RuntimeError(summary))
+        link.send(Failed(wrapped, summary, "".join(traceback.format_exception(error))))
 
 
-def rest(link: Link) -> None:
-    """Let go of a map's function, items and answers."""
-    _parcels.clear()
-    copies = [copy for work in _opened.values() for copy in work.copies]
-    _opened.clear()
+def end_map(link: Link) -> None:
+    """Let go of a map's function, items and results."""
+    copies = [copy for opened in _opened.values() for copy in opened.copies]
+    for held in (_large, _opened, _class_keys):
+        held.clear()
     _filtering.close()
     _collect(copies)
 
 
 def leave(link: Link) -> None:
-    """Let go of all that the pool has sent."""
-    rest(link)
+    """Let go of all that the maps have sent, before the process goes back to the cache."""
+    end_map(link)
     shared = [weakref.ref(view.obj) for view in _warm]
     _warm.clear()
     _collect(shared)
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc only
-        trim(0)
+    trim_heap()
     os.chdir("/")  # an idle worker should not keep a folder busy
+
+
+def unwrap(message: object) -> Any:
+    """In the caller, return the value that a worker has wrapped."""
+    if type(message) is _Pickled:
+        return pickle.loads(message.payload, buffers=map(memoryview, message.buffers))
+    if type(message) is Ticket:
+        own, *lent = message.handles
+        return message.load([private_view(own), *map(shared_view, lent)])
+    return message
+
+
+def _wrap(value: object) -> object:
+    if type(value) in _SCALARS:
+        return value
+    pickled, pieces = _ResultPacker().pack(value)
+    copies = [piece for piece in pieces if not isinstance(piece, Loan)]
+    if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _PIPE_BYTES:
+        return _Pickled(pickled, [bytearray(copy.tobytes()) for copy in copies])
+    _large.append(Parcel.of_parts([(pickled, pieces)]))
+    return _large[-1].ticket
+
+
+class _ResultPacker(Packer):
+    """Names the caller's own classes.
+
+    Unpickling a class of `__main__` where it was defined would replace its methods with copies
+    that no longer see the script's globals.
+    """
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) in _class_keys:
+            return sent_class, (_class_keys[id(obj)],)
+        return super().reducer_override(obj)
 
 
 def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
@@ -93,32 +187,8 @@ def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
         gc.collect()
 
 
-def _answer(link: Link, work: _Map, group: Ticket, positions: range) -> None:
-    items, start = work.items(group), time.monotonic()
-    for position in positions:
-        link.beat(position, Activity.STARTED)  # raises once the map is cancelled
-        try:
-            value = work.function(items[position])
-        finally:
-            _flush()
-        link.send(wrap(value, work.class_keys, _parcels))
-        del value
-        if time.monotonic() - start > _CALL_SECONDS or len(_parcels) >= _CALL_PARCELS:
-            break
-    link.send(Done(time.monotonic() - start, usage(os.getpid())))
-
-
 def _flush() -> None:
     """Workers end by being killed, which would lose what the function has printed."""
     for stream in (sys.stdout, sys.stderr):
         if stream:
             stream.flush()
-
-
-def _failure(error: BaseException, class_keys: dict[int, int]) -> Failed:
-    summary = "".join(traceback.format_exception_only(error)).strip()
-    trace = "".join(traceback.format_exception(error))
-    try:
-        return Failed(wrap(error, class_keys, _parcels), summary, trace)
-    except Exception:
-        return Failed(wrap(RuntimeError(summary), {}, _parcels), summary, trace)

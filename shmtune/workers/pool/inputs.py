@@ -1,9 +1,9 @@
 """Lays a map's function and items in shared memory, with one copy of whatever they repeat."""
 
 import ctypes
+import pickle
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -17,37 +17,49 @@ from shmtune.memory.layout import Layout
 from shmtune.memory.mapping import private_view, shared_view
 from shmtune.memory.packing import Loan, Packed, Packer
 from shmtune.records import no_pulse
+from shmtune.usercode.pickling import LRU_CACHE, reduce_lru_cache
 
 _SMALL = 1 << 20  # bytes that are not worth the trouble of saving
 _MAX_GROUPS = 256
-_CACHED: Any = type(lru_cache(abs))
 
 # The classes that went to workers by value, such as those of `__main__`, by their id.
 _SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
 def sent_class(key: int) -> type:
+    """Return the caller's own class, which a worker's result names by key."""
     return _SENT_CLASSES[key]
 
 
-class Manifest(NamedTuple):
+class InputLocation(NamedTuple):
     """Where a worker finds a map. Its groups of items have the same handles as these tickets."""
 
     function: Ticket  # and the classes that were sent by value
-    surroundings: Ticket
+    setup: Ticket
     copies: tuple[Handle, ...]  # hold what the user did not share, so writes to them stay private
 
     def maps(self) -> list[memoryview]:
+        """Map the segments on which each of the map's tickets is loaded."""
         return [
             private_view(handle) if handle in self.copies else shared_view(handle)
             for handle in self.function.handles
         ]
 
 
-class Cargo:
-    """Owns the copies. Item `i` is in `groups[i // group_size]`."""
+class ItemGroup(NamedTuple):
+    """Consecutive items that are unpickled together."""
 
-    def __init__(self, function: object, items: Sequence[Any], surroundings: object) -> None:
+    indices: range
+    ticket: Ticket
+
+
+class MapInput:
+    """Owns the shared copy of a map's function and items, and of `setup`, which is loaded first.
+
+    Raises PicklingError if any of them cannot be sent.
+    """
+
+    def __init__(self, function: object, items: Sequence[Any], setup: object) -> None:
         self._classes: dict[int, type] = {}
         self._overlaps = _Overlaps([])
         parts = self._pack_work(function, items)
@@ -55,13 +67,18 @@ class Cargo:
         if self._overlaps.segment:
             parts = self._pack_work(function, items)
         _SENT_CLASSES.update(self._classes)
-        self._parcel = Parcel.of_parts([Packer().pack(surroundings), *parts])
-        around, work, *self.groups = self._parcel.tickets
-        copies = (work.handles[0], *self._overlaps.handles)
-        self.manifest = Manifest(work, around, copies)
+        self._shared = Parcel.of_parts([Packer().pack(setup), *parts])
+        first, work, *self._groups = self._shared.tickets
+        self.location = InputLocation(work, first, (work.handles[0], *self._overlaps.handles))
+
+    def group_of(self, index: int) -> ItemGroup:
+        """Return the group that holds this item. The last one's indices may pass the items' end."""
+        number, size = index // self.group_size, self.group_size
+        return ItemGroup(range(number * size, (number + 1) * size), self._groups[number])
 
     def close(self) -> None:
-        self._parcel.close()
+        """Free the copies, once no worker has them mapped."""
+        self._shared.close()
         self._overlaps = _Overlaps([])
 
     def _pack_work(self, function: object, items: Sequence[Any]) -> list[Packed]:
@@ -70,7 +87,7 @@ class Cargo:
         return [self._pack((function, self._classes)), *groups]
 
     def _pack_items(self, items: Sequence[Any]) -> list[Packed]:
-        """In groups, so that a worker unpickles only its share.
+        """Pack the items in groups, so that a worker unpickles only its share.
 
         They stay whole if each group would repeat a large Python object that one pickle holds once.
         """
@@ -86,7 +103,13 @@ class Cargo:
         return groups
 
     def _pack(self, obj: object) -> Packed:
-        return _CargoPacker(self._overlaps, self._classes).pack(obj)
+        try:
+            return _InputPacker(self._overlaps, self._classes).pack(obj)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+            raise pickle.PicklingError(
+                f"Workers cannot be sent the function or an item: {error}. Remove what cannot be "
+                "pickled, such as a lock or an open file, or pass n_jobs=1 to work in this process."
+            ) from error
 
 
 class _Overlaps:
@@ -113,7 +136,7 @@ class _Overlaps:
 
 
 def _crowded_spans(arrays: Sequence[NDArray[Any]]) -> Iterator[tuple[int, int]]:
-    """Ranges of addresses that are much smaller than the copies of the arrays within them."""
+    """Yield ranges of addresses that are much smaller than the copies of the arrays within them."""
     if sum(array.nbytes for array in arrays) <= _SMALL:
         return
     merged: list[list[int]] = []
@@ -132,18 +155,14 @@ def _bytes_at(low: int, high: int) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview(memory), np.uint8)
 
 
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
-    return lru_cache(**parameters)(function)
-
-
-class _CargoPacker(Packer):
+class _InputPacker(Packer):
     def __init__(self, overlaps: _Overlaps, classes: dict[int, type]) -> None:
         super().__init__()
         self._overlaps, self._classes = overlaps, classes
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, _CACHED) and obj.__module__ == "__main__":  # it would be sent by name
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if type(obj) is LRU_CACHE and obj.__module__ == "__main__":  # it would be sent by name
+            return reduce_lru_cache(obj)
         reduction = super().reducer_override(obj)
         if isinstance(obj, type) and reduction is not NotImplemented:
             self._classes[id(obj)] = obj
