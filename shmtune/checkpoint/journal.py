@@ -11,7 +11,7 @@ from typing import Any
 from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.checkpoint.journal_values import encode_entry, plain, trial_columns
 from shmtune.folds.problem import Problem
-from shmtune.memory.cgroups import read
+from shmtune.memory.usage import read
 from shmtune.records import Options, Params, Trial
 
 PeaksByProcess = Mapping[str, Mapping[str, int]]

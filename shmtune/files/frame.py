@@ -13,7 +13,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 from shmtune.files.names import unique_names
 from shmtune.files.verdict import Column
 from shmtune.memory import Segment
-from shmtune.memory.mapping import SharedMap
+from shmtune.memory.segment import SharedMap
 
 _ALIGNMENT = 64
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from shmtune.memory import empty
-from shmtune.memory.mapping import Atlas
+from shmtune.memory.segment import MapIndex
 
 Ids = NDArray[np.integer[Any]]
 
@@ -83,7 +83,7 @@ def _check_structure(indptr: Ids, indices: Ids, values: NDArray[Any], n_nodes: i
 
 
 def _shared(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    if array.flags.c_contiguous and Atlas().find(*byte_bounds(array)):
+    if array.flags.c_contiguous and MapIndex().find(*byte_bounds(array)):
         return array
     copy = empty(len(array), dtype)
     copy[:] = array

@@ -6,9 +6,8 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from shmtune.memory.device import is_on_device, share_array
-from shmtune.memory.layout import Layout
-from shmtune.memory.mapping import SharedMap
-from shmtune.memory.packing import Packer
+from shmtune.memory.segment import SharedMap
+from shmtune.memory.shared_object import Packer, SegmentLayout
 from shmtune.records import no_pulse
 
 T = TypeVar("T")
@@ -47,9 +46,11 @@ def share(obj: T) -> T:
     """
     packer = _LocalPacker()
     pickled, pieces = packer.pack(obj)
-    layout = Layout(pieces)
+    layout = SegmentLayout(pieces)
     maps = [memoryview(SharedMap(segment)) for segment in (layout.fill(no_pulse), *layout.lent)]
-    buffers = [maps[segment][offset : offset + nbytes] for segment, offset, nbytes in layout.places]
+    buffers = [
+        maps[segment][offset : offset + nbytes] for segment, offset, nbytes in layout.extents
+    ]
     unpickler = _LocalUnpickler(io.BytesIO(pickled), buffers=buffers)
     unpickler.code = packer.code
     return unpickler.load()

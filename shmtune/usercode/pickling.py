@@ -27,7 +27,7 @@ import numpy as np
 from cloudpickle.cloudpickle import _dynamic_class_reduce
 
 from shmtune.fingerprint.references import closure_values, global_values
-from shmtune.memory.packing import Packer
+from shmtune.memory.shared_object import Packer
 from shmtune.usercode import modules
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 

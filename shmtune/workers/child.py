@@ -14,7 +14,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from shmtune.memory.descriptors import Handle, open_to_parent, reopen
+from shmtune.memory.segment import Handle, open_to_parent, reopen
 from shmtune.records import Activity, Cancelled
 from shmtune.usercode.pickling import dumps
 from shmtune.workers.ring import Writer

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from shmtune.memory import free_bytes
-from shmtune.memory.cgroups import ROOT, lineage, read
+from shmtune.memory.usage import ROOT, lineage, read
 
 
 @dataclass(frozen=True, slots=True)

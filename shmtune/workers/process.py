@@ -30,7 +30,7 @@ from typing import Any
 import cloudpickle
 
 from shmtune.memory import Usage, usage
-from shmtune.memory.descriptors import offer
+from shmtune.memory.segment import offer
 from shmtune.records import Link
 from shmtune.workers import child
 from shmtune.workers.ring import Ring

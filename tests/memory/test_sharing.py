@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
-from shmtune.memory import Parcel, layout, share
+from shmtune.memory import Parcel, share, shared_object
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -61,7 +61,7 @@ def assert_same_array(actual, expected):
 def test_a_copied_view_has_the_bytes_and_layout_of_numpys_own_copy(case, block):
     array, view = case
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "_BLOCK", block)
+        patch.setattr(shared_object, "_BLOCK", block)
         actual = through_parcel(view(array))
     expected = view(array).copy("K")
     assert_same_array(actual, expected)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.memory.descriptors import check_peer
 from shmtune.memory.device import open_array
+from shmtune.memory.segment import check_peer
 
 
 class NoLease(Exception):

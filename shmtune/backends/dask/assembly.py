@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmtune.memory import Handle, Parcel, Ticket
-from shmtune.memory.mapping import SharedMap
+from shmtune.memory.segment import SharedMap
 from shmtune.workers.cluster import chunks, tables
 from shmtune.workers.cluster.partitions import Progress
 from shmtune.workers.cluster.roster import Member

@@ -2,7 +2,7 @@
 
 import os
 
-from shmtune.memory.cgroups import read
+from shmtune.memory.usage import read
 
 _CREDENTIALS = ("Uid:", "Gid:", "CapEff:", "CapPrm:")
 

@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shmtune._native import store_push
-from shmtune.memory.mapping import Atlas, empty
+from shmtune.memory.segment import MapIndex, empty
 from shmtune.memory.store.contract import check_store
 from shmtune.memory.store.keys import Keys, checked_deltas, checked_keys
 
@@ -233,7 +233,7 @@ class SharedParameterStore(ParameterStore):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         values = self._values
-        if not Atlas().find(*byte_bounds(values)):  # it came by value, or copy-on-write
+        if not MapIndex().find(*byte_bounds(values)):  # it came by value, or copy-on-write
             self._values = empty(len(values), values.dtype)
             self._values[:] = values
 

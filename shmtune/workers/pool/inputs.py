@@ -13,9 +13,8 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from shmtune.memory import Handle, Parcel, Ticket
-from shmtune.memory.layout import Layout
-from shmtune.memory.mapping import private_view, shared_view
-from shmtune.memory.packing import Loan, Packed, Packer
+from shmtune.memory.segment import private_view, shared_view
+from shmtune.memory.shared_object import Loan, Packed, Packer, SegmentLayout
 from shmtune.records import no_pulse
 from shmtune.usercode.pickling import LRU_CACHE, reduce_lru_cache
 
@@ -119,8 +118,8 @@ class _Overlaps:
         arrays = [piece for _, pieces in parts for piece in pieces if not isinstance(piece, Loan)]
         self._arrays = arrays  # while they live, their addresses mean nothing else
         self._spans = list(_crowded_spans(arrays))
-        layout = Layout([_bytes_at(low, high) for low, high in self._spans])
-        self._places = layout.places
+        layout = SegmentLayout([_bytes_at(low, high) for low, high in self._spans])
+        self._extents = layout.extents
         self.segment = layout.fill(no_pulse) if self._spans else None
         self.handles = (self.segment.handle,) if self.segment else ()
 
@@ -131,7 +130,7 @@ class _Overlaps:
         index = bisect_right(self._spans, low, key=itemgetter(0)) - 1
         if index < 0 or high > self._spans[index][1]:
             return None
-        offset = self._places[index].offset + low - self._spans[index][0]
+        offset = self._extents[index].offset + low - self._spans[index][0]
         return Loan(self.segment, offset, high - low)
 
 

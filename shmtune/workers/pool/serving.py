@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmtune.memory import Parcel, Ticket, usage
-from shmtune.memory.mapping import SharedMap, private_view, shared_view
-from shmtune.memory.packing import Loan, Packer
+from shmtune.memory.segment import SharedMap, private_view, shared_view
+from shmtune.memory.shared_object import Loan, Packer
 from shmtune.records import Activity, Cancelled, Ended, Link
 from shmtune.workers.child import trim_heap
 from shmtune.workers.pool.inputs import InputLocation, ItemGroup, sent_class
@@ -109,7 +109,7 @@ _warm: list[memoryview] = []  # shared objects stay mapped, or each map would fa
 
 
 def serve(link: Link, location: InputLocation, order: MapOrder) -> None:
-    """Run a job. Send its first items' answers in one message and then `Ended`, or send `Failed`."""
+    """Run a job. Send its answers in one message and then `Ended`, or else send `Failed`."""
     _large.clear()
     link.beat(order.job, Activity.STARTED)
     try:
