@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shmtune.linear.crew import Crew, count_workers
 from shmtune.linear.holding import Holding, Shape, hold, refuse_used
 from shmtune.linear.records import Vector
 from shmtune.linear.settings import Settings
+from shmtune.linear.threads import ThreadGroup, count_workers
 from shmtune.linear.training import Training
 from shmtune.linear.visits import Tally
 from shmtune.linear.weights import Diverged, ThroughStore
@@ -85,8 +85,8 @@ class Hogwild(BaseEstimator):
         steps = int(getattr(self, "t_", 1)) - 1 if stream else 0
         seed = check_random_state(self.random_state).randint(2**31)
         random = np.random.default_rng([seed, steps])
-        with Crew(count_workers(self.n_jobs, X.shape[0], X.nnz)) as crew:
-            training = Training(settings, X, y, sample_weight, crew, seen)
+        with ThreadGroup(count_workers(self.n_jobs, X.shape[0], X.nnz)) as threads:
+            training = Training(settings, X, y, sample_weight, threads, seen)
             holding, blank = self._take_hold(shape, X.dtype)
             try:
                 if blank:
@@ -101,7 +101,7 @@ class Hogwild(BaseEstimator):
                 self._give_up(error, holding, shape, resumed=not blank)
                 raise
         self._tally = training.tally._asdict()  # plain, so that a pickle names no private class
-        self.n_workers_ = crew.size
+        self.n_workers_ = threads.size
         self.n_iter_ = max(epochs.done for epochs in runs)
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
         if not stream and settings.tol is not None and not all(each.stalled for each in runs):

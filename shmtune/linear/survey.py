@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmtune.linear.crew import Crew
 from shmtune.linear.records import OUTSIDE, REPEATS, Vector
+from shmtune.linear.threads import ThreadGroup
 
 ROW = np.dtype([("digest", "u8"), ("squares", "f8"), ("nonzeros", "i8")])
 
@@ -31,7 +31,7 @@ def read_only(array: Vector) -> Vector:
     return view
 
 
-def survey(X: Any, y: Vector, crew: Crew) -> tuple[Matrix, Vector]:
+def survey(X: Any, y: Vector, threads: ThreadGroup) -> tuple[Matrix, Vector]:
     """The matrix to train on, and a `ROW` for each row. Equal rows and targets digest equally."""
     from shmtune.linear.survey_kernel import measure_rows
 
@@ -45,7 +45,7 @@ def survey(X: Any, y: Vector, crew: Crew) -> tuple[Matrix, Vector]:
         return measure_rows(matrix, part.start, rows[part], table)
 
     whole = len(matrix.indptr) == len(y) + 1 and (np.diff(bounds) >= 0).all()
-    found = max(crew.share(measure, len(y))) if whole else OUTSIDE
+    found = max(threads.share(measure, len(y))) if whole else OUTSIDE
     if found == OUTSIDE:
         raise ValueError(
             "X is not a valid CSR matrix: an index lies outside its shape. "
@@ -54,5 +54,5 @@ def survey(X: Any, y: Vector, crew: Crew) -> tuple[Matrix, Vector]:
     if found == REPEATS:  # apart, a feature's entries understate the norm that bounds a step
         X = X.copy()
         X.sum_duplicates()
-        return survey(X, y, crew)
+        return survey(X, y, threads)
     return matrix, rows

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.linear.crew import Crew
 from shmtune.linear.records import HINGE, LOGISTIC, POISSON, SQUARED, Rows, Rule, Vector
 from shmtune.linear.schedule import MOST_GROWTH, Debt, Epochs, Rates, charge, cut_epoch
 from shmtune.linear.settings import Settings
 from shmtune.linear.survey import survey
+from shmtune.linear.threads import ThreadGroup
 from shmtune.linear.visits import Tally, as_given, by_content, draw_order, lay_out
 from shmtune.linear.weights import Diverged, InPlace, Part, Weights
 
@@ -30,12 +30,12 @@ class Training:
         X: Any,
         y: Vector,
         sample_weight: Vector,
-        crew: Crew,
+        threads: ThreadGroup,
         seen: Tally | None,
     ) -> None:
         """`seen` is what the stream has had before these rows, or None for a whole fit."""
-        self._settings, self._crew, self._stream = settings, crew, seen is not None
-        matrix, measured = survey(X, y, crew)
+        self._settings, self._threads, self._stream = settings, threads, seen is not None
+        matrix, measured = survey(X, y, threads)
         if settings.shuffle and not self._stream:
             chosen, weights = by_content(measured["digest"], sample_weight)
         else:
@@ -47,7 +47,7 @@ class Training:
             raise ValueError("The squares of X or y overflow. Scale them, as StandardScaler does.")
         visits = lay_out(matrix, chosen, y, weights * (self.tally.rows / self.tally.weight))
         self._rows = Rows(matrix.data, matrix.indices, visits)
-        self._rates = Rates.of(settings, self.tally, matrix.n_features, crew.size, self._stream)
+        self._rates = Rates.of(settings, self.tally, matrix.n_features, threads.size, self._stream)
         self._row_length = max(1.0, self.tally.nonzeros / self.tally.weight)
         self.n_visits = len(visits)
 
@@ -69,11 +69,11 @@ class Training:
 
         Ctrl-C leaves true weights too where they are in place, and so have no other copy.
         """
-        settings, crew, n = self._settings, self._crew, self.n_visits
+        settings, threads, n = self._settings, self._threads, self.n_visits
         length = self._block_length(steps)
-        runner = weights.runner(part, self._rule(positive), self._rows, length, crew)
-        most = crew.size * max(1, int(weights.round_nonzeros / (length * self._row_length)))
-        epochs = Epochs(settings, crew.size, self._stream)
+        runner = weights.runner(part, self._rule(positive), self._rows, length, threads)
+        most = threads.size * max(1, int(weights.round_nonzeros / (length * self._row_length)))
+        epochs = Epochs(settings, threads.size, self._stream)
         debt, rows, loss = Debt(), self._rows, 0.0
         try:
             for epoch in epochs:
@@ -85,7 +85,7 @@ class Training:
                 while len(waiting):
                     if forgive or debt.growth >= MOST_GROWTH:
                         due, debt, forgive = debt, Debt(), False
-                        weights.settle(part, due, crew)
+                        weights.settle(part, due, threads)
                     blocks, debt = charge(waiting[:most], debt, settings)
                     loss += runner(rows, blocks) / n
                     waiting = waiting[len(blocks) :]
@@ -94,21 +94,21 @@ class Training:
                 epochs.report(loss)
                 self._tell(epoch, loss, time.perf_counter() - began)
         except KeyboardInterrupt:
-            if isinstance(weights, InPlace) and not weights.settle(part, debt, crew):
+            if isinstance(weights, InPlace) and not weights.settle(part, debt, threads):
                 raise Diverged from None
             raise
-        if not weights.settle(part, debt, crew) or self._has_blown_up(loss):
+        if not weights.settle(part, debt, threads) or self._has_blown_up(loss):
             raise Diverged
         return epochs
 
     def _rule(self, positive: float) -> Rule:
         settings, square = self._settings, self._rates.intercept_square
-        plain, gain = settings.schedule != "auto", float(self._crew.size)
+        plain, gain = settings.schedule != "auto", float(self._threads.size)
         return Rule(settings.loss, positive, settings.l1, settings.l2, square, plain, gain)
 
     def _block_length(self, steps: int) -> int:
         length = int(np.clip(_BLOCK_NONZEROS / self._row_length, *_BLOCK_ROWS))
-        few = self.n_visits // (_FEWEST_BLOCKS * self._crew.size)
+        few = self.n_visits // (_FEWEST_BLOCKS * self._threads.size)
         return max(1, min(length, few, self._rates.longest_block(steps)))
 
     def _has_blown_up(self, loss: float) -> bool:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmtune.linear.crew import Crew
 from shmtune.linear.hot import hot_table, positions, scratch
 from shmtune.linear.records import Rows, Rule, Scratch, Vector
 from shmtune.linear.schedule import Debt
 from shmtune.linear.survey import read_only
+from shmtune.linear.threads import ThreadGroup
 from shmtune.memory.store import ParameterStore
 
 _CHUNK = 1 << 18  # values pulled at a time in a pass over a store
@@ -52,16 +52,18 @@ class InPlace:
     def clear(self) -> None:
         self._values[:] = 0
 
-    def settle(self, part: Part, debt: Debt, crew: Crew) -> bool:
+    def settle(self, part: Part, debt: Debt, threads: ThreadGroup) -> bool:
         """Make the raw values pay their debt, and say whether all are finite."""
         raw = self._values[part.coef]
-        finite = crew.share(lambda keys: _kernel().settle(raw[keys], *debt), len(raw))
+        finite = threads.share(lambda keys: _kernel().settle(raw[keys], *debt), len(raw))
         return all(finite) and bool(np.isfinite(self._values[part.intercept]))
 
-    def runner(self, part: Part, rule: Rule, rows: Rows, length: int, crew: Crew) -> Runner:
+    def runner(
+        self, part: Part, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
+    ) -> Runner:
         raw, bias = self._values[part.coef], self._values[part.intercept]
-        hot, longest = hot_table(rows, length, crew.size), _longest(rows.visits)
-        scratches = [scratch(hot, length, longest, raw.dtype) for _ in range(crew.size)]
+        hot, longest = hot_table(rows, length, threads.size), _longest(rows.visits)
+        scratches = [scratch(hot, length, longest, raw.dtype) for _ in range(threads.size)]
 
         def run(rows: Rows, blocks: Vector) -> float:
             cursor = np.zeros(1, np.int64)
@@ -69,7 +71,7 @@ class InPlace:
             def work(own: Scratch) -> float:
                 return _kernel().descend(rows, blocks, cursor, rule, raw, bias, own)
 
-            return sum(crew.each(work, scratches))
+            return sum(threads.each(work, scratches))
 
         return run
 
@@ -102,7 +104,7 @@ class ThroughStore:
         for keys, values in self._nonzeros(self._all):
             self._store.push(keys, -values)
 
-    def settle(self, part: Part, debt: Debt, crew: Crew) -> bool:
+    def settle(self, part: Part, debt: Debt, threads: ThreadGroup) -> bool:
         for keys, raw in self._nonzeros(part.coef):
             weights = raw.copy()
             if not _kernel().settle(weights, *debt):
@@ -113,14 +115,16 @@ class ThroughStore:
                 self._store.push(keys, weights)
         return bool(np.isfinite(self._pull(part.intercept, 1)))
 
-    def runner(self, part: Part, rule: Rule, rows: Rows, length: int, crew: Crew) -> Runner:
+    def runner(
+        self, part: Part, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
+    ) -> Runner:
         def run(rows: Rows, blocks: Vector) -> float:
             waiting = iter(range(len(blocks)))
 
             def work(_: int) -> float:
                 return sum(self._take(rows, blocks[k : k + 1], rule, part) for k in waiting)
 
-            return sum(crew.each(work, range(crew.size)))
+            return sum(threads.each(work, range(threads.size)))
 
         return run
 

@@ -22,8 +22,8 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from shmtune.linear import HogwildClassifier, HogwildRegressor
-from shmtune.linear.crew import Crew
 from shmtune.linear.survey import survey
+from shmtune.linear.threads import ThreadGroup
 from shmtune.linear.weights import InPlace
 
 LOSSES = {
@@ -135,9 +135,9 @@ def test_unsorted_rows_are_read_where_they_are(problem):
     X, y = problem()
     at = np.concatenate([np.arange(*ends)[::-1] for ends in pairwise(X.indptr)])
     unsorted = sparse.csr_array((X.data[at], X.indices[at], X.indptr), X.shape)
-    with Crew(2) as crew:
-        matrix, rows = survey(unsorted, y, crew)
-        assert_array_equal(rows["digest"], survey(X, y, crew)[1]["digest"])
+    with ThreadGroup(2) as threads:
+        matrix, rows = survey(unsorted, y, threads)
+        assert_array_equal(rows["digest"], survey(X, y, threads)[1]["digest"])
     assert np.shares_memory(matrix.data, unsorted.data)
 
 

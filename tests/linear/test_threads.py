@@ -8,7 +8,7 @@ from sklearn.model_selection import cross_val_score
 
 from shmtune import GridSearchCV
 from shmtune.linear import HogwildClassifier
-from shmtune.linear.crew import count_workers
+from shmtune.linear.threads import count_workers
 from shmtune.workers.machine import Machine
 
 CORES = Machine.here().cores

@@ -18,6 +18,7 @@ _NONZEROS_EACH = 250_000  # about a millisecond of an epoch, which pays for waki
 
 
 def count_workers(n_jobs: int | None, n_rows: int, nonzeros: int) -> int:
+    """Return how many threads a fit gets: what `n_jobs` asks for, if each has enough to do."""
     most = n_rows // _ROWS_EACH
     if n_jobs is not None and n_jobs > 0:
         return max(1, min(n_jobs, most))
@@ -26,7 +27,7 @@ def count_workers(n_jobs: int | None, n_rows: int, nonzeros: int) -> int:
 
 
 def _free_cores() -> int:
-    """This thread's share of the machine."""
+    """Return this thread's share of the machine."""
     machine = Machine.here()
     # joblib tells its worker processes their share, but not its threads.
     if (get_active_backend()[0].nesting_level or 0) > (machine.allowance is not None):
@@ -40,16 +41,16 @@ def _openmp() -> Any:
     return ThreadpoolController().select(user_api="openmp")
 
 
-class Crew:
-    """The calling thread and `size - 1` others. Kernels release the GIL."""
+class ThreadGroup:
+    """Runs work on the calling thread and `size - 1` others at once. Kernels release the GIL."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._threads = ThreadPoolExecutor(max(1, size - 1), "shmtune-hogwild")
+        self._executor = ThreadPoolExecutor(max(1, size - 1), "shmtune-hogwild")
 
     def each(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """Run one item per worker. Even if this raises, nobody is still at work."""
-        others = [self._threads.submit(work, item) for item in items[1:]]
+        others = [self._executor.submit(work, item) for item in items[1:]]
         try:
             return [work(items[0]), *(future.result() for future in others)]
         finally:
@@ -64,4 +65,4 @@ class Crew:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._threads.shutdown()
+        self._executor.shutdown()
