@@ -1,5 +1,6 @@
 """scikit-learn's searches with the same scores, many times sooner."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +50,8 @@ _HOMES = {
     "load_dataset": "shmtune.dataset",
     "share": "shmtune.memory",
 }
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:

@@ -120,7 +120,7 @@ class Raised(NamedTuple):
 
 
 class Warned(NamedTuple):
-    """A warning in a worker. It has passed the caller's filters there, where its module is known."""
+    """A warning that has passed the caller's filters in a worker, where its module is known."""
 
     warning: Warning
     filename: str

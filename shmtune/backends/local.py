@@ -77,8 +77,9 @@ class LocalPool(WorkerPool):
         sized = self.size(machine, choice.groups)
         per_fit = max(map(grouper.job_bytes, choice.groups), default=0)
         memory = (
-            f"Memory: limit {format_bytes(context.limit)}, data {format_bytes(grouper.data_bytes)}, "
-            f"about {format_bytes(per_fit)} more per fit until one is measured."
+            f"Memory: limit {format_bytes(context.limit)}, data "
+            f"{format_bytes(grouper.data_bytes)}, about {format_bytes(per_fit)} more per fit until "
+            "one is measured."
         )
         head_start = not sized.in_process and self.suits_head_start(choice.groups, sized.n_workers)
         why = [*sized.reasons, HEAD_START] if head_start else sized.reasons
@@ -166,7 +167,7 @@ class LocalPool(WorkerPool):
         )
 
     def share(self, queue: JobQueue) -> tuple[Brief, Callable[[list[Order]], bytes]]:
-        """Share the search with a queue's processes. Return their brief, and what pickles orders."""
+        """Share the search with a queue's processes. Return their brief and a pickler."""
         context, (snapshot, problem) = self.context, self.share_problem()
         setup = self.share_setup(Surroundings.here(), snapshot, watches=not self.must_use_workers)
         queue.shared_bytes = problem.nbytes + setup.nbytes

@@ -1,19 +1,19 @@
 """Picks a search's backend from its arguments, without importing one that it will not use."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shmtune.backends.local import LocalBackend
 from shmtune.engine.backend import Backend
-from shmtune.folds.fitting import final_step
+from shmtune.folds.fitting import final_step, is_device_parameter
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener
 
 Arguments = tuple[Any, Any, dict[str, Any]]  # of `fit`: X, y and the other parameters
-
-DEVICE_NAMES = ("device", "device_type")  # of the parameters that can ask for a GPU
 
 
 class Placement(NamedTuple):
@@ -31,21 +31,23 @@ def place(
 ) -> Iterator[Placement]:
     """Recognise a Dask client, Dask collections, CuPy arrays and parameters that name a GPU.
 
-    `space` is the search's grid or distributions. Without `fits`, only a plan will be made. All that
-    the backend holds is released at the end.
+    `space` is the search's grid or distributions. Without `fits`, only a plan will be made. All
+    that the backend holds is released at the end.
     """
     with ExitStack() as stack:
         placement = Placement(LocalBackend(), arguments, None, Problem)
-        if search.client is not None or _trains_across_workers(search.estimator):
+        in_partitions = _trains_across_workers(search.estimator)
+        if search.client is not None or in_partitions:
             from shmtune.backends.dask.backend import on_cluster
 
-            opening = on_cluster(search, arguments, listener, fits)
+            opening = on_cluster(search, arguments, listener, fits, in_partitions)
             placement = Placement(*stack.enter_context(opening), Problem)
         elif _holds(arguments, "dask"):
             from shmtune.backends.dask.input import computed
 
             placement = placement._replace(arguments=computed(arguments))
-        if _holds(placement.arguments, "cupy") or _may_ask_for_gpu([search.estimator, space]):
+        may_ask = _may_ask_for_gpu([search.estimator, space]) or _has_own_strategy(search)
+        if may_ask or _holds(placement.arguments, "cupy"):
             from shmtune.backends.cuda.backend import on_gpu
 
             placement = Placement(*on_gpu(*placement[:3]))
@@ -73,18 +75,22 @@ def _holds(value: Any, library: str, depth: int = 4) -> bool:
 
 def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
     """Whether an estimator or a space may set a device to a GPU. The backend finds out for sure."""
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        value = {key: each for key, each in value.get_params().items() if is_device_parameter(key)}
+    # The choices of scikit-optimize's `Categorical` and of Optuna's `CategoricalDistribution`.
+    elif type(value).__module__.startswith(("skopt.", "optuna.")):
+        value = getattr(value, "categories", getattr(value, "choices", ()))
     if isinstance(value, Mapping):
         return any(_may_ask_for_gpu(each, str(key)) for key, each in value.items())
-    if hasattr(type(value), "get_params"):
-        plain = {key: each for key, each in value.get_params().items() if _is_device(key)}
-        return _may_ask_for_gpu(plain)
-    if _is_device(name) and hasattr(value, "rvs"):
-        return True
-    value = getattr(value, "categories", value)  # as in scikit-optimize's `Categorical`
-    if isinstance(value, list | tuple) or getattr(value, "dtype", None) in ("O", "U"):
+    if hasattr(value, "rvs"):  # SciPy's draw numbers, but the user's own may draw anything
+        return not type(value).__module__.startswith("scipy.")
+    if isinstance(value, np.ndarray):
+        value = value.ravel().tolist() if value.dtype.kind in "OUT" else ()
+    if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes | range):
         return any(_may_ask_for_gpu(each, name) for each in value if type(each) not in (int, float))
-    return _is_device(name) and any(word in str(value) for word in ("cuda", "gpu"))
+    return is_device_parameter(name) and str(value).startswith(("cuda", "gpu"))
 
 
-def _is_device(name: str) -> bool:
-    return name.rpartition("__")[2] in DEVICE_NAMES
+def _has_own_strategy(search: Any) -> bool:
+    """Whether a subclass proposes the candidates, which may then be in no space."""
+    return not search._run_search.__module__.startswith("shmtune.")

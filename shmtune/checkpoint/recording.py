@@ -4,13 +4,15 @@ Python's audit events tell of files, SQLite databases, sockets and programs. `os
 none, so it gets a subclass while anything is recorded.
 """
 
+import importlib.util
 import os
 import stat
 import sys
 import threading
+import traceback
 import urllib.parse
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -24,7 +26,7 @@ from shmtune.workers.child import ENVIRONMENT
 # These read only about the machine, the display and the source code. The same goes for whatever
 # they call, short of the user's code.
 _HOUSEKEEPERS = frozenset(
-    {"importlib", "linecache", "inspect", "logging", "warnings", "platform", "ctypes"}
+    {"importlib", "traceback", "inspect", "logging", "warnings", "platform", "ctypes"}
     | {"threadpoolctl", "loky", "numba", "llvmlite", "psutil", "rich", "tqdm", "ipykernel"}
     | {"coverage", "cupy", "cuda", "distributed"}
 )
@@ -33,6 +35,9 @@ _ENGINES = frozenset(
     {"sklearn", "numpy", "scipy", "joblib", "xgboost", "lightgbm", "pandas", "polars", "pyarrow"}
     | {"shmtune", "dask"}
 )
+_LOADERS = "_frozen_importlib", "importlib._bootstrap"
+_IMPORTING = "_find_and_load", "_find_spec"  # the fingerprint covers what `import` brings in
+_POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
 _JOBLIB_CACHE = "joblib.memory", "joblib._store_backends"  # whose files are named by their inputs
 _PASSING_ON = frozenset({"os", "posixpath", "pathlib", "collections", "string", "configparser"})
 _OF_THE_MACHINE = "/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/"
@@ -56,7 +61,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Record what this thread reads in the block, and what threads that fits start do."""
+        """Record what this thread reads in the block, and what threads that work for it do."""
         self._bystanders.discard(threading.get_ident())
         self._made.clear()
         with _changing:
@@ -72,8 +77,9 @@ class Recorder:
                     _set_environment_class(os._Environ)
 
     def note(self, kind: str, name: str, flags: int = 0) -> None:
+        """Record that the running thread has opened or asked for something."""
         is_own_output = name in self._made or os.path.dirname(name) in self._made
-        if is_own_output or threading.get_ident() in self._bystanders:
+        if is_own_output or (threading.get_ident() in self._bystanders and not _runs_a_task()):
             return
         if flags & _WRITING:
             self._note_output(name, flags)
@@ -178,23 +184,27 @@ def _report(event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> 
                 recorder.note(*read)
 
 
+def _runs_a_task() -> bool:
+    """Whether this is a pool's thread, which a fit may use, and runs no search of its own."""
+    stack = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None)]
+    is_search = any(name.startswith("shmtune.") and name != __name__ for name in stack)
+    return not is_search and not _POOLS.isdisjoint(stack)
+
+
 def _callers(frame: FrameType | None) -> list[str] | None:
     """Return the packages on the stack, innermost first, as far as the user's code or the job.
 
     The user's code is "__main__". Return None if the stack shows mere housekeeping.
     """
-    packages = []
+    packages: list[str] = []
     while frame is not None:
         module = str(frame.f_globals.get("__name__") or "__main__")
-        if module.startswith(("_frozen_importlib", "zipimport", "joblib.externals")):
+        is_import = module.startswith(_LOADERS) and frame.f_code.co_name in _IMPORTING
+        if is_import or module.startswith(("zipimport", "joblib.externals")):
             return None
-        if module in _JOBLIB_CACHE and set(packages) <= {
-            "joblib",
-            "numpy",
-            *sys.stdlib_module_names,
-        }:
+        if module in _JOBLIB_CACHE and set(packages) - sys.stdlib_module_names <= _ENGINES:
             return None
-        if module.startswith("importlib.resources"):  # which reads data for its caller
+        if module.startswith(("importlib.resources", *_LOADERS)):  # which read for their caller
             module = "pkgutil"
         if library_version(module) is None:
             return [*packages, "__main__"]
@@ -231,6 +241,9 @@ def _read(event: str, arguments: tuple[Any, ...], callers: list[str]) -> tuple[A
     if name.startswith(_OF_THE_MACHINE) and not name.startswith("/dev/shm/"):
         return None
     if event == "open":
+        if name.endswith(".pyc"):  # Python has checked that it matches its source
+            with suppress(ValueError):
+                name = importlib.util.source_from_cache(name)
         return sources.FILE, normalized(name), arguments[2]
     return sources.FOLDER, normalized(name)
 

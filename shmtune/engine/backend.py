@@ -74,7 +74,7 @@ class WorkerPool(ABC):
 
     @abstractmethod
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
-        """Put the jobs in a queue, in the order in which they should start. There is at least one."""
+        """Put one or more jobs in a queue, in the order in which they should start."""
 
     def update(self) -> None:  # noqa: B027
         """Add and remove workers, and move jobs between queues. It comes before every step."""
@@ -155,7 +155,7 @@ class Backend(ABC):
         return ()
 
     def refit(self, estimator: Any, problem: Problem, given: tuple[Any, Any], pulse: Pulse) -> None:
-        """Fit the estimator in place on all the data. `given` is X and y as the user passed them."""
+        """Fit the estimator in place on all the data. `given` is the user's own X and y."""
         fit_estimator(estimator, *given, problem.data.fit_params, pulse)
 
 

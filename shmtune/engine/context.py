@@ -1,5 +1,6 @@
 """The state of one search that the engine shares with the backend that runs its jobs."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ T = TypeVar("T")
 Hooks = Callable[[int, int], Hook | None]
 
 WARM_START_SHARE = 0.25  # of the memory limit
+
+log = logging.getLogger(__name__)
 
 
 class RunContext:
@@ -41,11 +44,18 @@ class RunContext:
         self.hooks: dict[int, tuple[Hooks, int]] = {}  # by candidate, with its place
         self.setbacks: dict[str, None] = {}  # what has gone otherwise than planned, in words
         self.n_workers = 1  # of the whole backend
+        self.drew = False  # whether a worker has used NumPy's global generator
 
     def hook(self, candidate: int, split: int) -> Hook | None:
         """Return what calls scikit-learn's callbacks around this fit, if there are any."""
         hooks, place = self.hooks.get(candidate, (None, 0))
         return hooks(place, split) if hooks else None
+
+    def note_setback(self, text: str) -> None:
+        """Add a line to the plan's reasons and to the log, unless it is there already."""
+        if text not in self.setbacks:
+            log.info("%s", text)
+            self.setbacks[text] = None
 
     def expect(self, works: Sequence[Work]) -> None:
         """Tell the listener of jobs to come."""
@@ -98,7 +108,7 @@ class WarmStarts:
             self.nbytes = sum(map(len, self._pickles.values()))
 
     def _lineage(self, params: Params) -> Hashable:
-        """A survivor holds the very values that it held before, which the trial store keeps alive."""
+        """A survivor holds the very values that it held before, and the trial store keeps them."""
         assert self._resource is not None
         name = self._resource.name
         return frozenset((key, id(value)) for key, value in params.items() if key != name)

@@ -83,7 +83,7 @@ class Engine:
         return self._pool
 
     def random_state(self, given: Any, key: object) -> Any:
-        """Return `given`, or else a seed that the checkpoint keeps, so that reruns draw the same."""
+        """Return `given`, or else a seed that the checkpoint keeps for every rerun."""
         return self.resumption.seed(key) if given is None and self.resumption else given
 
     def turn_to(self, splits: Sequence[Split]) -> bool:
@@ -125,7 +125,7 @@ class Engine:
         return members
 
     def group(self, members: Iterable[int]) -> list[Group]:
-        """Choose methods for the candidates that lack a trial. The first to need one size the run."""
+        """Choose methods for the candidates that lack a trial. The first such size the run."""
         pool, choice = self.pool, self.pool.grouper.group(self.trials.unfinished(members))
         if not self._is_planned or (choice.groups and not self._is_sized):
             pool.plan, self._is_planned, self._is_sized = (

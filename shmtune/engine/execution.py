@@ -81,7 +81,7 @@ Order = FitOrder | StageOrder
 
 
 class Made(NamedTuple):
-    """A stage in shared memory. The worker keeps it until its next call, for the caller to adopt."""
+    """A stage in shared memory, for the caller to adopt before the worker's next call."""
 
     ticket: Ticket
 
@@ -270,7 +270,7 @@ class Executor:
 
 
 def _seed_job(seed: int, order: Order) -> float:
-    """Seed by candidate and split, whichever worker has the job. Return the first number to come."""
+    """Seed by candidate and split, whichever worker has the job. Return the first draw."""
     candidate = order.members[0][0] if isinstance(order, FitOrder) else -1
     own = zlib.crc32(struct.pack("<qq", candidate, order.split), seed)
     np.random.seed(own)

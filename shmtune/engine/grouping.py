@@ -11,7 +11,7 @@ from shmtune.engine.context import RunContext
 from shmtune.folds.fitting import final_step
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.shape import count_bytes, count_columns
-from shmtune.folds.sklearn_private import count_rows, reads_predictions_only
+from shmtune.folds.sklearn_private import count_rows, may_read_classes, reads_predictions_only
 from shmtune.folds.threads import can_use_threads, may_use_threads
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Refusal, Setting
 from shmtune.shortcuts.plain import Plain, plain_groups
@@ -51,6 +51,7 @@ class Grouper:
             patience=problem.patience,
             resource=options.resource.name if options.resource else None,
             open_ended=options.open_ended,
+            per_class=may_read_classes(problem.scorer),
         )
         self._fold_bytes = self.data_bytes * self.setting.n_train // max(1, count_rows(X))
         self._takes_threads: dict[int, bool] = {}

@@ -8,7 +8,6 @@ runs out of time        "timeout"                     "timeout", or planned agai
 its host leaves         runs again, up to 3 times     the same
 """
 
-import logging
 import math
 import reprlib
 import signal
@@ -44,8 +43,6 @@ BATCH_SECONDS = 0.1  # of work in one call, where jobs are tiny
 MAX_BATCH = 256
 KEPT_STAGES = 4  # per split, that no job wants now
 DEPARTURES = 3  # of workers that run one job, after which the job is taken for the cause
-
-log = logging.getLogger(__name__)
 
 Ship = Callable[[Worker, list[Order]], Any]  # makes the call that runs orders on a worker
 
@@ -91,7 +88,6 @@ class JobQueue(JobSource):
         self.shared_bytes = 0  # of the data, which counts against the budget
         self.n_workers = self.n_threads = 1
         self._pace: float | None = None  # recent seconds per fit job
-        self._drew = False
 
     def resize(self, n_workers: int, n_threads: int) -> None:
         self.n_workers, self.n_threads = n_workers, n_threads
@@ -153,9 +149,9 @@ class JobQueue(JobSource):
             with suppress(OSError):  # the worker has died since
                 params = self._trials.candidates[job.group.members[0]]
                 self._context.warm_starts.put(params, job.split, message.ticket.open().tobytes())
-        elif isinstance(message, Drew) and not self._drew:
+        elif isinstance(message, Drew) and not self._context.drew:
             # Workers derive their seeds from this generator, so a second search would repeat them.
-            self._drew = True
+            self._context.drew = True
             np.random.random()
         else:
             self.salvage(worker, message)
@@ -268,10 +264,7 @@ class JobQueue(JobSource):
             # Of a method such as "pipeline+ridge", the innermost shortcut.
             names = orphan.group.method.name.split("+")
             culprit = culprit or [name for name in names if name != Plain.name][-1]
-            setback = f"{culprit} gave way to another method: {reason}"
-            if setback not in self._context.setbacks:
-                log.info("%s", setback)
-            self._context.setbacks[setback] = None
+            self._context.note_setback(f"{culprit} gave way to another method: {reason}")
             if orphan is not job:
                 self._listener.forget(orphan.work, 1)
             excluded = orphan.excluded | {culprit}

@@ -197,6 +197,11 @@ class StageCache:
         entry.failed = False
         self.alive.pop(entry, None)
 
+    def lose(self, entry: StageEntry) -> None:
+        """The stage's memory is gone. It is made again, once its readers have ended."""
+        entry.failed, entry.parts = True, []
+        self.tidy((entry,))
+
     def close(self) -> None:
         for entry in list(self.alive):
             self.evict(entry)
@@ -214,7 +219,8 @@ class Scheduler:
     """The jobs that wait for workers which have one memory in common.
 
     Jobs start in the order in which they were added, as far as their stages and the budget allow.
-    `expect` and `forget` are told of stage jobs that will come, and of those that will not after all.
+    `expect` and `forget` are told of stage jobs that will come, and of those that will not after
+    all.
     """
 
     def __init__(
@@ -257,18 +263,18 @@ class Scheduler:
                 self.cache.evict(job.entry)
             elif isinstance(job, StageJob) and job.part is not None and not job.entry.failed:
                 job.entry.parts.append(job.part)
-            self.cache.tidy(tuple(entry for entry in _held_by(job) if entry.failed))
+            self.cache.tidy(tuple(entry for entry in held_by(job) if entry.failed))
 
     def release(self, job: Job) -> None:
         """A job that was taken no longer runs."""
-        for entry in _held_by(job):
+        for entry in held_by(job):
             entry.readers -= 1
 
     def done(self, job: Job) -> None:
         """The job will not run again, so its stages may go."""
         if isinstance(job, StageJob):
             job.entry.unfilled -= job.part is not None
-            return self.cache.tidy(_held_by(job))
+            return self.cache.tidy(held_by(job))
         for entry in job.chain:
             entry.wanted -= 1
             for work in () if entry.wanted else self._announced.pop(entry, ()):
@@ -306,7 +312,7 @@ class Scheduler:
         batch: int = 1,
         admits: Callable[[Job], bool] = bool,
     ) -> list[Job]:
-        """Return the next stage job or up to `batch` fit jobs for a worker, or none if all must wait.
+        """Return the next stage job or up to `batch` fit jobs for a worker; none if all must wait.
 
         `own` is that worker's private bytes, and `shared` the bytes in use beside the stages. If no
         other worker has a job, the first job starts whatever it needs.
@@ -381,7 +387,7 @@ class Scheduler:
             job.entry.begun = True
         else:
             job.entry.parts.pop()
-        self.cache.read(_held_by(job))
+        self.cache.read(held_by(job))
         return job
 
     def _pop(self, run: _Run, batch: int) -> list[Job]:
@@ -397,7 +403,8 @@ class Scheduler:
         return list(jobs)
 
 
-def _held_by(job: Job) -> Chain:
+def held_by(job: Job) -> Chain:
+    """Return the stages that a running job reads, makes or fills."""
     return (*job.reads, job.entry) if isinstance(job, StageJob) else job.reads
 
 

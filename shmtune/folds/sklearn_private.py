@@ -20,6 +20,7 @@ __all__ = [
     "encode_ridge_labels",
     "has_valid_params",
     "keep_iterations",
+    "may_read_classes",
     "metric_names",
     "reads_predictions_only",
     "runs_no_user_code",
@@ -43,6 +44,15 @@ def reads_predictions_only(scorer: object) -> bool:
     if isinstance(scorer, _MultimetricScorer):
         return all(map(reads_predictions_only, scorer._scorers.values()))
     return type(scorer) in (_Scorer, _PassthroughScorer)
+
+
+def may_read_classes(scorer: Any) -> bool:
+    """Tell whether the scorer may ask for a probability or a decision value for each class."""
+    if isinstance(scorer, _MultimetricScorer):
+        return any(map(may_read_classes, scorer._scorers.values()))
+    if type(scorer) is _Scorer:
+        return bool(scorer._response_method != "predict")
+    return type(scorer) is not _PassthroughScorer
 
 
 def runs_no_user_code(scorer: Any) -> bool:

@@ -8,13 +8,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Literal, Protocol, cast
 
 from shmtune.records import Listener
 from shmtune.report.board import Board
 from shmtune.report.log import LogView
-from shmtune.workers.screen import screen_here
+from shmtune.workers.machine import screen_here
 
 # Seconds.
 _TICK = 0.2
@@ -42,8 +43,8 @@ def watch(
         yield cast(Listener, _Recorder(deque(maxlen=0)))
         return
     make_view, silence = _choose_view()
-    board = Board(title, monotonic(), budget, foreseen)
-    ticker = _Ticker(board, make_view, silence if progress == "auto" else 0.0)
+    make_board = partial(Board, title, monotonic(), budget, foreseen)
+    ticker = _Ticker(make_board, make_view, silence if progress == "auto" else 0.0)
     ticker.start()
     outcome = "failed"
     try:
@@ -81,10 +82,12 @@ class _Recorder:
 
 
 class _Ticker(threading.Thread):
-    def __init__(self, board: Board, make_view: Callable[[], View], silence: float) -> None:
+    def __init__(
+        self, make_board: Callable[[], Board], make_view: Callable[[], View], silence: float
+    ) -> None:
         super().__init__(name="shmtune-progress", daemon=True)
         self.events: deque[Event] = deque()
-        self._board, self._make_view, self._silence = board, make_view, silence
+        self._make_board, self._make_view, self._silence = make_board, make_view, silence
         self._outcome = ""
         self._finished = threading.Event()
         self._caller_context = contextvars.copy_context()  # a kernel finds the cell through it
@@ -99,7 +102,7 @@ class _Ticker(threading.Thread):
             self._caller_context.run(self._show)
 
     def _show(self) -> None:
-        view = self._make_view()
+        self._board, view = self._make_board(), self._make_view()
         try:
             while not self._finished.wait(_TICK / 4):
                 self._catch_up()

@@ -1,7 +1,4 @@
-"""The arguments and attributes that every search has beyond scikit-learn's."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The documentation of the arguments and attributes that every search has beyond scikit-learn's."""
 
 _DOCSTRING = """{summary}
 
@@ -51,11 +48,3 @@ _DOCSTRING = """{summary}
 
 def documented(summary: str, example: str, parameters: str = "") -> str:
     return _DOCSTRING.format(summary=summary, example=example, parameters=parameters)
-
-
-def keep_arguments(search: Any, arguments: Mapping[str, Any]) -> None:
-    """All that scikit-learn lets a constructor do, given its `locals()`."""
-    search.pre_dispatch = "2*n_jobs"  # scikit-learn's searches have it even if they do not take it
-    for name, value in arguments.items():
-        if name != "self":
-            setattr(search, name, value)

@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -20,7 +20,6 @@ from shmtune.folds import passes
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
-from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
@@ -29,6 +28,7 @@ from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 from shmtune.workers.machine import configured_n_jobs
 
+MAX_FITS = 10_000_000
 FITTED = (
     "all_cv_results_",
     "best_estimator_",
@@ -170,6 +170,15 @@ class Search:
         twin.on_result, twin.client = self.on_result, self.client
         return twin
 
+    def _keep_arguments(self, arguments: Mapping[str, Any]) -> None:
+        """Do all that scikit-learn lets a constructor do, given its `locals()`."""
+        self.pre_dispatch = (
+            "2*n_jobs"  # scikit-learn's searches have it even if they do not take it
+        )
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
     @abstractmethod
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         """Those that a plan is made for: all of them, the first iteration's, or a sample."""
@@ -189,7 +198,12 @@ class Search:
         self.n_splits_ = task.n_splits
 
     def _check_size(self, n_candidates: int) -> None:
-        sizes.check_size(n_candidates, self.n_splits_, self._to_shrink)
+        """Raise if the fits would be too many to keep track of, before they fill the memory."""
+        if (n_fits := n_candidates * self.n_splits_) > MAX_FITS:
+            raise ValueError(
+                f"{n_candidates:,} candidates on {self.n_splits_} splits are {n_fits:,} fits, and "
+                f"the limit is {MAX_FITS:,}. {self._to_shrink}"
+            )
 
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:

@@ -9,9 +9,11 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
@@ -20,15 +22,14 @@ from shmtune.folds.problem import Split
 from shmtune.folds.stopping import library_of
 from shmtune.records import Params
 from shmtune.report.failures import cause_of
-from shmtune.search.labels import Labels, labels_of, listed
 
 Lacking = Mapping[int, Sequence[Any]]  # by split, the classes that its training rows lack
 
-_SPLITS_SHOWN = 5
+_SHOWN = 5  # labels or splits in one message
 _EVALUATION_ROWS = ("eval_set", "eval_X", "X_val")
 _NOT_FROM_ZERO = "Invalid classes inferred"  # XGBoost's
 _UNSORTABLE = re.compile(r"'<' not supported|Mix of label input types|uniformly strings or numbers")
-_GAPS = re.compile(r"(Input( y)?|Label) contains NaN|boolean value of NA")
+_MISSING = re.compile(r"(Input( y)?|Label) contains NaN|boolean value of NA")
 _LABEL_TYPE = re.compile(r"Unknown label type|a mix of (unknown|continuous)|Supported target types")
 _NO_NUMBER = re.compile(r"convert string to float|Unicode-\d+ is not|dtype='numeric'")
 _CLASSES = re.compile(r"(?<!<)\b(class|classes|labels?)\b|num_class", re.IGNORECASE)
@@ -43,7 +44,48 @@ _OBJECTS = (
 )
 
 
+class LabelSummary:
+    """The distinct labels in sorted order, and each row's place among them."""
+
+    def __init__(self, y: Any) -> None:
+        values = np.ravel(np.asarray(y))
+        self.is_object = values.dtype == object
+        self.codes: NDArray[np.intp]
+        if self.is_object:  # which may not compare, and would be slow to sort
+            from pandas import factorize
+
+            codes, found = factorize(values)
+            order = sorted(range(len(found)), key=lambda at: _sorting(found[at]))
+            self.codes, distinct = np.append(np.argsort(order), -1)[codes], found[order]
+        else:
+            distinct, self.codes = np.unique(values, return_inverse=True)
+            distinct = distinct[distinct == distinct]  # NaN sorts last
+            self.codes[self.codes >= len(distinct)] = -1
+        self.distinct: list[Any] = distinct.tolist()
+        self.missing = np.flatnonzero(self.codes < 0)
+        self.words = [each for each in self.distinct if isinstance(each, str | bytes)]
+
+    @property
+    def are_continuous(self) -> bool:
+        return any(isinstance(each, float) and not each.is_integer() for each in self.distinct)
+
+    @property
+    def count_from_zero(self) -> bool:
+        return self.distinct == list(range(len(self.distinct)))
+
+    def lacking(self, splits: Sequence[Split]) -> dict[int, list[Any]]:
+        """Return the classes that have no training row, by the number of each such split."""
+        found = {}
+        for number, (train, *_) in enumerate(splits):
+            counts = np.bincount(self.codes[train] + 1, minlength=len(self.distinct) + 1)[1:]
+            if not counts.all():
+                found[number] = [self.distinct[at] for at in np.flatnonzero(counts == 0)]
+        return found
+
+
 class Diagnosis:
+    """Explains errors by one search's estimator, data and fit parameters."""
+
     def __init__(self, estimator: Any, X: Any, y: Any, fit_params: Params) -> None:
         self._estimator, self._X, self._y, self._fit_params = estimator, X, y, fit_params
         self._name = type(final_step(estimator)).__name__
@@ -51,7 +93,7 @@ class Diagnosis:
     def lacking(self, splits: Sequence[Split]) -> Lacking:
         """Return the classes that a classifier's training folds lack."""
         labels = self._labels if is_classifier(self._estimator) else None
-        return {} if labels is None or labels.are_amounts else labels.lacking(splits)
+        return {} if labels is None or labels.are_continuous else labels.lacking(splits)
 
     def of_arguments(self, error: str) -> str | None:
         """Explain a traceback by the labels or the evaluation rows, if they account for it."""
@@ -61,8 +103,8 @@ class Diagnosis:
         """Describe labels that some estimators fit, and that scikit-learn's metrics refuse."""
         if (labels := self._labels) is None:
             return None
-        if len(labels.gaps):
-            return _of_gaps(labels)
+        if len(labels.missing):
+            return _of_missing(labels)
         is_refused = is_classifier(self._estimator) and labels.is_object and not labels.words
         return _OBJECTS if is_refused else None
 
@@ -84,8 +126,8 @@ class Diagnosis:
         return None
 
     @cached_property
-    def _labels(self) -> Labels | None:
-        return labels_of(self._y)
+    def _labels(self) -> LabelSummary | None:
+        return _labels_of(self._y)
 
     def _refused_rows(self, error: str) -> str | None:
         """A step that fails, or XGBoost on its training rows, has another cause."""
@@ -95,24 +137,24 @@ class Diagnosis:
     def _refused_labels(self, said: str) -> str | None:
         if (labels := self._labels) is None:
             return None
-        if len(labels.gaps) and (_GAPS.search(said) or _UNSORTABLE.search(said)):
-            return _of_gaps(labels)
+        if len(labels.missing) and (_MISSING.search(said) or _UNSORTABLE.search(said)):
+            return _of_missing(labels)
         if is_classifier(self._estimator):
             return self._refused_classes(labels, said)
         is_quoted = "to float" not in said or any(repr(word) in said for word in labels.words)
         if is_regressor(self._estimator) and labels.words and _NO_NUMBER.search(said) and is_quoted:
             return (
-                f"{self._name} predicts numbers, but y holds words: {listed(labels.words)}. "
+                f"{self._name} predicts numbers, but y holds words: {_listed(labels.words)}. "
                 "Use a classifier, or convert y to numbers."
             )
         return None
 
-    def _refused_classes(self, labels: Labels, said: str) -> str | None:
-        found = listed(labels.distinct)
-        if labels.are_amounts and (_NOT_FROM_ZERO in said or _LABEL_TYPE.search(said)):
+    def _refused_classes(self, labels: LabelSummary, said: str) -> str | None:
+        found = _listed(labels.distinct)
+        if labels.are_continuous and (_NOT_FROM_ZERO in said or _LABEL_TYPE.search(said)):
             return (
-                f"{self._name} predicts classes, but y holds amounts: {found}. Use a regressor, "
-                "or cut y into classes."
+                f"{self._name} predicts classes, but y holds continuous values: {found}. Use a "
+                "regressor, or cut y into classes."
             )
         if 0 < len(labels.words) < len(labels.distinct) and _UNSORTABLE.search(said):
             return f"y mixes numbers with words: {found}. Make all words with y.astype(str)."
@@ -136,8 +178,8 @@ def is_about_classes(error: str) -> bool:
 def lacking_classes(lacking: Lacking, subsampled: bool) -> str:
     """Say which training folds lack which classes, and what to do about it."""
     told = [
-        f"split {split} lack {'class' if len(classes) == 1 else 'classes'} {listed(classes)}"
-        for split, classes in list(lacking.items())[:_SPLITS_SHOWN]
+        f"split {split} lack {'class' if len(classes) == 1 else 'classes'} {_listed(classes)}"
+        for split, classes in list(lacking.items())[:_SHOWN]
     ]
     n_more = len(lacking) - len(told)
     more = f", and those of {n_more:,} more split(s) lack some too" if n_more else ""
@@ -170,9 +212,9 @@ def explaining(explain: Callable[[str], str | None]) -> Iterator[None]:
         raise
 
 
-def _of_gaps(labels: Labels) -> str:
+def _of_missing(labels: LabelSummary) -> str:
     return (
-        f"y has no value in {len(labels.gaps):,} row(s), first at position {labels.gaps[0]}. "
+        f"y has no value in {len(labels.missing):,} row(s), first at position {labels.missing[0]}. "
         "Leave those rows out of X and y."
     )
 
@@ -200,3 +242,21 @@ def _layout(table: Any) -> Any:
     if hasattr(table, "columns"):
         return list(table.columns)
     return table.shape[1:] if hasattr(table, "shape") else table and np.shape(table[:1])[1:]
+
+
+def _labels_of(y: Any) -> LabelSummary | None:
+    """Return None unless `y` has one label for each row."""
+    try:
+        array = np.asarray(y)
+        return LabelSummary(array) if array.ndim and array.size == len(array) else None
+    except (TypeError, ValueError):  # such as lists of labels, which the estimator may well take
+        return None
+
+
+def _listed(values: Sequence[Any]) -> str:
+    more = f" and {len(values) - _SHOWN:,} more" if len(values) > _SHOWN else ""
+    return ", ".join(f"{value!r:.40}" for value in values[:_SHOWN]) + more
+
+
+def _sorting(label: Any) -> tuple[bool, Any]:
+    return (False, label) if isinstance(label, Number) else (True, str(label))

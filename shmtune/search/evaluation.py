@@ -10,9 +10,8 @@ from shmtune.folds.problem import Split
 from shmtune.records import Params
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis
-from shmtune.search.failures import Failures
 from shmtune.search.racing import Heat, in_waves, race
-from shmtune.search.results import Results
+from shmtune.search.results import Failures, Results
 from shmtune.search.task import Task
 
 

@@ -1,6 +1,8 @@
-"""The searches that know all their candidates from the start."""
+"""The searches that know all their candidates from the start, and how those are counted."""
 
-from collections.abc import Callable, Collection
+import math
+import sys
+from collections.abc import Callable, Collection, Sized
 from os import PathLike
 from typing import Any, ClassVar, Literal
 
@@ -10,9 +12,8 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from shmtune.engine.engine import Engine
 from shmtune.records import Params, Result
-from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
-from shmtune.search.arguments import documented, keep_arguments
+from shmtune.search.arguments import documented
 from shmtune.search.base import Search
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.task import Task
@@ -74,11 +75,11 @@ class GridSearchCV(Exhaustive, model_selection.GridSearchCV):
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         grid = ParameterGrid(self.param_grid)
-        self._check_size(sizes.count(grid))
+        self._check_size(count_candidates(grid))
         return grid
 
 
@@ -131,12 +132,41 @@ class RandomizedSearchCV(Exhaustive, model_selection.RandomizedSearchCV):
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
     def _random_state(self, engine: Engine) -> Any:
         return engine.random_state(self.random_state, self.param_distributions)
 
     def _candidates(self, task: Task, random_state: Any) -> Collection[Params]:
         sampler = ParameterSampler(self.param_distributions, self.n_iter, random_state=random_state)
-        self._check_size(sizes.count(sampler))
-        return sizes.drawable(sampler)
+        self._check_size(count_candidates(sampler))
+        return drawable(sampler)
+
+
+def count_candidates(candidates: Sized) -> int:
+    """Return how many candidates a grid or sampler gives, also where `len` would overflow."""
+    if isinstance(candidates, ParameterGrid):
+        return sum(math.prod(map(len, part.values())) for part in candidates.param_grid)
+    if isinstance(candidates, ParameterSampler):
+        return int(min(int(candidates.n_iter), space_size(candidates)))
+    return len(candidates)
+
+
+def space_size(sampler: Any) -> float:
+    """Return the number of different candidates, which is infinite with any distribution."""
+    spaces = sampler.param_distributions
+    if any(hasattr(values, "rvs") for space in spaces for values in space.values()):
+        return math.inf
+    return count_candidates(ParameterGrid(spaces))
+
+
+def drawable(sampler: Any) -> Any:
+    """Return the sampler, or one that can draw from lists with too many combinations to number.
+
+    scikit-learn draws a candidate's number in the grid, which must fit in 64 bits.
+    """
+    if sys.maxsize < space_size(sampler) < math.inf:
+        return private.IndependentSampler(
+            sampler.param_distributions, sampler.n_iter, random_state=sampler.random_state
+        )
+    return sampler

@@ -10,10 +10,10 @@ import numpy as np
 
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Options, Params, Resource, Result
-from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
-from shmtune.search.arguments import documented, keep_arguments
+from shmtune.search.arguments import documented
 from shmtune.search.evaluation import Evaluation
+from shmtune.search.exhaustive import count_candidates, drawable
 from shmtune.search.iterated import Iterated
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
@@ -25,7 +25,7 @@ class Halving(Iterated):
 
     def _check(self, task: Task) -> None:
         super()._check(task)
-        self._check_size(sizes.count(private.halving_candidates(self)))
+        self._check_size(count_candidates(private.halving_candidates(self)))
 
     def _options(self, task: Task) -> Options:
         grows = Resource(self.resource, self.max_resources_ / self.factor)
@@ -121,7 +121,7 @@ class HalvingGridSearchCV(Halving, private.HalvingGridSearchCV):
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
 
 class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
@@ -183,7 +183,7 @@ class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
     def _generate_candidate_params(self) -> Any:
-        return sizes.drawable(super()._generate_candidate_params())
+        return drawable(super()._generate_candidate_params())

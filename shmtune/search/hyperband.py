@@ -20,11 +20,11 @@ from shmtune.folds.passes import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Options, Params, Resource, Result
-from shmtune.search import sizes
 from shmtune.search import sklearn_private as private
-from shmtune.search.arguments import documented, keep_arguments
+from shmtune.search.arguments import documented
 from shmtune.search.brackets import Level, count_entries, levels, n_survivors, subsample
 from shmtune.search.evaluation import Evaluation
+from shmtune.search.exhaustive import count_candidates, drawable, space_size
 from shmtune.search.iterated import Iterated
 from shmtune.search.racing import Heat
 from shmtune.search.task import Task
@@ -108,7 +108,7 @@ return_train_score
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
     @property
     def _parameter(self) -> str | None:
@@ -161,7 +161,7 @@ return_train_score
         # With a factor near 1, the levels alone are too many to list.
         top = int(math.log(self.max_resources_ / self.min_resources_, self.factor))
         self._check_size(top * (top + 1) // 2)  # each bracket has a candidate at each level
-        most = sizes.space_size(ParameterSampler(self.param_distributions, 1))
+        most = space_size(ParameterSampler(self.param_distributions, 1))
         drawn = [level._replace(n_new=int(min(level.n_new, most))) for level in self._levels()]
         self._check_size(count_entries(drawn, self.factor))
 
@@ -225,8 +225,8 @@ return_train_score
 
     def _draw(self, count: int, random: np.random.RandomState) -> list[Params]:
         sampler = ParameterSampler(self.param_distributions, count, random_state=random)
-        sampler.n_iter = sizes.count(sampler)  # or it would warn of a small space
-        return list(sizes.drawable(sampler))
+        sampler.n_iter = count_candidates(sampler)  # or it would warn of a small space
+        return list(drawable(sampler))
 
     def _given(self, candidates: Sequence[Params], level: Level) -> list[Params]:
         resource = {self._parameter: level.n_resources} if self._parameter else {}

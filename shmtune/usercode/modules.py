@@ -5,6 +5,7 @@ them. It gets empty modules, which unpickling fills with the members that the se
 """
 
 import builtins
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ MUTABLE_CLASS, FLAGS = 1 << 9, 1 << 9 | 1 << 8
 
 _IDENTITY = ("__doc__", "__file__", "__package__", "__path__")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
+_STANDARD = os.path.dirname(os.__file__)
 _GENERATED = ("_", "cython_runtime")
 
 _verdicts: dict[str, tuple[object, bool]] = {}  # by name, with the module that it was about
@@ -44,6 +46,8 @@ def _is_own(name: str, module: ModuleType) -> bool:
         is_made = vars(module).get("__spec__") is None and not name.startswith(_GENERATED)
         return is_made and (not package or is_own_module(package))
     # Looking up a library's version takes a tenth of a second, and these need none.
+    if place.startswith(_STANDARD) and name.partition(".")[0] in sys.stdlib_module_names:
+        return False
     if place.endswith(tuple(EXTENSION_SUFFIXES)) or any(part in place for part in _INSTALLED):
         return False
     return name.partition(".")[0] != "shmtune" and library_version(name) is None
@@ -57,7 +61,7 @@ def own_modules() -> list[str]:
 
 
 def describe(module: ModuleType) -> tuple[str, dict[str, Any], list[str]]:
-    """Return the arguments of `rebuild` for one of the user's modules."""
+    """Return the first arguments of `rebuild` for one of the user's modules."""
     members = vars(module)
     identity = {name: members[name] for name in _IDENTITY if name in members}
     if "__path__" in identity:
@@ -65,8 +69,13 @@ def describe(module: ModuleType) -> tuple[str, dict[str, Any], list[str]]:
     return module.__name__, identity, [name for name in members if not name.startswith("__")]
 
 
-def rebuild(name: str, identity: dict[str, Any], members: Collection[str]) -> ModuleType:
-    """Return the worker's copy of a module. `members` are all that the caller's has."""
+def rebuild(
+    name: str, identity: dict[str, Any], members: Collection[str], package: object
+) -> ModuleType:
+    """Return the worker's copy of a module. `members` are all that the caller's has.
+
+    `package` is passed only so that unpickling rebuilds it first.
+    """
     if name not in _rebuilt:
         _rebuilt[name] = sys.modules[name] = module = ModuleType(name)
         vars(module).update(identity, __spec__=ModuleSpec(name, None), __builtins__=builtins)

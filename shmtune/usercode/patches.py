@@ -4,9 +4,12 @@ A worker imports libraries afresh, so it would otherwise lack these changes.
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial, partialmethod
-from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
+from itertools import chain
+from operator import attrgetter, methodcaller
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
@@ -15,7 +18,13 @@ from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 NUMERICAL = frozenset({"lightgbm", "numpy", "pandas", "polars", "scipy", "sklearn", "xgboost"})
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
-_NEVER_OWN = _SCALARS | {ModuleType, BuiltinFunctionType, dict, list, tuple}
+_WRAPPERS = {
+    property: "fget",
+    staticmethod: "__func__",
+    classmethod: "__func__",
+    partial: "func",
+    partialmethod: "func",
+}
 _MOST_VALUES = 10_000  # in one variable; a larger one is a table that came with the library
 
 
@@ -76,17 +85,24 @@ class _Scan:
     def __init__(self, package: str) -> None:
         self._package, self._n_imported = package, len(sys.modules)
         self._modules = modules_of([package])
-        values = (value for module in self._modules for value in list(vars(module).values()))
-        classes = {id(value): value for value in values if issubclass(type(value), type)}
-        owners = [*self._modules, *(each for each in classes.values() if _is_of(package, each))]
-        self._live = [vars(owner) for owner in owners]
+        by_type = _by_type(chain.from_iterable(list(vars(each).values()) for each in self._modules))
+        found = {
+            id(each): each for kind in by_type if issubclass(kind, type) for each in by_type[kind]
+        }
+        classes = [each for each in found.values() if _is_of(package, each)]
+        owners = [*self._modules, *classes]
+        self._live = list(map(vars, owners))
         self._copies = [members.copy() for members in self._live]
-        self.patches = [
-            Patch(owner, name, value)
-            for owner, members in zip(owners, self._copies, strict=True)
-            for name, value in members.items()
-            if type(value) not in _NEVER_OWN and _is_own(value)
-        ]
+        self.patches: list[Patch] = []
+        in_classes = chain.from_iterable(map(dict.values, self._copies[len(self._modules) :]))
+        if _has_own(by_type) or _has_own(_by_type(in_classes)):  # seldom, so all are asked at once
+            self.patches = [
+                Patch(owner, name, value)
+                for owner, members in zip(owners, self._copies, strict=True)
+                if _has_own(_by_type(members.values()))
+                for name, value in members.items()
+                if _has_own({type(value): [value]})
+            ]
 
     def is_current(self) -> bool:
         if len(sys.modules) != self._n_imported and modules_of([self._package]) != self._modules:
@@ -106,27 +122,29 @@ def _is_of(package: str, kind: type) -> bool:
     return is_mutable and str(kind.__module__).partition(".")[0] == package
 
 
-def _is_own(value: Any) -> bool:
-    """Whether the value is or wraps the user's code. It asks nothing of a lazy proxy."""
-    kind = type(value)
-    if kind is FunctionType:
-        wrapped = value.__dict__.get("__wrapped__")
-        return _is_own_home(value.__globals__.get("__name__")) or (
-            wrapped is not None and _is_own(wrapped)
-        )
-    if kind is property:
-        return _is_own(value.fget)
-    if kind is staticmethod or kind is classmethod:
-        return _is_own(value.__func__)
-    if kind is partial or kind is partialmethod:
-        return _is_own(value.func)
-    if kind.__module__ == "pandas.core.accessor":  # as registered by the user
-        return _is_own(getattr(value, "_accessor", None))
-    return _is_own_home((value if issubclass(kind, type) else kind).__module__)
+def _by_type(values: Iterable[Any]) -> dict[type, list[Any]]:
+    by_type = defaultdict(list)
+    for value in values:
+        by_type[type(value)].append(value)
+    return by_type
 
 
-def _is_own_home(module: object) -> bool:
-    return type(module) is str and (module == "unittest.mock" or is_own_module(module))
+def _has_own(by_type: dict[type, list[Any]]) -> bool:
+    """Whether any value is or wraps the user's code. It asks nothing of a lazy proxy."""
+    homes, wrapped = {kind.__module__ for kind in by_type}, list[Any]()
+    for kind, values in by_type.items():
+        if kind is FunctionType:  # a wrapper has the module of what it wraps, and its own globals
+            homes.update(
+                map(methodcaller("get", "__name__"), map(attrgetter("__globals__"), values))
+            )
+        if kind is FunctionType or issubclass(kind, type):
+            homes.update(map(attrgetter("__module__"), values))
+        elif kind in _WRAPPERS:
+            wrapped += map(attrgetter(_WRAPPERS[kind]), values)
+        elif kind.__module__ == "pandas.core.accessor":  # as registered by the user
+            wrapped += (getattr(value, "_accessor", None) for value in values)
+    is_own = any(type(h) is str and (h == "unittest.mock" or is_own_module(h)) for h in homes)
+    return is_own or (bool(wrapped) and _has_own(_by_type(wrapped)))
 
 
 def _variables(

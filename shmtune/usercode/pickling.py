@@ -179,7 +179,12 @@ class ValuePacker(Packer):
         """Stand for a module of the user's, without its members."""
         if isinstance(module, _Reduced):
             return module
-        return self._token("module", module, lambda: (modules.rebuild, modules.describe(module)))
+        # Importing `a.b` imports `a` too, as pickle does when it looks a class up.
+        package = module.__name__.rpartition(".")[0]
+        outer = self._shell(sys.modules[package]) if is_own_module(package) else None
+        return self._token(
+            "module", module, lambda: (modules.rebuild, (*modules.describe(module), outer))
+        )
 
     def _namespace(self, space: dict[str, Any]) -> "_Reduced":
         """Stand for a function's globals. Each function binds those that it reads."""

@@ -46,9 +46,9 @@ class _Libraries(NamedTuple):
 
 def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Findings:
     """Look at the objects, given by the names that a message should call them."""
-    packer, unsendable, side_effect = ValuePacker(), None, None
+    packer, patches, unsendable, side_effect = ValuePacker(), find_patches(), None, None
     try:
-        for what, obj in {**objects, "a patch to a library": _Afterwards(packer)}.items():
+        for what, obj in {**objects, "a patch to a library": patches}.items():
             with _pickling(what):
                 packer.dump(obj)
     except NeedsCaller as error:
@@ -59,7 +59,7 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
         side_effect = f"{packer.filled_caches[0]} has cached results that workers would lack"
     elif own := [type(each) for each in callbacks if modules.is_own_module(type(each).__module__)]:
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
-    patch = next((f"{each.owner.__name__}.{each.name}" for each in find_patches()), None)
+    patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
     return Findings(unsendable, side_effect, patch, bool(library_settings()))
 
 
@@ -106,7 +106,7 @@ class OpenSnapshot(ExitStack):
             self.push(stack.pop_all())
 
     def watch(self, objects: dict[str, Any], params: dict[str, Any]) -> None:
-        """Have `check` watch the user's state, the `objects` if any code is theirs, and `params`."""
+        """Have `check` watch the user's state, `params`, and `objects` if any code is theirs."""
         held = dict(objects) if pickling.received else {}
         held |= {f"the parameter {name}": handed_over(value) for name, value in params.items()}
         self._watch = Watch()
@@ -181,7 +181,7 @@ def _check_nothing_missed() -> None:
 
 
 def _set_variables(stack: ExitStack, variables: list[Variable]) -> Iterator[tuple[str, Reader]]:
-    """Give libraries' variables the caller's values. Yield readers of those that may be the user's."""
+    """Give libraries' variables the caller's values. Yield readers of any that are the user's."""
     for module, path, value in variables:
         owner = reduce(_member, path[:-1], sys.modules.get(module))
         if owner is not None and _differs(_member(owner, path[-1]), value):

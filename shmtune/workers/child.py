@@ -45,7 +45,7 @@ class Wiring(NamedTuple):
 
 
 def pickled(message: object) -> bytes:
-    """Pickle a message for the caller. The general pickler is slow to set up, so it comes second."""
+    """Pickle a message for the caller. The general pickler is second, being slow to set up."""
     try:
         return pickle.dumps(message)
     except (pickle.PicklingError, AttributeError):

@@ -1,12 +1,13 @@
-"""The cores and memory that this process may use, and what limits them."""
+"""The cores, memory and screen that this process may use, and what limits them."""
 
 import math
 import multiprocessing
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from shmtune.memory import free_bytes
 from shmtune.memory.usage import ROOT, lineage, read
@@ -58,6 +59,19 @@ class Machine:
             slurm=_count_in("SLURM_CPUS_PER_TASK"),
             max_threads=_count_in("OMP_NUM_THREADS"),
         )
+
+
+def screen_here() -> Literal["notebook", "terminal", "log"]:
+    """Return what this process may show its progress on."""
+    ipython = sys.modules.get("IPython")
+    # Child processes share their parent's screen, where live views would overwrite each other.
+    if multiprocessing.parent_process() is None:
+        if ipython and hasattr(ipython.get_ipython(), "kernel"):
+            return "notebook"
+        with suppress(AttributeError, ValueError):  # stderr is None, a bare writer or closed
+            if sys.stderr.isatty():
+                return "terminal"
+    return "log"
 
 
 def configured_n_jobs() -> int | None:

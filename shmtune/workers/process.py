@@ -71,6 +71,8 @@ class WorkerProcess:
             )
             stack.callback(self._executor.shutdown, kill_workers=True)
             self.future: Future[Any] = self._executor.submit(int)
+            cleanups = _semaphore_cleanups(self._executor)
+            self.future.add_done_callback(lambda _: [cleanup() for cleanup in cleanups])
             (self._process,) = self._executor._processes.values()
             stack.callback(self.kill)
             self._resources = stack.pop_all()
@@ -98,7 +100,8 @@ class WorkerProcess:
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the process has died, `broken` will say so."""
         payload = cloudpickle.dumps((function, arguments))
-        # Ctrl-C may come once loky has the call. This future then stays, and the process looks busy.
+        # Ctrl-C may come once loky has the call. This future then stays, and the process looks
+        # busy.
         self.future = Future()
         self._call += 1
         self.ring.drain()
@@ -139,7 +142,7 @@ class WorkerProcess:
         return self._process.exitcode
 
     def resume(self) -> None:
-        """Let the process go on if it was suspended. Asking first would cost more, and be a race."""
+        """Let the process go on if it was suspended. Asking first would be a race."""
         self._signal(signal.SIGCONT)
 
     def kill(self) -> None:
@@ -335,7 +338,7 @@ class ProcessWorker(Worker):
             self.jobs.clear()
 
     def tell(self, call: Callable[[Link], None]) -> None:
-        """Have the idle process, if it has had work, run a call that sends nothing. Does not wait."""
+        """Have the idle process, if it has had work, start a call that sends nothing."""
         if self.served:
             self.process.submit(call)
 
@@ -353,6 +356,21 @@ def start_workers(count: int, leave: Callable[[Link], None]) -> list[ProcessWork
     """Return so many workers, on warm processes as far as there are any."""
     processes = PROCESSES.borrow(count, leave.__module__)
     return [ProcessWorker(index, leave, process) for index, process in enumerate(processes)]
+
+
+def _semaphore_cleanups(executor: Any) -> list[Callable[[], object]]:
+    """Return loky's functions that remove the executor's files from /dev/shm. Each works once.
+
+    Only a starting process needs the files. loky would keep them until exit, and by then the caller
+    may have been killed, or have become a user who cannot remove them.
+    """
+    calls, results = executor._call_queue, executor._result_queue
+    locks = [calls._rlock, calls._wlock, calls._sem, results._rlock, results._wlock]
+    locks.append(executor._processes_management_lock)
+    locks.extend(process._worker_exit_lock for process in executor._processes.values())
+    finalizers = multiprocessing.util._finalizer_registry.copy().values()  # type: ignore[attr-defined]
+    names = [(lock._semlock.name,) for lock in locks]
+    return [finalizer for finalizer in finalizers if finalizer._args in names]
 
 
 def _user() -> tuple[object, ...]:

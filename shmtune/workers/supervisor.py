@@ -77,6 +77,10 @@ class Worker(ABC):
         self.private = 0  # bytes, when last seen
         self.peak = 0  # private bytes, during the running job
 
+    def __str__(self) -> str:
+        """Say which worker it is, for an error or the log."""
+        return self.name
+
     @property
     def job(self) -> Any:
         """The job that is running or next, or None."""
@@ -98,7 +102,7 @@ class Worker(ABC):
 
     @abstractmethod
     def poll(self, emit: Emit) -> None:
-        """Pass the call's new events to `emit`, in order. No beat comes before an earlier `Ended`."""
+        """Pass the call's new events to `emit`. No beat may come before an earlier `Ended`."""
 
     @abstractmethod
     def cancel(self) -> None:
@@ -214,7 +218,7 @@ class Supervisor:
         return [worker for worker, watch in self._watches.items() if watch.source is source]
 
     def step(self, patience: float = TICK) -> None:
-        """Start what can start, wait up to `patience` seconds for a call to end, and read events."""
+        """Start what can start, wait `patience` seconds at most, and read the events."""
         self.dispatch()
         busy = [worker for worker in self._watches if worker.busy]
         if busy:
@@ -280,7 +284,7 @@ class Supervisor:
         elif isinstance(event, Warned):
             event.replay()
         elif isinstance(event, Raised):
-            raise event.error from WorkerTraceback(f"on {worker.name}\n\n{event.traceback}")
+            raise event.error from WorkerTraceback(f"on {worker}\n\n{event.traceback}")
         elif isinstance(event, Returned | Lost):
             self._end_call(worker, event if isinstance(event, Lost) else None)
         elif isinstance(event, Ended):
@@ -359,7 +363,7 @@ def describe_death(exit_code: int | None) -> str:
 
 def _cannot_start(worker: Worker, exit_code: int | None) -> str:
     return (
-        f"Workers cannot start: {worker.name} {describe_death(exit_code)} before its first job, as "
+        f"Workers cannot start: {worker} {describe_death(exit_code)} before its first job, as "
         "did those before it. Their own message, if any, is on stderr. Likely causes are a broken "
         "Python environment, a module that crashes when imported, too little memory, or no /proc. "
         "Pass n_jobs=1 to work in this process."

@@ -1,6 +1,8 @@
 """Whatever changes between two runs, the second has scikit-learn's scores."""
 
+import importlib.util
 import json
+import linecache
 import os
 import signal
 import socketserver
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import lru_cache, partial
 from pathlib import Path
@@ -79,6 +82,7 @@ def resumed(estimator, grid=ALPHAS, data=(X, y), n_jobs=1, kind=GridSearchCV, **
 def write(name, column):
     """Put the column's number in every place from which the readers below take it."""
     Path(f"{name}.txt").write_text(str(column))
+    Path(f"{name}_column.py").write_text(f"COLUMN = {column}" + "\n" * column)  # a new size
     os.environ[f"COLUMN_{name}"] = str(column)
     pq.write_table(pa.table({"column": [column]}), f"{name}.parquet")
     Path(f"{name}.csv").write_text(f"column\n{column}\n")
@@ -103,6 +107,17 @@ def from_thread(name):
     return found[0]
 
 
+def from_source(name):
+    spec = importlib.util.spec_from_file_location("column", f"{name}_column.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.COLUMN
+
+
+def from_line(name):
+    linecache.clearcache()
+    return linecache.getline(f"{name}.txt", 1)
+
+
 def imported_late(name):
     from pyarrow import csv
 
@@ -117,6 +132,8 @@ READERS = {
     "folder": lambda name: os.listdir(name)[0],
     "sqlite": from_database,
     "thread": from_thread,
+    "source": from_source,
+    "line": from_line,
     "pyarrow": lambda name: pq.read_table(f"{name}.parquet")["column"][0].as_py(),
     "polars": lambda name: pl.read_csv(f"{name}.csv").item(),
     "late import": imported_late,
@@ -145,11 +162,27 @@ class LastSplit(Pick):
         return self
 
 
-@pytest.mark.parametrize("reader", ["text", "variable", "sqlite", "pyarrow", "polars"])
+@pytest.mark.parametrize(
+    "reader", ["text", "variable", "sqlite", "pyarrow", "polars", "source", "line"]
+)
 def test_a_change_counts_that_leaves_most_scores_equal(reader):
     for column in (1, 2):
         write("a", column)
         assert resumed(behind(LastSplit(READERS[reader]))) == 0
+
+
+def test_what_a_pool_that_is_older_than_the_search_reads_for_a_fit_counts(monkeypatch):
+    def read(name):
+        return threading.library_pool.submit(Path(f"{name}.txt").read_text).result()
+
+    counts = []
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(threading, "library_pool", pool, raising=False)
+        pool.submit(int).result()
+        for column in (1, 1, 2):
+            write("a", column)
+            counts.append(resumed(behind(LastSplit(read))))
+    assert counts == [0, 6, 0]
 
 
 @settings(max_examples=5)

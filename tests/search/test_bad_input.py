@@ -91,8 +91,9 @@ class Locked:
 )
 def test_what_cannot_be_pickled_is_named_and_works_in_process(estimator, arguments, named):
     search = GridSearchCV(estimator, **{"param_grid": {"value": [0, 1]}} | arguments)
-    with pytest.raises(pickle.PicklingError, match=f"sent {named}.*n_jobs=1"):
-        search.fit(*table())
+    assert f"sent {named}" in repr(search.fit(*table()).plan_)
+    with pytest.raises(pickle.PicklingError, match=f"sent {named}.*drop n_jobs"):
+        search.set_params(n_jobs=2).fit(*table())
     assert search.set_params(n_jobs=1).fit(*table()).best_score_ > 0
 
 

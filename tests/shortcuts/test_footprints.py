@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 import shmtune
+from shmtune.backends.cuda.cuts import Cuts
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_pulse
 from shmtune.shortcuts.contract import Setting
-from shmtune.shortcuts.gpu.cuts import Cuts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -112,6 +112,13 @@ def test_neighbours_need_no_table_of_rows_by_classes_for_labels():
     X, y = rows_of(40_000, 2, classes=8000)
     _, found = footprints(VOTE, ks(3, 5), X, y)
     assert max(max(each.guess, each.measured) for each in found) < 20e6
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy", ["accuracy", "neg_log_loss"]])
+def test_the_plan_counts_a_value_for_each_class_only_if_a_scorer_reads_it(scoring):
+    options = {"scoring": scoring, "cv": 2, "refit": False, "n_jobs": 1}
+    search = shmtune.GridSearchCV(VOTE, ks(3, 5), **options).fit(*rows_of(2000, 2, classes=400))
+    assert (search.plan_.memory_per_fit > 8 * 1000 * 400) == isinstance(scoring, list)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -11,7 +11,7 @@ import numpy as np
 
 from shmtune.records import Options, Params, Result
 from shmtune.search import sklearn_private as private
-from shmtune.search.arguments import documented, keep_arguments
+from shmtune.search.arguments import documented
 from shmtune.search.base import Search
 from shmtune.search.bayes.loop import AskAndTell
 from shmtune.search.bayes.openers import hints_for, rounds_parameter
@@ -89,7 +89,7 @@ class BayesSearchCV(Search, private.SearchCV):
         fits_per_gpu: int | None = None,
         client: Any = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self._keep_arguments(locals())
 
     def _check(self, task: Task) -> None:
         super()._check(task)
