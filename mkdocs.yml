@@ -26,11 +26,13 @@ nav:
   - Moving to shmtune: moving.md
   - Searching:
       - searching.md
+      - own-code.md
       - budgets.md
       - early-stopping.md
       - progress.md
       - checkpoints.md
       - failures.md
+      - known-causes.md
       - report.md
   - Files and commands:
       - cli.md

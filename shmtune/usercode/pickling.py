@@ -80,9 +80,6 @@ class ValuePacker(Packer):
             return self._reduce_definition(obj)
         if issubclass(kind, ModuleType):
             return self._reduce_module(obj)
-        if kind is LRU_CACHE and is_own_module(obj.__module__):
-            self.filled_caches += [obj.__qualname__] * (obj.cache_info().currsize > 0)
-            return reduce_lru_cache(obj)
         if kind is MethodType or kind is functools.partial or _is_own_class(kind):
             self.callables += [obj] * callable(obj)
         return _reduce_by_parts(obj) or super().reducer_override(obj)
@@ -102,6 +99,10 @@ class ValuePacker(Packer):
         if isinstance(obj, type):
             make, (*arguments, _tracker, extra), *state = _dynamic_class_reduce(obj)
             return _define, (key, shell, obj.__qualname__, make, *arguments, None, extra), *state
+        if type(obj) is LRU_CACHE:
+            self.filled_caches += [obj.__qualname__] * (obj.cache_info().currsize > 0)
+            parts = obj.__wrapped__, obj.cache_parameters()
+            return _define, (key, shell, obj.__qualname__, _cached, *parts)
         space = self._namespace(obj.__globals__)
         arguments = [key, shell, obj.__qualname__, _empty_function, obj.__code__, space]
         return _define, tuple(arguments), self._function_state(obj), None, None, _fill_function
@@ -236,7 +237,8 @@ def is_global_generator(obj: Any) -> bool:
 
 
 def _is_definition(obj: Any) -> bool:
-    return type(obj) is FunctionType or issubclass(type(obj), type)
+    is_own_cache = type(obj) is LRU_CACHE and is_own_module(getattr(obj, "__module__", ""))
+    return is_own_cache or type(obj) is FunctionType or issubclass(type(obj), type)
 
 
 def _is_own_class(obj: Any) -> bool:
