@@ -12,8 +12,7 @@ from xgboost import XGBClassifier
 from shmtune.folds.fold import Data, Fold, Stopping
 from shmtune.records import no_pulse
 from shmtune.shortcuts.booster.planning import booster_groups
-from shmtune.shortcuts.contract import Candidate, Setting
-from shmtune.shortcuts.plain import PLAIN
+from shmtune.shortcuts.contract import PLAIN, Candidate, Setting
 
 SHAPES = [(1_500, 2, 300), (50_000, 2, 60), (20_000, 26, 8)]  # rows, classes, rounds
 N_COLUMNS = 16

@@ -9,7 +9,7 @@ import numpy as np
 
 from shmtune.backends.local import LocalBackend
 from shmtune.engine.backend import Backend
-from shmtune.folds.fitting import final_step, is_device_parameter
+from shmtune.estimators import final_step, is_device_parameter
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener
 

@@ -15,8 +15,8 @@ from shmtune.checkpoint.conditions import Conditions
 from shmtune.checkpoint.file import CheckpointFile
 from shmtune.checkpoint.journal_reading import read_runs, read_story
 from shmtune.checkpoint.provenance import Provenance
-from shmtune.folds import passes
-from shmtune.folds.fitting import final_step
+from shmtune.estimators import final_step
+from shmtune.folds import fitting
 from shmtune.folds.problem import Problem
 from shmtune.records import Params, Trial
 from shmtune.usercode.patches import NUMERICAL
@@ -63,11 +63,11 @@ class Corrections:
         if self._problem.patience and "LGBMClassifier" in names:
             return False
         methods = self._methods.get((trial.fit_time, trial.score_time), self._methods[None])
-        went_on = _LATER in methods and (_CONTINUED in methods or passes.PASSES in params)
+        went_on = _LATER in methods and (_CONTINUED in methods or fitting.PASSES in params)
         is_shared = _SHARED in methods and "Pipeline" in names
         if not went_on and not is_shared:
             return True
-        estimator = passes.build(self._problem.estimator, params)
+        estimator = fitting.build(self._problem.estimator, params)
         if went_on and not _went_on_exactly(final_step(estimator)):
             return False
         return not (is_shared and any(_hazards(estimator)))

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from shmtune.cli import estimators, table
-from shmtune.folds.fitting import is_xgboost
+from shmtune.estimators.xgboost import is_xgboost
 
 CONNECT_SECONDS = 5
 

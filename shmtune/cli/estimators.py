@@ -14,11 +14,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 
 from shmtune.cli.arguments import ESTIMATORS
 from shmtune.cli.console import explained, suggestion
-
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "xgboost": {"enable_categorical": True},
-    "lightgbm": {"verbose": -1},
-}
+from shmtune.estimators import adapter_of, final_step
 
 
 def allow_local_imports() -> None:
@@ -55,9 +51,10 @@ def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
         own = _made(f"{module}:{classifier if has_classes else regressor}")
         if type(own).__name__ == "LogisticRegression":
             own.set_params(max_iter=1000)
-    estimator = clone(own).set_params(**_SETTINGS.get(library_of(own), {}))
+    estimator = clone(own).set_params(**adapter_of(own, exact=True).table_settings)
     params = estimator.get_params()
-    unseeded = [key for key in params if key.endswith("random_state") and params[key] is None]
+    seeds = ("random_state", adapter_of(final_step(own)).seed)
+    unseeded = [key for key in params if key.endswith(seeds) and params[key] is None]
     return estimator.set_params(**dict.fromkeys(unseeded, seed))
 
 
@@ -85,7 +82,7 @@ def check_names(estimator: Any, names: Iterable[str], option: str) -> None:
     """XGBoost and LightGBM would take a misspelt name, and tune nothing by it."""
     known = estimator.get_params()
     for name in names:
-        if name not in known and name not in _extra_names(estimator):
+        if name not in known and name not in adapter_of(estimator, exact=True).extra_keywords:
             hint = suggestion(name, known) or f" It has {', '.join(sorted(known)[:40])}."
             raise ValueError(
                 f"{option}: {type(estimator).__name__} has no parameter {name!r}.{hint}"
@@ -103,15 +100,3 @@ def _made(path: str) -> Any:
     if not all(hasattr(estimator, method) for method in ("fit", "predict", "__sklearn_tags__")):
         raise ValueError(f"--estimator: {path} is no scikit-learn estimator that predicts.")
     return estimator
-
-
-def library_of(estimator: Any) -> str:
-    return type(estimator).__module__.partition(".")[0]
-
-
-def _extra_names(estimator: Any) -> tuple[str, ...]:
-    """Documented parameters that the boosters take as extra keywords."""
-    return {
-        "xgboost": ("tweedie_variance_power", "huber_slope", "quantile_alpha", "rate_drop"),
-        "lightgbm": ("max_bin", "extra_trees", "path_smooth", "cat_smooth", "cat_l2", "device"),
-    }.get(library_of(estimator), ())

@@ -10,19 +10,18 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
-from shmtune.cli.estimators import library_of
+from shmtune.estimators import adapter_of
 
 STEP = "model"  # the estimator's name in the pipeline that `prepared` puts around it
 
 _MAX_ONE_HOT = 50  # columns for one category
 _MAX_HIST_LEVELS = 255
 _TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
-_SELF_SUFFICIENT = ("xgboost", "lightgbm")
 
 
 def prepared(estimator: Any, X: Any) -> Any:
     """The estimator itself if it reads gaps and categories; else a pipeline that ends in it."""
-    if isinstance(estimator, Pipeline) or library_of(estimator) in _SELF_SUFFICIENT:
+    if isinstance(estimator, Pipeline) or adapter_of(estimator, exact=True).reads_raw_tables:
         return estimator
     kind = type(estimator).__name__
     is_frame = isinstance(X, pd.DataFrame)

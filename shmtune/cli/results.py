@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.cli.spreadsheet import write_csv
+from shmtune.estimators import EnsembleAdapter, all_adapters
 from shmtune.report import wording
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
@@ -13,7 +14,8 @@ from shmtune.report.standings import Standings
 from shmtune.report.wording import figures, label
 
 N_LEADERS = 5
-_ROUNDS = {"n_estimators", "max_iter"}  # the row of rounds tells what came of these
+# The row of rounds tells what came of these.
+_ROUNDS = {each.rounds for each in all_adapters() if isinstance(each, EnsembleAdapter)}
 
 
 def candidate_records(history: History, standings: Standings) -> list[dict[str, Any]]:

@@ -8,13 +8,12 @@ import shmtune
 from shmtune.cli.arguments import DEFAULT_BUDGET, DEFAULT_PATIENCE
 from shmtune.cli.estimators import check_names
 from shmtune.cli.preparing import STEP
-from shmtune.folds.fitting import final_step
+from shmtune.estimators import final_step, rounds_parameter
 from shmtune.search import early_stopping
 
 _ENDLESS = 10_000  # candidates, for a search that its budget ends
 _HALVING_CANDIDATES = 81
 _HALVING_ROUNDS = 810
-_ROUNDS = ("n_estimators", "max_iter")
 
 
 def choose_space(
@@ -98,9 +97,7 @@ def _rounds_name(whole: Any, space: dict[str, Any]) -> str | None:
         early_stopping.check(whole, [{name: one} for name in lists for one in lists[name]], {})
     except ValueError:
         return None
-    model, params = final_step(whole), whole.get_params()
-    own = next(name for name in _ROUNDS if name in model.get_params())
-    return next((f"{path}__{own}" for path, step in params.items() if step is model), own)
+    return rounds_parameter(whole)
 
 
 def _patience(arguments: Namespace, space: dict[str, Any], rounds: str | None) -> int | None:

@@ -18,7 +18,7 @@ from sklearn.exceptions import FitFailedWarning
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import Job, open_job
-from shmtune.folds import passes
+from shmtune.folds import fitting
 from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel
 from shmtune.report import watch
@@ -110,7 +110,7 @@ def _fit(job: Job) -> TunedModel:
 
 def _refitted(job: Job, X: Any, y: Any) -> Any:
     """As the search would refit its winner, but on other rows than the search's."""
-    best = passes.build(job.search.estimator, job.search.best_params_)
+    best = fitting.build(job.search.estimator, job.search.best_params_)
     with watch("auto", job.title) as listener:
         listener.phase("refitting")
         fit_estimator(best, X, y, {}, partial(listener.beat, -1))

@@ -154,9 +154,15 @@ class Backend(ABC):
         """Return what sets a candidate's scores here apart from its usual ones, in a checkpoint."""
         return ()
 
-    def refit(self, estimator: Any, problem: Problem, given: tuple[Any, Any], pulse: Pulse) -> None:
-        """Fit the estimator in place on all the data. `given` is the user's own X and y."""
-        fit_estimator(estimator, *given, problem.data.fit_params, pulse)
+    def refit(
+        self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
+    ) -> None:
+        """Fit the estimator in place on all the data.
+
+        `given` is the user's own X and y. `n_calls` is as for `fit_estimator`.
+        """
+        X, y = given
+        fit_estimator(estimator, X, y, problem.data.fit_params, pulse, n_calls)
 
 
 @contextmanager

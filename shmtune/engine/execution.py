@@ -20,13 +20,11 @@ import numpy as np
 from sklearn import config_context
 
 from shmtune.checkpoint.recording import RecordingLink
-from shmtune.folds.building import Builder
-from shmtune.folds.fold import Fold
+from shmtune.folds.fitting import PASSES, Builder, openmp_threads, predict_on_one_thread
+from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, strict
-from shmtune.folds.stage import Stage
-from shmtune.folds.threads import openmp_threads, predict_on_one_thread
 from shmtune.memory import Parcel, Ticket
 from shmtune.records import (
     Activity,
@@ -39,8 +37,7 @@ from shmtune.records import (
     Scores,
     Trial,
 )
-from shmtune.shortcuts.contract import Declined, Fitted, Method
-from shmtune.shortcuts.plain import Plain
+from shmtune.shortcuts.contract import Declined, Fitted, Method, Plain
 from shmtune.shortcuts.stand_in import Side, StandIn
 from shmtune.usercode.pickling import KeyPacker, dumps
 from shmtune.usercode.snapshot import OpenSnapshot
@@ -231,7 +228,7 @@ class Executor:
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
         if isinstance(order, FitOrder):
-            fold.keeps = order.keeps
+            fold.keeps, fold.n_calls = order.keeps, order.members[0][1].get(PASSES)
             fold.carried = order.warm_start and pickle.loads(order.warm_start)
         return fold
 

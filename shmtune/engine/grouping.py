@@ -8,13 +8,13 @@ from itertools import pairwise
 from sklearn.utils import get_tags
 
 from shmtune.engine.context import RunContext
-from shmtune.folds.fitting import final_step
+from shmtune.estimators import adapter_of, final_step
+from shmtune.folds.fitting import can_use_threads, may_use_threads
 from shmtune.folds.gather import LARGE, Gather
-from shmtune.folds.shape import count_bytes, count_columns
+from shmtune.folds.problem import count_bytes, count_columns
 from shmtune.folds.sklearn_private import count_rows, may_read_classes, reads_predictions_only
-from shmtune.folds.threads import can_use_threads, may_use_threads
-from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Refusal, Setting
-from shmtune.shortcuts.plain import Plain, plain_groups
+from shmtune.shortcuts.choose import plain_groups
+from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
 
 OWN_SLICES = "the candidates say whether X is a precomputed kernel"
 N_WAVES = 4
@@ -85,9 +85,8 @@ class Grouper:
         """Guess a job's private memory, which serves until one has been measured."""
         if group.scratch is not None:
             return group.scratch
-        is_xgboost = type(final_step(self._base)).__module__.startswith("xgboost")
         own_slice = 0 if group.stages else self.data_bytes
-        return own_slice + self._fold_bytes * (7 if is_xgboost else 1)
+        return own_slice + self._fold_bytes * adapter_of(final_step(self._base)).memory_factor
 
     def takes_threads(self, group: Group) -> bool:
         """Whether the group's jobs are sooner on more threads, with the same scores."""

@@ -35,7 +35,7 @@ from shmtune.engine.scheduler import (
 from shmtune.memory import Parcel
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Beat, Ended, Read, Status, Trial, Work
-from shmtune.shortcuts.plain import Plain
+from shmtune.shortcuts.contract import Plain
 from shmtune.workers.process import ProcessGone
 from shmtune.workers.supervisor import JobSource, Lost, Supervisor, Worker, describe_death
 

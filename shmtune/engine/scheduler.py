@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from shmtune.engine.plan import WORKER_BYTES
-from shmtune.folds.stage import Stage
+from shmtune.folds.fold import Stage
 from shmtune.records import Work
 from shmtune.shortcuts.contract import Group
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from shmtune.checkpoint.sources import Reads, merge
-from shmtune.folds.passes import own_params
+from shmtune.folds.fitting import own_params
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.folds.verbose import FitLines

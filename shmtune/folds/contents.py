@@ -1,10 +1,12 @@
-"""Lists the objects that a value holds, however deep, as pickling it would meet them."""
+"""Looks inside values: lists the objects that they hold, however deep, and hashes rows."""
 
 import pickle
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import joblib
 import numpy as np
+from scipy.sparse import issparse
 
 
 class _Lister(pickle.Pickler):
@@ -33,3 +35,13 @@ def objects_in(value: Any) -> list[Any] | None:
     except Exception:
         return None
     return lister.found
+
+
+def hash_rows(*matrices: Any) -> str:
+    """Return a hash of the matrices that is the same in every process."""
+    # A sparse matrix also holds notes about itself, which mere reading adds to.
+    plain = [
+        (X.shape, X.data, X.indices, X.indptr) if issparse(X) and X.format == "csr" else X
+        for X in matrices
+    ]
+    return str(joblib.hash(plain, hash_name="sha1", coerce_mmap=True))

@@ -1,86 +1,151 @@
-"""Calls an estimator's own `fit`, and reports its rounds where it has a way to tell them."""
+"""Makes a candidate's estimator and fits it by its own methods, on the threads that it is given.
 
-import sys
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+Spare threads go only where the scores stay equal.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sklearn.pipeline import Pipeline
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from threadpoolctl import threadpool_limits
 
-from shmtune.records import Activity, Params, Pulse, no_pulse
+from shmtune.estimators import adapter_of, final_step, fit_counting
+from shmtune.folds.fold import Fold
+from shmtune.folds.passes import Passes
+from shmtune.folds.stopping import fit_stopping
+from shmtune.records import Params, Pulse
 
-
-class Detour(ABC):
-    """Takes the place of a model's `fit` for one call, and leaves no trace on it.
-
-    A pipeline around the model thus runs its own `fit`, with its caching and routing.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.pulse: Pulse = no_pulse
-        self.n_rounds: int | None = None
-
-    def install(self) -> None:
-        self.model.fit = self
-
-    def __call__(self, X: Any, y: Any = None, **params: Any) -> Any:
-        del self.model.fit
-        self.n_rounds = self.run(X, y, params)
-        return self.model
-
-    @abstractmethod
-    def run(self, X: Any, y: Any, params: Params) -> int:
-        """Fit the model, and return its number of rounds."""
+PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
 
 
-def detour_of(estimator: Any) -> Detour | None:
-    fit = getattr(final_step(estimator), "fit", None)
-    return fit if isinstance(fit, Detour) else None
+def own_params(params: Params) -> Params:
+    """Return those of a candidate's parameters that the estimator has, and that users see."""
+    return {k: v for k, v in params.items() if k != PASSES} if PASSES in params else params
 
 
-def fit_estimator(estimator: Any, X: Any, y: Any, params: Params, pulse: Pulse) -> int | None:
-    """Fit, and return the number of boosting rounds if they could be counted."""
-    if detour := detour_of(estimator):
-        detour.pulse = pulse
-    with _counting_rounds(None if detour else final_step(estimator), pulse) as rounds:
-        if y is None:
-            estimator.fit(X, **params)
-        else:
-            estimator.fit(X, y, **params)
-    return detour.n_rounds if detour else len(rounds) or None
-
-
-def final_step(estimator: Any) -> Any:
-    while isinstance(estimator, Pipeline) and estimator.steps:
-        estimator = estimator.steps[-1][1]
+def build(base: Any, params: Params) -> Any:
+    """Return a fresh estimator with a candidate's parameters. `PASSES` is left to who fits it."""
+    estimator = clone(base).set_params(**clone(dict(own_params(params)), safe=False))
+    if PASSES in params and not hasattr(model := final_step(estimator), "partial_fit"):
+        raise ValueError(
+            f"{type(model).__name__} has no partial_fit to call. Use rows or one of its "
+            "parameters as the resource."
+        )
     return estimator
 
 
-def is_xgboost(estimator: Any) -> bool:
-    """Whether this is exactly XGBoost's classifier or regressor, without importing XGBoost."""
-    xgboost = sys.modules.get("xgboost")
-    return xgboost is not None and type(estimator) in (xgboost.XGBClassifier, xgboost.XGBRegressor)
+class Builder:
+    """Makes each fit's fresh estimator, kept to its threads.
+
+    `clone` and `set_params` read the constructor's signature four times, which a tiny fit feels.
+    Where a known library's estimator holds immutable values only, a copy of them is a clone.
+    """
+
+    def __init__(self, base: Any) -> None:
+        self._base = base
+        self._values = _plain_values(base)
+        self._takes_every_core = bool(adapter_of(base).threads)
+
+    def build(self, params: Params, n_threads: int) -> Any:
+        """Return an unfitted estimator that shares nothing mutable with any other."""
+        values = self._values
+        if values is None or params.keys() - values.keys() or not _are_immutable(params):
+            estimator = build(self._base, params)
+            limit_threads(estimator, n_threads)
+            return estimator
+        estimator = object.__new__(type(self._base))
+        vars(estimator).update(values, **params)
+        if n_threads > 1 or vars(estimator).get("n_jobs") is not None or self._takes_every_core:
+            limit_threads(estimator, n_threads)
+        return estimator
 
 
-@contextmanager
-def _counting_rounds(estimator: Any, pulse: Pulse) -> Iterator[list[int]]:
-    rounds: list[int] = []
-    if not is_xgboost(estimator):
-        yield rounds
+def _plain_values(base: Any) -> dict[str, Any] | None:
+    """Return the attributes of a clone, if they are its parameters and nothing else."""
+    kind: Any = type(base)
+    if adapter_of(base, exact=True).is_flat:  # extra keywords, if it has any, are in a dict
+        values = vars(clone(base))
+        return values if _are_immutable(values) else None
+    if not kind.__module__.startswith("sklearn.") or not isinstance(base, BaseEstimator):
+        return None
+    methods = ("set_params", "__sklearn_clone__", "__setattr__")
+    if any(getattr(kind, name) is not getattr(BaseEstimator, name) for name in methods):
+        return None
+    values = vars(clone(base))
+    is_plain = values.keys() == base.get_params(deep=False).keys() and _are_immutable(values)
+    return values if is_plain else None
+
+
+def _are_immutable(params: Params) -> bool:
+    return _IMMUTABLE.issuperset(map(type, params.values()))
+
+
+def fit_estimator(
+    estimator: Any, X: Any, y: Any, params: Params, pulse: Pulse, n_calls: int | None = None
+) -> int | None:
+    """Fit, and return the number of rounds if they can be counted.
+
+    With `n_calls`, which is a candidate's `PASSES`, the fit is that many calls of `partial_fit`.
+    """
+    if n_calls is None:
+        return fit_counting(estimator, X, y, params, pulse)
+    return Passes(estimator, n_calls, pulse).fit(X, y, params)
+
+
+def fit_on_fold(estimator: Any, fold: Fold, pulse: Pulse) -> tuple[int | None, Any]:
+    """Fit as the fold asks. Return the number of rounds, and what a later fit can go on from."""
+    if fold.stopping:
+        return fit_stopping(estimator, fold, pulse), None
+    if fold.n_calls is None:
+        return fit_counting(estimator, fold.X_train, fold.y_train, fold.fit_params, pulse), None
+    passes = Passes(estimator, fold.n_calls, pulse)
+    if fold.keeps or fold.carried is not None:
+        passes.go_on_from(fold.carried)
+    n_rounds = passes.fit(fold.X_train, fold.y_train, fold.fit_params)
+    return n_rounds, passes.carry() if fold.keeps else None
+
+
+def may_use_threads(base: Any) -> bool:
+    """Return False if no parameters can make `can_use_threads` true."""
+    return final_step(base) is not base or adapter_of(base, exact=True).is_threaded
+
+
+def can_use_threads(estimator: Any, y: Any) -> bool:
+    """Tell whether the fit is sooner with more threads, and gives the same model."""
+    model = final_step(estimator)
+    return adapter_of(model, exact=True).can_use_threads(model, y)
+
+
+def limit_threads(estimator: Any, n_threads: int) -> None:
+    """Keep every part of the estimator to one thread, and give its last step `n_threads`."""
+    if not hasattr(estimator, "get_params"):
         return
-    from xgboost.callback import TrainingCallback
+    model = final_step(estimator)
+    if not adapter_of(estimator, exact=True).is_flat:
+        params = estimator.get_params()
+        greedy = {
+            name: 1
+            for name, value in params.items()
+            if name.rpartition("__")[2] == "n_jobs"
+            and isinstance(value, int | np.integer)
+            and value not in (0, 1)
+        }
+        if greedy:
+            estimator.set_params(**greedy)
+        for part in params.values():
+            if part is not model:
+                adapter_of(part).set_threads(part, 1)
+    adapter_of(model).set_threads(model, n_threads)
 
-    class Counter(TrainingCallback):
-        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            rounds.append(epoch)
-            pulse(Activity.ROUNDS, len(rounds), estimator.get_num_boosting_rounds())
-            return False
 
-    own = estimator.callbacks
-    estimator.callbacks = [Counter(), *(own or ())]
-    try:
-        yield rounds
-    finally:
-        estimator.callbacks = own
+def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:
+    """Give OpenMP this many threads in the block. BLAS stays on one, as its sums depend on them."""
+    return threadpool_limits(n_threads, "openmp") if n_threads > 1 else nullcontext()
+
+
+def predict_on_one_thread(estimator: Any) -> None:
+    """Take a fitted model's spare threads back, where its predictions would depend on them."""
+    model = final_step(estimator)
+    adapter_of(model, exact=True).prepare_to_predict(model)

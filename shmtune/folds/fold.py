@@ -1,8 +1,14 @@
-"""One split of the data, sliced as scikit-learn slices it, and only when asked for."""
+"""One split of the data, and the stages that derive something from it.
+
+A fold is sliced as scikit-learn slices it, and only when asked for.
+"""
 
 from __future__ import annotations
 
 import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +18,7 @@ from numpy.typing import NDArray
 from sklearn.utils import get_tags
 
 from shmtune.folds.sklearn_private import split_rows, take_params, take_rows
-from shmtune.records import Params
+from shmtune.records import Params, Pulse
 
 Rows = NDArray[np.intp]
 
@@ -49,6 +55,7 @@ class Fold:
         self.data, self.train, self.test, self.stopping = data, train, test, stopping
         self.keeps = False  # the same candidate may come again, and wants a `Fitted.carry`
         self.carried: Any = None  # the `carry` of its earlier fit on this split, by any method
+        self.n_calls: int | None = None  # of `partial_fit`, if a fit is to consist of those
         self.whole = True
         self.derived: Any = None  # left by a stage for the method that follows it
         self.shared_steps: dict[str, Any] = {}  # what a pipeline's stages have left, by step
@@ -65,11 +72,11 @@ class Fold:
 
     @cached_property
     def y_train(self) -> Any:
-        return None if self.data.y is None else take(self.data.y, self.train)
+        return self._slice_y(self.train)
 
     @cached_property
     def y_test(self) -> Any:
-        return None if self.data.y is None else take(self.data.y, self.test)
+        return self._slice_y(self.test)
 
     @cached_property
     def X_stop(self) -> Any:
@@ -110,10 +117,43 @@ class Fold:
     def _take_params(self, params: Params, rows: Rows) -> dict[str, Any]:
         return take_params(self.data.X, params, rows) if params else {}
 
+    def _slice_y(self, rows: Rows) -> Any:
+        return None if self.data.y is None else take(self.data.y, rows)
+
     def _slice_X(self, rows: Rows, columns: Rows | None = None) -> Any:
         if self._is_pairwise:
             return split_rows(self._estimator, self.data.X, None, rows, columns)[0]
         return take(self.data.X, rows)
+
+
+class Stage(ABC):
+    """Something derived from a fold once, and then read by every job on that fold.
+
+    One worker calls `make`, and the result moves into shared memory; arrays from
+    `shmtune.memory.empty` are there already. If `n_parts` is above 0, workers then `fill` it
+    side by side. Each job maps the result copy-on-write and calls `apply`. Stages are pickled.
+    """
+
+    label: str  # shown in progress: "binning"
+    key: Hashable  # equal keys, after equal earlier stages, make equal things
+    nbytes: int  # a guess at the size of what is made
+    scratch: int = 0  # a guess at the private bytes that `make` or `fill` needs
+    # A guess at its time and its readers' on one fold, if they run none of the user's code.
+    seconds: float = math.inf
+    n_parts: int = 0
+    replaces_X: bool = False  # true if later jobs need nothing from earlier stages
+    cheap: bool = False  # true if making it again is better than keeping it
+    lasting: bool = False  # true if its key says all, so it may serve candidates planned later
+    shortcut: str | None = None  # that gives way if it fails; by default the innermost
+
+    @abstractmethod
+    def make(self, fold: Fold, pulse: Pulse) -> Any: ...
+
+    def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
+        raise NotImplementedError
+
+    def apply(self, made: Any, fold: Fold) -> Fold:
+        return fold.replace(derived=made)
 
 
 def take(values: Any, rows: Rows) -> Any:

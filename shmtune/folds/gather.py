@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
-from shmtune.folds.fold import Fold, Rows
-from shmtune.folds.stage import Stage
+from shmtune.folds.fold import Fold, Rows, Stage
 from shmtune.memory import empty
 from shmtune.records import Pulse
 

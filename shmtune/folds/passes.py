@@ -4,18 +4,15 @@ import sys
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from scipy.sparse import issparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils.multiclass import unique_labels
 
-from shmtune.folds.contents import objects_in
-from shmtune.folds.fitting import Detour, final_step
-from shmtune.records import Activity, Params
+from shmtune.estimators import final_step, fit_final_step
+from shmtune.folds.contents import hash_rows, objects_in
+from shmtune.records import Activity, Params, Pulse
 
-PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
 _KNOWN = {"sklearn", "shmtune", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
 # These take their views anew in each call. Birch, for one, writes through those that it keeps.
 _NEED_NO_VIEWS = ("sklearn.linear_model.", "sklearn.multiclass", "sklearn.multioutput", "shmtune.")
@@ -30,48 +27,49 @@ class Passed(NamedTuple):
     rows: str | None  # a hash, if they may differ from one fit to the next
 
 
-class Passes(Detour):
-    def __init__(self, estimator: Any, n_calls: int) -> None:
-        model = final_step(estimator)
-        if not hasattr(model, "partial_fit"):
-            raise ValueError(
-                f"{type(model).__name__} has no partial_fit to call. Use rows or one of its "
-                "parameters as the resource."
-            )
-        super().__init__(model)
+class Passes:
+    """One fit of a model, or of a pipeline that ends in it, by calls of its `partial_fit`."""
+
+    def __init__(self, estimator: Any, n_calls: int, pulse: Pulse) -> None:
+        self._estimator, self._model, self._pulse = estimator, final_step(estimator), pulse
         self._n_calls, self._carried, self._hashes = int(n_calls), None, False
         self._passed: Passed | None = None
 
-    def go_on_from(self, carried: Any, *, transformed: bool) -> None:
-        """`carried` may be anything; the fit starts afresh unless it is an earlier part of this."""
-        self._carried, self._hashes = carried, transformed or _may_write(self.model)
+    def go_on_from(self, carried: Any) -> None:
+        """Start from `carried` if it is an earlier part of this fit. It may be anything."""
+        is_transformed = self._model is not self._estimator
+        self._carried, self._hashes = carried, is_transformed or _may_write(self._model)
+
+    def fit(self, X: Any, y: Any, params: Params) -> int:
+        """Make the calls, and return their number."""
+        fit_final_step(self._estimator, X, y, params, self._call)
+        return self._n_calls
 
     def carry(self) -> Passed | None:
         """Return what a later fit can go on from, or None if it would not equal a fresh fit."""
-        return self._passed if _survives_pickling(self.model) else None
+        return self._passed if _survives_pickling(self._model) else None
 
-    def run(self, X: Any, y: Any, params: Params) -> int:
-        model, given = self.model, (X, y, params.get("sample_weight"))
+    def _call(self, model: Any, X: Any, y: Any, params: Params) -> None:
+        given = X, y, params.get("sample_weight")
         rows = hash_rows(*given) if self._hashes else None
         if is_classifier(model) and "classes" not in params:
             params = {**params, "classes": unique_labels(y)}
         for done in range(self._restore(rows), self._n_calls):
             model.partial_fit(*((X,) if y is None else (X, y)), **params)
-            self.pulse(Activity.ROUNDS, done + 1, self._n_calls)
+            self._pulse(Activity.ROUNDS, done + 1, self._n_calls)
         # After a call that writes into its input, a later fit would go on with other rows.
         if rows is None or not _may_write(model) or hash_rows(*given) == rows:
             self._passed = Passed(model, self._n_calls, rows)
-        return self._n_calls
 
     def _restore(self, rows: str | None) -> int:
         """Return the number of calls that are already made."""
         earlier = self._carried
-        if not isinstance(earlier, Passed) or type(earlier.model) is not type(self.model):
+        if not isinstance(earlier, Passed) or type(earlier.model) is not type(self._model):
             return 0
         if earlier.rows != rows or earlier.n_calls > self._n_calls:
             return 0
         state = vars(earlier.model)
-        vars(self.model).update({name: state[name] for name in state if name != "n_jobs"})
+        vars(self._model).update({name: state[name] for name in state if name != "n_jobs"})
         return earlier.n_calls
 
 
@@ -105,26 +103,3 @@ def _survives_pickling(model: Any) -> bool:
 
 def _is_known(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _KNOWN
-
-
-def own_params(params: Params) -> Params:
-    """Those that the estimator has, and that users see."""
-    return {k: v for k, v in params.items() if k != PASSES} if PASSES in params else params
-
-
-def build(base: Any, params: Params) -> Any:
-    """A fresh estimator. With `PASSES`, its next `fit` makes that many calls of `partial_fit`."""
-    estimator = clone(base).set_params(**clone(dict(own_params(params)), safe=False))
-    if PASSES in params:
-        Passes(estimator, params[PASSES]).install()
-    return estimator
-
-
-def hash_rows(*matrices: Any) -> str:
-    """The same in every process."""
-    # A sparse matrix also holds notes about itself, which mere reading adds to.
-    plain = [
-        (X.shape, X.data, X.indices, X.indptr) if issparse(X) and X.format == "csr" else X
-        for X in matrices
-    ]
-    return str(joblib.hash(plain, hash_name="sha1", coerce_mmap=True))

@@ -1,10 +1,11 @@
-"""All that a search's fits have in common."""
+"""All that a search's fits have in common, and how large its data is."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from shmtune.folds.fold import Data, Fold, Rows, Stopping
 from shmtune.folds.sklearn_private import count_rows, score
@@ -15,7 +16,7 @@ Split = tuple[Rows, ...]  # training rows, test rows and, with early stopping, s
 
 @dataclass(frozen=True)
 class Problem:
-    """The estimator, the data and the scorer. A backend may override how folds are cut and scored."""
+    """The estimator, the data and the scorer. A backend may override `fold` and `score`."""
 
     estimator: Any
     data: Data
@@ -59,3 +60,20 @@ class Hook(Protocol):
     """Surrounds one plain fit and its scoring, to call scikit-learn's callbacks."""
 
     def __call__(self, estimator: Any, fold: Fold) -> AbstractContextManager[None]: ...
+
+
+def count_columns(X: Any) -> int:
+    """Return the number of values in a row, or 1 if X has no columns."""
+    shape = getattr(X, "shape", ())
+    return int(np.prod(shape[1:])) if len(shape) > 1 else 1
+
+
+def count_bytes(X: Any) -> int:
+    """Return the size of the buffers. A Python object, such as a text, counts as one pointer."""
+    if sparse.issparse(X):
+        return int(X.nnz * (X.dtype.itemsize + 4))
+    if hasattr(X, "estimated_size"):  # polars
+        return int(X.estimated_size())
+    if hasattr(X, "columns") and hasattr(X, "iloc"):  # pandas; memory_usage is slow on wide frames
+        return len(X) * sum(getattr(dtype, "itemsize", 8) for dtype in X.dtypes)
+    return int(getattr(X, "nbytes", 8 * count_rows(X)))

@@ -19,7 +19,6 @@ __all__ = [
     "count_rows",
     "encode_ridge_labels",
     "has_valid_params",
-    "keep_iterations",
     "may_read_classes",
     "metric_names",
     "reads_predictions_only",
@@ -84,11 +83,6 @@ def with_metrics(scorer: Any, swap: Callable[[Any], Any]) -> Any:
         scorer = copy.copy(scorer)
         scorer._score_func = swap(scorer._score_func)
     return scorer
-
-
-def keep_iterations(model: Any, count: int) -> None:
-    """Make a fitted histogram booster forget all but its first iterations."""
-    model._predictors = model._predictors[:count]
 
 
 def has_valid_params(estimator: Any) -> bool:

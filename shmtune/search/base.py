@@ -16,7 +16,7 @@ from shmtune.engine.engine import Engine
 from shmtune.engine.measure import measure as measure_plan
 from shmtune.engine.plan import Plan
 from shmtune.engine.trials import Stopped
-from shmtune.folds import passes
+from shmtune.folds import fitting
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
@@ -262,7 +262,7 @@ class Search:
         self.best_index_ = self._winner = best  # halving may renumber the first
         if not callable(self.refit):
             self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-        self.best_params_ = dict(passes.own_params(winning_params(evaluation.engine, best)))
+        self.best_params_ = dict(fitting.own_params(winning_params(evaluation.engine, best)))
 
     def _eligible(self) -> NDArray[np.bool_]:
         """The candidates that may win."""
@@ -282,13 +282,14 @@ class Search:
                 self._choose(evaluation)
 
     def _refit(self, task: Task, engine: Engine, context: Any) -> None:
-        best = passes.build(task.problem.estimator, winning_params(engine, self._winner))
+        params = winning_params(engine, self._winner)
+        best = fitting.build(task.problem.estimator, params)
         with (
             context.propagate_callback_context(best),
             private.on_all_data(self, context, task.given, task.metadata),
         ):
             start = time.perf_counter()
-            fit_winner(best, task, engine)
+            fit_winner(best, params, task, engine)
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.fitting import final_step
+from shmtune.estimators import BoosterAdapter, adapter_of, final_step
 from shmtune.folds.problem import Split
-from shmtune.folds.stopping import library_of
 from shmtune.records import Params
 from shmtune.report.failures import cause_of
 
@@ -111,7 +110,7 @@ class Diagnosis:
     def raw_rows(self) -> str | None:
         """Describe evaluation rows that are laid out like X, and that no step will transform."""
         model, transformed = final_step(self._estimator), _transformed_inputs(self._estimator)
-        if transformed is None or library_of(model) is None:
+        if transformed is None or not isinstance(adapter_of(model), BoosterAdapter):
             return None
         for name, value in self._fit_params.items():
             own = name.rpartition("__")[2]

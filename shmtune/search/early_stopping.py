@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.model_selection import TimeSeriesSplit
 
-from shmtune.folds.fitting import final_step
+from shmtune.estimators import final_step
 from shmtune.folds.problem import Problem, Split
-from shmtune.folds.stopping import KNOWN, library_of
+from shmtune.folds.stopping import stopping_adapter
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Candidate
 
@@ -26,22 +26,18 @@ def check(estimator: Any, candidates: Iterable[Params], fit_params: Params) -> N
     for params in {_kind(params): params for params in candidates}.values() or [{}]:
         whole = Candidate(0, estimator, params).estimator
         model = final_step(whole)
-        if (library := library_of(model)) is None:
-            raise ValueError(
-                f"early_stopping_rounds needs boosting rounds, and {type(model).__name__} has none "
-                f"that can be stopped. It works for {KNOWN}, alone or at the end of a Pipeline."
-            )
-        if reason := library.objection(model):
+        adapter = stopping_adapter(model)
+        if reason := adapter.objection_to_stopping(model):
             raise ValueError(f"early_stopping_rounds cannot be used: {reason}. Leave one out.")
         for name, value in fit_params.items():
-            if value is not None and library.conflicts(name.rpartition("__")[2], value):
+            if value is not None and adapter.conflicts(name.rpartition("__")[2], value):
                 raise ValueError(
                     "early_stopping_rounds holds its own rows out of each training fold, and "
                     f"conflicts with the fit parameter {name}. Leave one of them out."
                 )
         for name in params:
             path, _, own_name = name.rpartition("__")
-            if own_name in library.own_patience and whole.get_params().get(path, whole) is model:
+            if own_name in adapter.own_patience and whole.get_params().get(path, whole) is model:
                 raise ValueError(
                     f"early_stopping_rounds overrules {name}, so searching over it would change "
                     "nothing. Leave one of them out."

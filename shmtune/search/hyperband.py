@@ -15,8 +15,8 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import ParameterSampler
 from sklearn.utils import check_random_state
 
-from shmtune.folds.fitting import final_step
-from shmtune.folds.passes import PASSES
+from shmtune.estimators import final_step
+from shmtune.folds.fitting import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Options, Params, Resource, Result

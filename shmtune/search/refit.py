@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 from shmtune.engine.engine import Engine
-from shmtune.folds import passes
+from shmtune.folds import fitting
 from shmtune.folds.stopping import stopped_params
 from shmtune.records import Params
 from shmtune.search.task import Task
@@ -22,15 +22,15 @@ def winning_params(engine: Engine, index: int) -> Params:
     rounds = [trial.n_rounds for trial in store.trials_of(member) if trial.n_rounds]
     if not engine.problem.patience or not rounds:
         return params
-    proposed = passes.build(engine.problem.estimator, params)
+    proposed = fitting.build(engine.problem.estimator, params)
     return {**params, **stopped_params(proposed, round(median(rounds)))}
 
 
-def fit_winner(winner: Any, task: Task, engine: Engine) -> None:
+def fit_winner(winner: Any, params: Params, task: Task, engine: Engine) -> None:
     pulse = partial(engine.listener.beat, -1)
     engine.listener.phase("refitting")
     try:
-        task.backend.refit(winner, task.problem, task.given, pulse)
+        task.backend.refit(winner, params.get(fitting.PASSES), task.problem, task.given, pulse)
     except Exception as error:
         error.add_note("The refit failed. cv_results_ and best_params_ are set.")
         raise

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from shmtune.engine.trials import TrialStore
-from shmtune.folds.passes import own_params
+from shmtune.folds.fitting import own_params
 from shmtune.folds.problem import Split
 from shmtune.records import UNFINISHED, Trial
 from shmtune.report.failures import cause_of

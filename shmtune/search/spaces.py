@@ -1,59 +1,24 @@
-"""Ready search spaces, by the name of the estimator's class."""
+"""Ready search spaces: those of the adapters, and here those for scikit-learn's other models."""
 
 from collections.abc import Callable
 from typing import Any
 
 from scipy.stats import loguniform, randint, uniform
-from sklearn.pipeline import Pipeline
+
+from shmtune.estimators import adapter_of, all_adapters, final_prefix, final_step
 
 Values = dict[str, Any]
 
-ROUNDS = [100, 200, 500, 1000, 2000]
+ROUNDS = [100, 200, 500]
 
 
 def _between(low: float, high: float) -> Any:
     return uniform(low, high - low)
 
 
-def _xgboost(_: Any) -> Values:
-    return {
-        "n_estimators": list(ROUNDS),
-        "learning_rate": loguniform(0.02, 0.3),
-        "max_depth": randint(2, 15),
-        "min_child_weight": loguniform(0.01, 20),
-        "subsample": _between(0.5, 1),
-        "colsample_bytree": _between(0.05, 1),
-        "reg_lambda": loguniform(0.2, 20),
-    }
-
-
-def _lightgbm(_: Any) -> Values:
-    return {
-        "n_estimators": list(ROUNDS),
-        "learning_rate": loguniform(0.02, 0.3),
-        "num_leaves": [4, 8, 16, 31, 64, 128, 256],
-        "min_child_samples": [2, 5, 10, 20, 50, 100],
-        "subsample": _between(0.5, 1),
-        "subsample_freq": [1],  # or it does not sample
-        "colsample_bytree": _between(0.05, 1),
-        "reg_lambda": loguniform(0.2, 20),
-    }
-
-
-def _hist_boosting(_: Any) -> Values:
-    return {
-        "max_iter": list(ROUNDS),
-        "learning_rate": loguniform(0.02, 0.3),
-        "max_leaf_nodes": [4, 8, 16, 31, 64, 128, 256],
-        "min_samples_leaf": [2, 5, 10, 20, 50, 100],
-        "max_features": _between(0.05, 1),
-        "l2_regularization": loguniform(0.2, 20),
-    }
-
-
 def _boosting(_: Any) -> Values:
     return {
-        "n_estimators": ROUNDS[:3],
+        "n_estimators": list(ROUNDS),
         "learning_rate": loguniform(0.02, 0.3),
         "max_depth": randint(2, 9),
         "min_samples_leaf": [1, 2, 5, 10, 20, 50],
@@ -63,12 +28,12 @@ def _boosting(_: Any) -> Values:
 
 
 def _ada_boost(_: Any) -> Values:
-    return {"n_estimators": [50, *ROUNDS[:3]], "learning_rate": loguniform(0.05, 2)}
+    return {"n_estimators": [50, *ROUNDS], "learning_rate": loguniform(0.05, 2)}
 
 
 def _forest(_: Any) -> Values:
     return {
-        "n_estimators": ROUNDS[:3],
+        "n_estimators": list(ROUNDS),
         "max_features": _between(0.05, 1),
         "min_samples_leaf": [1, 2, 3, 5, 10, 20],
         "max_depth": [8, 16, None],
@@ -119,9 +84,6 @@ def _both(stem: str) -> str:
 
 
 _LISTED: dict[Callable[[Any], Values], str] = {
-    _xgboost: _both("XGB"),
-    _lightgbm: _both("LGBM"),
-    _hist_boosting: _both("HistGradientBoosting"),
     _boosting: _both("GradientBoosting"),
     _ada_boost: _both("AdaBoost"),
     _forest: f"{_both('RandomForest')} {_both('ExtraTrees')}",
@@ -134,23 +96,18 @@ _LISTED: dict[Callable[[Any], Values], str] = {
     _neighbours: _both("KNeighbors"),
 }
 _SPACES = {name: make for make, names in _LISTED.items() for name in names.split()}
-_SPACES |= dict.fromkeys(_both("DaskXGB").split(), _xgboost)
-_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "shmtune"}
 
 
-def last_step(estimator: Any) -> tuple[str, Any]:
-    """The prefix of its parameters, and the estimator that ends any pipelines."""
-    prefix = ""
-    while isinstance(estimator, Pipeline) and estimator.steps:
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    return prefix, estimator
+def known_names() -> list[str]:
+    """Return the names of the classes that have a ready space."""
+    return [*(name for each in all_adapters() if each.space() for name in each.classes), *_SPACES]
 
 
-def known_name(model: Any) -> str | None:
-    """A user's subclass counts as its parent; a library's, such as XGBRFClassifier, does not."""
-    kind = next((k for k in type(model).__mro__ if k.__module__.split(".")[0] in _LIBRARIES), None)
-    return kind.__name__ if kind and kind.__name__ in _SPACES else None
+def _listed_space(model: Any) -> Values | None:
+    """A user's subclass counts as its parent; a library's does not."""
+    ours = (k for k in type(model).__mro__ if k.__module__.split(".")[0] in ("sklearn", "shmtune"))
+    make = _SPACES.get(next(ours, object).__name__)
+    return make(model) if make else None
 
 
 def default_space(estimator: Any) -> dict[str, Any]:
@@ -180,11 +137,11 @@ def default_space(estimator: Any) -> dict[str, Any]:
     """
     if isinstance(estimator, type):
         raise TypeError(f"default_space takes an estimator, not a class: {estimator.__name__}().")
-    prefix, model = last_step(estimator)
-    if (name := known_name(model)) is None:
+    prefix, model = final_prefix(estimator), final_step(estimator)
+    if (space := adapter_of(model).space() or _listed_space(model)) is None:
         raise ValueError(
             f"There is no ready space for {type(model).__name__}: write a dict of values for it. "
-            f"There are spaces for {', '.join(_SPACES)}, and for pipelines that end in one."
+            f"There are spaces for {', '.join(known_names())}, and for pipelines that end in one."
         )
     taken = model.get_params()
-    return {prefix + key: each for key, each in _SPACES[name](model).items() if key in taken}
+    return {prefix + key: each for key, each in space.items() if key in taken}

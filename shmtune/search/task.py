@@ -14,7 +14,7 @@ from sklearn.utils import indexable
 
 from shmtune.backends.select import Arguments, place
 from shmtune.engine.backend import Backend
-from shmtune.folds import passes
+from shmtune.folds import fitting
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Params
@@ -101,7 +101,7 @@ class Task:
         for params in by_names.values():
             if params.keys() - known or any(hasattr(v, "get_params") for v in params.values()):
                 try:
-                    passes.build(self.problem.estimator, params)
+                    fitting.build(self.problem.estimator, params)
                 except ValueError as error:
                     for name in sorted(params.keys() - known):
                         if meant := [repr(full) for full in known if full.endswith(f"__{name}")]:

@@ -1,30 +1,69 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pkgutil import resolve_name
+from types import NoneType
 
-from shmtune.shortcuts.booster.planning import booster_groups
-from shmtune.shortcuts.contract import Candidate, Choice, Group, Refusal, Setting, Shortcut
-from shmtune.shortcuts.duplicates import duplicate_groups
-from shmtune.shortcuts.gram import gram_groups
-from shmtune.shortcuts.kernel.solving import kernel_groups
-from shmtune.shortcuts.neighbours.query import neighbours_groups
-from shmtune.shortcuts.pipeline.planning import pipeline_groups
-from shmtune.shortcuts.plain import plain_groups
-from shmtune.shortcuts.ridge import ridge_groups
-from shmtune.shortcuts.rounds.continued import continued_groups
-from shmtune.shortcuts.rounds.shortened import rounds_groups
+import numpy as np
+
+from shmtune.estimators import EnsembleAdapter, adapter_of
+from shmtune.shortcuts.contract import PLAIN, Candidate, Choice, Group, Refusal, Setting, Shortcut
+
+Concerns = Callable[[Sequence[Candidate]], bool]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A shortcut that is imported and asked only when some candidate may concern it."""
+
+    path: str  # of its function, under shmtune.shortcuts
+    concerns: Concerns
+    wraps: bool = False  # whether it takes `choose` first, to hand candidates on to the others
+
+    def __call__(
+        self, candidates: Sequence[Candidate], setting: Setting
+    ) -> Iterable[Group | Refusal]:
+        if not self.concerns(candidates):
+            return ()
+        groups = resolve_name(f"shmtune.shortcuts.{self.path}")
+        return groups(choose, candidates, setting) if self.wraps else groups(candidates, setting)
+
+
+def named(*names: str) -> Concerns:
+    """Return a test for an estimator whose class has one of these names."""
+    return lambda candidates: any(type(each.base).__name__ in names for each in candidates)
+
+
+def _have_rounds(candidates: Sequence[Candidate]) -> bool:
+    bases = {type(each.base): each.base for each in candidates}.values()
+    return any(isinstance(adapter_of(base, exact=True), EnsembleAdapter) for base in bases)
+
+
+def _may_repeat(candidates: Sequence[Candidate]) -> bool:
+    """Take a quick look that settles most searches, whose values are numbers and words."""
+    if len({tuple(each.params) for each in candidates}) > 1:
+        return True  # one grid may spell out what another leaves as it is
+    rows = [tuple(each.params.values()) for each in candidates]
+    kinds = set(map(type, chain.from_iterable(rows)))
+    is_plain = all(issubclass(kind, (int, float, str, NoneType, np.number)) for kind in kinds)
+    return len(rows) > 1 and not (is_plain and len(set(rows)) == len(rows))
+
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
-    "booster": booster_groups,
-    "duplicates": lambda candidates, setting: duplicate_groups(choose, candidates, setting),
-    "pipeline": lambda candidates, setting: pipeline_groups(choose, candidates, setting),
-    "rounds": rounds_groups,
-    "continued": continued_groups,
-    "ridge": ridge_groups,
-    "gram": gram_groups,
-    "neighbours": neighbours_groups,
-    "kernel": kernel_groups,
+    "booster": Listed("booster.planning:booster_groups", named("XGBClassifier", "XGBRegressor")),
+    "duplicates": Listed("duplicates:duplicate_groups", _may_repeat, wraps=True),
+    "pipeline": Listed("pipeline.planning:pipeline_groups", named("Pipeline"), wraps=True),
+    "rounds": Listed("rounds.shortened:rounds_groups", _have_rounds),
+    "continued": Listed("rounds.continued:continued_groups", _have_rounds),
+    "ridge": Listed("ridge:ridge_groups", named("Ridge", "RidgeClassifier")),
+    "gram": Listed("gram:gram_groups", named("Lasso", "ElasticNet")),
+    "neighbours": Listed(
+        "neighbours.query:neighbours_groups", named("KNeighborsClassifier", "KNeighborsRegressor")
+    ),
+    "kernel": Listed("kernel.solving:kernel_groups", named("SVC", "SVR")),
 }
 
 
@@ -36,7 +75,7 @@ def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:
 def offer(
     shortcuts: Mapping[str, Shortcut], candidates: Sequence[Candidate], setting: Setting
 ) -> Choice:
-    """Like `choose`, among other shortcuts."""
+    """Put every candidate in exactly one group, using these shortcuts."""
     groups: list[Group] = []
     refusals: list[Refusal] = []
     for name, shortcut in shortcuts.items():
@@ -51,3 +90,8 @@ def offer(
                 refusals.append(Refusal(answer.members, f"{name}: {answer.reason}"))
         candidates = [candidate for candidate in candidates if candidate.index not in taken]
     return Choice([*groups, *plain_groups(candidates)], refusals)
+
+
+def plain_groups(candidates: Sequence[Candidate]) -> list[Group]:
+    """Give each candidate a plain fit of its own."""
+    return [Group(PLAIN, (candidate.index,)) for candidate in candidates]

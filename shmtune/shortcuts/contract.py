@@ -16,11 +16,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from shmtune.folds import passes
-from shmtune.folds.fold import Fold, take
-from shmtune.folds.shape import count_columns
+from shmtune.folds.fitting import build, fit_on_fold
+from shmtune.folds.fold import Fold, Stage, take
+from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 
 _SAMPLED_LABELS = 50_000
@@ -35,7 +34,7 @@ class Candidate:
     @cached_property
     def estimator(self) -> Any:
         """A fresh, unfitted estimator with the candidate's parameters."""
-        return passes.build(self.base, self.params)
+        return build(self.base, self.params)
 
 
 @dataclass(frozen=True)
@@ -109,6 +108,20 @@ class Method(Protocol):
         return False
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]: ...
+
+
+class Plain(Method):
+    """Takes no shortcut: each member gets its estimator's own `fit`."""
+
+    name = "plain"
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        for position, estimator in enumerate(estimators):
+            n_rounds, carry = fit_on_fold(estimator, fold, pulse)
+            yield Fitted(position, estimator, n_rounds=n_rounds, carry=carry)
+
+
+PLAIN = Plain()
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,9 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.validation import check_array, validate_data
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.shape import count_bytes
+from shmtune.folds.fold import Fold, Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import check_weights
-from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts import linear
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting

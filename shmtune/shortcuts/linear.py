@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import validate_data
 
 from shmtune.folds.fold import Fold, take
-from shmtune.folds.shape import count_bytes
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts import footprint

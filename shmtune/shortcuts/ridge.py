@@ -18,10 +18,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.extmath import safe_sparse_dot
 from sklearn.utils.validation import validate_data
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.shape import count_bytes
+from shmtune.folds.fold import Fold, Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import centre_and_weigh, check_weights, encode_ridge_labels
-from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts import linear
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting

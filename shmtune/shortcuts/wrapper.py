@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from shmtune.shortcuts.contract import Method
-from shmtune.shortcuts.plain import Plain
+from shmtune.shortcuts.contract import Method, Plain
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from sklearn.dummy import DummyRegressor
 
 from shmtune.engine.grouping import job_order
 from shmtune.folds.gather import Gather
-from shmtune.shortcuts.contract import Group
-from shmtune.shortcuts.plain import PLAIN
+from shmtune.shortcuts.contract import PLAIN, Group
 
 GATHERED = (Gather(np.ones((1, 1)), 8, DummyRegressor()),)
 

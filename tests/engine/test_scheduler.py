@@ -12,8 +12,7 @@ from shmtune.engine.execution import Made
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.scheduler import FitJob, Load, MemoryBudget, Scheduler, StageCache, StageJob
 from shmtune.records import Ended, Options, SilentListener, Trial, Work
-from shmtune.shortcuts.contract import Group
-from shmtune.shortcuts.plain import Plain
+from shmtune.shortcuts.contract import Group, Plain
 from shmtune.workers.supervisor import Lost
 
 STAGE = Sums(None, None, 16)

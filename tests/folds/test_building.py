@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.folds.building import Builder
+from shmtune.folds.fitting import Builder
 from shmtune.shortcuts.likeness import digest
 
 

@@ -10,9 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from shmtune.folds.metrics import QUICK
-from shmtune.folds.metrics_input import Unusual
-from shmtune.folds.scoring import QuickMetric, quickened
+from shmtune.folds.scoring import QUICK, QuickMetric, Unusual, quickened
 
 NAMES = np.array([f"c{code}" for code in range(400)])
 LABELS = [

@@ -21,9 +21,8 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune import HalvingGridSearchCV, HyperbandSearchCV
 from shmtune.booster.recipe import xgboost_version
-from shmtune.folds import passes
-from shmtune.folds.fitting import fit_estimator
-from shmtune.folds.passes import PASSES
+from shmtune.folds import fitting
+from shmtune.folds.fitting import PASSES, fit_estimator
 from shmtune.records import no_pulse
 from shmtune.shortcuts.likeness import digest
 
@@ -213,8 +212,8 @@ def test_passes_are_calls_of_partial_fit_and_only_the_new_ones_are_made(model, b
 def test_a_refit_by_passes_leaves_the_users_estimator_and_no_trace():
     X, y = table(target="names")()
     base, weights = SGDClassifier(random_state=0), {"sample_weight": np.arange(len(y))}
-    model = passes.build(base, {"alpha": 0.1, PASSES: np.int64(3)})
-    assert fit_estimator(model, pd.DataFrame(X), y, weights, no_pulse) == 3
+    model = fitting.build(base, {"alpha": 0.1, PASSES: np.int64(3)})
+    assert fit_estimator(model, pd.DataFrame(X), y, weights, no_pulse, np.int64(3)) == 3
     expected = clone(base).set_params(alpha=0.1)
     for _ in range(3):
         expected.partial_fit(pd.DataFrame(X), y, classes=["a", "b", "c"], **weights)
@@ -224,7 +223,7 @@ def test_a_refit_by_passes_leaves_the_users_estimator_and_no_trace():
 
 def test_passes_need_a_partial_fit():
     with pytest.raises(ValueError, match="Ridge has no partial_fit"):
-        passes.build(scaled(Ridge()), {PASSES: 2})
+        fitting.build(scaled(Ridge()), {PASSES: 2})
 
 
 @pytest.mark.parametrize(

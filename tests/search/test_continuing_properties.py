@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBRegressor
 
 import shmtune
-from shmtune.folds.passes import PASSES
+from shmtune.folds.fitting import PASSES
 from shmtune.records import no_pulse
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
@@ -52,14 +52,14 @@ def test_continued_and_shortened_ensembles_equal_fresh_ones(name):
     methods = []
     for seed in range(50 if name in ("xgboost", "lightgbm") else 15):
         one, expected = random_ensemble(name, seed), None
-        family = family_of(type(one.base))
+        family = family_of(one.base)
         with suppress(ValueError, LightGBMError):  # the library rejects the combination
-            expected = fresh(one, family.counter)
+            expected = fresh(one, family.rounds)
         if expected is None:
             continue
-        continued, fold = climb(one, family.counter), one.fold()
+        continued, fold = climb(one, family.rounds), one.fold()
         assert_array_equal(continued.predictions, expected, f"seed {seed}, continued")
-        cut = family.grow(clone(one.base).set_params(**{family.counter: 13}), fold, no_pulse)
+        cut = family.grow(clone(one.base).set_params(**{family.rounds: 13}), fold, no_pulse)
         assert_array_equal(predictions(cut(9), fold.X_test), expected, f"seed {seed}, shortened")
         methods.append(continued.method)
     assert methods.count("continued") >= 10

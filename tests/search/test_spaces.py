@@ -16,13 +16,13 @@ from sklearn.utils import all_estimators
 
 import shmtune
 from shmtune import default_space
-from shmtune.search.spaces import _SPACES
+from shmtune.search.spaces import known_names
 
 CLASSES = dict(all_estimators()) | vars(xgboost) | vars(lightgbm)
 X, y = make_classification(80, 5, random_state=0)
 
 
-@pytest.mark.parametrize("name", [name for name in _SPACES if not name.startswith("Dask")])
+@pytest.mark.parametrize("name", [name for name in known_names() if not name.startswith("Dask")])
 def test_every_space_gives_candidates_that_fit(name):
     model = (CLASSES.get(name) or getattr(shmtune, name))()
     space = default_space(model)

@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
 
-from shmtune.folds.building import Builder
+from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Data, Fold
 from shmtune.folds.scoring import quickened
 from shmtune.memory import Parcel

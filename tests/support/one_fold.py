@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.folds.building import Builder
+from shmtune.folds.fitting import PASSES, Builder
 from shmtune.folds.fold import Data, Fold, Stopping
 from shmtune.memory import Parcel
 from shmtune.records import Activity
@@ -54,6 +54,7 @@ class OneFold:
             fold = stage.apply(made, fold)
         with Parcel(carried) as parcel:
             fold.keeps, fold.carried = True, parcel.ticket.open()
+        fold.n_calls = params.get(PASSES)
         estimator = Builder(self.base).build(params, n_threads)
         (fitted,) = group.method.fit([estimator], fold, pulse)
         X = Side.TEST if isinstance(fitted.model, StandIn) else (fitted.fold or fold).X_test

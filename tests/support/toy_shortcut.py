@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from troubles import Trouble
 
-from shmtune.folds.stage import Stage
+from shmtune.folds.fold import Stage
 from shmtune.memory import empty
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV, Pool
-from shmtune.folds.building import Builder
+from shmtune.folds.fitting import Builder
 from shmtune.workers.machine import Machine
 from shmtune.workers.pool.mapper import count_workers
 

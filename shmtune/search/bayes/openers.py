@@ -6,12 +6,11 @@ The values were chosen on the tuning tables of bench/tables.py.
 import math
 from typing import Any, NamedTuple
 
-from shmtune.folds.shape import count_columns
+from shmtune.estimators import BoosterAdapter, adapter_of, final_prefix, final_step
+from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params
-from shmtune.search.spaces import known_name, last_step
 
-_ROUNDS = {"XGB": "n_estimators", "LGBM": "n_estimators", "HistGradientBoosting": "max_iter"}
 _TRAVEL = 30  # learning rate × rounds, for a fit that does not stop by itself
 _FEW_ROWS = 5000
 
@@ -23,24 +22,20 @@ class Hints(NamedTuple):
     rate: str | None = None  # a parameter of which less gives a better model, in more time
 
 
-def rounds_parameter(estimator: Any) -> str | None:
-    prefix, model = last_step(estimator)
-    name = _ROUNDS.get(_family(model))
-    return name and prefix + name
-
-
 def hints_for(estimator: Any, X: Any, stops_early: bool) -> Hints:
-    prefix, model = last_step(estimator)
-    if _family(model) not in _ROUNDS:
+    """Return the hints for a booster or a pipeline that ends in one. Others have none."""
+    prefix, adapter = final_prefix(estimator), adapter_of(final_step(estimator))
+    if not isinstance(adapter, BoosterAdapter):
         return Hints()
     openers = _openers(count_rows(X), max(count_columns(X), 1))
+    openers = [each | {adapter.rounds: _TRAVEL / each["learning_rate"]} for each in openers]
     return Hints(
         tuple({prefix + name: value for name, value in each.items()} for each in openers),
         f"{prefix}learning_rate" if stops_early else None,
     )
 
 
-def _openers(n_rows: int, n_columns: int) -> list[Params]:
+def _openers(n_rows: int, n_columns: int) -> list[dict[str, float]]:
     """Wide tables do better, and are fitted sooner, with few of their columns in each tree."""
     columns = min(0.8, 3 / math.sqrt(n_columns))
     if n_rows < _FEW_ROWS:
@@ -60,11 +55,12 @@ def _openers(n_rows: int, n_columns: int) -> list[Params]:
     ]
 
 
-def _booster(rate: float, depth: int, weight: float, columns: float, rows: float = 0.8) -> Params:
+def _booster(
+    rate: float, depth: int, weight: float, columns: float, rows: float = 0.8
+) -> dict[str, float]:
     """Under the names that each library uses."""
     return {
         "learning_rate": rate,
-        **dict.fromkeys(("n_estimators", "max_iter"), _TRAVEL / rate),
         "max_depth": depth,
         **dict.fromkeys(("num_leaves", "max_leaf_nodes"), 2 ** (0.6 * depth + 1)),
         "min_child_weight": weight,
@@ -74,8 +70,3 @@ def _booster(rate: float, depth: int, weight: float, columns: float, rows: float
         "reg_alpha": 0,
         **dict.fromkeys(("reg_lambda", "l2_regularization"), 1),
     }
-
-
-def _family(model: Any) -> str:
-    name = known_name(model) or ""
-    return name.removeprefix("Dask").removesuffix("Classifier").removesuffix("Regressor")

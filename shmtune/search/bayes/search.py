@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from shmtune.estimators import rounds_parameter
 from shmtune.records import Options, Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented
 from shmtune.search.base import Search
 from shmtune.search.bayes.loop import AskAndTell
-from shmtune.search.bayes.openers import hints_for, rounds_parameter
+from shmtune.search.bayes.openers import hints_for
 from shmtune.search.bayes.proposer import Proposer
 from shmtune.search.bayes.space import Space
 from shmtune.search.evaluation import Evaluation

@@ -14,9 +14,8 @@ import numpy as np
 from shmtune.booster.layout import BLOCK_CELLS, TILE, Shape
 from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, Uncovered, read_recipe
 from shmtune.booster.tables import open_table
-from shmtune.folds.fitting import is_xgboost
-from shmtune.folds.fold import Fold, take
-from shmtune.folds.stage import Stage
+from shmtune.estimators.xgboost import is_xgboost
+from shmtune.folds.fold import Fold, Stage, take
 from shmtune.records import Pulse
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting

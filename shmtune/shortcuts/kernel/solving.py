@@ -16,10 +16,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
-from shmtune.folds.fold import Fold, Rows
-from shmtune.folds.shape import count_bytes
+from shmtune.folds.fold import Fold, Rows, Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
-from shmtune.folds.stage import Stage
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting

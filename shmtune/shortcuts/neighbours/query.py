@@ -17,10 +17,9 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.shape import count_bytes
+from shmtune.folds.fold import Fold, Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
-from shmtune.folds.stage import Stage
 from shmtune.records import Activity, Params, Pulse
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting

@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.shape import count_columns
+from shmtune.folds.fold import Fold, Stage
+from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import take_rows
-from shmtune.folds.stage import Stage
 from shmtune.records import Pulse
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Transformed, transform

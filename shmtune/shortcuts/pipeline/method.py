@@ -9,8 +9,8 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from shmtune.folds.contents import hash_rows
 from shmtune.folds.fold import Fold
-from shmtune.folds.passes import hash_rows
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.likeness import digest

@@ -16,11 +16,11 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.fitting import is_xgboost
-from shmtune.folds.shape import count_bytes
+from shmtune.estimators.xgboost import is_xgboost
+from shmtune.folds.fold import Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.folds.stage import Stage
-from shmtune.shortcuts.contract import Candidate, Choose, Declined, Group, Refusal, Setting
+from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Declined, Group, Refusal, Setting
 from shmtune.shortcuts.footprint import holds_integers
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.branches import Branches, common_heads
@@ -28,7 +28,6 @@ from shmtune.shortcuts.pipeline.costs import guess_seconds
 from shmtune.shortcuts.pipeline.method import Pipelined
 from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Prefix
 from shmtune.shortcuts.pipeline.steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
-from shmtune.shortcuts.plain import PLAIN
 
 Answers = Iterator[Group | Refusal]
 Steps = tuple[Step, ...]

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.shape import count_bytes
-from shmtune.folds.stage import Stage
+from shmtune.folds.fold import Fold, Stage
+from shmtune.folds.problem import count_bytes
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import digest

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.passes import PASSES, own_params
-from shmtune.folds.threads import limit_threads
+from shmtune.folds.fitting import PASSES, limit_threads, own_params
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import Likeness

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shmtune.estimators import EnsembleAdapter, Grown
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.rounds.families import Family, Grown, family_of, is_count, settings_of
+from shmtune.shortcuts.rounds.families import family_of, is_count, settings_of
 
 
 @dataclass(frozen=True)
 class Continued(Method):
-    family: Family
+    family: EnsembleAdapter
     name = "continued"
 
     def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
@@ -33,8 +34,8 @@ def continued_groups(
 ) -> Iterator[Group | Refusal]:
     refused: dict[str, list[int]] = defaultdict(list)
     for each in candidates if setting.resource else ():
-        family = family_of(type(each.base))
-        if family is None or family.counter != setting.resource:
+        family = family_of(each.base)
+        if family is None or family.rounds != setting.resource:
             continue
         params = settings_of(each)
         if not is_count(size := family.size(params)):  # left to the estimator's own checks
@@ -46,7 +47,10 @@ def continued_groups(
     yield from (Refusal(tuple(members), reason) for reason, members in refused.items())
 
 
-def _objection(family: Family, base: Any, params: dict[str, Any], setting: Setting) -> str | None:
+def _objection(
+    family: EnsembleAdapter, base: Any, params: dict[str, Any], setting: Setting
+) -> str | None:
     if setting.patience:
         return "a warm start forgets its best round"
-    return family.objection(base, params, setting) or family.objection_to_extending(params, setting)
+    reason = family.objection_to_cutting(base, params, setting)
+    return reason or family.objection_to_extending(params, setting)

@@ -6,16 +6,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from shmtune.estimators import EnsembleAdapter
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.rounds.families import Family, family_of, is_count, settings_of
+from shmtune.shortcuts.rounds.families import family_of, is_count, settings_of
 
 
 @dataclass(frozen=True)
 class Rounds(Method):
-    family: Family
+    family: EnsembleAdapter
     name = "rounds"
     answers_late = True
 
@@ -37,18 +38,17 @@ def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator
             continue
         if setting.patience:
             yield Refusal(tuple(members), "each fit stops early at a round of its own")
-        elif reason := family.objection(alike[0].base, settings_of(alike[0]), setting):
+        elif reason := family.objection_to_cutting(alike[0].base, settings_of(alike[0]), setting):
             yield Refusal(tuple(members), reason)
         else:
             yield Group(Rounds(family), tuple(members), cost=float(sizes[members[-1]]))
 
 
-def _alike(candidates: Sequence[Candidate]) -> Iterator[tuple[Family, list[Candidate]]]:
-    families = {kind: family_of(kind) for kind in {type(each.base) for each in candidates}}
+def _alike(candidates: Sequence[Candidate]) -> Iterator[tuple[EnsembleAdapter, list[Candidate]]]:
     likeness = Likeness()
-    found: dict[tuple[Family, Hashable], list[Candidate]] = defaultdict(list)
+    found: dict[tuple[EnsembleAdapter, Hashable], list[Candidate]] = defaultdict(list)
     for each in candidates:
-        if family := families[type(each.base)]:
-            key = likeness.of_estimator(each.base, each.params, but=family.counter)
+        if family := family_of(each.base):
+            key = likeness.of_estimator(each.base, each.params, but=family.rounds)
             found[family, key].append(each)
     return ((family, alike) for (family, _), alike in found.items() if len(alike) > 1)

@@ -1,0 +1,209 @@
+"""scikit-learn's pipelines and ensembles. The default adapter suits its other estimators."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.stats import loguniform, uniform
+
+from shmtune.estimators import (
+    STOPS_EARLY,
+    USUAL_ROUNDS,
+    Adapter,
+    BoosterAdapter,
+    EnsembleAdapter,
+    Fit,
+    Grown,
+    SearchFacts,
+    StoppingRows,
+    TrainingRows,
+    fit_counting,
+    objection_to_unknown,
+)
+from shmtune.records import Params, Pulse
+
+UNSEEDED = "without a random_state, each fit draws trees of its own"
+WARM = "warm_start is set"
+
+
+class PipelineAdapter(Adapter):
+    """Describes a pipeline, which wraps its last step."""
+
+    classes = ("Pipeline",)
+
+    def unwrap(self, wrapper: Any) -> tuple[str, Any] | None:
+        return (wrapper.steps[-1][0], wrapper.steps[-1][1]) if wrapper.steps else None
+
+    def fit_wrapper(self, wrapper: Any, X: Any, y: Any, params: Params, fit: Fit) -> None:
+        """Put a proxy in the last step's place, until the pipeline comes to fit that step.
+
+        The pipeline thus caches, routes and calls back as ever, and the model is not touched.
+        """
+        name, model = wrapper.steps[-1]
+
+        def put_back() -> None:
+            if type(wrapper.steps[-1][1]) is _Proxy:
+                wrapper.steps[-1] = (name, model)
+
+        def fit_model(X: Any, y: Any = None, **params: Any) -> Any:
+            put_back()
+            fit(model, X, y, params)
+            return model
+
+        wrapper.steps = [*wrapper.steps[:-1], (name, _Proxy(model, fit_model))]
+        try:
+            wrapper.fit(*((X,) if y is None else (X, y)), **params)
+        finally:
+            put_back()
+
+    def transform(self, wrapper: Any, X: Any) -> Any:
+        for _, step in wrapper.steps[:-1]:
+            if hasattr(step, "transform"):
+                X = step.transform(X)
+        return X
+
+
+class _Proxy:
+    """Has the attributes of a model, its class among them, but another `fit`."""
+
+    def __init__(self, model: Any, fit: Any) -> None:
+        object.__setattr__(self, "parts", (model, fit))
+
+    def __getattribute__(self, name: str) -> Any:
+        model, fit = object.__getattribute__(self, "parts")
+        return fit if name == "fit" else getattr(model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "parts")[0], name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(object.__getattribute__(self, "parts")[0], name)
+
+
+class WarmStartAdapter(EnsembleAdapter):
+    """Describes an ensemble that `warm_start` continues."""
+
+    def objection_to_extending(self, params: Params, search: SearchFacts) -> str | None:
+        return self.objection_to_seed(params)
+
+    def add_rounds(self, model: Any, earlier: Grown, fold: TrainingRows, pulse: Pulse) -> None:
+        own = model.get_params(deep=False)
+        vars(model).update({**vars(earlier.model), **own, "warm_start": True})
+        with warnings.catch_warnings():
+            # This one is about warm starts on other rows.
+            warnings.filterwarnings("ignore", "class_weight presets")
+            fit_counting(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
+        model.warm_start = False
+
+
+class ForestAdapter(WarmStartAdapter):
+    """Describes the forests, whose trees are grown apart."""
+
+    classes = (
+        *("RandomForestClassifier", "RandomForestRegressor"),
+        *("ExtraTreesClassifier", "ExtraTreesRegressor"),
+    )
+    is_threaded = True
+
+    def prepare_to_predict(self, model: Any) -> None:
+        if model.n_jobs not in (None, 1):  # threads add up the trees' predictions in any order
+            model.n_jobs = 1
+
+    def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
+        if params["warm_start"]:
+            return WARM
+        if params["random_state"] is None:
+            return UNSEEDED
+        if params["oob_score"] and search.needs_estimator:
+            return "the scorer may read oob_score_, which depends on every tree"
+        return objection_to_unknown(search.fit_params, {"sample_weight"})
+
+    def shorten(self, model: Any, size: int) -> None:
+        model.estimators_ = model.estimators_[:size]
+
+
+class GradientBoostingAdapter(WarmStartAdapter):
+    """Describes the boosters with exact splits."""
+
+    classes = ("GradientBoostingClassifier", "GradientBoostingRegressor")
+
+    def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
+        if params["warm_start"]:
+            return WARM
+        if params["n_iter_no_change"] is not None:
+            return STOPS_EARLY
+        if params["random_state"] is None:  # even without sampling, it breaks ties at random
+            return UNSEEDED
+        if not (params["init"] is None or isinstance(params["init"], str)):
+            return "init is an estimator"
+        return objection_to_unknown(search.fit_params, {"sample_weight"})
+
+    def shorten(self, model: Any, size: int) -> None:
+        model.n_estimators_ = size
+        for name in ("estimators_", "train_score_", "oob_improvement_", "oob_scores_"):
+            if hasattr(model, name):
+                setattr(model, name, getattr(model, name)[:size])
+        if hasattr(model, "oob_scores_"):
+            model.oob_score_ = model.oob_scores_[-1]
+
+
+class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
+    """Describes the boosters that split on histograms."""
+
+    classes = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+    rounds = "max_iter"
+    is_threaded = True
+    own_patience = ("early_stopping", "n_iter_no_change", "validation_fraction")
+    own_rows = ("X_val", "y_val", "sample_weight_val")
+
+    AUTO_STOP_ROWS = 10_000  # above this, early_stopping="auto" is on
+    BINNED_ROWS = 200_000  # above this, bins come from a random sample
+
+    def space(self) -> dict[str, Any]:
+        return {
+            "max_iter": list(USUAL_ROUNDS),
+            "learning_rate": loguniform(0.02, 0.3),
+            "max_leaf_nodes": [4, 8, 16, 31, 64, 128, 256],
+            "min_samples_leaf": [2, 5, 10, 20, 50, 100],
+            "max_features": uniform(0.05, 0.95),
+            "l2_regularization": loguniform(0.2, 20),
+        }
+
+    def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
+        stopping = params["early_stopping"]
+        if params["warm_start"]:
+            return WARM
+        if stopping == "auto" and search.n_train > self.AUTO_STOP_ROWS:
+            return f"{STOPS_EARLY} on this many rows, unless early_stopping=False"
+        if stopping not in ("auto", False):
+            return STOPS_EARLY
+        samples = params["max_features"] != 1 or search.n_train > self.BINNED_ROWS
+        if samples and params["random_state"] is None:
+            return UNSEEDED
+        return objection_to_unknown(search.fit_params, {"sample_weight"})
+
+    def shorten(self, model: Any, size: int) -> None:
+        if model.do_early_stopping_:
+            raise ValueError(STOPS_EARLY)
+        model._predictors = model._predictors[:size]
+
+    def fit_stopping(
+        self, model: Any, X: Any, y: Any, params: Params, on: StoppingRows, pulse: Pulse
+    ) -> int:
+        model.set_params(early_stopping=True, n_iter_no_change=on.patience)
+        weights = on.params.get("sample_weight")
+        model.fit(X, y, **params, X_val=on.X, y_val=on.y, sample_weight_val=weights)
+        n_rounds = int(np.argmax(model.validation_score_[1:])) + 1  # the first is of no trees
+        model._predictors = model._predictors[:n_rounds]
+        return n_rounds
+
+    def fixed_rounds(self, model: Any, n_rounds: int) -> Params:
+        return {"max_iter": n_rounds, **({"early_stopping": False} if model.early_stopping else {})}
+
+
+ADAPTERS = (
+    PipelineAdapter(),
+    ForestAdapter(),
+    GradientBoostingAdapter(),
+    HistGradientBoostingAdapter(),
+)
