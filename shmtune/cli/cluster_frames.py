@@ -10,21 +10,21 @@ import numpy as np
 from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
+from shmtune.backends.dask import tables
+from shmtune.backends.dask.loading import load_shards
+from shmtune.backends.dask.partitions import PartitionedTable
 from shmtune.cli.reading import progress_lines
 from shmtune.cli.table import Frames
-from shmtune.files.cluster import load_shards
 from shmtune.files.loading import Loaded, make_request
 from shmtune.files.options import Options
 from shmtune.files.request import Types
-from shmtune.workers.cluster import tables
-from shmtune.workers.cluster.lazy import collection_of
 
 SAMPLE_ROWS = 200_000
 SAMPLE_BYTES = 200 << 20
 
 
 @dataclass(frozen=True)
-class Parts:
+class ClusterFrame:
     client: Any
     futures: list[Any]
     sizes: list[int]
@@ -34,29 +34,31 @@ class Parts:
     def columns(self) -> Any:
         return self.head.columns
 
-    def mapped(self, change: Callable[[Any], Any]) -> "Parts":
+    def mapped(self, change: Callable[[Any], Any]) -> "ClusterFrame":
         futures = [self.client.submit(change, part, pure=False) for part in self.futures]
         head = self.client.submit(tables.head_of, futures[0]).result()
-        return Parts(self.client, futures, self.sizes, head)
+        return ClusterFrame(self.client, futures, self.sizes, head)
 
-    def __getitem__(self, kept: NDArray[np.bool_]) -> "Parts":
+    def __getitem__(self, kept: NDArray[np.bool_]) -> "ClusterFrame":
         masks = zip(self.futures, self._cut(kept), strict=True)
         filled = [(part, mask) for part, mask in masks if mask.any()]
         futures = [
             self.client.submit(partial(_masked, np.packbits(mask)), part, pure=False)
             for part, mask in filled
         ]
-        return Parts(self.client, futures, [int(mask.sum()) for _, mask in filled], self.head)
+        return ClusterFrame(
+            self.client, futures, [int(mask.sum()) for _, mask in filled], self.head
+        )
 
     def gathered(self) -> Any:
         return tables.join(self.client.gather(self.futures))
 
     def collection(self) -> Any:
-        return collection_of(self.futures, self.sizes, self.head, counted=False)
+        return PartitionedTable(self.futures, self.sizes, self.head).collection()
 
     def with_target(self, y: NDArray[Any]) -> tuple[Any, Any]:
         pieces = self.client.scatter(self._cut(y), hash=False)
-        return self.collection(), collection_of(pieces, self.sizes, y[:0], counted=False)
+        return self.collection(), PartitionedTable(pieces, self.sizes, y[:0]).collection()
 
     def _cut(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         return np.split(values, list(accumulate(self.sizes))[:-1])
@@ -70,25 +72,27 @@ class Partitions(Frames):
 
     def read(self, paths: list[str], options: Options, like: Types | None = None) -> Loaded:
         request = make_request(paths[0] if len(paths) == 1 else paths, options, like)
-        X, y, sizes, types = load_shards(self._client, request, progress_lines())
-        labels = y and tables.join(self._client.gather(y.futures))
-        return Loaded(Parts(self._client, X.futures, sizes, X.head), labels, types)
+        X, y, types = load_shards(self._client, request, progress_lines())
+        labels = y and tables.join(self._client.gather(y.parts))
+        return Loaded(
+            ClusterFrame(self._client, list(X.parts), list(X.sizes), X.head), labels, types
+        )
 
-    def changed(self, X: Parts, change: Callable[[Any], Any]) -> Parts:
+    def changed(self, X: ClusterFrame, change: Callable[[Any], Any]) -> ClusterFrame:
         return X.mapped(change)
 
-    def whole(self, X: Parts) -> Any:
+    def whole(self, X: ClusterFrame) -> Any:
         return X.gathered()
 
-    def sample(self, X: Parts) -> Any:
+    def sample(self, X: ClusterFrame) -> Any:
         """Every so many rows, or all of a small table."""
         n_rows, nbytes = sum(X.sizes), sum(X.client.gather(X.client.map(sizeof, X.futures)))
         step = max(-(-n_rows // SAMPLE_ROWS), -(-nbytes // SAMPLE_BYTES))
         return X[np.arange(n_rows) % step == 0].gathered()
 
-    def stacked(self, first: Parts, second: Parts) -> Parts:
+    def stacked(self, first: ClusterFrame, second: ClusterFrame) -> ClusterFrame:
         futures, sizes = first.futures + second.futures, first.sizes + second.sizes
-        return Parts(self._client, futures, sizes, second.head)
+        return ClusterFrame(self._client, futures, sizes, second.head)
 
 
 def _masked(packed: NDArray[np.uint8], part: Any) -> Any:

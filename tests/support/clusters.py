@@ -8,10 +8,12 @@ import uuid
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from unittest.mock import patch
 
 import psutil
 import pytest
+import xgboost.tracker
 from distributed import Client, LocalCluster
 from leaks import eventually, segments
 from xgboost.tracker import RabitTracker
@@ -25,11 +27,15 @@ def _private_tracker(**arguments):
     return RabitTracker(**arguments | {"host_ip": "127.0.0.1"})
 
 
+# As XGBoost's own function, because a patch of the user's would turn the shortcuts off.
+_private_tracker = FunctionType(_private_tracker.__code__, vars(xgboost.tracker))
+
+
 @contextmanager
 def local_cluster(n_workers, **options):
     with (
         patch("xgboost.dask.RabitTracker", _private_tracker),
-        patch("shmtune.workers.cluster.roster.STRAGGLERS", 100),  # however slow the machine is
+        patch("shmtune.backends.dask.membership.STRAGGLERS", 100),  # however slow the machine is
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
@@ -100,7 +106,7 @@ def _held():
 
 
 def held_by_workers(client):
-    """By worker, the shared memory that it and its slots hold."""
+    """By worker, the shared memory that it and its processes hold."""
     return client.run(_held)
 
 

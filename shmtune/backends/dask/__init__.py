@@ -1,11 +1,13 @@
-"""Slots and shared memory on the workers of a Dask cluster.
+"""The backend for a Dask cluster. `backend.py` is the door.
 
-    caller                        Dask worker                          its slots
-    Roster ── a lease each ─────▶ Station: holds parcels and slots
-    Call ──── one task ─────────▶ relay: watches the clock ── call ──▶ the fits
-         ◀─── events, result ────                          ◀─ pipe ──
-    Depot ─── chunks, partitions ▶ one parcel a host, which all its stations hold
+    caller                            Dask worker                        its worker processes
+    Membership ── a lease each ─────▶ Agent: holds objects and processes
+    DaskWorker ── one task a call ──▶ relay ─────────────── call ──────▶ `serving`: the fits
+               ◀─ events, result ───        ◀────────────── events ────
+    StoredObject ─ chunks ──────────▶ one copy on each host, which all its agents hold
 
-The scheduler and the workers import these modules, so they load nothing heavy. Users' objects pass
-through a Dask worker as bytes, and only a slot unpickles them.
+`pool.py` runs searches whose data is whole on every host, and `training.py` those over
+`xgboost.dask`. Dask's scheduler and workers import `agent`, `relay`, `sealed`, `intake`,
+`partitions` and `tables`, so these load nothing heavy. Users' objects pass through a Dask worker as
+bytes, and only a worker process unpickles them.
 """

@@ -11,18 +11,18 @@ from distributed import get_worker
 from xgboost import collective
 from xgboost.callback import TrainingCallback
 
-from shmtune.workers.cluster.station import is_leased
+from shmtune.backends.dask.agent import is_leased, post
 
 INTERVAL = 0.1  # seconds between reports
 CUT_SHORT = "shmtune_cut_short"  # an attribute of a booster that lacks its last rounds
 
 
-class Reporter(TrainingCallback):
-    """The first worker reports the rounds. All stop together once any one's lease has ended."""
+class RoundReporter(TrainingCallback):
+    """The first worker posts the rounds done. All stop together once any one's lease has ended."""
 
-    def __init__(self, topic: str, errand: str, leases: Mapping[str, str]) -> None:
+    def __init__(self, topic: str, inbox: str, leases: Mapping[str, str]) -> None:
         super().__init__()
-        self._topic, self._errand, self._leases = topic, errand, leases
+        self._topic, self._inbox, self._leases = topic, inbox, leases
         self._told = 0.0
 
     def before_training(self, model: Any) -> Any:
@@ -42,7 +42,7 @@ class Reporter(TrainingCallback):
     def _tell(self, done: int) -> None:
         self._told = time.monotonic()
         if collective.get_rank() == 0:
-            get_worker().log_event(self._topic, {"errand": self._errand, "news": done})
+            post(self._topic, self._inbox, done)
 
 
 def guard_locks(client: Any) -> None:

@@ -1,59 +1,46 @@
-"""Loading on a Dask cluster: each shard is read by one worker, and stays there as a partition."""
+"""Loads files on a Dask cluster. One worker reads each shard, and keeps it as a partition."""
 
 import copy
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from distributed import as_completed
 
+from shmtune.backends.dask import tables
+from shmtune.backends.dask.membership import Membership
+from shmtune.backends.dask.partitions import PartitionedTable, place
 from shmtune.files.loading import Schema, allocate, fill_shard, settle, survey_shard
 from shmtune.files.meter import check_room
 from shmtune.files.request import Request, Types
 from shmtune.records import Activity, Pulse, no_pulse
-from shmtune.workers.cluster import tables
-from shmtune.workers.cluster.lazy import collection_of
-from shmtune.workers.cluster.placing import place
-from shmtune.workers.cluster.session import Session
-
-
-class Side(NamedTuple):
-    futures: list[Any]  # one for each shard that has rows
-    head: Any
-
-
-class Shards(NamedTuple):
-    X: Side
-    y: Side | None
-    sizes: list[int]
-    types: Types
 
 
 def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
-    shards = load_shards(client, request)
-    X, y = (
-        side
-        and collection_of(side.futures, shards.sizes, side.head, counted=not request.kept_index)
-        for side in shards[:2]
-    )
-    return X, y
+    """Return X and y as Dask collections. y is None if the request names no target."""
+    X, y, _ = load_shards(client, request)
+    return X.collection(not request.kept_index), y and y.collection(not request.kept_index)
 
 
-def load_shards(client: Any, request: Request, pulse: Pulse = no_pulse) -> Shards:
-    with Session(client, warnings.warn) as session:
-        wire, workers = session.wire, [member.address for member in session.members()]
+def load_shards(
+    client: Any, request: Request, pulse: Pulse = no_pulse
+) -> tuple[PartitionedTable, PartitionedTable | None, Types]:
+    """Return X and y with a partition for each shard that has rows, and the columns' types."""
+    with closing(Membership(client, warnings.warn)) as membership:
+        membership.open()
+        submit, workers = membership.connection.submit, [m.address for m in membership.everyone()]
         sizes = [os.path.getsize(shard) for shard in request.shards]
         readers = place(sizes, [()] * len(sizes), workers)
 
         def each_shard(work: Callable[..., Any], shared: Any, indices: Sequence[int]) -> list[Any]:
             # One copy for all the tasks, as it grows with the number of shards.
-            once = wire.submit(None, "plan", partial(copy.copy, shared))
+            once = submit(None, "plan", partial(copy.copy, shared))
             return [
-                wire.prefer(readers[index], "shard", partial(work, index), once)
-                for index in indices
+                submit(readers[i], "shard", partial(work, i), once, loose=True) for i in indices
             ]
 
         def follow(futures: list[Any], indices: Sequence[int], done: int) -> list[Any]:
@@ -75,11 +62,12 @@ def load_shards(client: Any, request: Request, pulse: Pulse = no_pulse) -> Shard
             check_room(schema.nbytes, request.options)
         filled = [index for index, rows in enumerate(schema.rows) if rows]
         pairs = each_shard(_read, (request, schema), filled)
-        heads = [wire.submit(None, "head", _heads, pair) for pair in pairs]
+        heads = [submit(None, "head", _heads, pair) for pair in pairs]
         X_head, y_head = follow(heads, filled, sum(sizes))[0]
         X, y = ([client.submit(itemgetter(at), pair) for pair in pairs] for at in (0, 1))
     rows = [schema.rows[index] for index in filled]
-    return Shards(Side(X, X_head), None if y_head is None else Side(y, y_head), rows, schema.types)
+    target = None if y_head is None else PartitionedTable(y, rows, y_head)
+    return PartitionedTable(X, rows, X_head), target, schema.types
 
 
 def _gather(client: Any, futures: list[Any]) -> list[Any]:

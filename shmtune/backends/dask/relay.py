@@ -1,149 +1,118 @@
-"""The Dask task that runs one call in a slot, stops it when it must, and passes on what it says."""
+"""The Dask task that runs one call in a worker process, and forwards its events to the caller.
 
-import math
+It decides nothing. The caller's supervisor keeps the time, and ends a call by releasing its task.
+"""
+
 import pickle
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from multiprocessing import connection
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from distributed import secede
 
-from shmtune.memory import Ticket, Usage, usage
-from shmtune.records import Activity
-from shmtune.workers.cluster.sealed import Keep, unseal
-from shmtune.workers.cluster.station import Station, is_leased, station_named
-from shmtune.workers.ring import Beat
-from shmtune.workers.slot import Slot
+from shmtune.backends.dask.agent import agent_named, is_leased, post
+from shmtune.backends.dask.sealed import unseal
+from shmtune.memory import Ticket, Usage
+from shmtune.records import Beat
+from shmtune.workers.process import ProcessGone, ProcessWorker
+from shmtune.workers.supervisor import TICK, Lost, Returned
 
-TICK = 0.05  # seconds between looks at the slot
-GRACE = 0.3  # seconds that a cancelled call gets to stop by itself
 EVENT_BYTES = 16 << 10  # the scheduler keeps its last events, so more waits for the task's result
 
 
-class Errand(NamedTuple):
-    station: str
-    topic: str  # of Dask's events
+class Held(NamedTuple):
+    """The agent holds an object under this name. Without a ticket, its host has lost the object."""
+
     name: str
-    parcels: Mapping[str, Sequence[Ticket]]  # that the call reads, as others on the host hold them
-    limits: Mapping[int, float]  # seconds, by job
-    interval: float  # seconds between news
-
-
-class Ending(NamedTuple):
-    how: Literal["returned", "died", "overdue", "missing", "left"]
-    exit_code: int | None = None
-    missing: tuple[str, ...] = ()  # parcels that the host no longer has
+    ticket: Ticket | None
+    nbytes: int = 0  # of a stage that the call has made
 
 
 @dataclass
 class News:
-    """What has happened since the last news."""
+    """What has happened since the last news. Messages are among the events as their pickles."""
 
-    messages: list[object] = field(default_factory=list)  # bytes, `Keep` and `Unreadable`
-    beat: Beat | None = None  # the latest
-    peak: Usage = field(default_factory=lambda: Usage(0, 0))
-    private: int = 0  # bytes now
-    held: dict[str, Ticket] = field(default_factory=dict)
-    ending: Ending | None = None
+    events: list[object]
+    clock: float = 0.0  # on which the beats were stamped
+    suspended: bool = False
 
 
-def relay(errand: Errand, call: bytes) -> News:
-    """Return the last news. Earlier ones travel as events, which arrive before it."""
-    station = station_named(errand.station)
-    tickets = {name: station.hold(name, others) for name, others in errand.parcels.items()}
-    held = {name: ticket for name, ticket in tickets.items() if ticket}
-    if missing := tuple(tickets.keys() - held.keys()):
-        return News(held=held, ending=Ending("missing", missing=missing))
-    with station.slot() as slot:
-        slot.ring.drain()
-        slot.submit(unseal, call, held, station.surroundings)
-        return _Watch(station, slot, errand, News(held=held)).until_over()
+@dataclass
+class Relay:
+    """One call. Running it returns the last news; earlier ones are posted, and arrive before it."""
 
+    agent: str
+    topic: str
+    inbox: str
+    objects: Mapping[str, Sequence[Ticket]]  # that the call reads, as others on the host hold them
+    interval: float  # seconds between news
+    is_timed: bool  # then no message may wait, or a job that has ended would look overdue
 
-class _Watch:
-    def __init__(self, station: Station, slot: Slot, errand: Errand, news: News) -> None:
-        self._station, self._slot, self._errand, self._news = station, slot, errand, news
-        self._task = station.worker.get_current_task()
+    def run(self, call: bytes) -> News:
+        self._agent = agent = agent_named(self.agent)
+        tickets: dict[str, Any] = {n: agent.hold(n, others) for n, others in self.objects.items()}
+        self._messages: list[object] = [Held(*each) for each in tickets.items()]
+        if None in tickets.values():
+            return News([*self._messages, Returned()])
+        self._beats, self._peak, self._told = list[Beat](), Usage(0, 0), time.monotonic()
+        self._ending: Returned | Lost | None = None
+        with agent.process() as process:
+            process.submit(partial(unseal, call, tickets, agent.surroundings))
+            self._follow(process)
+            return self._news(process)
+
+    def _follow(self, process: ProcessWorker) -> None:
+        agent, task, seceded = self._agent, self._agent.worker.get_current_task(), False
+        while self._ending is None:
+            quiet = time.monotonic() - self._told
+            if quiet > self.interval * (1 if self._messages or self._beats or self.is_timed else 4):
+                self._tell(process)
+            # Another host is copying from this worker, and should not wait for the fit to end.
+            if not seceded and time.monotonic() < agent.sending_until:
+                seceded = True
+                secede()
+            # A process whose pipe is full would stand still for a tick.
+            if not connection.wait([process.process.fileno()], 0):
+                wait([process.future], TICK)
+            self._peak = Usage(*map(max, self._peak, process.usage() or self._peak))
+            process.poll(self._hear)
+            if agent.closed or not is_leased(agent.worker, task):
+                self._ending = Lost("left") if self._ending is None else self._ending
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, Beat):
+            self._beats.append(event)
+        elif isinstance(event, Returned | Lost):
+            self._ending = event
+        elif isinstance(event, Ticket):  # of a stage, which must outlive the process
+            if (own := self._agent.hold(name := uuid.uuid4().hex, [event])) is None:
+                raise ProcessGone
+            self._messages.append(Held(name, own, self._agent.objects[name].nbytes))
+        else:
+            self._messages.append(event)
+
+    def _tell(self, process: ProcessWorker) -> None:
+        nbytes = sum(len(each) for each in self._messages if isinstance(each, bytes))
+        if self.is_timed or nbytes <= EVENT_BYTES:
+            news = self._news(process)
+        else:
+            news = News([], process.clock(), process.suspended)
         self._told = time.monotonic()
-        self._deadline = math.inf
-        self._latest: Beat | None = None
-        self._seceded = False
+        post(self.topic, self.inbox, pickle.dumps(news))
 
-    def until_over(self) -> News:
-        while self._news.ending is None:
-            # A slot whose pipe is full would stand still for a tick.
-            if not connection.wait([self._slot.fileno()], 0):
-                wait([self._slot.future], TICK)
-            self._news.ending = self._look()
-            if self._news.ending is None:
-                self._tell()
-                self._make_way()
-        return self._news
-
-    def _look(self) -> Ending | None:
-        slot = self._slot
-        # In this order, all that the slot wrote before it stopped is read below.
-        returned, broken = slot.future.done(), slot.broken
-        for beat in slot.ring.drain():
-            self._clock(beat)
-        if math.isinf(self._deadline):  # no clock runs, so nothing else would end a suspension
-            slot.resume()
-        self._sample()
-        if not self._receive() or broken:
-            return Ending("died", slot.wait_for_exit())
-        if returned:
-            return Ending("returned")
-        if time.monotonic() > self._deadline:
-            slot.kill()
-            slot.wait_for_exit()
-            return Ending("overdue")
-        if self._station.closed or not is_leased(self._station.worker, self._task):
-            slot.ring.cancel(True)
-            wait([slot.future], GRACE)
-            self._receive()
-            return Ending("left")
-        return None
-
-    def _receive(self) -> bool:
-        """False if the slot died before a parcel that it had made could be taken over."""
-        for message in self._slot.receive():
-            if isinstance(message, Keep):
-                if not (own := self._station.hold(message.name, [message.ticket])):
-                    return False
-                message = Keep(message.name, own, self._station.parcels[message.name].nbytes)
-            self._news.messages.append(message)
-        return True
-
-    def _clock(self, beat: Beat) -> None:
-        """A job's time runs from its first beat, and stands still while it compiles."""
-        before, self._latest = self._latest, beat
-        if before is None or before.job != beat.job:
-            self._due = beat.time + self._errand.limits.get(beat.job, math.inf)
-        elif before.activity == Activity.COMPILING:
-            self._due += beat.time - before.time
-        self._deadline = math.inf if beat.activity == Activity.COMPILING else self._due
-        self._news.beat = beat
-
-    def _sample(self) -> None:
-        now, news = usage(self._slot.pid), self._news
-        news.private = now.private
-        news.peak = Usage(max(now.shared, news.peak.shared), max(now.private, news.peak.private))
-
-    def _tell(self) -> None:
-        news, quiet = self._news, time.monotonic() - self._told
-        if quiet < self._errand.interval * (1 if news.messages or news.beat else 4):
-            return
-        fits = sum(len(each) for each in news.messages if isinstance(each, bytes)) <= EVENT_BYTES
-        if fits:
-            self._news, self._told = News(), time.monotonic()
-            event = {"errand": self._errand.name, "news": pickle.dumps(news)}
-            self._station.worker.log_event(self._errand.topic, event)
-
-    def _make_way(self) -> None:
-        """Another host is copying from this worker, and should not wait for the fit to end."""
-        if not self._seceded and time.monotonic() < self._station.sending_until:
-            self._seceded = True
-            secede()
+    def _news(self, process: ProcessWorker) -> News:
+        """Of the beats, send the last and those that start or stop its job's clock."""
+        latest = (beat for beat in self._beats if beat.job == self._beats[-1].job)
+        firsts = [next(alike) for _, alike in groupby(latest, lambda beat: beat.activity)]
+        usages, beats = [self._peak, process.usage()], [*firsts, *self._beats[-1:]]
+        events = [
+            each for each in (*usages, *self._messages, *beats, self._ending) if each is not None
+        ]
+        self._messages, self._beats, self._peak = [], [], Usage(0, 0)
+        return News(events, process.clock(), process.suspended)

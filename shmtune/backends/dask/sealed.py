@@ -1,75 +1,51 @@
-"""A slot's end of a call from afar: it comes as bytes, and names parcels instead of pointing."""
+"""How a call from afar enters a worker process: as bytes that name its shared objects.
+
+Both the Dask worker and the process import this, so it needs neither Dask nor the engine.
+"""
 
 import pickle
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import cloudpickle
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from shmtune.memory import Ticket
-from shmtune.records import Activity
-from shmtune.workers.child import Link, pickled
+from shmtune.records import Link
 from shmtune.workers.surroundings import Surroundings
-
-# Of the call that this slot is running.
-_tickets: dict[str, Ticket] = {}
-_adopted: list[Surroundings] = []
 
 
 @dataclass(frozen=True)
-class Claim:
-    """Stands for a parcel's `Ticket`, which is another on each worker that holds it."""
+class ObjectReference:
+    """Stands for a shared object's `Ticket`, which is another on each Dask worker that holds it."""
 
     name: str
+    tickets: ClassVar[Mapping[str, Ticket]]  # of the call that this process is running
 
     def open(self, private: bool = True) -> Any:
-        return _tickets[self.name].open(private)
+        return self.tickets[self.name].open(private)
 
 
-class Keep(NamedTuple):
-    """Sent by a slot: its station is to hold this parcel, under this name."""
+@dataclass(frozen=True)
+class HostSurroundings:
+    """The caller's warning filters, with the Dask worker's path, folder and environment.
 
-    name: str
-    ticket: Ticket
-    nbytes: int = 0  # filled in by the station
+    The caller's own paths may mean nothing on this host.
+    """
 
+    filters: list[bytes]
+    of_host: ClassVar[Surroundings]
 
-def seal(function: Callable[..., None], *arguments: object) -> bytes:
-    """A call of `function(link, *arguments)` in a slot."""
-    return cloudpickle.dumps((function, arguments))
-
-
-def unseal(
-    link: Link, call: bytes, tickets: Mapping[str, Ticket], surroundings: Surroundings | None
-) -> None:
-    """`surroundings` are the Dask worker's, as the caller's paths may mean nothing here."""
-    if surroundings is not None and [surroundings] != _adopted:
-        surroundings.adopt()
-    _adopted[:] = [surroundings] if surroundings else []
-    _tickets.clear()
-    _tickets.update(tickets)
-    sealing = _SealingLink(link)
-    try:
-        function, arguments = pickle.loads(call)
-    except Exception as error:
-        link.send(Unreadable(f"{type(error).__name__}: {error}"))
-    else:
-        function(sealing, *arguments)
+    def adopt(self) -> list[Any]:
+        return replace(self.of_host, filters=self.filters).adopt()
 
 
-class Unreadable(NamedTuple):
-    """Sent by a slot that could not unpickle its call."""
+def unseal(call: bytes, tickets: Mapping[str, Ticket], of_host: Surroundings, link: Link) -> None:
+    """Run a pickled function that takes a link."""
+    ObjectReference.tickets, HostSurroundings.of_host = tickets, of_host
+    pickle.loads(call)(link)
 
-    why: str
 
+def leave(link: Link) -> None:
+    """Let go of the search."""
+    from shmtune.engine import execution
 
-class _SealingLink:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-
-    def send(self, message: object) -> None:
-        self._link.send(message if isinstance(message, Keep) else pickled(message))
-
-    def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
-        self._link.beat(job, activity, done, total)
+    execution.leave(link)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Not a tuple, in which Dask would measure the head column by column."""
+class PartitionFacts:
+    """What a task tells of a partition. In a tuple, Dask would measure the head by columns."""
 
     n_rows: int
     nbytes: int
@@ -21,7 +21,7 @@ class Survey:
     head: Any  # none of its rows, for its type, columns and dtypes
 
 
-class Block(NamedTuple):
+class ColumnBlock(NamedTuple):
     """Columns of a frame that have one NumPy dtype, or all of an array if there are no `places`."""
 
     dtype: np.dtype[Any]
@@ -29,12 +29,13 @@ class Block(NamedTuple):
     places: NDArray[np.intp] | None = None
 
 
-def survey(part: Any) -> Survey:
-    return Survey(part.shape[0], nbytes_of(part), getattr(part, "nnz", 0), head_of(part))
+def survey(part: Any) -> PartitionFacts:
+    """Describe a partition, for a caller that does not fetch it."""
+    return PartitionFacts(part.shape[0], nbytes_of(part), getattr(part, "nnz", 0), head_of(part))
 
 
 def nbytes_of(part: Any) -> int:
-    """Dask's `sizeof` makes a series of every column, which takes seconds for a wide frame."""
+    """Return a table's size. Dask's `sizeof` would take seconds for a wide frame."""
     if not is_frame(part):
         return int(sizeof(part))
     dtypes = list(part.dtypes)
@@ -44,31 +45,36 @@ def nbytes_of(part: Any) -> int:
 
 
 def head_of(part: Any) -> Any:
+    """Return a table of the same type, columns and dtypes, without rows."""
     return rows_of(part, np.empty(0, np.intp))
 
 
 def rows_of(part: Any, rows: NDArray[np.intp]) -> Any:
+    """Return the rows at these positions of an array, a frame or a sparse matrix."""
     if is_pandas(part):
         return part.take(rows)
     return (part.tocsr() if is_sparse(part) else part)[rows]
 
 
 def is_pandas(table: Any) -> bool:
+    """Whether it is a frame or a series. This imports nothing."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(table, pandas.DataFrame | pandas.Series)
 
 
 def is_frame(table: Any) -> bool:
+    """Whether it is a pandas frame."""
     return is_pandas(table) and table.ndim == 2
 
 
 def is_sparse(table: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices. This imports nothing."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(table)
 
 
 def join(parts: Sequence[Any]) -> Any:
-    """One under another, as `compute` gives them: a column's levels are those of all the parts."""
+    """Stack the parts as `compute` would. A column's levels are those of all the parts."""
     if len(parts) == 1:
         return parts[0]
     if is_pandas(parts[0]):
@@ -81,11 +87,13 @@ def join(parts: Sequence[Any]) -> Any:
     return (np.ma.concatenate if is_masked else np.concatenate)(parts)
 
 
-def plain_blocks(heads: Sequence[Any], n_rows: int) -> list[Block]:
-    """What needs no conversion to be joined, and so can be written straight to its place."""
+def plain_blocks(heads: Sequence[Any], n_rows: int) -> list[ColumnBlock]:
+    """Return what can be written straight to its place, as joining would not convert it."""
     first = heads[0]
     if all(type(head) is np.ndarray and head.dtype == first.dtype for head in heads):
-        return [] if first.dtype.hasobject else [Block(first.dtype, (n_rows, *first.shape[1:]))]
+        return (
+            [] if first.dtype.hasobject else [ColumnBlock(first.dtype, (n_rows, *first.shape[1:]))]
+        )
     if not all(is_frame(head) and head.columns.equals(first.columns) for head in heads):
         return []
     places: dict[np.dtype[Any], list[int]] = {}
@@ -93,18 +101,19 @@ def plain_blocks(heads: Sequence[Any], n_rows: int) -> list[Block]:
         is_plain = all(isinstance(dtype, np.dtype) and dtype == dtypes[0] for dtype in dtypes)
         if is_plain and dtypes[0].kind in "biufc":
             places.setdefault(dtypes[0], []).append(place)
-    return [Block(dtype, (len(at), n_rows), np.array(at)) for dtype, at in places.items()]
+    return [ColumnBlock(dtype, (len(at), n_rows), np.array(at)) for dtype, at in places.items()]
 
 
-def other_places(blocks: Sequence[Block], n_columns: int) -> NDArray[np.intp]:
+def other_places(blocks: Sequence[ColumnBlock], n_columns: int) -> NDArray[np.intp]:
+    """Return the positions of the columns that no block has."""
     taken = [block.places for block in blocks if block.places is not None]
     return np.setdiff1d(np.arange(n_columns), np.concatenate([np.empty(0, np.intp), *taken]))
 
 
 def frame_of(
-    blocks: Sequence[Block], values: Sequence[NDArray[Any]], rest: Any, columns: Any
+    blocks: Sequence[ColumnBlock], values: Sequence[NDArray[Any]], rest: Any, columns: Any
 ) -> Any:
-    """A frame over `values`, uncopied. `rest` has the index and the columns that no block has."""
+    """Return a frame over `values`, uncopied. `rest` has the index and the other columns."""
     from pandas.api.internals import create_dataframe_from_blocks
 
     placed: list[tuple[Any, Any]] = [
@@ -122,9 +131,9 @@ def frame_of(
 
 
 def outline(head: Any, n_rows: int, n_stored: int) -> Any:
-    """A table of the same type, size and dtypes that takes next to no memory. Planning reads it.
+    """Return a table of the same type, size and dtypes that takes next to no memory.
 
-    Its values mean nothing.
+    Planning reads it. Its values mean nothing.
     """
 
     def hollow(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

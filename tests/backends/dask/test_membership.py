@@ -1,6 +1,7 @@
 """The checks of a cluster, and the decisions that need none."""
 
 import socket
+import subprocess
 import sys
 from collections import Counter
 
@@ -12,10 +13,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 import shmtune
+from shmtune.backends.dask.agent import VERSIONS
+from shmtune.backends.dask.membership import differences
+from shmtune.backends.dask.partitions import place
+from shmtune.backends.dask.pool import deal, homes
 from shmtune.cli.cluster import connect
-from shmtune.engine.cluster.dealing import deal, homes
-from shmtune.workers.cluster.placing import place
-from shmtune.workers.cluster.versions import VERSIONS, differences
 
 
 @pytest.fixture(scope="module")
@@ -71,28 +73,35 @@ def test_the_command_line_names_a_scheduler_that_does_not_answer(monkeypatch):
             pass
 
 
+def test_what_dasks_own_processes_import_loads_nothing_heavy():
+    names = "agent", "relay", "sealed", "intake", "partitions", "tables"
+    code = "".join(f"import shmtune.backends.dask.{name}\n" for name in names)
+    code += "import sys; print(*{'sklearn', 'xgboost', 'numba'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
+
+
 def test_a_checkout_has_no_version_to_differ_in():
     ours = {"shmtune": "0.1.0", "XGBoost": "3.2.0"}
     assert differences(ours, {"shmtune": None, "XGBoost": None}) == ["lacks XGBoost"]
     assert differences(ours, ours | {"shmtune": "0.2.0"}) == ["has shmtune 0.2.0, not 0.1.0"]
 
 
-SLOTS = st.lists(st.integers(1, 16), min_size=1, max_size=12)
+SIZES = st.lists(st.integers(1, 16), min_size=1, max_size=12)
 
 
-@given(st.integers(1, 10), SLOTS)
-def test_few_folds_are_made_twice(n_splits, slots):
-    shares = homes(n_splits, slots)
+@given(st.integers(1, 10), SIZES)
+def test_few_folds_are_made_twice(n_splits, sizes):
+    shares = homes(n_splits, sizes)
     assert [sum(share.values()) for share in shares] == pytest.approx([1] * n_splits)
-    assert sum(map(len, shares)) <= n_splits + len(slots) - 1
+    assert sum(map(len, shares)) <= n_splits + len(sizes) - 1
 
 
-@given(st.integers(1, 5), SLOTS)
-def test_hosts_get_jobs_in_proportion_to_their_slots(n_splits, slots):
+@given(st.integers(1, 5), SIZES)
+def test_hosts_get_jobs_in_proportion_to_their_sizes(n_splits, sizes):
     jobs = [(split, ("bins",), 1.0) for _ in range(100) for split in range(n_splits)]
-    counts = Counter(deal(jobs, n_splits, slots))
-    for host, n_slots in enumerate(slots):
-        assert counts[host] == pytest.approx(len(jobs) * n_slots / sum(slots), abs=n_splits + 1)
+    counts = Counter(deal(jobs, n_splits, sizes))
+    for host, size in enumerate(sizes):
+        assert counts[host] == pytest.approx(len(jobs) * size / sum(sizes), abs=n_splits + 1)
 
 
 def test_jobs_with_the_same_stages_stay_together_where_there_are_many_kinds():

@@ -145,14 +145,14 @@ def test_every_strategy_gets_the_results_of_one_machine(client, kind, space, arg
     assert_array_equal(there.trials_["status"], here.trials_["status"])
 
 
-def test_a_time_budget_stops_running_fits_and_leaves_the_refit_a_slot(client):
+def test_a_time_budget_stops_running_fits_and_leaves_the_refit_a_worker(client):
     space = [{"value": [1]}, {"act": ["hang"]}]
     search = shmtune.GridSearchCV(Trouble(), space, cv=2, time_budget=0.5, client=client)
     assert list(search.fit(*table()).trials_["status"]) == ["ok", "ok", "skipped", "skipped"]
     assert search.best_estimator_.value == 1
 
 
-def test_one_search_after_another_uses_the_same_slots(client):
+def test_one_search_after_another_uses_the_same_processes(client):
     search = shmtune.GridSearchCV(Witness(), {}, cv=2, client=client, n_jobs=1)
     assert len({search.fit(*table()).best_estimator_.pid_ for _ in range(4)}) == 1
 
@@ -239,7 +239,7 @@ def test_warnings_errors_and_callbacks_reach_the_caller(client, tmp_path):
 def test_a_plan_counts_hosts_by_what_can_share_memory(client):
     two_hosts()
     search = shmtune.GridSearchCV(TREE, DEPTHS, client=client)
-    assert "3 slot(s) on 2 host(s)" in str(search.plan(*labelled()))
+    assert "3 worker process(es) on 2 host(s)" in str(search.plan(*labelled()))
     assert search.set_params(n_jobs=2).plan(*labelled()).n_workers == 2
 
 
@@ -362,6 +362,7 @@ def test_a_failed_search_holds_nothing_while_its_traceback_lives(client):
 
 def test_a_search_that_fails_while_its_data_moves_leaves_nothing(client, monkeypatch):
     absent = types.ModuleType("only_in_the_caller")
+    absent.__file__ = "/lib/site-packages/only_in_the_caller.py"  # or it would travel by value
     absent.Tree = type("Tree", (DecisionTreeClassifier,), {"__module__": absent.__name__})
     monkeypatch.setitem(sys.modules, absent.__name__, absent)
     X, y = dd.from_pandas(mixed_frame(), npartitions=4, sort=False), da.arange(90, chunks=7)
