@@ -332,7 +332,7 @@ class ProcessWorker(Worker):
 
     def discard_if_unfit(self) -> None:
         """Between pieces of work, end a process that could not be trusted with the next."""
-        if self.busy or self.process.closed or self.process.unfit:
+        if self.busy or self.jobs or self.process.closed or self.process.unfit:
             self.discard()
             self.busy = False
             self.jobs.clear()

@@ -243,15 +243,17 @@ class Supervisor:
         busy = [worker for worker in self._watches if worker.busy]
         for worker in busy:
             worker.cancel()
-        wait([worker.future for worker in busy], GRACE)
-        for worker in busy:
-            with suppress(Exception):  # Ctrl-C in the middle of a read can tear the stream
-                for message in worker.abandon():
-                    self._watches[worker].source.salvage(worker, message)
-            if requeue:
-                self._end_call(worker, Lost("displaced"))
-            worker.busy, self._watches[worker].begun = False, False
-            worker.jobs.clear()
+        try:
+            wait([worker.future for worker in busy], GRACE)
+        finally:  # a second Ctrl-C only cuts the wait short
+            for worker in busy:
+                with suppress(Exception):  # Ctrl-C in the middle of a read can tear the stream
+                    for message in worker.abandon():
+                        self._watches[worker].source.salvage(worker, message)
+                if requeue:
+                    self._end_call(worker, Lost("displaced"))
+                worker.busy, self._watches[worker].begun = False, False
+                worker.jobs.clear()
 
     def close(self) -> None:
         """Cancel all calls and close all workers, even if Ctrl-C comes meanwhile."""

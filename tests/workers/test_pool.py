@@ -76,7 +76,7 @@ def test_an_array_of_items_gives_its_rows(pool, items):
     assert pool.map(describe, items) == list(map(describe, items))
 
 
-def test_a_slow_item_hands_back_the_rest_of_its_call(pool):
+def test_a_slow_item_hands_back_the_rest_of_its_job(pool):
     def work(i):
         time.sleep(0.25 * (i == 20))
         return i
@@ -199,6 +199,34 @@ def test_results_keep_their_type_and_layout_at_every_size(pool, rows):
     for got, expected in zip(pool.map(make, [0])[0], make(0), strict=True):
         assert type(got) is type(expected)
         assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize("kind", [list, bytearray, np.array])
+def test_a_result_is_as_it_was_when_its_item_returned(pool, kind):
+    reused = kind([0])
+
+    def overwrite(i):
+        reused[0] = i
+        return reused
+
+    assert [result[0] for result in pool.map(overwrite, range(200))] == list(range(200))
+
+
+@pytest.mark.parametrize(
+    "value", [(), (b"", 1), b"ab", "é" * 40_000, b"x" * 40_000, {1: {2}}, 1j], ids=type
+)
+def test_pythons_own_values_come_back_as_they_are(pool, value):
+    assert pool.map(lambda _: value, range(50)) == [value] * 50
+
+
+def test_a_result_that_cannot_be_rebuilt_is_named_in_the_middle_of_a_job(pool):
+    class Odd:
+        def __reduce__(self):
+            return int, ("odd",)
+
+    with pytest.raises(ValueError, match="odd") as caught:
+        pool.map(lambda i: Odd() if i == 700 else i, range(1000))
+    assert caught.value.__notes__ == ["Raised for the result of item 700 (700)."]
 
 
 def test_a_returned_view_of_a_shared_array_is_that_array(pool):

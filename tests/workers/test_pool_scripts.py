@@ -66,3 +66,29 @@ def test_a_terminal_is_left_with_one_line_of_progress():
                 pyte.ByteStream(screen).feed(data)
     (line,) = [line for line in screen.display if line.strip()]
     assert line.startswith(f"Pool.map [{'#' * 20}] 3/3 items")
+
+
+def test_workers_start_without_the_heavy_libraries():
+    script = start("""
+        import sys
+        print(Pool(2).map(lambda _: {"sklearn", "numba", "scipy"} & set(sys.modules), [0]))
+    """)
+    assert script.communicate(timeout=60) == ("[set()]\n", "")
+
+
+def test_a_forked_copy_of_a_pool_has_workers_of_its_own():
+    script = start("""
+        import multiprocessing, os
+
+        def pids():
+            return set(pool.map(lambda _: os.getpid(), range(2)))
+
+        with Pool(2) as pool:
+            ours = pids()
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=lambda: print(len(pids() - ours)))
+            child.start()
+            child.join()
+            print(child.exitcode, pids() == ours)
+    """)
+    assert script.communicate(timeout=60)[0] == "2\n0 True\n"

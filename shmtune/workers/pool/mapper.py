@@ -209,15 +209,14 @@ class _MapJobs(JobSource):
         self._advance(len(values))
 
     def returned(self, jobs: Sequence[range], lost: Lost | None) -> None:
+        if lost and lost.cause == "died" and self._n_left < len(self._items):  # not while starting
+            raise _death(lost, _name(self._items, jobs[0].start))
         for job in filter(None, jobs):
             heapq.heappush(self._queue, (job.start, job.stop))
 
     def lost(self, worker: Worker, job: range, lost: Lost) -> None:
         holding = f" while holding {format_bytes(worker.peak)}" if worker.peak else ""
-        raise RuntimeError(
-            f"A worker {describe_death(lost.exit_code)} on {self._current_item(worker)}{holding}. "
-            + _likely_cause(lost.exit_code)
-        )
+        raise _death(lost, self._current_item(worker) + holding)
 
     def _current_item(self, worker: Worker) -> str:
         return _name(self._items, int(self._current[worker.index]))
@@ -244,11 +243,13 @@ def _blame(error: BaseException, name: str) -> BaseException:
     return error
 
 
-def _likely_cause(exit_code: int | None) -> str:
-    if exit_code is None:
-        return "Its own message, if any, is on stderr."
-    if exit_code >= 0:
-        return "Something ended it, as os._exit does."
-    if exit_code == -signal.SIGKILL:
-        return "That is usually the kernel's out-of-memory killer. Lower n_jobs to leave it room."
-    return "That is usually a fault in compiled code. Run the item by itself to see it."
+def _death(lost: Lost, where: str) -> RuntimeError:
+    if lost.exit_code is None:
+        likely = "Its own message, if any, is on stderr."
+    elif lost.exit_code >= 0:
+        likely = "Something ended it, as os._exit does."
+    elif lost.exit_code == -signal.SIGKILL:
+        likely = "That is usually the kernel's out-of-memory killer. Lower n_jobs to leave it room."
+    else:
+        likely = "That is usually a fault in compiled code. Run the item by itself to see it."
+    return RuntimeError(f"A worker {describe_death(lost.exit_code)} on {where}. {likely}")

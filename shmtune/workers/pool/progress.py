@@ -5,11 +5,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
-from shmtune.workers.screen import screen_here
+from shmtune.workers.machine import screen_here
 
 # Seconds.
 _LIVE_SILENCE, _LIVE_GAP = 0.5, 0.25
@@ -17,26 +18,31 @@ _LOG_SILENCE, _LOG_GAP = 3.0, 15.0
 _BAR_WIDTH = 20
 
 Draw = Callable[[str], None]
-Screen = Callable[[], AbstractContextManager[Draw]]
 
 
 @contextmanager
 def counting(progress: bool | Literal["auto"], total: int) -> Iterator[Callable[[int], None]]:
     """Yield the function to call with each number of newly finished items."""
+    done, began, over = 0, time.monotonic(), threading.Event()
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+
+    def line() -> str:
+        return status(done, total, time.monotonic() - began, over.is_set())
+
     if not progress or not total:
-        yield lambda _: None
+        yield advance
         return
-    counter = _Counter(total, patient=progress == "auto")
     # A thread draws, as the caller may be inside a long item. A kernel finds the cell by context.
-    thread = threading.Thread(
-        target=contextvars.copy_context().run, args=[counter.show], name="shmtune-progress"
-    )
-    thread.daemon = True
+    show = partial(contextvars.copy_context().run, _show, line, over, progress == "auto")
+    thread = threading.Thread(target=show, name="shmtune-progress", daemon=True)
     thread.start()
     try:
-        yield counter.advance
+        yield advance
     finally:
-        counter.over.set()
+        over.set()
         thread.join()
 
 
@@ -51,32 +57,16 @@ def status(done: int, total: int, seconds: float, over: bool) -> str:
     return f"{text}, {left}"
 
 
-class _Counter:
-    def __init__(self, total: int, patient: bool) -> None:
-        self._done, self._total, self._patient = 0, total, patient
-        self._began = time.monotonic()
-        self.over = threading.Event()
-
-    def advance(self, count: int) -> None:
-        self._done += count
-
-    def show(self) -> None:
-        screen, silence, gap = _choose_screen()
-        if self._patient and self.over.wait(silence):
-            return
-        with suppress(OSError, ValueError), screen() as draw:  # the stream may be closed
-            while not self.over.is_set():
-                draw(self._status())
-                self.over.wait(gap)
-            draw(self._status())
-
-    def _status(self) -> str:
-        return status(self._done, self._total, time.monotonic() - self._began, self.over.is_set())
-
-
-def _choose_screen() -> tuple[Screen, float, float]:
-    live = {"notebook": _notebook, "terminal": _terminal}.get(screen_here())
-    return (live, _LIVE_SILENCE, _LIVE_GAP) if live else (_log, _LOG_SILENCE, _LOG_GAP)
+def _show(line: Callable[[], str], over: threading.Event, patient: bool) -> None:
+    screen = {"notebook": _notebook, "terminal": _terminal, "log": _log}[screen_here()]
+    silence, gap = (_LOG_SILENCE, _LOG_GAP) if screen is _log else (_LIVE_SILENCE, _LIVE_GAP)
+    if patient and over.wait(silence):
+        return
+    with suppress(OSError, ValueError), screen() as draw:  # the stream may be closed
+        while not over.is_set():
+            draw(line())
+            over.wait(gap)
+        draw(line())
 
 
 @contextmanager

@@ -5,6 +5,7 @@ wrapped as soon as it is returned, because a later item may change it.
 """
 
 import gc
+import io
 import os
 import pickle
 import sys
@@ -31,7 +32,7 @@ from shmtune.workers.surroundings import forwarding_warnings
 _MAX_SECONDS, _MAX_LARGE = 0.2, 16
 _BEAT_SECONDS = 0.001  # between looks at whether the map is cancelled
 _PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
-_SCALARS = {type(None), bool, int, float, np.bool_, np.int64, np.float32, np.float64}
+_SCALARS = {type(None), bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
 
 
 class MapOrder(NamedTuple):
@@ -58,11 +59,6 @@ class Failed(NamedTuple):
             error = RuntimeError(self.summary)
         error.__cause__ = WorkerTraceback(f"\n\n{self.traceback}")
         return error
-
-
-class _Pickled(NamedTuple):
-    payload: bytes
-    buffers: list[bytearray]
 
 
 class _OpenMap:
@@ -149,8 +145,9 @@ def leave(link: Link) -> None:
 
 def unwrap(message: object) -> Any:
     """In the caller, return the value that a worker has wrapped."""
-    if type(message) is _Pickled:
-        return pickle.loads(message.payload, buffers=map(memoryview, message.buffers))
+    if type(message) is tuple:
+        pickled, *buffers = message
+        return pickle.loads(pickled, buffers=map(memoryview, buffers))
     if type(message) is Ticket:
         own, *lent = message.handles
         return message.load([private_view(own), *map(shared_view, lent)])
@@ -158,14 +155,27 @@ def unwrap(message: object) -> Any:
 
 
 def _wrap(value: object) -> object:
+    """Return a scalar as it is, a tuple of a small value's pickle and buffers, or else a ticket."""
     if type(value) in _SCALARS:
         return value
-    pickled, pieces = _ResultPacker().pack(value)
-    copies = [piece for piece in pieces if not isinstance(piece, Loan)]
-    if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _PIPE_BYTES:
-        return _Pickled(pickled, [bytearray(copy.tobytes()) for copy in copies])
+    pieces: list[Any] = []
+    try:
+        _BuiltinsPickler(file := io.BytesIO(), protocol=5).dump(value)
+        pickled = file.getvalue()
+    except NotImplementedError:
+        pickled, pieces = _ResultPacker().pack(value)
+    size = len(pickled) + sum([piece.nbytes for piece in pieces])
+    if size <= _PIPE_BYTES and Loan not in map(type, pieces):
+        return pickled, *[bytearray(piece.tobytes()) for piece in pieces]
     _large.append(Parcel.of_parts([(pickled, pieces)]))
     return _large[-1].ticket
+
+
+class _BuiltinsPickler(pickle.Pickler):
+    """Takes only Python's own containers and scalars. It starts much sooner than a `Packer`."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        raise NotImplementedError
 
 
 class _ResultPacker(Packer):
