@@ -201,7 +201,7 @@ def test_results_keep_their_type_and_layout_at_every_size(pool, rows):
         assert_array_equal(got, expected, strict=True)
 
 
-@pytest.mark.parametrize("kind", [list, bytearray, np.array])
+@pytest.mark.parametrize("kind", [list, bytearray, np.array, dict.fromkeys])
 def test_a_result_is_as_it_was_when_its_item_returned(pool, kind):
     reused = kind([0])
 
@@ -213,7 +213,7 @@ def test_a_result_is_as_it_was_when_its_item_returned(pool, kind):
 
 
 @pytest.mark.parametrize(
-    "value", [(), (b"", 1), b"ab", "é" * 40_000, b"x" * 40_000, {1: {2}}, 1j], ids=type
+    "value", [(), (b"", 1), b"ab", "é" * 40_000, b"x" * 40_000, {1: {2}}, [[1]], 1j], ids=type
 )
 def test_pythons_own_values_come_back_as_they_are(pool, value):
     assert pool.map(lambda _: value, range(50)) == [value] * 50

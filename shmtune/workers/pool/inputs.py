@@ -16,7 +16,8 @@ from shmtune.memory import Handle, Parcel, Ticket
 from shmtune.memory.segment import private_view, shared_view
 from shmtune.memory.shared_object import Loan, Packed, Packer, SegmentLayout
 from shmtune.records import no_pulse
-from shmtune.usercode.pickling import LRU_CACHE, reduce_lru_cache
+from shmtune.usercode.caches import LRU_CACHE
+from shmtune.usercode.pickling import reduce_lru_cache
 
 _SMALL = 1 << 20  # bytes that are not worth the trouble of saving
 _MAX_GROUPS = 256

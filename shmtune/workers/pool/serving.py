@@ -1,11 +1,10 @@
 """The workers' side of a map: running a job's items, and the form in which results travel back.
 
-A small value goes through the worker's pipe, and a large one through shared memory. Each value is
-wrapped as soon as it is returned, because a later item may change it.
+Each value is wrapped as soon as it is returned, because a later item may change it. A job's list of
+them goes through the worker's pipe. A large value, or a large list, goes through shared memory.
 """
 
 import gc
-import io
 import os
 import pickle
 import sys
@@ -30,9 +29,9 @@ from shmtune.workers.surroundings import forwarding_warnings
 
 # The rest of a job's items are handed back after this many seconds, or this many large results.
 _MAX_SECONDS, _MAX_LARGE = 0.2, 16
-_BEAT_SECONDS = 0.001  # between looks at whether the map is cancelled
+_LOOK_SECONDS = 0.001  # between looks at whether the job should stop
 _PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
-_SCALARS = {type(None), bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
+_SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64}
 
 
 class MapOrder(NamedTuple):
@@ -61,6 +60,11 @@ class Failed(NamedTuple):
         return error
 
 
+class _Pickled(NamedTuple):
+    payload: bytes
+    buffers: list[bytearray]
+
+
 class _OpenMap:
     """This worker's view of one map."""
 
@@ -79,22 +83,34 @@ class _OpenMap:
     def run(self, link: Link, order: MapOrder) -> None:
         if order.group != self._group:
             self._group, self._items = order.group, order.group.ticket.load(self._maps)
-        answers, first = [], order.group.indices.start
-        start = last_beat = time.monotonic()
+        start = time.monotonic()
+        answers = self._answers(link, order, start + _MAX_SECONDS)
+        ended = Ended(time.monotonic() - start)
+        for message in (_pack(answers), usage(os.getpid()), ended):
+            link.send(message)
+
+    def _answers(self, link: Link, order: MapOrder, deadline: float) -> list[object]:
+        """Call the function on the job's first items. A trivial item costs what this loop does."""
+        function, items, first = self._function, self._items, order.group.indices.start
+        current, worker, clock = self._current, order.worker, time.monotonic
+        # Workers end by being killed, which would lose what the function has printed.
+        flushes = [stream.flush for stream in (sys.stdout, sys.stderr) if stream]
+        answers, next_look = [], 0.0
         for index in order.indices:
-            self._current[order.worker] = index
+            current[worker] = index
             try:
-                answers.append(_wrap(self._function(self._items[index - first])))
+                value = function(items[index - first])
             finally:
-                _flush()
-            if (now := time.monotonic()) - last_beat > _BEAT_SECONDS:
-                last_beat = now
+                for flush in flushes:
+                    flush()
+            answers.append(value if type(value) in _SCALARS else _wrap(value))
+            del value
+            if clock() > next_look or _large:
                 link.beat(order.job, Activity.STARTED)  # raises once the map is cancelled
-            if now - start > _MAX_SECONDS or len(_large) >= _MAX_LARGE:
-                break
-        link.send(_wrap(answers))
-        link.send(usage(os.getpid()))
-        link.send(Ended(now - start))
+                next_look = clock() + _LOOK_SECONDS
+                if next_look > deadline or len(_large) >= _MAX_LARGE:
+                    break
+        return answers
 
 
 _opened: dict[InputLocation, _OpenMap] = {}  # the one map that this worker serves
@@ -118,9 +134,9 @@ def serve(link: Link, location: InputLocation, order: MapOrder) -> None:
     except BaseException as error:
         summary = "".join(traceback.format_exception_only(error)).strip()
         try:
-            wrapped = _wrap(error)
+            wrapped = _pack(error)
         except Exception:
-            wrapped = _wrap(RuntimeError(summary))
+            wrapped = _pack(RuntimeError(summary))
         link.send(Failed(wrapped, summary, "".join(traceback.format_exception(error))))
 
 
@@ -145,37 +161,31 @@ def leave(link: Link) -> None:
 
 def unwrap(message: object) -> Any:
     """In the caller, return the value that a worker has wrapped."""
-    if type(message) is tuple:
-        pickled, *buffers = message
-        return pickle.loads(pickled, buffers=map(memoryview, buffers))
+    if type(message) is _Pickled:
+        return pickle.loads(message.payload, buffers=map(memoryview, message.buffers))
     if type(message) is Ticket:
         own, *lent = message.handles
         return message.load([private_view(own), *map(shared_view, lent)])
     return message
 
 
-def _wrap(value: object) -> object:
-    """Return a scalar as it is, a tuple of a small value's pickle and buffers, or else a ticket."""
-    if type(value) in _SCALARS:
-        return value
-    pieces: list[Any] = []
-    try:
-        _BuiltinsPickler(file := io.BytesIO(), protocol=5).dump(value)
-        pickled = file.getvalue()
-    except NotImplementedError:
-        pickled, pieces = _ResultPacker().pack(value)
-    size = len(pickled) + sum([piece.nbytes for piece in pieces])
-    if size <= _PIPE_BYTES and Loan not in map(type, pieces):
-        return pickled, *[bytearray(piece.tobytes()) for piece in pieces]
+def _wrap(value: Any) -> object:
+    """Return what stands for the value as it is now. For a container of scalars, that is a copy."""
+    kind = type(value)
+    if kind is tuple or kind is list or kind is dict:
+        members = (*value, *value.values()) if kind is dict else value
+        if _SCALARS.issuperset(map(type, members)):
+            return kind(value)
+    return _pack(value)
+
+
+def _pack(value: object) -> _Pickled | Ticket:
+    pickled, pieces = _ResultPacker().pack(value)
+    copies = [piece for piece in pieces if not isinstance(piece, Loan)]
+    if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _PIPE_BYTES:
+        return _Pickled(pickled, [bytearray(copy.tobytes()) for copy in copies])
     _large.append(Parcel.of_parts([(pickled, pieces)]))
     return _large[-1].ticket
-
-
-class _BuiltinsPickler(pickle.Pickler):
-    """Takes only Python's own containers and scalars. It starts much sooner than a `Packer`."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        raise NotImplementedError
 
 
 class _ResultPacker(Packer):
@@ -195,10 +205,3 @@ def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
     """Unmap what a reference cycle holds. A collection would cost more than most maps do."""
     if any(memory() is not None for memory in maps):
         gc.collect()
-
-
-def _flush() -> None:
-    """Workers end by being killed, which would lose what the function has printed."""
-    for stream in (sys.stdout, sys.stderr):
-        if stream:
-            stream.flush()
