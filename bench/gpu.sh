@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 python=${PYTHON:-python}
 
 status=0
-SHMTUNE_TEST_GPU=1 "$python" -m pytest tests/gpu || status=1
+SHMTUNE_TEST_GPU=1 "$python" -m pytest tests/backends/cuda/test_hardware.py || status=1
 "$python" -m shmtune bench --device cuda "$@" || status=1
 "$python" -m shmtune bench --device cuda --cupy "$@" || status=1
 exit "$status"

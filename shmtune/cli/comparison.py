@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from loky import cpu_count
@@ -14,10 +14,12 @@ from shmtune.cli.bench.fresh_process import Fit, Run, run_fresh
 from shmtune.cli.bench.gpu import AsCupy, DevicePeak
 from shmtune.cli.search_spec import Sample, Search, sample
 from shmtune.report.wording import COMPILING
-from shmtune.workers.cards import Card
+
+if TYPE_CHECKING:
+    from shmtune.backends.cuda.devices import Gpu
 
 _BRIEF = 20.0  # seconds; a search this short is cheap to time twice, and its sample is noisy
-_MOST_ON_ONE_CARD = 4  # scikit-learn puts every fit on the first card, which more would overfill
+_MOST_ON_ONE_GPU = 4  # scikit-learn puts every fit on the first GPU, which more would overfill
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,28 @@ class Comparison:
     same_winner: bool
     largest_difference: float | None  # None if one side has a NaN where the other has a score
     tolerance: float
-    peak_device: int | None = None  # of all cards together; None without a GPU
+    peak_device: int | None = None  # of all GPUs together; None without a GPU
     peer_peak_device: int | None = None
 
 
 def compare(
-    search: Search, X: Any, y: Any, cards: Sequence[Card] = (), cupy: bool = False
+    search: Search, X: Any, y: Any, gpus: Sequence["Gpu"] = (), cupy: bool = False
 ) -> Comparison:
     """Run each side in a fresh process, timing `fit` with worker start-up and no compilation.
 
     With `cupy`, both are given X as a CuPy array, which is uploaded before the clock starts.
     """
     cores, (rows, columns) = cpu_count(), X.shape
-    most_jobs = min(cores, _MOST_ON_ONE_CARD) if cards else cores
+    most_jobs = min(cores, _MOST_ON_ONE_GPU) if gpus else cores
     short = sample(search, X, y, n_fits=most_jobs)
     if cupy:
         X, short = AsCupy(X), short._replace(X=AsCupy(short.X))
     _say("warming the compile cache on a short sample; the first time, kernels compile now")
     run_fresh([(short.search.build(shmtune), short.X, short.y)])
-    with DevicePeak(cards) as device:
+    with DevicePeak(gpus) as device:
         ours = _time_shmtune((search.build(shmtune), X, y))
     settings = [search.peer_jobs] if search.peer_jobs else _promising_jobs(short, most_jobs)
-    peers = {jobs: _time_peer(search, X, y, jobs, cards) for jobs in settings}
+    peers = {jobs: _time_peer(search, X, y, jobs, gpus) for jobs in settings}
     jobs, (peer, peer_device) = min(
         peers.items(), key=lambda item: item[1][0].outcomes[0]["seconds"]
     )
@@ -105,11 +107,11 @@ def _time_shmtune(fit: Fit) -> Run:
 
 
 def _time_peer(
-    search: Search, X: Any, y: Any, jobs: int, cards: Sequence[Card]
+    search: Search, X: Any, y: Any, jobs: int, gpus: Sequence["Gpu"]
 ) -> tuple[Run, int | None]:
     _say(f"timing scikit-learn with n_jobs={jobs}")
     # joblib gives each worker its share of the threads, and the refit keeps them all.
-    with DevicePeak(cards) as device:
+    with DevicePeak(gpus) as device:
         run = run_fresh([(search.build(model_selection, n_jobs=jobs), X, y)])
     return run, device.nbytes
 

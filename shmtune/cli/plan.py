@@ -66,26 +66,26 @@ def _for_files(arguments: Namespace) -> Answer:
 
 
 def _for_machine() -> Answer:
+    from shmtune.backends.cuda.devices import NoGpu, find_gpus
     from shmtune.memory.usage import format_bytes
-    from shmtune.workers.cards import NoCards, find_cards
     from shmtune.workers.machine import Machine
 
     machine = Machine.here()
     facts = describe_machine(machine.cores) | asdict(machine)
     facts["dev_shm"] = shutil.disk_usage("/dev/shm").free
     try:
-        cards, lack = find_cards(), ""
-    except NoCards as reason:
-        cards, lack = [], f"none ({reason})"
-    facts["gpus"] = [{"name": each.name, "total": each.total, "free": each.free} for each in cards]
+        gpus, lack = find_gpus(), ""
+    except NoGpu as reason:
+        gpus, lack = [], f"none ({reason})"
+    facts["gpus"] = [{"name": each.name, "total": each.total, "free": each.free} for each in gpus]
     quota = "" if machine.quota is None else f", a quota of {machine.quota:g}"
-    gpus = "; ".join(f"{each.name}, {format_bytes(each.free)} free" for each in cards)
+    listed = "; ".join(f"{each.name}, {format_bytes(each.free)} free" for each in gpus)
     return facts, [
         f"CPU:       {facts['cpu']}",
         f"Cores:     {machine.cores} usable ({machine.logical} logical, {machine.affinity} open to "
         f"this process, {machine.physical} physical{quota})",
         f"Memory:    {format_bytes(machine.memory)} free",
         f"/dev/shm:  {format_bytes(facts['dev_shm'])} free; larger data is shared through a memfd",
-        f"GPUs:      {gpus or lack}",
+        f"GPUs:      {listed or lack}",
         f"Versions:  {', '.join(f'{name} {number}' for name, number in facts['versions'].items())}",
     ]

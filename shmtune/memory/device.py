@@ -1,7 +1,7 @@
-"""Arrays in a GPU's memory. Every call of CuPy is here, and none is made before it is needed.
+"""Makes arrays in a GPU's memory that other processes can open. Every call of CuPy is here.
 
 A CUDA IPC handle names a whole allocation, so an array that other processes are to open gets an
-allocation of its own, outside CuPy's memory pool.
+allocation of its own, outside CuPy's memory pool. Only work on a GPU imports this module.
 """
 
 import math
@@ -20,10 +20,12 @@ GRAIN = 2 << 20
 
 
 class Allocation(NamedTuple):
+    """What another process needs to map one block of a GPU's memory."""
+
     name: bytes  # unlike a handle, never used again
     handle: bytes
     nbytes: int
-    ordinal: int  # of its card, which every process must number alike
+    ordinal: int  # of its GPU, which every process must number alike
 
 
 class DeviceTicket(NamedTuple):
@@ -59,23 +61,13 @@ def _cupy() -> Any:
     return import_module("cupy")
 
 
-def is_on_device(value: object) -> bool:
-    """Nobody holds a CuPy array without having imported CuPy."""
-    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
-
-
-def to_host(value: Any) -> Any:
-    """A CuPy array as a NumPy array, and anything else as it is."""
-    return value.get() if is_on_device(value) else value
-
-
 def to_device(values: Any) -> Any:
-    """A private copy on the current card, of an array on the host or on that card."""
+    """Return a private copy on the current GPU, of an array on the host or on that GPU."""
     return _cupy().array(values)
 
 
 def upload(values: NDArray[Any]) -> Any:
-    """A copy on the current card that other processes can open."""
+    """Return a copy on the current GPU that other processes can open."""
     array = _allocate(values.shape, values.dtype)
     array.set(values)
     array.device.synchronize()
@@ -83,7 +75,7 @@ def upload(values: NDArray[Any]) -> Any:
 
 
 def gather(matrix: Any, rows: NDArray[np.intp]) -> Any:
-    """`matrix[rows]`, made on the card, for other processes to open."""
+    """Return `matrix[rows]`, made on the GPU, for other processes to open."""
     cupy, array = _cupy(), _allocate((len(rows), *matrix.shape[1:]), matrix.dtype)
     matrix.take(cupy.array(rows), axis=0, out=array)
     array.device.synchronize()
@@ -91,7 +83,7 @@ def gather(matrix: Any, rows: NDArray[np.intp]) -> Any:
 
 
 def share_array(array: Any) -> Any:
-    """The array itself if other processes can open it, or else a copy that they can."""
+    """Return the array itself if other processes can open it, or else a copy that they can."""
     if array.data.mem.ptr in _BY_ADDRESS:
         return array
     with array.device:
@@ -100,31 +92,32 @@ def share_array(array: Any) -> Any:
     return shared
 
 
-def ticket_of(value: Any) -> DeviceTicket | None:
-    """None unless this is an array, or a view of one, that other processes can open."""
-    buffer = _BY_ADDRESS.get(value.data.mem.ptr) if is_on_device(value) else None
+def ticket_of(array: Any) -> DeviceTicket | None:
+    """Return the claim to a CuPy array or view, or None if other processes cannot open it."""
+    buffer = _BY_ADDRESS.get(array.data.mem.ptr)
     if buffer is None:
         return None
-    value.device.synchronize()  # other processes do not wait for this one's streams
-    offset = value.data.ptr - buffer.address
-    return DeviceTicket(buffer.allocation, offset, value.shape, value.strides, value.dtype)
+    array.device.synchronize()  # other processes do not wait for this one's streams
+    offset = array.data.ptr - buffer.address
+    return DeviceTicket(buffer.allocation, offset, array.shape, array.strides, array.dtype)
 
 
 def open_array(ticket: DeviceTicket, lease: object = None) -> Any:
-    """The array itself, not a copy. `lease` is held until the memory has been unmapped."""
+    """Return the array itself, not a copy. `lease` is held until the memory has been unmapped."""
     buffer = _BY_NAME.get(ticket.allocation.name) or _map(ticket.allocation)
     if lease is not None:
         buffer.held.append(lease)
     return buffer.array(ticket.offset, ticket.shape, ticket.dtype, ticket.strides)
 
 
-def reduce_shared_array(value: object) -> tuple[Any, tuple[DeviceTicket]] | None:
-    ticket = ticket_of(value)
+def reduce_shared_array(array: Any) -> tuple[Any, tuple[DeviceTicket]] | None:
+    """Return how to pickle a CuPy array as its ticket, or None if it has none."""
+    ticket = ticket_of(array)
     return None if ticket is None else (open_array, (ticket,))
 
 
 def trim_pool() -> None:
-    """Give the driver what CuPy has kept of freed arrays, as other processes share the card."""
+    """Give the driver what CuPy has kept of freed arrays, as other processes share the GPU."""
     if "cupy" in sys.modules:
         with suppress(RuntimeError):  # the fit that broke CUDA here has reported its own error
             _cupy().get_default_memory_pool().free_all_blocks()

@@ -21,7 +21,6 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from shmtune.memory.device import reduce_shared_array
 from shmtune.memory.segment import Handle, MapIndex, Segment, SharedMap
 from shmtune.records import Activity, Pulse, no_pulse
 
@@ -137,6 +136,11 @@ class Parcel:
         self.close()
 
 
+def is_on_device(value: object) -> bool:
+    """Whether this is a CuPy array. Nobody holds one without having imported CuPy."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 class Packer(cloudpickle.Pickler):
     """A pickler for one object that copies no buffer, but lists them all as pieces."""
 
@@ -161,8 +165,11 @@ class Packer(cloudpickle.Pickler):
             return _masked, (obj.data, np.ma.getmask(obj), obj._fill_value, obj.hardmask)
         if kind is np.float64 or kind is np.int64:
             return kind, (obj.item(),)  # grids are full of these, and NumPy's own way is slow
-        reduced = _reduce_through_arrow(obj) or reduce_shared_array(obj)
-        return reduced or super().reducer_override(obj)
+        if is_on_device(obj):
+            from shmtune.memory.device import reduce_shared_array
+
+            return reduce_shared_array(obj) or super().reducer_override(obj)
+        return _reduce_through_arrow(obj) or super().reducer_override(obj)
 
     def _reduce_array(self, obj: NDArray[Any]) -> Reduction:
         """NumPy's own pickling copies strided, mapped and datetime arrays, and keeps read-only."""

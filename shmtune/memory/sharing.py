@@ -5,9 +5,8 @@ import pickle
 from types import FunctionType
 from typing import Any, TypeVar
 
-from shmtune.memory.device import is_on_device, share_array
 from shmtune.memory.segment import SharedMap
-from shmtune.memory.shared_object import Packer, SegmentLayout
+from shmtune.memory.shared_object import Packer, SegmentLayout, is_on_device
 from shmtune.records import no_pulse
 
 T = TypeVar("T")
@@ -70,6 +69,8 @@ class _LocalPacker(Packer):
 
     def reducer_override(self, obj: Any) -> Any:
         if is_on_device(obj):
+            from shmtune.memory.device import share_array
+
             self._on_device.append(obj := share_array(obj))
         return super().reducer_override(obj)
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from clusters import held_by_workers, is_clean, local_cluster
 from faulty import ONE_HANGS, Backend, SuspendsOnArrival
-from gpus import GB, host_cards_fixture  # noqa: F401
+from gpus import GB, host_gpus_fixture  # noqa: F401
 from leaks import eventually, is_gone, segments
 from sklearn.exceptions import FitFailedWarning
 from troubles import table
@@ -36,7 +36,7 @@ def backend(request, tmp_path):
     name, before = request.param, segments()
     (folder := tmp_path / "pids").mkdir()
     client = request.getfixturevalue("cluster") if name == "cluster" else None
-    cards = request.getfixturevalue("host_cards")(8 * GB) if name == "gpu" else None
+    gpus = request.getfixturevalue("host_gpus")(8 * GB) if name == "gpu" else None
     dask_workers = client and set(client.nthreads())
     yield (backend := Backend(name, folder, client))
     assert os.getpid() not in backend.pids("fitting")
@@ -46,9 +46,9 @@ def backend(request, tmp_path):
         assert eventually(lambda: is_clean(client))
         assert eventually(lambda: not any(client.run(n_executing).values()))
         assert set(client.nthreads()) == dask_workers
-    if cards:
-        assert not backend.alive("fitting")  # as a GPU slot ends with its search
-        assert eventually(lambda: cards.used(0) == 0)
+    if gpus:
+        assert not backend.alive("fitting")  # as a GPU worker ends with its search
+        assert eventually(lambda: gpus.used(0) == 0)
 
 
 def n_executing(dask_worker):
@@ -132,7 +132,7 @@ def test_error_score_raise_raises_the_fault(backend, act, error, message):
         backend.search({"act": [act]}, error_score="raise", fit_timeout=1).fit(*table())
 
 
-# No GPU slot outlives its search. The next test suspends those.
+# No GPU worker outlives its search. The next test suspends those.
 @pytest.mark.parametrize("backend", ["local", "cluster", "pool"], indirect=True)
 def test_workers_that_were_suspended_while_idle_hold_nothing_up(backend):
     assert backend.works()

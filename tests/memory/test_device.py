@@ -1,7 +1,7 @@
 import pickle
 
 import numpy as np
-from gpus import GB, host_cards_fixture  # noqa: F401
+from gpus import GB, host_gpus_fixture  # noqa: F401
 from numpy.testing import assert_array_equal
 
 from shmtune import Pool, share
@@ -9,8 +9,8 @@ from shmtune.memory import Parcel, device
 from shmtune.workers.process import PROCESSES
 
 
-def test_share_keeps_a_cupy_array_on_its_card_and_copies_it_once(host_cards):
-    cards = host_cards(GB)
+def test_share_keeps_a_cupy_array_on_its_gpu_and_copies_it_once(host_gpus):
+    gpus = host_gpus(GB)
     import cupy
 
     original = cupy.array(np.arange(12.0).reshape(4, 3))
@@ -21,11 +21,11 @@ def test_share_keeps_a_cupy_array_on_its_card_and_copies_it_once(host_cards):
     assert device.ticket_of(original) is None
     assert share(shared["X"]).data.ptr == shared["X"].data.ptr
     del original, shared
-    assert cards.used(0) == 0
+    assert gpus.used(0) == 0
 
 
-def test_a_view_of_a_shared_array_travels_as_a_ticket(host_cards):
-    host_cards(GB)
+def test_a_view_of_a_shared_array_travels_as_a_ticket(host_gpus):
+    host_gpus(GB)
     import cupy
 
     shared = share(cupy.array(np.arange(90_000.0).reshape(300, 300)))
@@ -36,8 +36,8 @@ def test_a_view_of_a_shared_array_travels_as_a_ticket(host_cards):
     assert shared.get()[200, 2] == -1
 
 
-def test_a_pools_workers_write_into_a_shared_cupy_array(host_cards):
-    host_cards(GB)
+def test_a_pools_workers_write_into_a_shared_cupy_array(host_gpus):
+    host_gpus(GB)
     import cupy
 
     shared = share(cupy.array(np.zeros(4)))

@@ -57,12 +57,16 @@ def centroid_odds(means, X, power):
 
 
 class Hog(BaseEstimator):
-    """Holds `nbytes` of its card, from before it signs in at `folder` until `party` fits have.
+    """Holds `nbytes` of its GPU, from before it signs in at `folder` until `party` fits have.
 
-    It scores its seed. With a negative one, it runs out of memory while it is scored.
+    It scores its seed. With a negative one, it runs out of memory while it is scored. With a
+    `fault`, its fit raises those words.
     """
 
-    def __init__(self, device="cuda", nbytes=1, folder=None, party=1, seconds=0.0, seed=0):
+    def __init__(
+        self, device="cuda", nbytes=1, folder=None, party=1, seconds=0.0, seed=0, fault=None
+    ):
+        self.fault = fault
         self.device, self.nbytes, self.seed = device, nbytes, seed
         self.folder, self.party, self.seconds = folder, party, seconds
 
@@ -71,6 +75,8 @@ class Hog(BaseEstimator):
             held = self._allocate()
         finally:
             self._sign_in()
+        if self.fault:
+            raise RuntimeError(self.fault)
         time.sleep(self.seconds)  # for a gauge to see it
         deadline = time.monotonic() + 60
         while self.folder and len(list(Path(self.folder).iterdir())) < self.party:
@@ -89,7 +95,7 @@ class Hog(BaseEstimator):
             return None
         import cupy
 
-        assert self.device in ("cuda", "cuda:0"), "a slot sees one card"
+        assert self.device in ("cuda", "cuda:0"), "a worker sees one GPU"
         return cupy.cuda.Memory(self.nbytes)
 
     def _sign_in(self):

@@ -1,7 +1,7 @@
-"""The bin edges that XGBoost would take from a training fold in host memory.
+"""Finds the bin edges that XGBoost would take from a training fold in host memory.
 
 XGBoost sketches data where it lies, and a GPU's sketch gives other edges than the CPU's. So the
-scores of a NumPy X need the CPU's edges, though its folds are binned on the card. XGBoost takes
+scores of a NumPy X need the CPU's edges, though its folds are binned on the GPU. XGBoost takes
 edges only from another matrix. This stage makes that: a miniature of the fold, in which each
 column has just its two extremes and its edges.
 """
@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.folds.fold import Fold
-from shmtune.folds.stage import Stage
+from shmtune.folds.fold import Fold, Stage
 from shmtune.memory import empty
 from shmtune.records import Activity, Pulse
 from shmtune.shortcuts.contract import Declined, Setting
@@ -25,6 +24,8 @@ QUICK_FROM = 2**22  # cells of a fold; below, XGBoost's sketch is over before Nu
 
 
 class Cuts(Stage):
+    """The stage that makes a fold's miniature, with a row for each of the fold's columns."""
+
     label = "binning"
     lasting = True
 
@@ -55,7 +56,7 @@ class Cuts(Stage):
 
 
 def miniature(block: Floats, edges: list[Floats], length: int) -> Floats:
-    """One row for each column of the fold, as in `block`, padded with gaps."""
+    """Return one row for each column of the fold, as in `block`, padded with missing values."""
     small = np.full((len(block), length), np.nan, np.float32)
     lowest, highest = np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)
     for column, own in enumerate(edges):
@@ -81,7 +82,7 @@ def _edges(block: Floats, weights: Any, max_bin: int, quick: bool) -> list[Float
 
 
 def _xgboost_edges(block: Floats, weights: Any, max_bin: int) -> list[Floats]:
-    """As the booster asks for them, but without loading Numba."""
+    """Ask XGBoost for the edges as the booster does, but without loading Numba."""
     from xgboost import QuantileDMatrix
 
     matrix = QuantileDMatrix(block.T, weight=weights, max_bin=max_bin, nthread=1)

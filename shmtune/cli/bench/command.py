@@ -13,7 +13,7 @@ from loky import cpu_count
 from sklearn.base import is_classifier
 
 from shmtune.cli.bench.fresh_process import RunFailed
-from shmtune.cli.bench.gpu import cards_for, on_gpu
+from shmtune.cli.bench.gpu import gpus_for, on_gpu
 from shmtune.cli.bench.workloads import DEFAULT, WORKLOADS, Table
 from shmtune.cli.comparison import Comparison, compare
 from shmtune.cli.machine import describe_machine
@@ -51,17 +51,17 @@ def main(argv: Sequence[str]) -> int:
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
     try:
-        cards, names = cards_for(arguments), arguments.workloads or DEFAULT[arguments.device]
+        gpus, names = gpus_for(arguments), arguments.workloads or DEFAULT[arguments.device]
         cases = {name: _case(name, arguments) for name in names}
     except (ValueError, MemoryError) as error:
         parser.error(str(error))
     machine, results = describe_machine(cpu_count()), {}
-    if cards:
-        machine["gpus"] = [card.name for card in cards]
+    if gpus:
+        machine["gpus"] = [gpu.name for gpu in gpus]
     for name, (search, (X, y)) in cases.items():
         print(f"{name}: {WORKLOADS[name].summary}", file=sys.stderr)
         try:
-            results[name] = compare(search, X, y, cards, arguments.cupy)
+            results[name] = compare(search, X, y, gpus, arguments.cupy)
         except RunFailed as error:
             parser.exit(2, f"{parser.prog}: {error}\n")
         if not arguments.json:

@@ -7,33 +7,41 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import clone
 
 from shmtune.cli.search_spec import Search
-from shmtune.folds.fitting import is_xgboost
-from shmtune.workers.cards import Card, Gauge, NoCards, find_cards
+from shmtune.estimators.xgboost import is_xgboost
+
+if TYPE_CHECKING:
+    from shmtune.backends.cuda.devices import Gpu
 
 _SAMPLE_GAP = 0.05  # seconds
 
 
-def cards_for(arguments: argparse.Namespace) -> list[Card]:
-    """Without a GPU, XGBoost would fit on the CPU, and the figure would pass for a GPU's."""
+def gpus_for(arguments: argparse.Namespace) -> list["Gpu"]:
+    """Return the GPUs that the command asks for, or raise ValueError.
+
+    Without a GPU, XGBoost would fit on the CPU, and the figure would pass for a GPU's.
+    """
     if arguments.device != "cuda":
         if arguments.cupy or arguments.fits_per_gpu:
             raise ValueError("--cupy and --fits-per-gpu need --device cuda")
         return []
+    from shmtune.backends.cuda.devices import NoGpu, find_gpus
+
     try:
-        cards = find_cards()
-    except NoCards as why:
+        gpus = find_gpus()
+    except NoGpu as why:
         raise ValueError(f"--device cuda found no GPU: {why}") from None
     if find_spec("cupy") is None:
         raise ValueError("--device cuda needs CuPy: pip install 'shmtune[gpu]'")
-    return cards
+    return gpus
 
 
 def on_gpu(name: str, search: Search) -> Search:
+    """Return the search with its XGBoost model set to fit on a GPU."""
     if not is_xgboost(search.estimator):
         raise ValueError(f"{name} searches no XGBoost model, so it cannot run with --device cuda")
     return replace(search, estimator=clone(search.estimator).set_params(device="cuda"))
@@ -50,10 +58,10 @@ class AsCupy:
 
 
 class DevicePeak:
-    """The most that the cards' free memory falls during a block; None if there are no cards."""
+    """The most that the GPUs' free memory falls during a block; None if there are no GPUs."""
 
-    def __init__(self, cards: Sequence[Card]) -> None:
-        self._cards, self._over = cards, threading.Event()
+    def __init__(self, gpus: Sequence["Gpu"]) -> None:
+        self._gpus, self._over = gpus, threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self.nbytes: int | None = None
 
@@ -66,8 +74,12 @@ class DevicePeak:
         self._thread.join()
 
     def _watch(self) -> None:
+        if not self._gpus:
+            return
+        from shmtune.backends.cuda.devices import Gauge
+
         with ExitStack() as stack:
-            gauges = [stack.enter_context(closing(Gauge(card))) for card in self._cards]
+            gauges = [stack.enter_context(closing(Gauge(gpu))) for gpu in self._gpus]
             before = sum(gauge.free() for gauge in gauges)
-            while gauges and not self._over.wait(_SAMPLE_GAP):
+            while not self._over.wait(_SAMPLE_GAP):
                 self.nbytes = max(self.nbytes or 0, before - sum(gauge.free() for gauge in gauges))

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from xgboost import QuantileDMatrix, train
 
+from shmtune.backends.cuda import cuts as gpu_cuts
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_pulse
-from shmtune.shortcuts.gpu import cuts as gpu_cuts
 
 
 def awkward(n_rows):

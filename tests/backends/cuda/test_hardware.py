@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from gpu_estimators import Centroids, Hog, HostCentroids
-from gpus import real_cards_fixture  # noqa: F401
+from gpus import real_gpus_fixture  # noqa: F401
 from leaks import eventually, is_gone, workers
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
@@ -17,13 +17,12 @@ from sklearn.datasets import make_classification
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune import GridSearchCV, Pool, share
+from shmtune.backends.cuda.devices import Gauge
+from shmtune.backends.cuda.server import DataServer, borrow_rows
 from shmtune.memory import Parcel
-from shmtune.workers.cards import Gauge
-from shmtune.workers.keeper.caller import Keeper
-from shmtune.workers.keeper.lease import borrow_rows
 from shmtune.workers.process import PROCESSES
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_cards")]
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpus")]
 
 GRID = {"max_depth": [3, 5], "n_estimators": [5, 10, 20]}
 ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
@@ -54,13 +53,13 @@ def test_planning_starts_no_cuda_in_the_caller():
     assert python(script).wait() == 0
 
 
-def test_a_keepers_rows_open_in_another_process(real_cards, table):
+def test_a_servers_rows_open_in_another_process(real_gpus, table):
     rows = np.arange(0, 20_000, 3)
-    with closing(Keeper(real_cards[0].selector, 10**9)) as keeper, Parcel(table[0]) as parcel:
-        keeper.keep(parcel.ticket)
-        assert eventually(lambda: keeper.look() or not keeper.starting, 120)
-        assert keeper.failure is None
-        assert_array_equal(borrow_rows(keeper.name, rows).get(), table[0][rows])
+    with closing(DataServer(real_gpus[0].selector, 10**9)) as server, Parcel(table[0]) as parcel:
+        server.upload(parcel.ticket)
+        assert eventually(lambda: server.poll() or not server.starting, 120)
+        assert server.failure is None
+        assert_array_equal(borrow_rows(server.name, rows).get(), table[0][rows])
 
 
 def test_a_pool_writes_into_a_view_of_a_shared_array():
@@ -99,8 +98,8 @@ def test_xgboost_scores_as_in_scikit_learns_search(table, kind, given):
     assert ours.best_params_ == peer.best_params_
 
 
-def test_four_slots_hold_one_copy_of_the_data(real_cards, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", real_cards[0].selector)
+def test_four_workers_hold_one_copy_of_the_data(real_gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", real_gpus[0].selector)
     X = np.random.default_rng(0).standard_normal((400_000, 500), dtype=np.float32)
     grid = {"max_depth": [2, 3, 4, 5], "n_estimators": [20]}
     search = GridSearchCV(XGBClassifier(device="cuda"), grid, cv=3, fits_per_gpu=4, refit=False)
@@ -134,39 +133,41 @@ def test_scikit_learns_array_api_gets_device_folds():
     assert python(script).wait() == 0
 
 
-def test_running_out_of_device_memory_lowers_the_slots(real_cards, table, tmp_path):
-    hog = Hog("cuda:0", nbytes=int(0.6 * real_cards[0].free), folder=tmp_path, party=2)
+def test_running_out_of_device_memory_lowers_the_workers(real_gpus, table, tmp_path):
+    hog = Hog("cuda:0", nbytes=int(0.6 * real_gpus[0].free), folder=tmp_path, party=2)
     search = GridSearchCV(hog, {"seed": [1, 2]}, cv=ONE_SPLIT, fits_per_gpu=2, refit=False)
     assert search.fit(*table).trials_["status"].tolist() == ["ok", "ok"]
     assert "ran out of memory" in repr(search.plan_)
 
 
-def test_a_killed_keeper_is_replaced(table, monkeypatch):
-    started, killed, keep = [], [], Keeper.keep
-    monkeypatch.setattr(Keeper, "keep", lambda self, X: started.append(self.pid) or keep(self, X))
+def test_a_killed_server_is_replaced(table, monkeypatch):
+    started, killed, keep = [], [], DataServer.upload
+    monkeypatch.setattr(
+        DataServer, "upload", lambda self, X: started.append(self.process.pid) or keep(self, X)
+    )
 
     def kill_once(result):
         if not killed:
-            killed.append(keeper := psutil.Process(started[0]))
-            keeper.kill()
-            assert eventually(lambda: is_gone(keeper))
+            killed.append(server := psutil.Process(started[0]))
+            server.kill()
+            assert eventually(lambda: is_gone(server))
 
     model, grid = XGBClassifier(device="cuda:0", n_estimators=10), {"max_depth": [2, 3, 4, 5]}
     search = GridSearchCV(model, grid, fits_per_gpu=1, on_result=kill_once).fit(*table)
-    assert "keeper of GPU 0 died" in repr(search.plan_)
+    assert "data server of GPU 0 died" in repr(search.plan_)
     assert set(search.trials_["method"]) == {"cuda"}
     peer = model_selection.GridSearchCV(model, grid).fit(*table)
     assert_allclose(scores(search), scores(peer), rtol=0, atol=1e-6)
 
 
-def test_no_device_memory_outlives_a_killed_caller(real_cards, tmp_path):
+def test_no_device_memory_outlives_a_killed_caller(real_gpus, tmp_path):
     script = (
         "import sys, cupy, numpy, shmtune; from gpu_estimators import Hog\n"
         "hog = Hog('cuda:0', nbytes=10**9, folder=sys.argv[1], party=9)\n"
         "X = cupy.array(numpy.eye(9, 3))\n"
         "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(X, numpy.arange(9))"
     )
-    with closing(Gauge(real_cards[0])) as gauge, python(script, tmp_path) as caller:
+    with closing(Gauge(real_gpus[0])) as gauge, python(script, tmp_path) as caller:
         before = gauge.free()
         try:
             assert eventually(lambda: any(tmp_path.iterdir()), 120)
