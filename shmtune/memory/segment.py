@@ -25,7 +25,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from shmtune import _native
+from shmtune._native import memfd_create
 from shmtune.memory.usage import format_bytes, free_bytes
 
 _SHM = "/dev/shm"
@@ -145,7 +145,7 @@ def _create(nbytes: int, reserve: bool) -> int:
             # O_TMPFILE is shm_open and shm_unlink in one step, with no moment to be killed in.
             return _reserve(os.open(_SHM, os.O_TMPFILE | os.O_RDWR, 0o600), nbytes, reserve)
     try:
-        return _reserve(_native.memfd_create(), nbytes, reserve)
+        return _reserve(memfd_create(), nbytes, reserve)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.ENOMEM):
             raise _no_room(nbytes, free_bytes()) from error

@@ -75,7 +75,7 @@ def test_descriptors_above_1024_are_no_obstacle_here_or_on_a_cluster():
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         crowd = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
-        with Pool(2) as pool:
+        with Pool(2, progress=False) as pool:
             assert pool.map(abs, [-1, -2]) == [1, 2]
         # The Dask worker is a thread of this process, and so has its descriptors.
         one = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "silence_logs": 50}
