@@ -18,7 +18,7 @@ from dask.base import is_dask_collection
 from shmtune.backends.dask import serving, tables
 from shmtune.backends.dask.input import collections_in, is_table, with_values
 from shmtune.backends.dask.intake import Taken, assemble, take_in
-from shmtune.backends.dask.membership import Member, Membership, count_threads, free_on, persevere
+from shmtune.backends.dask.membership import Member, Membership, persevere
 from shmtune.backends.dask.partitions import PartitionedTable, partitioned
 from shmtune.backends.dask.pool import DaskPool, Shared
 from shmtune.backends.dask.sealed import HostSurroundings
@@ -31,7 +31,7 @@ from shmtune.estimators import final_step
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
-from shmtune.records import Activity, Listener, Params, Pulse
+from shmtune.records import Activity, Listener, Params, Pulse, no_pulse
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
 from shmtune.workers.surroundings import Surroundings
 
@@ -99,9 +99,9 @@ class ClusterBackend(Backend):
     @abstractmethod
     def _ask_splitter_there(self, cv: Any, method: str, y: Any, params: Params) -> Any: ...
 
-    @abstractmethod
     def _takers(self) -> list[Member]:
         """Return the workers that are to get the data that lies in a graph."""
+        return self._membership.everyone()
 
     def _partitions(self) -> Taken:
         """Dask computes a lost partition again, but not the data that the caller had sent."""
@@ -127,7 +127,7 @@ class ReplicatedBackend(ClusterBackend):
         return DaskPool(context, self._membership, self._share_problem)
 
     def memory(self) -> int:
-        return min(map(free_on, self._membership.hosts().values()))
+        return min(host.memory for host in self._membership.hosts().values())
 
     def take(self, X: Any, others: Sequence[Any]) -> Any:
         outline = super().take(X, others)
@@ -144,7 +144,7 @@ class ReplicatedBackend(ClusterBackend):
     def refit(
         self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
     ) -> None:
-        n_threads = count_threads(self._membership.largest_host())
+        n_threads = self._membership.largest_host().n_threads
         with _refusing():
             shared = self._share_problem(problem, [])
             work = partial(serving.refit, estimator, n_calls, n_threads)
@@ -184,7 +184,7 @@ class ReplicatedBackend(ClusterBackend):
         with _refusing():
             snapshot = Snapshot(obj, "y or the splitter")
             with store(self._membership, snapshot.shared()) as stored:
-                return self._ask((snapshot, [stored, *self._X]), function, self._pulse)
+                return self._ask((snapshot, [stored, *self._X]), function, no_pulse)
 
     def _ask(self, shared: Shared, function: Callable[..., Any], pulse: Pulse) -> Any:
         (snapshot, objects), filters = shared, HostSurroundings(Surroundings.here().filters)
@@ -201,7 +201,7 @@ class PartitionedBackend(ClusterBackend):
         return TrainingPool(context, self._trainer(context.problem), self.first.nbytes)
 
     def memory(self) -> int:
-        return sum(map(free_on, self._membership.hosts().values()))
+        return sum(host.memory for host in self._membership.hosts().values())
 
     def fingerprint(self, data: Data) -> str:
         """It is unlike that of the same rows on one machine, whose models are others."""
@@ -221,9 +221,6 @@ class PartitionedBackend(ClusterBackend):
 
     def _ask_splitter_there(self, cv: Any, method: str, y: Any, params: Params) -> Any:
         return getattr(cv, method)(self._table().collection(), y, **params)
-
-    def _takers(self) -> list[Member]:
-        return self._membership.everyone()
 
     def _trainer(self, problem: Problem) -> ClusterTrainer:
         return ClusterTrainer(self._membership, self._table, problem)

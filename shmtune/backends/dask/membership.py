@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -42,6 +42,24 @@ class Member:
     indices: Sequence[int] = ()  # by which progress and `trials_` know its worker processes
     gone: bool = False
     running: bool = True  # a paused or retiring worker starts no task
+
+
+class Host(list[Member]):
+    """The members that can share memory with each other."""
+
+    @property
+    def n_processes(self) -> int:
+        return sum(member.n_processes for member in self)
+
+    @property
+    def n_threads(self) -> int:
+        """The most threads that one fit may use."""
+        return min(self.n_processes, self[0].profile.cores)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that were free when its workers joined."""
+        return max(member.profile.memory for member in self)
 
 
 @dataclass
@@ -102,17 +120,17 @@ class Membership:
             self.look()
         return list(self.members.values())
 
-    def hosts(self, wait: bool = True) -> dict[str, list[Member]]:
+    def hosts(self, wait: bool = True) -> dict[str, Host]:
         """Return the members by their host's key. With `wait`, there is at least one."""
-        hosts = defaultdict(list)
+        hosts = defaultdict[str, Host](Host)
         for member in self.everyone() if wait else self.members.values():
             hosts[member.profile.host].append(member)
         return dict(hosts)
 
-    def largest_host(self, prefer: Callable[[str], bool] = bool) -> list[Member]:
+    def largest_host(self, prefer: Callable[[str], bool] = bool) -> Host:
         """Return the host with the most worker processes, among those preferred if any is."""
         hosts = self.hosts()
-        return hosts[max(hosts, key=lambda key: (prefer(key), count_processes(hosts[key])))]
+        return hosts[max(hosts, key=lambda key: (prefer(key), hosts[key].n_processes))]
 
     def look(self, seconds: float = TICK) -> None:
         """Wait that long at most for a coroutine to end, and bring the members up to date."""
@@ -188,7 +206,9 @@ class Membership:
 
     def _invite(self, workers: dict[str, Any]) -> None:
         known = {*self.members, *(member.address for member in (*self._joining, *self._refused))}
-        room = self._most - count_processes([*self.members.values(), *self._joining])
+        room = self._most - sum(
+            each.n_processes for each in (*self.members.values(), *self._joining)
+        )
         for address, facts in workers.items():
             if address not in known and room > 0 and facts["status"] == "running":
                 name = address if facts["name"] == address else f"{facts['name']} ({address})"
@@ -242,21 +262,6 @@ class Membership:
             f"The cluster at {address} has no running workers. Start some with `dask worker "
             f"{address}`, or call client.wait_for_workers(1) first if they are on their way."
         )
-
-
-def count_processes(members: Iterable[Member]) -> int:
-    """Return how many worker processes the members have in all."""
-    return sum(member.n_processes for member in members)
-
-
-def count_threads(host: Sequence[Member]) -> int:
-    """Return the most threads that one fit may use on a host."""
-    return min(count_processes(host), host[0].profile.cores)
-
-
-def free_on(host: Sequence[Member]) -> int:
-    """Return the bytes that were free on a host when its workers joined."""
-    return max(member.profile.memory for member in host)
 
 
 def persevere(work: Callable[[], T], doing: str) -> T:

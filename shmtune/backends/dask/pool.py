@@ -13,13 +13,7 @@ from itertools import accumulate, product
 from typing import Any
 
 from shmtune.backends.dask import serving
-from shmtune.backends.dask.membership import (
-    Member,
-    Membership,
-    count_processes,
-    count_threads,
-    free_on,
-)
+from shmtune.backends.dask.membership import Host, Membership
 from shmtune.backends.dask.sealed import HostSurroundings
 from shmtune.backends.dask.store import StoredObject, store
 from shmtune.backends.dask.worker import DaskWorker, RemoteCall
@@ -88,7 +82,7 @@ class DaskPool(WorkerPool):
         super().__init__(context)
         self._membership, self._share = membership, share
         self._hosts: dict[str, HostQueue] = {}
-        self._members: dict[str, list[Member]] = {}  # by host, those that have workers here
+        self._members: dict[str, Host] = {}  # by host, those that have workers here
         self._undealt: list[FitJob] = []
         self._objects: list[StoredObject] = []  # that every call reads
         self._is_sharing = True
@@ -99,18 +93,18 @@ class DaskPool(WorkerPool):
 
     def make_plan(self, choice: Choice) -> Plan:
         context, grouper, groups = self.context, self.grouper, choice.groups
-        hosts, members = self._membership.hosts().values(), self._membership.everyone()
-        n_processes = count_processes(members)
+        hosts = self._membership.hosts().values()
+        n_processes = sum(host.n_processes for host in hosts)
         n_parts = max((stage.n_parts for group in groups for stage in group.stages), default=0)
         n_jobs = max(len(groups) + context.options.n_later, n_parts, 1) * len(context.splits)
         n_threads, why = 1, "One thread each."
         if n_processes >= 2 * n_jobs and groups and grouper.takes_threads(groups[0]):
-            n_threads = min(n_processes // n_jobs, *map(count_threads, hosts))
+            n_threads = min(n_processes // n_jobs, *(host.n_threads for host in hosts))
             why = f"There are only {n_jobs} job(s), so each gets {n_threads} thread(s) of its host."
         per_fit = max(map(grouper.job_bytes, groups), default=0)
         reasons = (
-            f"Cluster: {len(members)} Dask worker(s) with {n_processes} worker process(es) on "
-            f"{len(hosts)} host(s). Each host gets one copy of the data.",
+            f"Cluster: {sum(map(len, hosts))} Dask worker(s) with {n_processes} worker process(es) "
+            f"on {len(hosts)} host(s). Each host gets one copy of the data.",
             why,
             f"Memory of a host: limit {format_bytes(context.limit)}, data "
             f"{format_bytes(grouper.data_bytes)}, about {format_bytes(per_fit)} more per fit until "
@@ -158,7 +152,7 @@ class DaskPool(WorkerPool):
         is_timed = self.context.options.fit_timeout is not None
         return RemoteCall(partial(serving.serve, brief, pickled), self._objects + stages, is_timed)
 
-    def _follow(self, hosts: dict[str, list[Member]]) -> None:
+    def _follow(self, hosts: dict[str, Host]) -> None:
         """Bring the workers and the queues up to date with the members."""
         for key in {**self._members, **hosts}:
             if key not in self._hosts:
@@ -166,8 +160,8 @@ class DaskPool(WorkerPool):
                 self._hosts[key].ship = self._ship
                 cautious = self.context.options.memory_limit is not None
                 self._hosts[key].scheduler.budget = MemoryBudget(self.context.limit, cautious)
-            host, members = self._hosts[key], hosts.get(key, [])
-            self._staff(host, members, self._members.get(key, []))
+            host, members = self._hosts[key], hosts.get(key, Host())
+            self._staff(host, members, before=self._members.get(key, Host()))
             if not members:
                 self._undealt[:0] = host.scheduler.surrender(host.scheduler.n_waiting)
                 host.scheduler.cache.close()
@@ -176,7 +170,7 @@ class DaskPool(WorkerPool):
         self.context.n_workers = max(1, sum(host.n_workers for host in self._hosts.values()))
         self.context.expect([])
 
-    def _staff(self, host: HostQueue, members: Sequence[Member], before: Sequence[Member]) -> None:
+    def _staff(self, host: HostQueue, members: Host, before: Host) -> None:
         for worker in self.supervisor.workers(host):
             if isinstance(worker, DaskWorker) and worker.member not in members:
                 self.supervisor.remove(worker)
@@ -184,10 +178,10 @@ class DaskPool(WorkerPool):
             for index in () if member in before else member.indices:
                 worker = DaskWorker(index, self._membership, member, lambda: host.n_idle > 0)
                 self.supervisor.add(worker, host)
-        n_threads = max(1, min(self.plan.n_threads, count_processes(members)))
-        host.resize(max(1, count_processes(members) // n_threads), n_threads)
+        n_threads = max(1, min(self.plan.n_threads, members.n_processes))
+        host.resize(max(1, members.n_processes // n_threads), n_threads)
         if members and self.context.options.memory_limit is None:
-            host.scheduler.budget.limit = free_on(members)
+            host.scheduler.budget.limit = members.memory
 
     def _supply(self) -> None:
         """A host begins as soon as it has the data, while the others still get theirs."""
@@ -238,11 +232,10 @@ def _spare_jobs(taker: HostQueue, givers: list[HostQueue], stage_seconds: float)
             return jobs
     # A short queue may be gone before the fold is made: wait as long as the making would take.
     has_waited = time.monotonic() - taker.active > stage_seconds / taker.n_workers
-    for giver in givers[:1]:
-        if has_waited or not giver.ready or giver.surplus > giver.n_workers:
-            (last,) = giver.scheduler.surrender(1)
-            alike = giver.scheduler.surrender(share(giver) - 1, lambda job: job.split == last.split)  # noqa: B023
-            return [*alike, last]
+    if givers and (has_waited or not givers[0].ready or givers[0].surplus > givers[0].n_workers):
+        (last,) = givers[0].scheduler.surrender(1)
+        alike = givers[0].scheduler.surrender(share(givers[0]) - 1, lambda j: j.split == last.split)
+        return [*alike, last]
     return []
 
 

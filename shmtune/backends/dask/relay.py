@@ -61,7 +61,7 @@ class Relay:
         if None in tickets.values():
             return News([*self._messages, Returned()])
         self._beats, self._peak, self._told = list[Beat](), Usage(0, 0), time.monotonic()
-        self._ending: Returned | Lost | None = None
+        self._endings: list[Returned | Lost] = []
         with agent.process() as process:
             process.submit(partial(unseal, call, tickets, agent.surroundings))
             self._follow(process)
@@ -69,7 +69,7 @@ class Relay:
 
     def _follow(self, process: ProcessWorker) -> None:
         agent, task, seceded = self._agent, self._agent.worker.get_current_task(), False
-        while self._ending is None:
+        while not self._endings:
             quiet = time.monotonic() - self._told
             if quiet > self.interval * (1 if self._messages or self._beats or self.is_timed else 4):
                 self._tell(process)
@@ -83,13 +83,13 @@ class Relay:
             self._peak = Usage(*map(max, self._peak, process.usage() or self._peak))
             process.poll(self._hear)
             if agent.closed or not is_leased(agent.worker, task):
-                self._ending = Lost("left") if self._ending is None else self._ending
+                self._endings.append(Lost("left"))
 
     def _hear(self, event: object) -> None:
         if isinstance(event, Beat):
             self._beats.append(event)
         elif isinstance(event, Returned | Lost):
-            self._ending = event
+            self._endings.append(event)
         elif isinstance(event, Ticket):  # of a stage, which must outlive the process
             if (own := self._agent.hold(name := uuid.uuid4().hex, [event])) is None:
                 raise ProcessGone
@@ -110,9 +110,7 @@ class Relay:
         """Of the beats, send the last and those that start or stop its job's clock."""
         latest = (beat for beat in self._beats if beat.job == self._beats[-1].job)
         firsts = [next(alike) for _, alike in groupby(latest, lambda beat: beat.activity)]
-        usages, beats = [self._peak, process.usage()], [*firsts, *self._beats[-1:]]
-        events = [
-            each for each in (*usages, *self._messages, *beats, self._ending) if each is not None
-        ]
+        usages = [self._peak, process.usage() or Usage(0, 0)]
+        events = [*usages, *self._messages, *firsts, *self._beats[-1:], *self._endings[:1]]
         self._messages, self._beats, self._peak = [], [], Usage(0, 0)
         return News(events, process.clock(), process.suspended)

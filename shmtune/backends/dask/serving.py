@@ -2,8 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Activity, Ended, Link, Pulse, Raised
 from shmtune.usercode.pickling import dumps
-from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot
+from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot, OwnModules
 from shmtune.workers.child import pickled
 from shmtune.workers.surroundings import forwarding_warnings, portable
 
@@ -34,7 +33,7 @@ class Question:
 
     function: bytes
     surroundings: HostSurroundings
-    own_modules: Sequence[str]
+    own_modules: OwnModules
     snapshot: ObjectReference
     X: ObjectReference | None = None
 
@@ -74,12 +73,10 @@ def refit(
 ) -> Any:
     """Fit on all the data with the host's cores, as a refit in the caller has its machine's."""
     problem, _candidates = shared
-    data = problem.data
+    data = problem.data if X is None else replace(problem.data, X=X)
     os.environ["LOKY_MAX_CPU_COUNT"] = str(n_threads)  # until the next call sets the environment
     with config_context(**problem.config), threadpool_limits(n_threads):
-        fit_estimator(
-            estimator, data.X if X is None else X, data.y, data.fit_params, pulse, n_calls
-        )
+        fit_estimator(estimator, data.X, data.y, data.fit_params, pulse, n_calls)
     return estimator
 
 

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -210,9 +211,7 @@ class TrainingPool(WorkerPool):
         problem, trainer, split = self.context.problem, self._trainer, order.split
         pulse, is_shared = partial(link.beat, order.job), len(order.members) > 1
         train, test, *stop = map(trainer.rows, self.context.splits[split])
-        built = {
-            member: fitting.build(problem.estimator, params) for member, params in order.members
-        }
+        built = {at: fitting.build(problem.estimator, params) for at, params in order.members}
         fold = problem.fold(self.context.splits[split]).replace(X_train=train.X)
         last, start = order.members[-1][0], time.perf_counter()  # it has the most rounds
         with order.hook(built[last], fold) if order.hook else nullcontext():
@@ -230,14 +229,13 @@ class TrainingPool(WorkerPool):
             for member, estimator in built.items():
                 size = int(estimator.get_num_boosting_rounds()) if is_shared else n_rounds
                 model = built[last] if size == n_rounds else trainer.cut(built[last], size)
-                start, test_scores = time.perf_counter(), trainer.score(model, test, pulse)
-                times = per_round * size, time.perf_counter() - start
-                scores = (
-                    test_scores,
-                    trainer.score(model, train, pulse) if problem.train_scores else None,
-                )
-                method = order.method.name
-                link.send(Trial(member, split, "ok", *scores, *times, method=method, n_rounds=size))
+                trial = Trial(member, split, "ok", fit_time=per_round * size, n_rounds=size)
+                start = time.perf_counter()
+                trial = replace(trial, test_scores=trainer.score(model, test, pulse))
+                trial = replace(trial, score_time=time.perf_counter() - start)
+                if problem.train_scores:
+                    trial = replace(trial, train_scores=trainer.score(model, train, pulse))
+                link.send(replace(trial, method=order.method.name))
         return None
 
 

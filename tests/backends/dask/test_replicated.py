@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import types
 import warnings
 from pathlib import Path
@@ -234,6 +235,54 @@ def test_warnings_errors_and_callbacks_reach_the_caller(client, tmp_path):
     search = shmtune.GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2, client=client)
     search.set_callbacks(Recorder(tmp_path / "told")).fit(*labelled())
     assert (tmp_path / "told").read_text().count("end of candidate-split-evaluation") == 2
+
+
+def test_code_that_only_the_caller_has_is_fitted_and_refitted_with_its_state(client, monkeypatch):
+    own = types.ModuleType("only_in_the_callers_memory")
+    own.Trouble, own.OFFSET = Trouble, 7
+    exec("class Own(Trouble):\n def score(self, X, y): return OFFSET", vars(own))
+    monkeypatch.setitem(sys.modules, own.__name__, own)
+    search = shmtune.GridSearchCV(own.Own(), {}, cv=2, client=client).fit(*table())
+    assert search.best_score_ == 7
+    assert type(search.best_estimator_) is own.Own
+
+
+def test_what_cannot_be_sent_is_named(client):
+    class Locked(list):
+        lock = threading.Lock()
+
+        def get_n_splits(self, X, y=None, groups=None):
+            return 2
+
+        split = get_n_splits
+
+    X, y = table()
+    with pytest.raises(pickle.PicklingError, match="the splitter"):
+        shmtune.GridSearchCV(Trouble(), {}, cv=Locked(), client=client).fit(da.from_array(X), y)
+    with pytest.raises(pickle.PicklingError, match="a candidate's parameters"):
+        shmtune.GridSearchCV(Trouble(), {"folder": [Locked()]}, cv=2, client=client).fit(X, y)
+
+
+def test_a_refit_that_crashes_says_how(client):
+    class CrashesOnAllRows(Trouble):
+        def fit(self, X, y):
+            return os._exit(3) if len(X) == 20 else super().fit(X, y)
+
+    search = shmtune.GridSearchCV(CrashesOnAllRows(), {}, cv=2, client=client)
+    with pytest.raises(RuntimeError, match="on the cluster exited with code 3"):
+        search.fit(*table())
+    assert search.best_params_ == {}
+
+
+def test_a_large_message_does_not_hide_a_hang_from_the_timeout(client):
+    class Loud(Trouble):
+        def fit(self, X, y):
+            warnings.warn("long" * 10_000, stacklevel=1)
+            return super().fit(X, y)
+
+    search = shmtune.GridSearchCV(Loud("hang"), {}, cv=2, client=client, n_jobs=1, fit_timeout=0.3)
+    with pytest.warns(UserWarning, match="long"), pytest.raises(TimeoutError):
+        search.set_params(error_score="raise").fit(*table())
 
 
 def test_a_plan_counts_hosts_by_what_can_share_memory(client):
