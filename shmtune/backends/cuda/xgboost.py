@@ -75,7 +75,7 @@ class OnGpu(Method):
                 return matrix(given)
 
         with _ADAPTER.counting_rounds(model, pulse):
-            twin = Twin.__new__(Twin)
+            twin: Any = Twin.__new__(Twin)
             vars(twin).update(vars(model))
             # Without an X, a version that builds its matrix some other way can only fail.
             twin.fit(None, take(fold.data.y, fold.train), **fold.fit_params)
