@@ -1,5 +1,6 @@
 """Frozen values and small protocols that every layer passes around."""
 
+import logging
 import math
 import os
 import time
@@ -128,6 +129,17 @@ class Warned(NamedTuple):
 
     def replay(self) -> None:
         warnings.showwarning(self.warning, type(self.warning), self.filename, self.line)
+
+
+class Logged(NamedTuple):
+    """The attributes of a record that a fit has logged in a worker."""
+
+    attributes: dict[str, Any]
+
+    def replay(self) -> None:
+        record = logging.makeLogRecord(self.attributes)
+        if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+            logger.handle(record)
 
 
 class Read(NamedTuple):

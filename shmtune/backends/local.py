@@ -29,6 +29,7 @@ from shmtune.folds.sklearn_private import runs_no_user_code
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
+from shmtune.usercode.snapshot import NotSent
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, start_workers
 from shmtune.workers.supervisor import Worker
@@ -38,6 +39,7 @@ from shmtune.workers.thread import CallerWorker, ThreadWorker
 WORKER_START = 2.0  # seconds; about what a worker takes to import its libraries
 LONGEST = 8.0  # seconds that a search may be expected to run without the safety of workers
 PATIENCE = 15.0  # seconds, after which that guess was wrong
+MAX_RESTARTS = 20  # for things that fits find by a computed name, one at a time
 MAX_THREADS = 4  # more would mostly wait for the GIL
 
 HEAD_START = (
@@ -183,6 +185,19 @@ class LocalPool(WorkerPool):
                 f"The data takes {format_bytes(data_bytes)}, more than the memory_limit of "
                 f"{format_bytes(limit)}. Raise the limit, or use fewer rows or float32."
             )
+
+    def step(self) -> None:
+        with self._or_in_caller():
+            try:
+                self.update()
+                self.supervisor.step()
+            except NotSent as missed:
+                wanted = self.context.wanted
+                if missed.args in wanted or len(wanted) >= MAX_RESTARTS or len(self.queues) > 1:
+                    raise
+                wanted.append(missed.args)
+                self._dismiss_workers()  # the next step shares the search anew
+                self.context.resources.release("problem")
 
     def move_to_caller(self, reason: str) -> None:
         if self.must_use_workers:

@@ -173,6 +173,7 @@ def _sharing(context: RunContext, with_X: bool) -> Iterator[tuple[Snapshot, Parc
     listener.phase("sharing")
     if not with_X:
         problem = replace(problem, data=replace(problem.data, X=None))
-    snapshot = Snapshot((problem, context.trials.objects()), "X, y or a fit parameter")
+    objects = problem, context.trials.objects()
+    snapshot = Snapshot(objects, "X, y or a fit parameter", context.wanted)
     with snapshot.shared(partial(listener.beat, -1)) as shared:
         yield snapshot, shared

@@ -33,6 +33,7 @@ class RunContext:
         self.peaks, self.resources = Peaks(), Resources()
         self.findings = Findings()  # of the user's code, once there are candidates
         self.needs_caller: str | None = None  # why the fits must run in the calling process
+        self.wanted: list[tuple[str, str | None]] = []  # what fits have found by a computed name
         # Stores and announces new trials. It raises to end the search.
         self.settle: Callable[[], None] = lambda: None
 
@@ -67,13 +68,19 @@ class Resources(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self._held: dict[Hashable, Any] = {}
+        self._held: dict[Hashable, tuple[Any, ExitStack]] = {}
 
     def once(self, key: Hashable, make: Callable[[], AbstractContextManager[T]]) -> T:
         """Enter `make()` the first time that `key` is asked for, and return its value."""
         if key not in self._held:
-            self._held[key] = self.enter_context(make())
-        return self._held[key]
+            stack = self.enter_context(ExitStack())
+            self._held[key] = stack.enter_context(make()), stack
+        value: T = self._held[key][0]
+        return value
+
+    def release(self, key: Hashable) -> None:
+        """Exit what `once` has entered under this key, so that it is made anew when asked for."""
+        self._held.pop(key)[1].close()
 
 
 class WarmStarts:

@@ -288,21 +288,28 @@ class _OpenSearch(ExitStack):
         self._link, self.beat = link, link.beat
         if brief != self.brief:
             self._open(brief)
-        with forwarding_warnings(self._filters, link.send), self._snapshot.explaining():
+        with (
+            forwarding_warnings(self._filters, link.send),
+            self._snapshot.forwarding_logs(link.send),
+            self._snapshot.explaining(),
+        ):
             self._executor.run(self, self._snapshot.loads(orders))
 
     def send(self, message: object) -> None:
         if isinstance(message, Trial | Made):
-            self._snapshot.check()
+            self._snapshot.check(has_scored=isinstance(message, Trial))
+        elif isinstance(message, Ended) and message.failure:
+            self._snapshot.check_nothing_missed()
         self._link.send(message)
 
     def _open(self, brief: Brief) -> None:
         self.close()
         self.callback(self._forget)
         setup: Setup = brief.setup.open()
-        self._filters = setup.surroundings.adopt()
+        filters = setup.surroundings.adopt()
         os.environ.update(brief.variables)
         self._snapshot = self.enter_context(OpenSnapshot(brief.snapshot.open, setup.own_modules))
+        self._filters = self._snapshot.own_filters(filters)
         problem, _candidates = self._snapshot.obj
         if brief.X is not None:
             problem = replace(problem, data=replace(problem.data, X=brief.X.open()))

@@ -19,7 +19,7 @@ import cloudpickle
 import xxhash
 
 from shmtune.usercode.modules import is_own_module
-from shmtune.usercode.pickling import ValuePacker, is_global_generator
+from shmtune.usercode.pickling import ValuePacker, is_global_generator, reduce_by_parts
 
 Reader = Callable[[], object]
 
@@ -28,6 +28,7 @@ _ALWAYS_CALLED = frozenset(
 )
 _CHANGERS = frozenset({"add", "append", "appendleft", "extend", "insert", "pop", "update"})
 _CONTAINERS = (list, dict, set, deque)
+_CLASS_CACHES = ("_abc_impl", "_value2member_map_")
 _QUICK = 0.005  # seconds; an object that takes longer to compare is compared now and then
 _PAUSE = 10  # times as long as that took
 
@@ -44,7 +45,7 @@ def foresee_change(packer: ValuePacker) -> str | None:
         if function in bound or (
             function.__name__ in _ALWAYS_CALLED if is_method else id(function) not in packer.callees
         ):
-            name = _first_change(function, bound.get(function, {}))
+            name = _first_change(function, dict(bound.get(function, {})))
             if name is not None:
                 return f"{function.__qualname__} changes {name}"
     return None
@@ -74,6 +75,8 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
     for step in dis.get_instructions(function):
         space = spaces.get(step.opname.removesuffix("_BORROW"), {})
         start = step.positions and (step.positions.lineno, step.positions.col_offset)
+        if step.opname.startswith("STORE_FAST"):  # the name now stands for something else
+            arguments.pop(step.argval if type(step.argval) is str else step.argval[0], None)
         if step.opcode in dis.hasjrel:
             branch_end = max(branch_end, step.argval)
         elif step.offset < branch_end:
@@ -116,12 +119,13 @@ class Watch:
             places[name] += 1  # as lambdas all have one name
             self._states[f"{name}\0{places[name]}"] = read, _digest(read)
 
-    def first_change(self) -> str | None:
+    def first_change(self, is_thorough: bool) -> str | None:
+        """Name an object that has changed. Unless thorough, compare large ones now and then."""
         for key, (read, before) in self._states.items():
-            if (start := time.perf_counter()) >= self._due.get(key, 0):
+            if (start := time.thread_time()) >= self._due.get(key, 0) or is_thorough:
                 if _digest(read) != before:
                     return key.partition("\0")[0]
-                if (seconds := time.perf_counter() - start) > _QUICK:
+                if (seconds := time.thread_time() - start) > _QUICK:
                     self._due[key] = start + _PAUSE * seconds
         return None
 
@@ -160,7 +164,7 @@ def handed_over(value: Any) -> list[Any]:
 
 
 def _variable_names(space: Any) -> list[str]:
-    return [name for name in space if not name.startswith("__") and name != "_abc_impl"]
+    return [name for name in space if not name.startswith("__") and name not in _CLASS_CACHES]
 
 
 def _function_state(function: FunctionType) -> object:
@@ -182,7 +186,25 @@ class _StatePickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is not int and (_is_code(obj) or is_global_generator(obj)):
             return int, (id(obj),)
-        return NotImplemented
+        if (contents := _contents(obj)) is not None:
+            return tuple, (contents,)
+        return reduce_by_parts(obj) or NotImplemented
+
+
+def _contents(obj: Any) -> list[Any] | None:
+    """Return what a library's object holds, if merely reading it can change its pickle."""
+    kind = type(obj)
+    home = str(kind.__module__)
+    if home.startswith("pandas") and kind.__name__ == "DataFrame":  # it merges its blocks
+        return [obj.columns, obj.index, obj.attrs, *obj._iter_column_arrays()]
+    if home.startswith("scipy.sparse") and hasattr(obj, "sum_duplicates"):  # it sorts its entries
+        (rows := obj.tocsr(copy=True)).sum_duplicates()
+        return [rows.shape, rows.data, rows.indices, rows.indptr]
+    if home.startswith("sklearn.neighbors") and hasattr(obj, "get_tree_stats"):  # it counts queries
+        return [obj.get_arrays()]
+    if home == "sklearn.feature_extraction.text" and hasattr(obj, "get_stop_words"):
+        return [vars(obj) | {"_stop_words_id": None}]
+    return None
 
 
 def _is_code(obj: Any) -> bool:

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,8 @@ from shmtune.fingerprint.libraries import library_version
 # A class written in Python is a heap type that is not marked immutable.
 MUTABLE_CLASS, FLAGS = 1 << 9, 1 << 9 | 1 << 8
 
+Wanted = tuple[str, str | None]  # a module's name, and a member's or None for all
+
 _IDENTITY = ("__doc__", "__file__", "__package__", "__path__")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _STANDARD = os.path.dirname(os.__file__)
@@ -26,7 +29,7 @@ _GENERATED = ("_", "cython_runtime")
 
 _verdicts: dict[str, tuple[object, bool]] = {}  # by name, with the module that it was about
 _rebuilt: dict[str, ModuleType] = {}  # in a worker, for the search that it serves
-_missed: list[str] = []
+_missed: list[Wanted] = []
 
 
 def is_own_module(name: str) -> bool:
@@ -78,9 +81,22 @@ def rebuild(
     """
     if name not in _rebuilt:
         _rebuilt[name] = sys.modules[name] = module = ModuleType(name)
-        vars(module).update(identity, __spec__=ModuleSpec(name, None), __builtins__=builtins)
+        vars(module).update(identity, __spec__=_spec(name, identity), __builtins__=builtins)
         vars(module)["__getattr__"] = partial(_lack, name, set(members))
+        vars(module)["__dir__"] = partial(_list_members, module, members)
     return _rebuilt[name]
+
+
+def _spec(name: str, identity: dict[str, Any]) -> ModuleSpec:
+    """Through its loader, `importlib.resources` and `pkgutil` find the data files of a package."""
+    file, folders = identity.get("__file__"), identity.get("__path__")
+    if file and name != "__main__":
+        spec = spec_from_file_location(name, file, submodule_search_locations=folders)
+    elif folders:
+        spec = PathFinder.find_spec(name, [os.path.dirname(folder) for folder in folders])
+    else:
+        spec = None
+    return spec or ModuleSpec(name, None)
 
 
 def rebuilt() -> list[ModuleType]:
@@ -88,7 +104,7 @@ def rebuilt() -> list[ModuleType]:
     return list(_rebuilt.values())
 
 
-def first_missed() -> str | None:
+def first_missed() -> Wanted | None:
     """Return what a fit has asked for by a computed name, and the worker was not sent."""
     return next(iter(_missed), None)
 
@@ -117,11 +133,17 @@ class _ImportGuard:
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name in self._names:
-            _missed.append(name)
+            _missed.append((name, "__name__"))
             raise ImportError(f"The module {name} was not sent to the workers.", name=name)
+
+
+def _list_members(module: ModuleType, members: Collection[str]) -> list[str]:
+    if set(members) - vars(module).keys():
+        _missed.append((module.__name__, None))
+    return list(vars(module))
 
 
 def _lack(module: str, members: set[str], name: str) -> None:
     if name in members:
-        _missed.append(f"{module}.{name}")
+        _missed.append((module, name))
     raise AttributeError(f"module {module!r} has no attribute {name!r}")

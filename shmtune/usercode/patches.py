@@ -6,9 +6,11 @@ A worker imports libraries afresh, so it would otherwise lack these changes.
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import partial, partialmethod
+from functools import cache, partial, partialmethod
+from importlib.metadata import Distribution
 from itertools import chain
 from operator import attrgetter, methodcaller
+from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -37,7 +39,7 @@ class Patch(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A public variable of a library that holds plain values, such as a list of column names."""
+    """A variable of a library that holds plain values, such as a list of column names."""
 
     module: str
     path: tuple[str, ...]  # of attributes, from the module
@@ -68,7 +70,10 @@ def modules_of(packages: Collection[str]) -> list[ModuleType]:
 
 
 def find_variables(modules: Iterable[ModuleType]) -> list[Variable]:
-    """Return the plain variables of the modules, and of the classes and objects they define."""
+    """Return the plain variables of the modules, and of the classes and objects they define.
+
+    A library's private ones are left out, as they say what it has set up in this process.
+    """
     return [
         Variable(module.__name__, path, value)
         for module in modules
@@ -77,30 +82,30 @@ def find_variables(modules: Iterable[ModuleType]) -> list[Variable]:
 
 
 class _Scan:
-    """One package's patches, and a copy of all its attributes that tells when to look again.
+    """One package's patches, and a list of all its attributes that tells when to look again.
 
-    There are some 100,000 attributes. Comparing them goes by identity and in C.
+    There are some 100,000 attributes. Comparing them goes by identity and in C. They are in one
+    list, since a container for each class would set off a full garbage collection.
     """
 
     def __init__(self, package: str) -> None:
         self._package, self._n_imported = package, len(sys.modules)
         self._modules = modules_of([package])
-        by_type = _by_type(chain.from_iterable(list(vars(each).values()) for each in self._modules))
+        self._values = _values_of(self._modules)
+        by_type = _by_type(self._values)
         found = {
             id(each): each for kind in by_type if issubclass(kind, type) for each in by_type[kind]
         }
         classes = [each for each in found.values() if _is_of(package, each)]
-        owners = [*self._modules, *classes]
-        self._live = list(map(vars, owners))
-        self._copies = [members.copy() for members in self._live]
+        self._owners = [*self._modules, *classes]
+        self._values += (in_classes := _values_of(classes))
         self.patches: list[Patch] = []
-        in_classes = chain.from_iterable(map(dict.values, self._copies[len(self._modules) :]))
         if _has_own(by_type) or _has_own(_by_type(in_classes)):  # seldom, so all are asked at once
             self.patches = [
                 Patch(owner, name, value)
-                for owner, members in zip(owners, self._copies, strict=True)
-                if _has_own(_by_type(members.values()))
-                for name, value in members.items()
+                for owner in self._owners
+                if _has_own(_by_type(_values_of([owner])))
+                for name, value in list(vars(owner).items())
                 if _has_own({type(value): [value]})
             ]
 
@@ -109,9 +114,13 @@ class _Scan:
             return False
         self._n_imported = len(sys.modules)
         try:
-            return self._live == self._copies
+            return _values_of(self._owners) == self._values
         except Exception:  # a new value, such as an array, has an `==` of its own
             return False
+
+
+def _values_of(owners: Iterable[Any]) -> list[Any]:
+    return list(chain.from_iterable(map(methodcaller("values"), map(vars, owners))))
 
 
 _scans: dict[str, _Scan] = {}
@@ -134,9 +143,7 @@ def _has_own(by_type: dict[type, list[Any]]) -> bool:
     homes, wrapped = {kind.__module__ for kind in by_type}, list[Any]()
     for kind, values in by_type.items():
         if kind is FunctionType:  # a wrapper has the module of what it wraps, and its own globals
-            homes.update(
-                map(methodcaller("get", "__name__"), map(attrgetter("__globals__"), values))
-            )
+            homes.update({each.__globals__.get("__name__") for each in values})
         if kind is FunctionType or issubclass(kind, type):
             homes.update(map(attrgetter("__module__"), values))
         elif kind in _WRAPPERS:
@@ -147,11 +154,29 @@ def _has_own(by_type: dict[type, list[Any]]) -> bool:
     return is_own or (bool(wrapped) and _has_own(_by_type(wrapped)))
 
 
+@cache
+def _is_from_source(package: str) -> bool:
+    """Whether pip installed it from a folder or a repository, as users do with their own."""
+    if package in NUMERICAL or package == "shmtune":
+        return False
+    folder = Path(getattr(sys.modules.get(package), "__file__", None) or "/").parent
+    site = folder.parent if folder.name == package else folder
+    for origin in site.glob("*.dist-info/direct_url.json"):
+        found = Distribution.at(origin.parent)
+        names = (line.partition("/")[0] for line in (found.read_text("RECORD") or "").split())
+        if any(name == package or name.startswith(f"{package}.py,") for name in names):
+            # conda's packages name the folder that they were built in.
+            is_conda = "conda" in (found.read_text("INSTALLER") or "")
+            return not is_conda and "archive_info" not in origin.read_text()
+    return False
+
+
 def _variables(
     owner: Any, package: str, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
+    private = ("__", "_abc_") if _is_from_source(package) else "_"
     for name, value in list(vars(owner).items()):
-        if not isinstance(name, str) or name.startswith("_"):
+        if not isinstance(name, str) or name.startswith(private):
             continue
         kind = value if issubclass(type(value), type) else type(value)
         is_settings = kind is SimpleNamespace or str(kind.__module__).partition(".")[0] == package

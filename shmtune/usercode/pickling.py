@@ -10,30 +10,32 @@ Unpickling a class by value where it was defined would replace its methods with 
 import builtins
 import dis
 import functools
+import inspect
 import io
+import marshal
 import random
 import re
 import sys
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NewType, TypeVar
+from typing import Any, NewType, ParamSpec, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 import numpy as np
-from cloudpickle.cloudpickle import _dynamic_class_reduce
 
 from shmtune.fingerprint.references import closure_values, global_values
-from shmtune.memory.shared_object import Packer
+from shmtune.memory.shared_object import Packer, Reduction
 from shmtune.usercode import modules
+from shmtune.usercode.caches import LRU_CACHE, cached, cached_results
+from shmtune.usercode.classes import empty_class, fill_class, reduce_class
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 Binding = tuple[Any, str, Any]  # a namespace, a name in it, and its value
 
-LRU_CACHE: Any = type(functools.lru_cache(abs))
 _GENERATORS = {"numpy": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
 _ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 _BY_TEXT = frozenset({"globals", "eval", "exec"})
@@ -66,23 +68,32 @@ class ValuePacker(Packer):
     def __init__(self, sent: Collection[str] = ()) -> None:
         super().__init__()
         self._sent, self._tokens = sent, dict[tuple[str, int], _Reduced]()
+        self._postponed: list[list[_Reduced]] = []  # for each class that is being packed
         self.definitions: dict[str, Any] = {}  # by key, those packed by value
         self.callees: set[int] = set()  # ids of what some packed function reads by name
         self.callables: list[Any] = []  # methods, partials and objects that bind arguments
         self.libraries: set[str] = set()  # the modules that packed names belong to
-        self.filled_caches: list[str] = []  # functions whose cached results stay behind
+        self.names: set[str] = set()  # of the globals and attributes that packed code uses
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is _Reduced:
-            return obj.reduction
+            return obj.reduction() if callable(obj.reduction) else obj.reduction
         if _is_definition(obj):
             return self._reduce_definition(obj)
         if issubclass(kind, ModuleType):
             return self._reduce_module(obj)
         if kind is MethodType or kind is functools.partial or _is_own_class(kind):
             self.callables += [obj] * callable(obj)
-        return _reduce_by_parts(obj) or super().reducer_override(obj)
+        return reduce_by_parts(obj) or super().reducer_override(obj)
+
+    def member(self, module: str, name: str | None) -> object:
+        """Return what unpickles as a module of the user's with one member, or with all."""
+        home = sys.modules[module]
+        bindings = list(self._imported(module))
+        if name is not None:
+            bindings.append((self._namespace(vars(home)), name, getattr(home, name)))
+        return _Reduced(home, (_bind, (self._shell(home) if name else home, bindings)))
 
     def _reduce_definition(self, obj: Any) -> Any:
         if _keys.get(obj) in self._sent:
@@ -97,20 +108,38 @@ class ValuePacker(Packer):
         home = sys.modules.get(obj.__module__) if is_own_module(obj.__module__) else None
         shell = self._shell(home) if home and vars(home).get(obj.__qualname__) is obj else None
         if isinstance(obj, type):
-            make, (*arguments, _tracker, extra), *state = _dynamic_class_reduce(obj)
-            return _define, (key, shell, obj.__qualname__, make, *arguments, None, extra), *state
+            parts, state = reduce_class(obj)
+            hints = list(self._hinted(obj, vars(home))) if home else []
+            making = key, shell, obj.__qualname__, empty_class, *parts
+            return _define, making, self._filling(obj, state, hints), None, None, _ignore
         if type(obj) is LRU_CACHE:
-            self.filled_caches += [obj.__qualname__] * (obj.cache_info().currsize > 0)
-            parts = obj.__wrapped__, obj.cache_parameters()
-            return _define, (key, shell, obj.__qualname__, _cached, *parts)
+            parts = obj.__wrapped__, obj.cache_parameters(), (results := dict[Any, Any]())
+            making = key, shell, obj.__qualname__, cached, *parts
+            return _define, making, (results, cached_results(obj)), None, None, _fill_cache
+        self.names.update(name for code in _codes(obj.__code__) for name in code.co_names)
         space = self._namespace(obj.__globals__)
         arguments = [key, shell, obj.__qualname__, _empty_function, obj.__code__, space]
         return _define, tuple(arguments), self._function_state(obj), None, None, _fill_function
 
+    def _filling(self, kind: type, state: Any, hints: list[Binding]) -> list["_Reduced"]:
+        """Return the steps that fill a class, and only then bind the globals of its methods.
+
+        Those may hold instances of the class, which need its `__setstate__` and `__hash__`.
+        """
+
+        def begin() -> Reduction:
+            self._postponed.append([_Reduced(kind, (_bind, (None, hints)))])
+            return fill_class, (kind, state)
+
+        def end() -> Reduction:
+            return _ignore, tuple(self._postponed.pop())
+
+        return [_Reduced(kind, begin), _Reduced(kind, end)]
+
     def _function_state(self, function: FunctionType) -> tuple[Any, ...]:
         names = (*_ATTRIBUTES, "__name__", "__annotations__", "__dict__")
         attributes = {name: getattr(function, name) for name in names}
-        cells, bindings = {}, []
+        cells, bindings = {}, list[Binding]()
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -124,7 +153,12 @@ class ValuePacker(Packer):
         if _module_of(space) is None or is_own_module(space["__name__"]):
             bindings += self._global_bindings(function)
         self.callees.update(id(value) for _, _, value in bindings)
-        return attributes, cells, bindings, _submodules(function.__code__, bindings)
+        submodules = _submodules(function.__code__, bindings)
+        if self._postponed and _module_of(space) is not None:
+            place = 0 if function.__name__.startswith("__") else len(self._postponed[-1])
+            self._postponed[-1].insert(place, _Reduced(function, (_bind, (None, bindings))))
+            return attributes, cells, [], submodules
+        return attributes, cells, bindings, submodules
 
     def _global_bindings(self, function: FunctionType) -> Iterator[Binding]:
         space, token = function.__globals__, self._namespace(function.__globals__)
@@ -134,6 +168,7 @@ class ValuePacker(Packer):
         if any(_BY_TEXT.intersection(code.co_names) for code in codes):
             names |= _read_by_text(function)
         yield from ((token, name, space[name]) for name in names)
+        yield from self._hinted(function, space)
         for path, value in global_values(function).items():
             match path.split():
                 case ["from", name, "import", member] if is_own_module(name):
@@ -150,6 +185,16 @@ class ValuePacker(Packer):
                 case [_]:
                     yield token, path, value
 
+    def _hinted(self, obj: Any, space: dict[str, Any]) -> Iterator[Binding]:
+        """Bind the names in annotations that are text, which `typing.get_type_hints` evaluates."""
+        texts = [hint for hint in inspect.get_annotations(obj).values() if type(hint) is str]
+        for name in space.keys() & re.findall(r"(?<![\w.])\w+", " ".join(texts)):
+            value = space[name]
+            if isinstance(value, ModuleType) and is_own_module(value.__name__):
+                yield self._namespace(space), name, self._shell(value)
+            elif callable(value) or type(value).__module__ in ("builtins", "types", "typing"):
+                yield self._namespace(space), name, value
+
     def _bindings(self, module: Any, path: str, value: Any) -> Iterator[Binding]:
         """Bind each step of `module.inner.member`, and leave the modules' other members out."""
         module = module.of if isinstance(module, _Reduced) else module
@@ -162,8 +207,8 @@ class ValuePacker(Packer):
         """Bind the packages that an import statement passes through."""
         while is_own_module(name):
             package, _, last = name.rpartition(".")
-            space = self._namespace(vars(sys.modules[package])) if is_own_module(package) else {}
-            yield space, last, self._shell(sys.modules[name])
+            space = vars(sys.modules[package]) if is_own_module(package) else None
+            yield self._namespace(space) if space else {}, last, self._shell(sys.modules[name])
             name = package
 
     def _reduce_module(self, module: ModuleType) -> Any:
@@ -205,10 +250,22 @@ class ValuePacker(Packer):
 
 
 class _Reduced:
-    """Unpickles as `reduction` says, and only once however often it is referred to."""
+    """Unpickles as `reduction` says, and only once however often it is referred to.
 
-    def __init__(self, of: Any, reduction: tuple[Any, ...]) -> None:
+    A function in its place is called when the pickler gets here, and returns the reduction.
+    """
+
+    def __init__(self, of: Any, reduction: Reduction | Callable[[], Reduction]) -> None:
         self.of, self.reduction = of, reduction
+
+
+def subclasses(definitions: Iterable[Any]) -> list[type]:
+    """Return the user's subclasses of these classes, each one's in the order of definition."""
+    found = [each for each in definitions if isinstance(each, type)]
+    n_given = len(found)
+    for kind in found:
+        found += filter(_is_own_class, type.__subclasses__(kind))
+    return found[n_given:]
 
 
 def dumps(obj: object, packer: Packer | None = None) -> bytes:
@@ -229,7 +286,7 @@ class _InBand(cloudpickle.Pickler):
 
 def reduce_lru_cache(function: Any) -> tuple[Any, ...]:
     """Reduce a cached function by value. Its copy starts with an empty cache."""
-    return _cached, (function.__wrapped__, function.cache_parameters())
+    return cached, (function.__wrapped__, function.cache_parameters(), {})
 
 
 def is_global_generator(obj: Any) -> bool:
@@ -294,13 +351,21 @@ def _submodules(code: CodeType, bindings: list[Binding]) -> list[str]:
     return [name for name in found if "." in name and not is_own_module(name)]
 
 
-def _reduce_by_parts(obj: Any) -> tuple[Any, ...] | None:
+def reduce_by_parts(obj: Any) -> tuple[Any, ...] | None:
     """Reduce what pickle would refuse, send by name, or copy though it belongs to the process."""
     kind = type(obj)
     if kind is functools.cached_property:
         return _cached_property, (obj.func, obj.attrname)
     if kind is TypeVar:
         return functools.partial(TypeVar, bound=obj.__bound__), (obj.__name__, *obj.__constraints__)
+    if kind is ParamSpec or kind is TypeVarTuple:
+        return kind, (obj.__name__,)
+    if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks and warnings show
+        return marshal.loads, (marshal.dumps(obj),)
+    if kind is WeakKeyDictionary or kind is WeakValueDictionary:  # as in `functools.singledispatch`
+        return kind, (), None, None, iter(list(obj.items()))
+    if kind is np.vectorize:  # it keeps the ufuncs that it has made
+        return object.__new__, (kind,), vars(obj) | {"_ufunc": {}}
     if kind is NewType:
         return NewType, (obj.__name__, obj.__supertype__)
     name = next((name for name, generator in _GENERATORS.items() if obj is generator), None)
@@ -315,6 +380,9 @@ def _definition(key: str) -> Any:
 
 
 def _define(key: str, home: ModuleType | None, name: str, make: Any, *arguments: Any) -> Any:
+    # A class whose base refers to it is pickled twice, and so is a cached recursive function.
+    if (known := _definitions.get(key)) is not None and any(known is each for each in received):
+        return known
     received.append(obj := make(*arguments))
     _keys[obj], _definitions[key], obj.__qualname__ = key, obj, name
     if home is not None:  # so that the user's own pickling finds it
@@ -338,6 +406,14 @@ def _fill_function(function: FunctionType, state: tuple[Any, ...]) -> None:
         import_module(name)
 
 
+def _ignore(*_: object) -> None:
+    """Unpickling the arguments has done the work."""
+
+
+def _fill_cache(_: object, state: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
+    state[0].update(state[1])
+
+
 def _bind(_: object, bindings: list[Binding]) -> None:
     for space, name, value in bindings:
         if name not in space or name == "__getattr__":  # a later order leaves the state as it is
@@ -354,10 +430,6 @@ def _same(value: Any) -> Any:
 
 def _generator(name: str) -> Any:
     return _GENERATORS[name]
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
-    return functools.lru_cache(**parameters)(function)
 
 
 def _cached_property(function: Callable[..., Any], name: str | None) -> Any:

@@ -3,14 +3,16 @@
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from shmtune.memory import Parcel
-from shmtune.records import Pulse, no_pulse
+from shmtune.records import Logged, Pulse, no_pulse
 from shmtune.usercode import modules, pickling
 from shmtune.usercode.changes import Reader, Watch, foresee_change, handed_over, readers_of
+from shmtune.usercode.logs import forwarding, levels
+from shmtune.usercode.overloads import Overload, find_overloads
 from shmtune.usercode.patches import (
     NUMERICAL,
     Patch,
@@ -23,10 +25,21 @@ from shmtune.usercode.pickling import ValuePacker
 from shmtune.usercode.settings import applied, library_settings
 
 _ABSENT = object()
+_UNWATCHED = NUMERICAL | {"llvmlite", "numba"}  # compiling changes their variables
 
 
 class NeedsCaller(Exception):
     """Workers could not do what the calling process would. The message says why."""
+
+
+class NotSent(NeedsCaller):
+    """A fit has looked up something by a computed name. A new `Snapshot` can carry it."""
+
+    def __init__(self, module: str, member: str | None) -> None:
+        super().__init__(module, member)
+
+    def __str__(self) -> str:
+        return f"A fit looks up {_dotted(self.args)} by a computed name, so workers lack it"
 
 
 class Findings(NamedTuple):
@@ -42,6 +55,9 @@ class _Libraries(NamedTuple):
     settings: dict[str, Any]
     patches: list[Patch]
     variables: list[Variable]
+    log_levels: dict[str | None, int]
+    overloads: list[Overload]
+    subclasses: list[type]  # of the user's classes, if their code asks for any
 
 
 def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Findings:
@@ -55,8 +71,6 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
         unsendable = str(error)
     if packer.definitions and (change := foresee_change(packer)):
         side_effect = f"{change}, and in a worker it would change only a copy"
-    elif packer.filled_caches:
-        side_effect = f"{packer.filled_caches[0]} has cached results that workers would lack"
     elif own := [type(each) for each in callbacks if modules.is_own_module(type(each).__module__)]:
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
@@ -67,14 +81,16 @@ class Snapshot:
     """An object with the user's code that it reaches, and the state of the libraries it uses.
 
     Raises NeedsCaller if any of that cannot be pickled. `what` names the object in the message.
+    `wanted` are what workers have lacked so far, each as the arguments of its `NotSent`.
     """
 
-    def __init__(self, obj: object, what: str) -> None:
+    def __init__(self, obj: object, what: str, wanted: Sequence[modules.Wanted] = ()) -> None:
         packer = ValuePacker()
-        with _pickling(what):
-            self._packed = [packer.pack((obj, _Afterwards(packer)))]
+        with _pickling(_dotted(wanted[-1]) if wanted else what):
+            members = [packer.member(*each) for each in wanted]
+            self._packed = [packer.pack((members, obj, _Afterwards(packer)))]
         self._definitions = packer.definitions  # workers name them by key for as long as they live
-        self.own_modules = modules.own_modules() if packer.definitions else []
+        self.own_modules = modules.own_modules() if packer.definitions or wanted else []
 
     def shared(self, pulse: Pulse = no_pulse) -> Parcel:
         """Lay the snapshot in shared memory, for `OpenSnapshot`. This can be done once."""
@@ -95,10 +111,18 @@ class OpenSnapshot(ExitStack):
     def __init__(self, load: Callable[[], Any], own_modules: Sequence[str]) -> None:
         super().__init__()
         self._watch: Watch | None = None
+        self._has_scored = False  # until then, some of the user's code is yet to run
         with ExitStack() as stack, _loading("the estimator, the scorer or the data"):
             stack.enter_context(modules.withheld(own_modules))
             stack.callback(pickling.received.clear)
-            self.obj, libraries = load()
+            with self.explaining():
+                _, self.obj, libraries = load()
+            for kind in libraries.subclasses:  # which makes it the last of its bases' subclasses
+                type.__setattr__(kind, "__bases__", kind.__bases__)
+            for overload in libraries.overloads:
+                overload.register()
+            self._log_levels = libraries.log_levels
+            self._classes = {_full_name(c): c for c in pickling.received if isinstance(c, type)}
             stack.enter_context(applied(libraries.settings))
             for patch in libraries.patches:
                 _replace(stack, *patch)
@@ -116,18 +140,32 @@ class OpenSnapshot(ExitStack):
     def loads(self, pickled: bytes) -> Any:
         """Unpickle what `Snapshot.dumps` has made. Code that comes with it is watched too."""
         n_before = len(pickling.received)
-        with _loading("a candidate's parameters or a callback"):
+        with _loading("a candidate's parameters or a callback"), self.explaining():
             obj = pickle.loads(pickled)
         if self._watch and (new := pickling.received[n_before:]):
             self._watch.add(readers_of([*new, *modules.rebuilt()]))
         del pickling.received[n_before:]
         return obj
 
-    def check(self) -> None:
+    def check(self, has_scored: bool) -> None:
         """Raise NeedsCaller if the work so far has not been what the caller's would have been."""
-        _check_nothing_missed()
-        if self._watch and (name := self._watch.first_change()):
+        self.check_nothing_missed()
+        if self._watch and (name := self._watch.first_change(not self._has_scored)):
             raise NeedsCaller(f"A fit or scorer changes {name}, of which workers have only copies")
+        self._has_scored |= has_scored
+
+    def check_nothing_missed(self) -> None:
+        """Raise NotSent if the work so far has looked in vain for something of the user's."""
+        if wanted := modules.first_missed():
+            raise NotSent(*wanted)
+
+    def own_filters(self, filters: list[Any]) -> list[Any]:
+        """Return the warning filters, with the snapshot's copies of the user's categories."""
+        return [(*f[:2], self._classes.get(_full_name(f[2]), f[2]), *f[3:]) for f in filters]
+
+    def forwarding_logs(self, send: Callable[[Logged], None]) -> AbstractContextManager[None]:
+        """Log at the caller's levels, and `send` each record to the caller's handlers."""
+        return forwarding(self._log_levels, send)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -135,7 +173,7 @@ class OpenSnapshot(ExitStack):
         try:
             yield
         except Exception:
-            _check_nothing_missed()
+            self.check_nothing_missed()
             raise
 
 
@@ -153,7 +191,11 @@ class _Afterwards:
         holders = [sys.modules[name] for name in names if name.partition(".")[0] in NUMERICAL]
         variables = find_variables([*holders, *modules_of(others)])
         settings = library_settings(printing=bool(self._packer.definitions))
-        return _Libraries, (settings, find_patches(NUMERICAL | others), variables)
+        own, asks = self._packer.definitions.values(), "__subclasses__" in self._packer.names
+        patches, log_levels = find_patches(NUMERICAL | others), levels() if own or others else {}
+        subclasses = pickling.subclasses(own) if asks else []
+        overloads = find_overloads(own)
+        return _Libraries, (settings, patches, variables, log_levels, overloads, subclasses)
 
 
 @contextmanager
@@ -168,16 +210,19 @@ def _pickling(what: str) -> Iterator[None]:
 def _loading(what: str) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, OSError):  # of shared memory, and no fault of the user's objects
+    except (NotSent, MemoryError, OSError):  # the last two are no fault of the user's objects
         raise
     except Exception as error:
         why = f"{type(error).__name__}: {error}"
         raise NeedsCaller(f"A worker could not load {what} ({why})") from error
 
 
-def _check_nothing_missed() -> None:
-    if name := modules.first_missed():
-        raise NeedsCaller(f"A fit looks up {name} by a computed name, so workers were not sent it")
+def _dotted(wanted: Sequence[str | None]) -> str:
+    return ".".join(filter(None, wanted)).removesuffix(".__name__")
+
+
+def _full_name(kind: type) -> tuple[str, str]:
+    return kind.__module__, kind.__qualname__
 
 
 def _set_variables(stack: ExitStack, variables: list[Variable]) -> Iterator[tuple[str, Reader]]:
@@ -186,7 +231,8 @@ def _set_variables(stack: ExitStack, variables: list[Variable]) -> Iterator[tupl
         owner = reduce(_member, path[:-1], sys.modules.get(module))
         if owner is not None and _differs(_member(owner, path[-1]), value):
             _replace(stack, owner, path[-1], value)
-        if owner is not None and module.partition(".")[0] not in NUMERICAL:
+        # Libraries keep what they make on first use, such as a thread, in a variable that is None.
+        if owner is not None and value is not None and module.partition(".")[0] not in _UNWATCHED:
             yield ".".join([module, *path]), partial(_member, owner, path[-1])
 
 

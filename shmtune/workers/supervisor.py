@@ -28,7 +28,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from shmtune.memory.usage import Peaks, Usage, usage
-from shmtune.records import Activity, Beat, Ended, Raised, Warned
+from shmtune.records import Activity, Beat, Ended, Logged, Raised, Warned
 
 TICK = 0.05  # seconds between looks at the workers
 GRACE = 0.3  # seconds that a cancelled job gets to stop by itself
@@ -283,7 +283,7 @@ class Supervisor:
         elif isinstance(event, Usage):
             self._peaks.record(worker.name, event)
             worker.private, worker.peak = event.private, max(worker.peak, event.private)
-        elif isinstance(event, Warned):
+        elif isinstance(event, Warned | Logged):
             event.replay()
         elif isinstance(event, Raised):
             raise event.error from WorkerTraceback(f"on {worker}\n\n{event.traceback}")

@@ -94,6 +94,16 @@ def test_workers_see_a_modules_state_as_it_is_now(module_of, tmp_path, change, i
     assert type(search.best_estimator_[0]) is lib.Select
 
 
+def test_private_state_of_a_package_that_was_installed_from_a_folder_is_seen(module_of, tmp_path):
+    lib = module_of(LIBRARY.replace("DROP", "_DROP"), site := tmp_path / "site-packages")
+    (info := site / "mylib-1.dist-info").mkdir()
+    (info / "RECORD").write_text(f"{lib.__name__}.py,,\n")
+    (info / "direct_url.json").write_text('{"url": "file:///mylib", "dir_info": {}}')
+    lib._DROP.append("leak")
+    search = searched(lib.Select())
+    assert search.best_score_ < 0.9 and not search.plan_.in_process
+
+
 def test_a_file_that_was_edited_after_its_import_is_not_read(module_of):
     lib = module_of(LIBRARY)
     with open(lib.__file__, "a") as file:
@@ -110,10 +120,15 @@ def test_a_module_that_a_function_imports_comes_with_its_state(module_of):
     assert searched(FunctionTransformer(outer.select), n_jobs=2).best_score_ < 0.9
 
 
-def test_a_module_that_is_looked_up_by_a_computed_name_is_read_in_the_caller(module_of):
+def test_a_module_that_is_looked_up_by_a_computed_name_is_sent_then(module_of):
     lib = module_of("DROP = []")
     lib.DROP, name = ["leak"], lib.__name__
     step = FunctionTransformer(lambda X: X.drop(columns=importlib.import_module(name).DROP))
+    search = searched(step)
+    assert search.best_score_ < 0.9 and not search.plan_.in_process
+    assert "gave way" not in repr(search.plan_)
+    lib.DROP = {"leak": threading.Lock()}
+    step = FunctionTransformer(lambda X: X.drop(columns=[*importlib.import_module(name).DROP]))
     search = searched(step)
     assert search.best_score_ < 0.9
     assert search.plan_.in_process and name in repr(search.plan_)
@@ -270,7 +285,8 @@ def test_a_cached_result_is_what_the_fits_get(tmp_path):
     columns = lru_cache(lambda: file.read_text().split())
     columns()
     file.write_text("")
-    assert searched(FunctionTransformer(lambda X: X.drop(columns=columns()))).best_score_ < 0.9
+    search = searched(FunctionTransformer(lambda X: X.drop(columns=columns())))
+    assert search.best_score_ < 0.9 and not search.plan_.in_process
 
 
 def test_a_scripts_classes_keep_their_globals_after_a_search_in_the_caller(tmp_path):
@@ -285,8 +301,8 @@ def test_a_scripts_classes_keep_their_globals_after_a_search_in_the_caller(tmp_p
             def transform(self, X): return X * SCALE
         X = np.random.default_rng(0).random((30, 2))
         for n_jobs in (1, 2):
-            grid = {"ridge__alpha": [1, 2]}
-            shmtune.GridSearchCV(make_pipeline(Scale(), Ridge()), grid, n_jobs=n_jobs).fit(X, X[:, 0])
+            model, grid = make_pipeline(Scale(), Ridge()), {"ridge__alpha": [1, 2]}
+            shmtune.GridSearchCV(model, grid, n_jobs=n_jobs).fit(X, X[:, 0])
             SCALE += 1
             print(Scale().transform(1))
     """

@@ -2,6 +2,7 @@
 
 import os
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Activity, Ended, Link, Pulse, Raised
 from shmtune.usercode.pickling import dumps
-from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot, OwnModules
+from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot
 from shmtune.workers.child import pickled
 from shmtune.workers.surroundings import forwarding_warnings, portable
 
@@ -33,7 +34,7 @@ class Question:
 
     function: bytes
     surroundings: HostSurroundings
-    own_modules: OwnModules
+    own_modules: Sequence[str]
     snapshot: ObjectReference
     X: ObjectReference | None = None
 
