@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +25,13 @@ from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.likeness import Likeness
 
 X, y = table(target="binary")()
-FITS = Counter()
+
+
+@pytest.fixture
+def fits(tmp_path, monkeypatch):
+    """Counts in a file, since a step that changed a variable would get plain fits."""
+    monkeypatch.chdir(tmp_path)
+    return lambda: Counter(Path("fits").read_text().split())
 
 
 class Counted(StandardScaler):
@@ -33,12 +40,12 @@ class Counted(StandardScaler):
         self.name = name
 
     def fit(self, X, y=None):
-        FITS[self.name] += 1
+        with open("fits", "a") as file:
+            print(self.name, file=file)
         return super().fit(X)
 
 
 def search(estimator, grid, library=shmtune, params=None, **options):
-    FITS.clear()
     options = {"cv": 2, "n_jobs": 1, "refit": False, "scoring": "neg_log_loss", **options}
     return library.GridSearchCV(estimator, grid, **options).fit(X, y, **params or {})
 
@@ -47,10 +54,10 @@ def scores(found):
     return found.cv_results_["mean_test_score"]
 
 
-def test_each_distinct_prefix_is_fitted_once_a_fold():
+def test_each_distinct_prefix_is_fitted_once_a_fold(fits):
     pipeline = Pipeline([("a", Counted("a")), ("b", Counted("b")), ("model", GaussianNB())])
     search(pipeline, {"b__with_std": [True, False], "model__var_smoothing": [0.1, 1, 10]})
-    assert FITS == {"a": 2, "b": 4}
+    assert fits() == {"a": 2, "b": 4}
 
 
 def test_a_candidates_own_steps_transform_the_test_rows_too():
@@ -62,14 +69,15 @@ def test_a_candidates_own_steps_transform_the_test_rows_too():
 
 
 @pytest.mark.parametrize("smoothings", [[1], [1, 2]])
-def test_the_start_of_each_branch_is_fitted_once_a_fold(smoothings):
+def test_the_start_of_each_branch_is_fitted_once_a_fold(fits, smoothings):
     varied = Pipeline([("first", Counted("first")), ("second", Counted("second"))])
     joiner = ColumnTransformer([("fixed", Counted("fixed"), [0, 1]), ("varied", varied, [2, 3])])
     pipeline = Pipeline([("start", Counted("start")), ("join", joiner), ("model", GaussianNB())])
     grid = {"join__varied__second__with_std": [True, False], "model__var_smoothing": smoothings}
     expected = scores(search(pipeline, grid, model_selection))
+    Path("fits").unlink()
     assert_allclose(scores(search(pipeline, grid)), expected, rtol=1e-12)
-    assert FITS == {"start": 2, "fixed": 2, "first": 2, "second": 4}
+    assert fits() == {"start": 2, "fixed": 2, "first": 2, "second": 4}
 
 
 @pytest.mark.parametrize(
