@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 
 
 def load_dataset(
@@ -46,7 +46,8 @@ def load_dataset(
     text : list of str or int, default=()
         Columns to keep as they are written, even if they look like numbers, dates or ``NA``.
     missing : list of str, default=()
-        Words or numbers that mark a gap, beside empty cells and the usual ``NA`` or ``null``.
+        Words or numbers that mark a missing value, beside empty cells and the usual ``NA`` or
+        ``null``.
     units : list of str, default=()
         Signs to take off numbers, such as ``"$"`` or ``"%"``. The numbers are not scaled.
     decimal : {".", ","}, default=None
@@ -102,7 +103,7 @@ def load_dataset(
     """
     from shmtune.files.loading import load, make_request
 
-    options = Options(
+    options = FileOptions(
         target=target,
         format=format,
         drop=drop,

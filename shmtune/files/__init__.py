@@ -1,1 +1,1 @@
-"""Files and shards to `(X, y)` in shared memory. Begin with `loading.py`."""
+"""Loads files and shards as `(X, y)` in shared memory. Begin with `loading`."""

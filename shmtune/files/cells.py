@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.request import Request
-from shmtune.files.words import Words, gap_words, words_of
+from shmtune.files.words import Words, missing_words, words_of
 
 _BYTES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _VIEWS = (pa.string_view(), pa.binary_view())
 
 
 def cells_of(column: Any, name: str, request: Request) -> Words | Any:
-    """Words, or an Arrow array of numbers, booleans, timestamps, lists of numbers or nulls.
+    """Return a column as `Words`, or as Arrow numbers, booleans, times, lists or nulls.
 
     Raises TypeError with a description of anything else.
     """
@@ -28,14 +28,15 @@ def cells_of(column: Any, name: str, request: Request) -> Words | Any:
             cells = _joined(cells) if is_list(cells) else cells.cast(pa.large_string())
         if _is_text(cells.type):
             is_csv = request.layout is not None  # other formats have nulls, and mean their spaces
-            gaps = gap_words(request.options, usual=is_csv and name not in request.verbatim)
-            return words_of(cells, gaps, trim=is_csv)
+            missing = missing_words(request.options, usual=is_csv and name not in request.verbatim)
+            return words_of(cells, missing, trim=is_csv)
     except pa.ArrowInvalid:
         raise TypeError("bytes that are not text") from None
     return without_sentinels(cells, request.options)
 
 
 def is_list(cells: Any) -> bool:
+    """Tell whether the cells from `cells_of` hold a list of numbers in each row."""
     return types.is_large_list(cells.type)
 
 
@@ -83,7 +84,10 @@ def _joined(lists: Any) -> Any:
 
 
 def element(cells: Any, position: int) -> Any:
-    """That element of each list, or null where the list is shorter. A value is a list of one."""
+    """Return that element of each list, or null where the list is shorter.
+
+    A plain value counts as a list of one.
+    """
     if not is_list(cells):
         return cells if position == 0 else pa.nulls(len(cells))
     offsets = cells.offsets.to_numpy()
@@ -91,8 +95,8 @@ def element(cells: Any, position: int) -> Any:
     return cells.values.take(pa.array(indices, mask=indices >= offsets[1:]))
 
 
-def without_sentinels(cells: Any, options: Options) -> Any:
-    """Numbers such as -999 that stand for a gap."""
+def without_sentinels(cells: Any, options: FileOptions) -> Any:
+    """Return the cells with null for numbers, such as -999, that mark a missing value."""
     words = (word.replace(options.point, ".") for word in options.missing)
     sentinels = [float(word) for word in words if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", word)]
     if sentinels and is_list(cells):
@@ -102,7 +106,7 @@ def without_sentinels(cells: Any, options: Options) -> Any:
     if not sentinels or not (types.is_floating(cells.type) or types.is_integer(cells.type)):
         return cells
     values = cells.to_numpy(zero_copy_only=False)
-    is_gap = np.isin(
+    is_missing = np.isin(
         values, np.array(sentinels, values.dtype if values.dtype.kind == "f" else None)
     )
-    return pc.if_else(is_gap, pa.scalar(None, cells.type), cells)
+    return pc.if_else(is_missing, pa.scalar(None, cells.type), cells)

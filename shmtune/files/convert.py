@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from shmtune.files import dates, numbers
 from shmtune.files.cells import cells_of, element, without_sentinels
 from shmtune.files.request import Request
-from shmtune.files.verdict import Column, check
+from shmtune.files.type_inference import Column, check
 from shmtune.files.words import Words, mask, matches
 
 Arrays = list[NDArray[Any]]
 
 
 def convert(chunks: Any, column: Column, request: Request, path: str) -> Arrays:
-    """The values of each of the column's elements, and then each one's gaps if it is masked."""
+    """Return the values of each of the column's elements, and then their masks if it has any."""
     cells = cells_of(chunks, column.name, request)
     if isinstance(cells, Words):
         if column.kind == "text":
@@ -37,7 +37,7 @@ def _parse(words: Any, column: Column, request: Request, path: str) -> Any:
         return pa.array(matches(words, "true"))
     options = request.options
     if (values := numbers.parse(words, options)) is None:
-        # The survey passes over columns that begin with decimals, so their strays show here.
+        # The scan passes over columns that begin with decimals, so their invalid cells show here.
         fits = numbers.is_number(words, options)
         check(column.name, column.kind, words, fits, request, f" in {path!r}")
     return without_sentinels(values, options)
@@ -45,8 +45,8 @@ def _parse(words: Any, column: Column, request: Request, path: str) -> Any:
 
 def _values(cells: Any, column: Column) -> NDArray[Any]:
     if cells.null_count == len(cells):
-        gap = {"f": np.nan, "M": "NaT"}.get(column.dtype.kind, 0 if column.masked else -1)
-        return np.full(len(cells), gap, column.dtype)
+        missing = {"f": np.nan, "M": "NaT"}.get(column.dtype.kind, 0 if column.masked else -1)
+        return np.full(len(cells), missing, column.dtype)
     if column.masked:
         cells = cells.fill_null(pa.scalar(0).cast(cells.type))
     return cells.to_numpy(zero_copy_only=False)

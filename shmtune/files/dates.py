@@ -1,4 +1,4 @@
-"""Dates as people write them. Times with a zone become UTC."""
+"""Parses dates as people write them. Times with a zone become UTC."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ DATE_LIKE = f"(?:{_YEAR_FIRST}|{_NUMERIC}|{_NAMED}){_TIME}"
 
 
 def parse_iso(words: Any) -> NDArray[np.datetime64] | None:
-    """None unless every word is a date in the standard spelling."""
+    """Return the dates, or None unless every word is a date in ISO 8601's spelling."""
     if not matches(words[:8], _ISO).all() or not matches(words, _ISO).all():
         return None
     values = parse(words, "ymd")
@@ -36,7 +36,7 @@ def parse_iso(words: Any) -> NDArray[np.datetime64] | None:
 
 
 def parse(words: Any, order: str) -> NDArray[np.datetime64]:
-    """NaT for a word that is no date. `order` matters only to dates such as 01/02/2024."""
+    """Return each word's date, or NaT. `order` matters only to dates such as 01/02/2024."""
     is_iso = matches(words, _ISO)
     values = np.full(len(words), "NaT", DTYPE)
     values[is_iso] = _timestamps(words.filter(is_iso), "ISO8601")
@@ -77,7 +77,7 @@ def _year_first(words: Any, order: str) -> Any:
 
 
 def readings(words: Any) -> tuple[Any, dict[str, NDArray[np.datetime64]]]:
-    """The words whose meaning depends on the order, read in the orders that fit the most."""
+    """Return the words that depend on the date order, and their dates in the best orders."""
     doubtful = words.filter(matches(words, f"(?:{_NUMERIC}){_TIME}"))
     if not len(doubtful):
         return doubtful, {}

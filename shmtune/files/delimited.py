@@ -1,4 +1,4 @@
-"""CSV and TSV: cuts a shard into blocks of records, and has Arrow parse each."""
+"""Cuts a CSV or TSV shard into blocks of records, and has Arrow parse each."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from shmtune.files.names import other_columns
 from shmtune.files.options import shown
 from shmtune.files.request import Block, Layout, Request
 from shmtune.files.streams import Stream, line_blocks, not_text, place
-from shmtune.files.words import gap_words, mask
+from shmtune.files.words import mask, missing_words
 
 _SERVING = {None: (None,), "int64": ("int64",), "float64": ("int64", "double")}
 _WORDS = pa.dictionary(pa.int32(), pa.string())
@@ -24,7 +24,10 @@ _CACHED = 1 << 19  # bytes that Arrow parses at a time, so that they stay in the
 
 
 def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
-    """`wanted` gives each column's likely dtype. Where a block belies one, all come as words."""
+    """Yield a shard's blocks, each of which can be parsed on any thread.
+
+    `wanted` gives each column's likely dtype. Where a block belies one, all come as words.
+    """
     layout = request.layout
     assert layout is not None
     size = _block_size(len(layout.names))
@@ -39,11 +42,11 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
                 start = len(layout.title)
             if parser is not None and start < len(block):
                 parse = partial(parser.parse, offset + start, block[start:] if start else block)
-                yield Block(stream.position, parse, bool(request.shelf) and not _has_hex(block))
+                yield Block(stream.position, parse, bool(request.cache) and not _has_hex(block))
 
 
 def serves(table: Any, wanted: Mapping[str, str | None]) -> bool:
-    """Whether a block that was parsed by the guesses is as good as one parsed as `wanted`."""
+    """Tell whether a block that was parsed by guessed dtypes is as good as one as `wanted`."""
     found = {
         field.name: None if pa.types.is_dictionary(field.type) else str(field.type)
         for field in table.schema
@@ -104,8 +107,8 @@ class _Parser:
             column_types={name: dtype or _WORDS for name, dtype in wanted.items()},
             decimal_point=self._options.point,
         )
-        self._likely = [likely(null_values=list(gap_words(self._options)))]
-        if not self._options.missing:  # looking each cell up among the gaps takes a sixth longer
+        self._likely = [likely(null_values=list(missing_words(self._options)))]
+        if not self._options.missing:  # checking cells for NA and the like takes a sixth longer
             self._likely.insert(0, likely(null_values=[""]))
         self._all_words = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
 

@@ -1,4 +1,4 @@
-"""Which format a file has, by its name or else by how it begins."""
+"""Tells which format a file has, from how it begins and from its name."""
 
 import os
 import re
@@ -32,12 +32,16 @@ _FOREIGN = {
 
 
 def format_by_name(path: str) -> str | None:
+    """Return the format that a file's ending names, past any shard number or compression."""
     match = _ENDING.search(os.path.basename(path).lower())
     return _ENDINGS.get(match[1]) if match else None
 
 
 def format_of(shards: Sequence[str]) -> str:
-    """That of the first shard with anything in it."""
+    """Return the format of the first shard that is not empty.
+
+    A well-known format that cannot be loaded, such as a workbook, raises ValueError.
+    """
     for path in shards:
         with Stream(path) as stream:
             if head := stream.read(4096):

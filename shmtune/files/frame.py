@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pandas.api.internals import create_dataframe_from_blocks
 
 from shmtune.files.names import unique_names
-from shmtune.files.verdict import Column
+from shmtune.files.type_inference import Column
 from shmtune.memory import Segment
 from shmtune.memory.segment import SharedMap
 
@@ -19,7 +19,10 @@ _ALIGNMENT = 64
 
 
 class Frame:
-    """One segment. Plain columns of one dtype are one block, which `to_numpy` need not copy."""
+    """Stores a table's columns in one shared segment, and makes a pandas frame over them.
+
+    Plain columns of one dtype are one block, which `to_numpy` need not copy.
+    """
 
     def __init__(self, columns: Sequence[Column], n_rows: int) -> None:
         self._columns, self._n_rows = columns, n_rows
@@ -77,8 +80,8 @@ def _slots(column: Column) -> Iterator[tuple[np.dtype[Any], bool]]:
     yield from [(np.dtype(bool), False)] * (column.width * column.masked)
 
 
-def _wrap(column: Column, values: NDArray[Any], gaps: NDArray[Any] | None = None) -> Any:
-    if gaps is None:
+def _wrap(column: Column, values: NDArray[Any], missing: NDArray[Any] | None = None) -> Any:
+    if missing is None:
         return pd.Categorical.from_codes(values, dtype=column.levels, validate=False)
     masked = pd.arrays.BooleanArray if column.kind == "boolean" else pd.arrays.IntegerArray
-    return masked(values, gaps)
+    return masked(values, missing)

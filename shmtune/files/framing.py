@@ -1,4 +1,4 @@
-"""TFRecord's frames: a length, its checksum, that many bytes, and their checksum."""
+"""Reads TFRecord's frames: a length, its checksum, that many bytes, and their checksum."""
 
 import struct
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from itertools import count
 
 from google_crc32c import value as crc32c
 
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.streams import Stream, too_long
 
 _HEADER = struct.Struct("<QI")
@@ -18,10 +18,12 @@ def checksum(data: bytes) -> int:
 
 
 def begins_record(head: bytes) -> bool:
+    """Tell whether the bytes begin with a length and its right checksum."""
     return len(head) >= _HEADER.size and checksum(head[:8]) == _HEADER.unpack_from(head)[1]
 
 
-def records(stream: Stream, options: Options) -> Iterator[bytes]:
+def records(stream: Stream, options: FileOptions) -> Iterator[bytes]:
+    """Yield each record's bytes, and raise ValueError at one that is damaged or too long."""
     limit = options.record_bytes
     for number in count(1):
         if not (header := stream.read(_HEADER.size)):

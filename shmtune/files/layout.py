@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from shmtune.files import numbers
 from shmtune.files.names import unique_names
-from shmtune.files.options import Options, shown
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Layout, Types
 from shmtune.files.streams import Stream, last_line_end, line_blocks, not_text, place
 from shmtune.files.syntax import Row, Syntax
-from shmtune.files.words import gap_words
+from shmtune.files.words import missing_words
 
 _HEAD = 1 << 18  # bytes
 _ROWS = 200
@@ -30,8 +30,11 @@ _NUMBER = r"[-+$€£ ]{0,3}[\d. ]{0,20}\d,\d[\d,.]{0,20}[ %€]{0,2}"
 _COMMA_NUMBER = re.compile(rf"(?<![^;\t\n]){_NUMBER}(?=[;\t])|(?<=[;\t]){_NUMBER}(?=\n)")
 
 
-def find_layout(path: str, format: str, options: Options, like: Types | None) -> Layout | None:
-    """None for a file with nothing in it."""
+def find_layout(path: str, format: str, options: FileOptions, like: Types | None) -> Layout | None:
+    """Return a CSV's dialect, header and likely dtypes, or None if the file is empty.
+
+    Where its top can be read in several ways, a ValueError names the option that decides.
+    """
     try:
         syntax = _sniff(path, format, options)
         rows = _first_rows(path, syntax, options)
@@ -49,7 +52,7 @@ def find_layout(path: str, format: str, options: Options, like: Types | None) ->
             f"{shown(syntax.delimiter.join(top.cells))}. "
             f"Say which with {options.spell('header', True)} or {options.spell('header', False)}."
         )
-    if not header:  # what looked like a padded title may be a row with gaps
+    if not header:  # what looked like a padded title may be a row with missing values
         below = _below_title(rows, padded=False)
         top = below[0]
     names = header_names(top.cells) if header else _positions(len(top.cells), like)
@@ -61,7 +64,7 @@ def find_layout(path: str, format: str, options: Options, like: Types | None) ->
     return Layout(syntax, header, title, names, _guesses(names, body, options))
 
 
-def _check_spaces(path: str, cells: Sequence[str], options: Options) -> None:
+def _check_spaces(path: str, cells: Sequence[str], options: FileOptions) -> None:
     """The sniffer never takes a space for the delimiter."""
     if len(cells) == 1 and not options.delimiter and sum(map(_is_value, cells[0].split())) > 2:
         raise ValueError(
@@ -71,7 +74,7 @@ def _check_spaces(path: str, cells: Sequence[str], options: Options) -> None:
 
 
 def _check_points(
-    names: Sequence[str], body: Sequence[Sequence[str]], syntax: Syntax, options: Options
+    names: Sequence[str], body: Sequence[Sequence[str]], syntax: Syntax, options: FileOptions
 ) -> None:
     """Where spreadsheets write semicolons, 1.250 is usually more than a thousand."""
     if syntax.delimiter != ";" or options.decimal or options.thousands:
@@ -88,11 +91,12 @@ def _check_points(
 
 
 def header_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return the column names in a header's cells, made unique as pandas makes them."""
     first = re.sub(r'^#\s*"(.*)"$', r"\1", cells[0])  # a header made into a comment
     return unique_names([first, *cells[1:]])
 
 
-def _sniff(path: str, format: str, options: Options) -> Syntax:
+def _sniff(path: str, format: str, options: FileOptions) -> Syntax:
     with Stream(path, options) as stream:
         blocks = line_blocks(stream, _HEAD, options, last_line_end)
         head = b"".join(block for _, block in islice(blocks, 2))
@@ -119,7 +123,7 @@ def _sniff(path: str, format: str, options: Options) -> Syntax:
     return Syntax(delimiter, escape == "\\", padded)
 
 
-def _first_rows(path: str, syntax: Syntax, options: Options) -> list[Row]:
+def _first_rows(path: str, syntax: Syntax, options: FileOptions) -> list[Row]:
     """Those that are not blank, with their offsets in the file."""
     rows: list[Row] = []
     with Stream(path, options) as stream:
@@ -132,7 +136,7 @@ def _first_rows(path: str, syntax: Syntax, options: Options) -> list[Row]:
     return rows
 
 
-def _title(path: str, size: int, options: Options) -> bytes:
+def _title(path: str, size: int, options: FileOptions) -> bytes:
     with Stream(path, options) as stream:
         return stream.read(size)[:size]
 
@@ -176,7 +180,7 @@ _VALUE = re.compile(r"[-+−($€£]*\.?\d[-+\d.,:/' eETZ]*[%$€£)]?")
 
 
 def _is_header(
-    first: Sequence[str], below: Sequence[Sequence[str]], options: Options, like: Types | None
+    first: Sequence[str], below: Sequence[Sequence[str]], options: FileOptions, like: Types | None
 ) -> bool | None:
     """None where it could be either."""
     if like is not None and like.family == "table":
@@ -184,11 +188,13 @@ def _is_header(
             return True
         if not like.header and len(like.names) - len(first) in (0, 1):
             return False
-    gaps = gap_words(options)
+    missing = missing_words(options)
     rows = [cells for cells in below if len(cells) == len(first) and cells != first]
-    columns = [[cell for cell in column if cell not in gaps] for column in zip(*rows, strict=True)]
+    columns = [
+        [cell for cell in column if cell not in missing] for column in zip(*rows, strict=True)
+    ]
     pairs = list(zip(first, columns or [[]] * len(first), strict=True))
-    pairs = [(top, column) for top, column in pairs if top not in gaps]
+    pairs = [(top, column) for top, column in pairs if top not in missing]
     values = [top for top, _ in pairs if _is_value(top)]
     if not values and not any(_holds_values(column) for _, column in pairs):
         return 2 * sum(top in column for top, column in pairs) <= len(pairs)  # names do not recur
@@ -224,11 +230,11 @@ def _positions(width: int, like: Types | None) -> tuple[str, ...]:
 
 
 def _guesses(
-    names: Sequence[str], body: Sequence[Sequence[str]], options: Options
+    names: Sequence[str], body: Sequence[Sequence[str]], options: FileOptions
 ) -> dict[str, str]:
-    gaps, guesses = gap_words(options), {}
+    missing, guesses = missing_words(options), {}
     for name, column in zip(names, zip(*body, strict=True), strict=False):
-        cells = pa.array([cell for cell in column if cell not in gaps], pa.string())
+        cells = pa.array([cell for cell in column if cell not in missing], pa.string())
         parsed = numbers.parse_plain(cells, options) if len(cells) else None
         if parsed is not None:
             guesses[name] = "int64" if parsed.type == pa.int64() else "float64"

@@ -1,10 +1,10 @@
-"""Loading takes two passes, so that the data is never in memory much more than once.
+"""Loads files in two passes, so that the data is never in memory much more than once.
 
-    paths ─make_request→ shards ─survey_shard→ surveys ─settle→ schema ─allocate→ sink
-                            └───────────────────────fill_shard──────────────────────┘
+    paths ─make_request→ shards ─scan_shard→ scans ─infer_schema→ schema ─allocate→ sink
+                            └────────────────────────fill_shard───────────────────────┘
 
-The second pass reads the files again, but for those blocks of a CSV that wait on the shelf.
-Each step takes and gives picklable values, so a cluster can run the same steps, with no shelf.
+The second pass reads the files again, but for those blocks of a CSV that are in the cache.
+Each step takes and gives picklable values, so a cluster can run the same steps, with no cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,41 +14,51 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from shmtune.files import npy, svmlight, table
+from shmtune.files.block_cache import BlockCache
 from shmtune.files.formats import format_by_name, format_of
 from shmtune.files.meter import Meter, check_room
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.paths import Paths, find_shards
 from shmtune.files.request import Request, Types
-from shmtune.files.shelf import Shelf
 from shmtune.files.sink import Sink
 from shmtune.files.threads import map_shards
 from shmtune.records import Activity, Pulse, no_pulse
 from shmtune.workers.machine import Machine
 
-Schema = table.Schema | svmlight.Schema | npy.Schema
+Schema = table.TableSchema | svmlight.SparseSchema | npy.ArraySchema
 
+_SINKS: dict[str, Callable[..., Sink]] = {
+    table.FAMILY: table.TableSink,
+    svmlight.FAMILY: svmlight.SparseSink,
+    npy.FAMILY: npy.ArraySink,
+}
 _MOST_THREADS = 16  # each holds a few blocks, and more would only queue for the GIL
 _CSV_ONLY = ("units", "decimal", "thousands", "date_order", "header", "delimiter")
 
 
 class Loaded(NamedTuple):
+    """Holds the loaded data, and the types with which a later file can be read alike."""
+
     X: Any
     y: Any
     types: Types
 
 
 def load(
-    path: Paths, options: Options, pulse: Pulse = no_pulse, like: Types | None = None
+    path: Paths, options: FileOptions, pulse: Pulse = no_pulse, like: Types | None = None
 ) -> Loaded:
-    """With `like`, the columns and their kinds are those of an earlier file."""
+    """Read the files into shared memory, on several threads.
+
+    With `like`, the columns and their kinds are those of an earlier file.
+    """
     request = make_request(path, options, like)
     cores = min(Machine.here().cores, _MOST_THREADS)
     at_once = min(cores, len(request.shards))
-    shelf = Shelf(options.room())
+    cache = BlockCache(options.room())
     request = replace(
-        request, threads=-(-cores // at_once), shelf=shelf if request.layout else None
+        request, threads=-(-cores // at_once), cache=cache if request.layout else None
     )
-    survey_share = 0.8 if request.shelf else 0.3  # of the time, roughly
+    scan_share = 0.8 if request.cache else 0.3  # of the time, roughly
     progress = _Progress(pulse)
 
     def each_shard(work: Callable[[int, Meter], Any], start: float, share: float) -> list[Any]:
@@ -58,25 +68,26 @@ def load(
             lambda index: work(index, meter), len(request.shards), at_once, meter, tick
         )
 
-    def survey_all(asked: Request) -> list[Any]:
-        shelf.clear()
-        return each_shard(lambda index, meter: survey_shard(asked, index, meter), 0, survey_share)
+    def scan_all(asked: Request) -> list[Any]:
+        cache.clear()
+        return each_shard(lambda index, meter: scan_shard(asked, index, meter), 0, scan_share)
 
     def fill(index: int, meter: Meter) -> None:
         fill_shard(sink, request, schema, index, meter)
 
     try:
-        schema = settle(request, survey_all)
-        shelf.make_room(schema.nbytes)
+        schema = infer_schema(request, scan_all)
+        cache.make_room(schema.nbytes)
         sink = allocate(request, schema)
-        each_shard(fill, survey_share, 1 - survey_share)
+        each_shard(fill, scan_share, 1 - scan_share)
     finally:
-        shelf.clear()
+        cache.clear()
     progress.finish()
     return Loaded(*sink.finish(), schema.types)
 
 
-def make_request(path: Paths, options: Options, like: Types | None = None) -> Request:
+def make_request(path: Paths, options: FileOptions, like: Types | None = None) -> Request:
+    """Find the shards and their format, and check the options against the first shard."""
     shards, format = find_shards(path, options.format)
     if format is None:
         format, named = format_of(shards), format_by_name(shards[0])
@@ -93,25 +104,30 @@ def make_request(path: Paths, options: Options, like: Types | None = None) -> Re
     return steps.prepare(request)
 
 
-def survey_shard(request: Request, index: int, meter: Meter | None = None) -> Any:
+def scan_shard(request: Request, index: int, meter: Meter | None = None) -> Any:
+    """Run the first pass on one shard, and return what it holds without storing its rows."""
     path = request.shards[index]
-    return _steps(request).survey(request, path, meter or Meter([path], request.options))
+    return _steps(request).scan(request, path, meter or Meter([path], request.options))
 
 
-def settle(request: Request, survey_all: Callable[[Request], Sequence[Any]]) -> Schema:
-    """Surveys a second time only if some blocks of a text column held nothing but numbers."""
+def infer_schema(request: Request, scan_all: Callable[[Request], Sequence[Any]]) -> Schema:
+    """Scan all shards through `scan_all`, and return the data's sizes and types.
+
+    It scans a second time only if some blocks of a text column held nothing but numbers.
+    """
     outcome: Request | Schema = request
     while isinstance(outcome, Request):
-        surveys = survey_all(outcome)
-        if not any(survey.rows for survey in surveys):
+        scans = scan_all(outcome)
+        if not any(scan.rows for scan in scans):
             raise ValueError(f"{request.shards[0]!r} has no rows.")
-        outcome = _steps(request).merge(outcome, surveys)
+        outcome = _steps(request).merge(outcome, scans)
     return outcome
 
 
 def fill_shard(
     sink: Sink, request: Request, schema: Schema, index: int, meter: Meter | None = None
 ) -> None:
+    """Run the second pass on one shard, which writes its rows to the sink."""
     path = request.shards[index]
     pieces = _steps(request).read(request, schema, path, meter or Meter([path], request.options))
     with closing(pieces):
@@ -119,13 +135,16 @@ def fill_shard(
 
 
 def allocate(request: Request, schema: Schema, indices: Sequence[int] | None = None) -> Sink:
-    """Room for those shards, in that order."""
+    """Return a sink with room for these shards in this order, or by default for all.
+
+    It raises MemoryError if they do not fit.
+    """
     if indices is None:
         indices, nbytes = range(len(schema.rows)), schema.nbytes
     else:
         nbytes = sum(map(schema.bytes_of, indices))
     check_room(nbytes, request.options)
-    return _steps(request).Store(request, schema, indices)
+    return _SINKS[_steps(request).FAMILY](request, schema, indices)
 
 
 def _steps(request: Request) -> ModuleType:

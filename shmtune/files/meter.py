@@ -4,19 +4,21 @@ import os
 import threading
 from collections.abc import Sequence
 
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.memory import format_bytes
 
 _SAMPLE = 32 << 20  # loaded bytes from which the rest may be estimated
 _MARGIN = 1.5  # an estimate must exceed the limit this many times, since rows differ
 
 
-class Stopped(Exception):
+class LoadingStopped(Exception):
     """Another shard has failed, or the caller has been interrupted."""
 
 
 class Meter:
-    def __init__(self, shards: Sequence[str], options: Options) -> None:
+    """Counts the bytes read from all shards, and stops the readers if the data cannot fit."""
+
+    def __init__(self, shards: Sequence[str], options: FileOptions) -> None:
         self.total = sum(map(os.path.getsize, shards))
         self.done = 0
         self.stopped = False
@@ -28,7 +30,7 @@ class Meter:
     def advance(self, path: str, position: int, loaded: int = 0) -> None:
         """The shard is read up to `position`, and the latest rows will take `loaded` bytes."""
         if self.stopped:
-            raise Stopped
+            raise LoadingStopped
         with self._lock:
             self.done += position - self._positions.get(path, 0)
             self._positions[path] = position
@@ -40,12 +42,13 @@ class Meter:
             raise _refusal(size, self._room, self._options)
 
 
-def check_room(nbytes: int, options: Options) -> None:
+def check_room(nbytes: int, options: FileOptions) -> None:
+    """Raise MemoryError if `nbytes` exceed the memory limit, or else the free memory."""
     if nbytes > (room := options.room()):
         raise _refusal(format_bytes(nbytes), room, options)
 
 
-def _refusal(size: str, room: int, options: Options) -> MemoryError:
+def _refusal(size: str, room: int, options: FileOptions) -> MemoryError:
     if options.memory_limit is None:
         limit = f"only {format_bytes(room)} is free"
     else:

@@ -1,17 +1,19 @@
-"""Columns' names, and finding the column that the user means."""
+"""Makes columns' names unique, and finds the columns that the user means."""
 
 import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from shmtune.files.options import Options, Reference, shown
+from shmtune.files.options import FileOptions, Reference, shown
 from shmtune.files.request import Types
 
 UNNAMED = "Unnamed: "
 
 
-class Choice(NamedTuple):
+class ColumnChoice(NamedTuple):
+    """Says which columns to read, which is the target, and which are read as text."""
+
     columns: tuple[str, ...]  # with the target
     target: str | None
     as_text: frozenset[str]
@@ -19,7 +21,7 @@ class Choice(NamedTuple):
 
 
 def unique_names(cells: Sequence[str]) -> tuple[str, ...]:
-    """Blank and repeated names become what pandas makes of them."""
+    """Return the names, with blank and repeated ones changed as pandas changes them."""
     taken, names = set(cells), dict[str, None]()
     for position, cell in enumerate(cells):
         name = stem = cell or f"{UNNAMED}{position}"
@@ -31,8 +33,12 @@ def unique_names(cells: Sequence[str]) -> tuple[str, ...]:
 
 
 def choose(
-    names: Sequence[str], options: Options, like: Types | None, path: str, index: Sequence[str] = ()
-) -> Choice:
+    names: Sequence[str],
+    options: FileOptions,
+    like: Types | None,
+    path: str,
+    index: Sequence[str] = (),
+) -> ColumnChoice:
     """Choose among the columns. The levels of `index` become columns only if they are asked for."""
     if like is not None:
         return _choose_like([*names, *index], options, like, path)
@@ -44,17 +50,19 @@ def choose(
     text = frozenset(find(one, names, "text", options, index) for one in options.text)
     asked = [*names, *(name for name in index if name == target)]
     text = text.intersection(asked)
-    return Choice(tuple(name for name in asked if name not in dropped), target, text, text)
+    return ColumnChoice(tuple(name for name in asked if name not in dropped), target, text, text)
 
 
-def _choose_like(names: Sequence[str], options: Options, like: Types, path: str) -> Choice:
+def _choose_like(
+    names: Sequence[str], options: FileOptions, like: Types, path: str
+) -> ColumnChoice:
     present = set(names)
     if lacking := [name for name in like.kinds if name not in present and name != like.target]:
         raise ValueError(
             f"{path!r} lacks columns that the first file had: {listed(lacking)}."
             + _suggestion(lacking[0], [name for name in names if name not in like.kinds])
         )
-    return Choice(
+    return ColumnChoice(
         columns=tuple(name for name in like.kinds if name in present),
         target=like.target if like.target in present else None,
         as_text=frozenset(name for name, kind in like.kinds.items() if kind == "text"),
@@ -66,7 +74,7 @@ def find(
     reference: Reference,
     names: Sequence[str],
     option: str,
-    options: Options,
+    options: FileOptions,
     index: Sequence[str] = (),
 ) -> str:
     """Return the column that is meant. A name wins over a position, and `index` has only names."""
@@ -96,6 +104,7 @@ def _suggestion(name: str, names: Sequence[str]) -> str:
 
 
 def other_columns(path: str, names: Iterable[str], expected: Iterable[str]) -> ValueError:
+    """Return the error for a shard whose columns differ, which lists the differences."""
     found, wanted = dict.fromkeys(names), dict.fromkeys(expected)
     faults = {
         "lacks": [name for name in wanted if name not in found],
@@ -106,5 +115,6 @@ def other_columns(path: str, names: Iterable[str], expected: Iterable[str]) -> V
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
+    """Return the first `most` names quoted for a message, and how many more there are."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(shown, names[:most])) + more

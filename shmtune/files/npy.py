@@ -1,4 +1,4 @@
-"""The steps of loading for NumPy's .npy, which gives arrays. Nothing is ever unpickled."""
+"""Implements the steps of loading for NumPy's .npy files. Nothing is ever unpickled."""
 
 import io
 import os
@@ -24,7 +24,7 @@ _LONGEST_HEADER = 10_000  # bytes, as in NumPy
 _MANY_COLUMNS = 1 << 16
 
 
-class Survey(NamedTuple):
+class ArrayHeader(NamedTuple):
     rows: int
     width: int
     dtype: np.dtype[Any]
@@ -32,9 +32,11 @@ class Survey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schema:
+class ArraySchema:
+    """Describes the shards' arrays, and which of their columns are features and target."""
+
     rows: tuple[int, ...]
-    headers: Mapping[str, Survey]  # by path
+    headers: Mapping[str, ArrayHeader]  # by path
     dtype: np.dtype[Any]
     features: NDArray[np.intp]  # positions in the file, rising
     target: int | None
@@ -49,18 +51,19 @@ class Schema:
         return sum(map(self.bytes_of, range(len(self.rows))))
 
 
-class Piece(NamedTuple):
+class ArrayChunk(NamedTuple):
     row: int  # in its shard
     column: int
     values: NDArray[Any]
 
 
 def prepare(request: Request) -> Request:
+    """Return the request, unless it has options that mean nothing for an array."""
     request.options.refuse("an .npy file", "text", "missing")
     return request
 
 
-def _header(stream: Stream) -> Survey:
+def _header(stream: Stream) -> ArrayHeader:
     try:
         is_first = npy_format.read_magic(stream) == (1, 0)
         length = stream.read(2 if is_first else 4)
@@ -76,10 +79,11 @@ def _header(stream: Stream) -> Survey:
             f"{stream.path!r} holds an array of dtype {dtype.str} and shape {shape}. "
             "Save a matrix of numbers with a row for each example, or use Parquet."
         )
-    return Survey(shape[0], shape[1] if shape[1:] else 1, dtype, by_column)
+    return ArrayHeader(shape[0], shape[1] if shape[1:] else 1, dtype, by_column)
 
 
-def survey(request: Request, path: str, meter: Meter) -> Survey:
+def scan(request: Request, path: str, meter: Meter) -> ArrayHeader:
+    """Return a shard's header, having checked that a plain file is as long as it promises."""
     with Stream(path) as stream:
         found = _header(stream)
         nbytes = found.rows * found.width * found.dtype.itemsize
@@ -89,14 +93,15 @@ def survey(request: Request, path: str, meter: Meter) -> Survey:
     return found
 
 
-def _cut_short(path: str, header: Survey) -> ValueError:
+def _cut_short(path: str, header: ArrayHeader) -> ValueError:
     size = format_bytes(header.rows * header.width * header.dtype.itemsize)
     return ValueError(f"{path!r} is cut short: its header promises {size}.")
 
 
-def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
-    width, like = surveys[0].width, request.like
-    for path, part in zip(request.shards, surveys, strict=True):
+def merge(request: Request, scans: Sequence[ArrayHeader]) -> ArraySchema:
+    """Return the schema of all shards, which must have the same number of columns."""
+    width, like = scans[0].width, request.like
+    for path, part in zip(request.shards, scans, strict=True):
         if part.width != width:
             raise ValueError(f"The shard {path!r} has {part.width} columns, not {width}.")
     if width > _MANY_COLUMNS:  # a damaged header may ask for any width, and each needs a name
@@ -109,17 +114,18 @@ def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
             raise ValueError(f"{request.shards[0]!r} has {width} columns, not {len(like.names)}.")
     columns, target, _, _ = choose(names, request.options, like, request.shards[0])
     kept = set(columns) - {target}
-    return Schema(
-        rows=tuple(part.rows for part in surveys),
-        headers=dict(zip(request.shards, surveys, strict=True)),
-        dtype=np.result_type(*{part.dtype.newbyteorder("=") for part in surveys}),
+    return ArraySchema(
+        rows=tuple(part.rows for part in scans),
+        headers=dict(zip(request.shards, scans, strict=True)),
+        dtype=np.result_type(*{part.dtype.newbyteorder("=") for part in scans}),
         features=np.flatnonzero([name in kept for name in names]),
         target=None if target is None else names.index(target),
         types=Types("array", dict.fromkeys(columns, "number"), target, names),
     )
 
 
-def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[Piece]:
+def read(request: Request, schema: ArraySchema, path: str, meter: Meter) -> Iterator[ArrayChunk]:
+    """Yield a shard's values a few megabytes at a time, in the file's own order."""
     with Stream(path) as stream:
         if (header := _header(stream)) != schema.headers[path]:
             raise changed(path)
@@ -131,7 +137,9 @@ def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[
                 raise _cut_short(path, header)
             values = np.frombuffer(data, dtype).reshape(shape)
             meter.advance(path, stream.position)
-            yield Piece(start, line, values.T) if by_column else Piece(line, start, values)
+            yield (
+                ArrayChunk(start, line, values.T) if by_column else ArrayChunk(line, start, values)
+            )
         if stream.read(1):  # reaching the end also verifies a compressed file's checksum
             raise ValueError(f"{path!r} goes on after its array. Save one array in each file.")
 
@@ -144,13 +152,15 @@ def _tiles(n_lines: int, length: int, cells: int) -> Iterator[tuple[int, int, tu
             yield line, start, (min(step, n_lines - line), min(cells, length - start))
 
 
-class Store(Sink):
-    def __init__(self, request: Request, schema: Schema, indices: Sequence[int]) -> None:
+class ArraySink(Sink):
+    """Fills one shared matrix, and a vector for the target, from the shards' chunks."""
+
+    def __init__(self, request: Request, schema: ArraySchema, indices: Sequence[int]) -> None:
         self._schema, self._rows = schema, Spans(schema.rows, indices, request.shards)
         self._X = empty((self._rows.total, len(schema.features)), schema.dtype)
         self._y = None if schema.target is None else empty(self._rows.total, schema.dtype)
 
-    def fill(self, index: int, pieces: Iterable[Piece]) -> None:
+    def fill(self, index: int, pieces: Iterable[ArrayChunk]) -> None:
         features, target = self._schema.features, self._schema.target
         shard = self._rows.take(index, self._schema.rows[index])
         for row, column, values in pieces:

@@ -1,4 +1,4 @@
-"""What the user has said about the files, checked, and spelt back in the user's own terms."""
+"""Checks what the user has said about the files, and spells it back for messages."""
 
 import codecs
 import shlex
@@ -15,8 +15,11 @@ _DELIMITERS = [chr(code) for code in range(1, 128) if chr(code) not in '"\r\n']
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `load_dataset`. With `flags`, messages spell them as a command line."""
+class FileOptions:
+    """Holds the checked arguments of `load_dataset`.
+
+    With `flags`, messages spell them as on a command line.
+    """
 
     target: Reference | None = None
     format: str | None = None
@@ -128,5 +131,5 @@ def _several(given: Any) -> tuple[Any, ...]:
 
 
 def shown(text: str) -> str:
-    """A file's text for a message: short, and with no character that a terminal would obey."""
+    """Return a file's text for a message: short, quoted and with control characters escaped."""
     return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,4 +1,4 @@
-"""Parquet, a few megabytes at a time."""
+"""Reads Parquet a few megabytes at a time, with the index that pandas stored in it."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from shmtune.files.names import other_columns
 from shmtune.files.options import shown
-from shmtune.files.request import Block, Level, Request
+from shmtune.files.request import Block, IndexLevel, Request
 from shmtune.files.streams import Stream
 
 _CELLS = 1 << 21  # in a block
@@ -24,7 +24,7 @@ _UNNAMED = "__index_level_"  # how pandas begins the field of a level that lacks
 class _Index(NamedTuple):
     """A file's pandas index. Evenly spaced numbers are stored as a range, and not as a column."""
 
-    levels: tuple[Level, ...] = ()
+    levels: tuple[IndexLevel, ...] = ()
     ranges: Mapping[str, range] = {}  # by field
 
 
@@ -51,7 +51,7 @@ def _opened(path: str, as_dictionaries: bool = True) -> Iterator[Any]:
         raise ValueError(f"{path!r} is damaged or is not Parquet: {str(error)[:200]!r}") from None
 
 
-def columns_and_index(path: str) -> tuple[tuple[str, ...], tuple[Level, ...]]:
+def columns_and_index(path: str) -> tuple[tuple[str, ...], tuple[IndexLevel, ...]]:
     """Return the columns of the frame that pandas reads, and the levels of its index.
 
     An index without any name only numbers the rows of some earlier frame, and is left out.
@@ -73,12 +73,14 @@ def _index_of(file: Any) -> _Index:
             if isinstance(entry, str):
                 if entry in stored:
                     name = names.get(entry, entry)
-                    levels.append(Level(entry, None if str(name).startswith(_UNNAMED) else name))
+                    levels.append(
+                        IndexLevel(entry, None if str(name).startswith(_UNNAMED) else name)
+                    )
                 continue
             name, values = entry["name"], range(entry["start"], entry["stop"], entry["step"])
             if name is not None and len(values) == file.metadata.num_rows:
                 field = f"{_UNNAMED}0__" if str(name) in stored else str(name)
-                levels.append(Level(field, name))
+                levels.append(IndexLevel(field, name))
                 ranges[field] = values
     except (ValueError, KeyError, TypeError, AttributeError):  # the columns are sound without it
         return _Index()
@@ -94,7 +96,7 @@ def _names(path: str, file: Any) -> tuple[str, ...]:
 
 
 def known_dtypes(request: Request, path: str) -> dict[str, str]:
-    """Of the columns that need no survey: floats, and integers that the index shows to be whole."""
+    """Return the dtypes that need no scan: floats, and integers known to have no nulls."""
     with _opened(path) as file:
         present = {*file.schema_arrow.names, *_index_of(file).ranges}
         expected = [*request.names, *request.fields]
@@ -110,16 +112,17 @@ def known_dtypes(request: Request, path: str) -> dict[str, str]:
             or (
                 pa.types.is_integer(field.type)
                 and not request.options.missing
-                and all(_has_no_gaps(group.column(leaves[field.name])) for group in groups)
+                and all(_has_no_nulls(group.column(leaves[field.name])) for group in groups)
             )
         }
 
 
-def _has_no_gaps(chunk: Any) -> bool:
+def _has_no_nulls(chunk: Any) -> bool:
     return chunk.is_stats_set and chunk.statistics.null_count == 0
 
 
 def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
+    """Yield the wanted columns of a shard, in blocks of about two million cells."""
     size, done = os.path.getsize(path), 0
     with _opened(path) as file:
         n_rows = file.metadata.num_rows

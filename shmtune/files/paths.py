@@ -1,4 +1,4 @@
-"""From the ways of spelling a dataset's path to its shards, in order."""
+"""Expands the ways of spelling a data set's path into its shards, in order."""
 
 import difflib
 import glob
@@ -18,7 +18,7 @@ _NOTES = re.compile(r"readme.*|licen[cs]e.*|.*\.(md|json|ya?ml|names|crc)", re.I
 
 
 def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str | None]:
-    """Absolute paths, and the format if a prefix or the caller names one."""
+    """Return the shards' absolute paths, and the format if a prefix or the caller names one."""
     if format is not None and format not in FORMATS:
         raise ValueError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
     shards: list[str] = []
@@ -106,10 +106,10 @@ def _complete(paths: list[str]) -> list[str]:
         raise ValueError(f"There are several sets of shards. Choose one of {_spelt(sets)}.")
     for (stem, total, suffix), numbers in sets.items():
         start = int(int(total) in numbers and 0 not in numbers)  # some writers count from 1
-        gap = min(set(range(start, start + len(numbers) + 1)) - numbers)
-        if gap < start + int(total):
+        absent = min(set(range(start, start + len(numbers) + 1)) - numbers)
+        if absent < start + int(total):
             raise FileNotFoundError(
-                f"The shard {f'{stem}-{gap:0{len(total)}}-of-{total}{suffix}'!r} is missing: "
+                f"The shard {f'{stem}-{absent:0{len(total)}}-of-{total}{suffix}'!r} is missing: "
                 f"{len(numbers)} of {int(total)} are there. To load only those, list them."
             )
     return paths

@@ -1,11 +1,11 @@
-"""The picklable values that the steps of loading pass to each other."""
+"""Defines the picklable values that the steps of loading pass to each other."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from shmtune.files.options import Options
-from shmtune.files.shelf import Shelf
+from shmtune.files.block_cache import BlockCache
+from shmtune.files.options import FileOptions
 from shmtune.files.syntax import Syntax
 
 Kind = Literal["number", "boolean", "date", "text"]
@@ -13,7 +13,10 @@ Kind = Literal["number", "boolean", "date", "text"]
 
 @dataclass(frozen=True)
 class Types:
-    """What a second file must share with the first to serve the same model. Models store this."""
+    """Records what a second file must share with the first to serve the same model.
+
+    Saved models store its fields by name.
+    """
 
     family: Literal["table", "sparse", "array"]
     kinds: Mapping[str, Kind] = field(default_factory=dict)  # of the columns kept, in order
@@ -29,7 +32,7 @@ class Types:
 
 @dataclass(frozen=True)
 class Layout:
-    """How the first shard of a CSV is laid out. The others must agree."""
+    """Describes how the first shard of a CSV is laid out. The others must agree."""
 
     syntax: Syntax
     header: bool
@@ -38,8 +41,8 @@ class Layout:
     guesses: Mapping[str, str]  # "int64" or "float64", for columns that begin with such numbers
 
 
-class Level(NamedTuple):
-    """One level of a Parquet file's pandas index."""
+class IndexLevel(NamedTuple):
+    """Names one level of a Parquet file's pandas index."""
 
     field: str  # under which the file has it
     name: Any  # in the frame
@@ -47,18 +50,20 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
+    """Says which shards and columns to load, and how. Each step of loading is given one."""
+
     shards: tuple[str, ...]
     format: str
-    options: Options
+    options: FileOptions
     like: Types | None = None
     layout: Layout | None = None
-    names: tuple[str, ...] = ()  # of the first shard; none if only a survey can find them
+    names: tuple[str, ...] = ()  # of the first shard; none if only a scan can find them
     columns: tuple[str, ...] = ()  # those to read
-    index: tuple[Level, ...] = ()  # of the first shard; they are not among `names`
+    index: tuple[IndexLevel, ...] = ()  # of the first shard; they are not among `names`
     as_text: frozenset[str] = frozenset()  # columns whose cells are never parsed
     verbatim: frozenset[str] = frozenset()  # of those, the ones in which NA is a word
     threads: int = 1  # for the blocks of one shard
-    shelf: Shelf | None = None  # only where one process takes all the steps
+    cache: BlockCache | None = None  # only where one process takes all the steps
 
     @property
     def fields(self) -> list[str]:
@@ -66,7 +71,7 @@ class Request:
         return [level.field for level in self.index]
 
     @property
-    def kept_index(self) -> list[Level]:
+    def kept_index(self) -> list[IndexLevel]:
         """The levels that stay the frame's index, as they are neither dropped nor columns."""
         taken = {*self.columns, *self.options.drop}
         kept = [level for level in self.index if level.field not in taken]
@@ -74,7 +79,7 @@ class Request:
 
 
 class Block(NamedTuple):
-    """Some rows of a table. Blocks are cut in order, and decoded on any thread."""
+    """Stands for some rows of a table. Blocks are cut in order, and decoded on any thread."""
 
     position: int  # bytes of the shard read so far
     decode: Callable[[], Any]  # gives an Arrow table

@@ -1,4 +1,4 @@
-"""Shared buffers that are filled shard by shard, in any order and from any thread."""
+"""Defines the shared buffers that are filled shard by shard, in any order and thread."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Sink(ABC):
+    """Receives the rows of the shards in shared memory, and returns them as `(X, y)`."""
+
     @abstractmethod
     def fill(self, index: int, pieces: Iterable[Any]) -> None:
         """Store all the pieces of one shard."""
@@ -17,7 +19,7 @@ class Sink(ABC):
 
 
 class Spans:
-    """Each chosen shard's stretch of a buffer."""
+    """Hands out each shard's stretch of a buffer, and raises if a shard's size has changed."""
 
     def __init__(self, sizes: Sequence[int], indices: Sequence[int], paths: Sequence[str]) -> None:
         bounds = [0, *accumulate(sizes[index] for index in indices)]
@@ -39,4 +41,5 @@ class Spans:
 
 
 def changed(path: str) -> ValueError:
+    """Return the error for a file that differs between the two passes."""
     return ValueError(f"{path!r} changed while it was being read. Let its writer finish first.")

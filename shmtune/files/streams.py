@@ -1,4 +1,4 @@
-"""A shard's bytes, decompressed, and cut into blocks of whole lines."""
+"""Reads a shard's bytes, decompresses them, and cuts them into blocks of whole lines."""
 
 import codecs
 from collections.abc import Callable, Iterator
@@ -6,14 +6,14 @@ from typing import Any, Self
 
 from xopen import xopen
 
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.memory import format_bytes
 
 
 class Stream:
     """Reads a file, and names it if it is damaged. With `options`, its text comes as UTF-8."""
 
-    def __init__(self, path: str, options: Options | None = None) -> None:
+    def __init__(self, path: str, options: FileOptions | None = None) -> None:
         self.path, self._options = path, options
         self._raw = open(path, "rb")  # noqa: SIM115
         self._plain: Any = xopen(self._raw, "rb", threads=0)
@@ -51,9 +51,9 @@ class Stream:
 
 
 def line_blocks(
-    stream: Stream, size: int, options: Options, last_end: Callable[[bytearray], int]
+    stream: Stream, size: int, options: FileOptions, last_end: Callable[[bytearray], int]
 ) -> Iterator[tuple[int, bytearray]]:
-    """Blocks of about `size` bytes that end where `last_end` says, each with its offset."""
+    """Yield the offset and bytes of blocks of about `size` that end where `last_end` says."""
     limit, offset = options.record_bytes, 0
     block = bytearray()  # grown and cut in place, since each copy's pages would be faulted anew
     while True:
@@ -90,8 +90,11 @@ def _overlong(block: bytearray, limit: int) -> int | None:
     return None
 
 
-def place(path: str, options: Options, offset: int) -> str:
-    """The file and line of an offset. Lines are counted only once something is wrong."""
+def place(path: str, options: FileOptions, offset: int) -> str:
+    """Return the file and line of an offset, for a message.
+
+    It reads the file again, so that lines are counted only once something is wrong.
+    """
     feeds = returns = 0
     with Stream(path, options) as stream:
         while offset > 0 and (block := stream.read(min(offset, 1 << 20))[:offset]):
@@ -100,14 +103,16 @@ def place(path: str, options: Options, offset: int) -> str:
     return f"{path!r}, line {1 + (feeds or returns)}"
 
 
-def too_long(subject: str, size: int, options: Options) -> ValueError:
+def too_long(subject: str, size: int, options: FileOptions) -> ValueError:
+    """Return the error for a line or record that exceeds `max_record_size`."""
     return ValueError(
         f"{subject} {format_bytes(size)} long, and {options.name('max_record_size')} is "
         f"{format_bytes(options.record_bytes)}. Raise that limit if the file is sound."
     )
 
 
-def not_text(path: str, options: Options) -> ValueError:
+def not_text(path: str, options: FileOptions) -> ValueError:
+    """Return the error for a file that is not text in the given encoding."""
     return ValueError(
         f"{path!r} is not {options.encoding} text. Name its encoding, such as "
         f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'utf-16')} for a "
@@ -116,5 +121,6 @@ def not_text(path: str, options: Options) -> ValueError:
 
 
 def last_line_end(block: bytearray) -> int:
+    """Return the position after the block's last line ending, or 0 if it has none."""
     feed = block.rfind(b"\n")
     return 1 + max(feed, block.rfind(b"\r", feed + 1))

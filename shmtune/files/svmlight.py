@@ -1,4 +1,4 @@
-"""The steps of loading for svmlight text, which gives a sparse matrix."""
+"""Implements the steps of loading for svmlight text, which gives a sparse matrix."""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from shmtune.files.meter import Meter
-from shmtune.files.options import Options, shown
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Request, Types
 from shmtune.files.sink import Sink, Spans, changed
 from shmtune.files.streams import Stream, last_line_end, line_blocks, not_text, place
@@ -20,7 +20,7 @@ FAMILY = "sparse"
 _BLOCK = 2 << 20  # bytes
 
 
-class Survey(NamedTuple):
+class SparseScan(NamedTuple):
     rows: int
     stored: int
     has_zero: bool  # as an index
@@ -28,7 +28,9 @@ class Survey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schema:
+class SparseSchema:
+    """Gives the number of rows and of stored values in each shard."""
+
     rows: tuple[int, ...]
     stored: tuple[int, ...]
     types: Types
@@ -50,6 +52,7 @@ def _index_dtype(largest: int) -> np.dtype[Any]:
 
 
 def prepare(request: Request) -> Request:
+    """Return the request, unless it has options that mean nothing for svmlight."""
     options = request.options
     if options.target not in (None, 0, "0"):
         raise ValueError(
@@ -59,7 +62,7 @@ def prepare(request: Request) -> Request:
     return request
 
 
-def _parts(path: str, options: Options) -> Iterator[tuple[int, Any, Any]]:
+def _parts(path: str, options: FileOptions) -> Iterator[tuple[int, Any, Any]]:
     """The position reached, and X and y with the file's own indices."""
     with Stream(path, options) as stream:
         for offset, block in line_blocks(stream, _BLOCK, options, last_line_end):
@@ -78,7 +81,7 @@ def _parse(block: bytes | bytearray) -> tuple[Any, Any]:
     return load_svmlight_file(io.BytesIO(block.replace(b"\r", b"\n")), zero_based=True)
 
 
-def _fault(path: str, options: Options, offset: int, block: bytearray) -> ValueError:
+def _fault(path: str, options: FileOptions, offset: int, block: bytearray) -> ValueError:
     if b"\0" in block:
         return not_text(path, options)
     lines = block.splitlines(keepends=True)
@@ -95,36 +98,42 @@ def _fault(path: str, options: Options, offset: int, block: bytearray) -> ValueE
     )
 
 
-def survey(request: Request, path: str, meter: Meter) -> Survey:
+def scan(request: Request, path: str, meter: Meter) -> SparseScan:
+    """Count a shard's rows and stored values, and find the range of its indices."""
     rows, stored, has_zero, highest = 0, 0, False, 0
     for position, X, y in _parts(path, request.options):
         rows, stored = rows + len(y), stored + X.nnz
         has_zero |= not X.indices.all()
         highest = max(highest, int(X.indices.max(initial=0)))
         meter.advance(path, position, _bytes(len(y), X.nnz))
-    return Survey(rows, stored, has_zero, highest)
+    return SparseScan(rows, stored, has_zero, highest)
 
 
-def merge(request: Request, surveys: Sequence[Survey]) -> Schema:
-    """Indices count from 1 unless some shard has a 0."""
-    first = 0 if any(part.has_zero for part in surveys) else 1
-    width = max(1, max(part.highest for part in surveys) + 1 - first)
+def merge(request: Request, scans: Sequence[SparseScan]) -> SparseSchema:
+    """Return the schema of all shards. Indices count from 1 unless some shard has a 0."""
+    first = 0 if any(part.has_zero for part in scans) else 1
+    width = max(1, max(part.highest for part in scans) + 1 - first)
     types = request.like or Types("sparse", n_features=width, first_index=first)
-    for path, part in zip(request.shards, surveys, strict=True):
+    for path, part in zip(request.shards, scans, strict=True):
         if part.has_zero and types.first_index:
             raise ValueError(f"{path!r} has the index 0, but the first file counted from 1.")
-    rows, stored = zip(*((part.rows, part.stored) for part in surveys), strict=True)
-    return Schema(rows, stored, types)
+    rows, stored = zip(*((part.rows, part.stored) for part in scans), strict=True)
+    return SparseSchema(rows, stored, types)
 
 
-def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[tuple[Any, Any]]:
+def read(
+    request: Request, schema: SparseSchema, path: str, meter: Meter
+) -> Iterator[tuple[Any, Any]]:
+    """Yield a shard's `(X, y)` a block at a time, with the file's own indices."""
     for position, X, y in _parts(path, request.options):
         meter.advance(path, position)
         yield X, y
 
 
-class Store(Sink):
-    def __init__(self, request: Request, schema: Schema, indices: Sequence[int]) -> None:
+class SparseSink(Sink):
+    """Fills one shared CSR matrix. Features that an earlier file lacked are left out."""
+
+    def __init__(self, request: Request, schema: SparseSchema, indices: Sequence[int]) -> None:
         self._request, self._types = request, schema.types
         self._rows = Spans(schema.rows, indices, request.shards)
         self._stored = Spans(schema.stored, indices, request.shards)

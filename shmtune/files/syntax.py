@@ -1,4 +1,4 @@
-"""Where a CSV's records and fields end, so that it can be cut into blocks that Arrow parses."""
+"""Finds where a CSV's records and fields end, so that it can be cut into blocks for Arrow."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ _TAIL = 1 << 14  # bytes at the end of a block in which to look for a closing qu
 
 
 class Row(NamedTuple):
+    """Holds one record's unquoted cells, and the offsets at which it starts and ends."""
+
     start: int
     end: int
     cells: list[str]
@@ -19,6 +21,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Syntax:
+    """Describes a CSV's delimiter and quoting, and finds the ends of records by them."""
+
     delimiter: str
     backslash: bool = False  # escapes a quote, as doubling it does
     padded: bool = False  # spaces may come before an opening quote

@@ -1,4 +1,4 @@
-"""The steps of loading for formats with named columns: CSV, TSV, Parquet and TFRecord."""
+"""Implements the steps of loading for tables: CSV, TSV, Parquet and TFRecord."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,18 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from shmtune.files import delimited, parquet, tfrecord
+from shmtune.files.block_cache import CachedBlock, compact, drain
+from shmtune.files.column_stats import ColumnStats, stats_of
 from shmtune.files.convert import Arrays, convert
 from shmtune.files.frame import Frame
 from shmtune.files.layout import find_layout
 from shmtune.files.meter import Meter
-from shmtune.files.names import UNNAMED, Choice, choose, other_columns
+from shmtune.files.names import UNNAMED, ColumnChoice, choose, other_columns
 from shmtune.files.options import shown
 from shmtune.files.request import Block, Request, Types
-from shmtune.files.shelf import Kept, compact, drain
 from shmtune.files.sink import Sink, Spans, changed
-from shmtune.files.tally import Tally, tally_of
 from shmtune.files.threads import map_ahead
-from shmtune.files.verdict import Column, decide, kind_of
+from shmtune.files.type_inference import Column, infer_column, kind_of
 
 FAMILY = "table"
 
@@ -35,19 +35,21 @@ _BLOCKS: dict[str, _Blocks] = {
 
 
 @dataclass
-class Survey:
+class TableScan:
     rows: int = 0
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    column_stats: dict[str, ColumnStats] = field(default_factory=dict)
     index_bytes: int = 0
 
-    def add(self, other: "Survey") -> None:
+    def add(self, other: "TableScan") -> None:
         self.rows += other.rows
-        for name, tally in other.tallies.items():
-            self.tallies.setdefault(name, Tally()).add(tally)
+        for name, stats in other.column_stats.items():
+            self.column_stats.setdefault(name, ColumnStats()).add(stats)
 
 
 @dataclass(frozen=True)
-class Schema:
+class TableSchema:
+    """Gives the type of each column, and the number of rows in each shard."""
+
     rows: tuple[int, ...]
     columns: tuple[Column, ...]  # the target last
     has_target: bool
@@ -64,14 +66,14 @@ class Schema:
         return sum(self.rows) * row_bytes + sum(self.index_bytes)
 
 
-class Piece(NamedTuple):
+class TableChunk(NamedTuple):
     rows: int
     arrays: Arrays
     labels: Any = None  # the whole shard's part of the frame's index, in a piece of no rows
 
 
 def prepare(request: Request) -> Request:
-    """Looks at the first shard's top, so that a misspelt name is refused at once."""
+    """Choose the columns from the first shard's top, so that a misspelt name fails at once."""
     if request.format == "tfrecord":  # any record may bring a new feature
         return request
     if request.format == "parquet":
@@ -89,47 +91,56 @@ def _chosen(request: Request, names: tuple[str, ...]) -> Request:
     return replace(request, columns=columns, as_text=as_text | request.as_text, verbatim=verbatim)
 
 
-def _choice(request: Request) -> Choice:
+def _choice(request: Request) -> ColumnChoice:
     return choose(request.names, request.options, request.like, request.shards[0], request.fields)
 
 
-def survey(request: Request, path: str, meter: Meter) -> Survey:
+def scan(request: Request, path: str, meter: Meter) -> TableScan:
+    """Count a shard's rows, and gather statistics of the columns whose type is not yet known."""
     known = _known_dtypes(request, path)
     guesses = request.layout.guesses if request.layout else {}
     unknown = [name for name in request.columns if name not in known]
     wanted = {
         name: None if name in request.as_text else guesses.get(name)
-        for name in (request.columns if request.shelf else unknown)
+        for name in (request.columns if request.cache else unknown)
     }
     known_bytes = sum(np.dtype(dtype).itemsize for dtype in known.values())
 
-    def look(block: Block) -> tuple[int, Survey, Any]:
+    def look(block: Block) -> tuple[int, TableScan, Any]:
         table = block.decode()
         names = unknown if request.names else table.column_names
-        tallies = {name: tally_of(table[name], name, request) for name in names}
+        column_stats = {name: stats_of(table[name], name, request) for name in names}
         keep = block.keep and delimited.serves(table, wanted)
-        return block.position, Survey(table.num_rows, tallies), compact(table) if keep else None
+        return (
+            block.position,
+            TableScan(table.num_rows, column_stats),
+            compact(table) if keep else None,
+        )
 
-    found, shelved = Survey(), deque[Kept]()
+    found, cached = TableScan(), deque[CachedBlock]()
     blocks = _BLOCKS[request.format](request, path, wanted)
     for position, part, table in map_ahead(look, blocks, request.threads):
         found.add(part)
-        kept = (tally for name, tally in part.tallies.items() if name not in request.options.drop)
-        loaded = part.rows * known_bytes + sum(tally.least_bytes(part.rows) for tally in kept)
+        kept = (
+            stats for name, stats in part.column_stats.items() if name not in request.options.drop
+        )
+        loaded = part.rows * known_bytes + sum(stats.least_bytes(part.rows) for stats in kept)
         meter.advance(path, position, loaded)
-        if request.shelf and table is not None:
-            table = table if request.shelf.admits(table.get_total_buffer_size(), loaded) else None
-        shelved.append(Kept(position, table))
-    if request.shelf:
-        request.shelf.put(path, shelved)
+        if request.cache and table is not None:
+            table = table if request.cache.admits(table.get_total_buffer_size(), loaded) else None
+        cached.append(CachedBlock(position, table))
+    if request.cache:
+        request.cache.put(path, cached)
     if found.rows:
-        found.tallies |= {name: Tally({dtype}, found.rows) for name, dtype in known.items()}
+        found.column_stats |= {
+            name: ColumnStats({dtype}, found.rows) for name, dtype in known.items()
+        }
         found.index_bytes = parquet.index_bytes(request, path) if request.kept_index else 0
     return found
 
 
 def _known_dtypes(request: Request, path: str) -> dict[str, str]:
-    """Columns that the survey need not tally. Text that begins with decimals is floats or wrong."""
+    """Columns that need no statistics. Text that begins with decimals is floats or wrong."""
     dtypes = parquet.known_dtypes(request, path) if request.format == "parquet" else {}
     if request.layout:
         dtypes = {name: dtype for name, dtype in request.layout.guesses.items() if dtype != "int64"}
@@ -137,59 +148,63 @@ def _known_dtypes(request: Request, path: str) -> dict[str, str]:
     return {name: dtypes[name] for name in parsed if name in dtypes}
 
 
-def merge(request: Request, surveys: Sequence[Survey]) -> Schema | Request:
-    """The schema, or a request to survey again if some text was taken for numbers."""
-    whole = Survey()
-    for part in surveys:
+def merge(request: Request, scans: Sequence[TableScan]) -> TableSchema | Request:
+    """Return the schema, or a request to scan again if some text was taken for numbers."""
+    whole = TableScan()
+    for part in scans:
         whole.add(part)
     if not request.names:
-        _check_features(request, surveys, whole)
+        _check_features(request, scans, whole)
         expected = set(request.like.kinds) - {request.like.target} if request.like else set()
-        absent = expected if expected & set(whole.tallies) else set()  # as good as never set
-        request = _chosen(request, tuple(sorted({*whole.tallies, *absent})))
+        absent = expected if expected & set(whole.column_stats) else set()  # as good as never set
+        request = _chosen(request, tuple(sorted({*whole.column_stats, *absent})))
     if request.layout is None:
-        _check_kinds(request, surveys)
+        _check_kinds(request, scans)
     target = _choice(request).target
-    tallies = {name: whole.tallies.get(name, Tally()) for name in request.columns}
+    column_stats = {name: whole.column_stats.get(name, ColumnStats()) for name in request.columns}
     columns = [
-        decide(name, tally, whole.rows, request)
-        for name, tally in tallies.items()
+        infer_column(name, stats, whole.rows, request)
+        for name, stats in column_stats.items()
         # Spreadsheets export unused columns.
-        if not (name.startswith(UNNAMED) and tally == Tally()) or name == target or request.like
+        if not (name.startswith(UNNAMED) and stats == ColumnStats())
+        or name == target
+        or request.like
     ]
     text = {column.name for column in columns if column.kind == "text"}
-    if any(tallies[name].n_values for name in text):
+    if any(column_stats[name].n_values for name in text):
         return replace(request, as_text=request.as_text | text)
     columns.sort(key=lambda column: column.name == target)
     if target is not None and columns[-1].width > 1:
         raise ValueError(f"The target {shown(target)} holds lists, not one value for each row.")
     types = _types(request, columns, target)
-    rows, index_bytes = zip(*((part.rows, part.index_bytes) for part in surveys), strict=True)
-    return Schema(rows, tuple(columns), target is not None, types, index_bytes)
+    rows, index_bytes = zip(*((part.rows, part.index_bytes) for part in scans), strict=True)
+    return TableSchema(rows, tuple(columns), target is not None, types, index_bytes)
 
 
-def _check_features(request: Request, surveys: Sequence[Survey], whole: Survey) -> None:
-    """An absent feature is a gap, unless chance cannot explain that a whole shard lacks it."""
-    if not whole.tallies:
+def _check_features(request: Request, scans: Sequence[TableScan], whole: TableScan) -> None:
+    """Refuse a shard that lacks a feature, unless chance can explain it as missing values."""
+    if not whole.column_stats:
         raise ValueError(f"{request.shards[0]!r} has no tf.Example with a feature.")
-    filled = [pair for pair in zip(request.shards, surveys, strict=True) if pair[1].rows]
+    filled = [pair for pair in zip(request.shards, scans, strict=True) if pair[1].rows]
     first = filled[0][1]
     for path, part in filled[1:]:
         for has, lacks in ((first, part), (part, first)):
-            extra = [tally for name, tally in has.tallies.items() if name not in lacks.tallies]
-            always = [tally for tally in extra if tally.n_filled() >= has.rows]
-            renamed = lacks.tallies.keys() - has.tallies.keys()
+            extra = [
+                stats for name, stats in has.column_stats.items() if name not in lacks.column_stats
+            ]
+            always = [stats for stats in extra if stats.n_filled() >= has.rows]
+            renamed = lacks.column_stats.keys() - has.column_stats.keys()
             if always and (min(has.rows, lacks.rows) >= 20 or (renamed and has.rows > 1)):
-                raise other_columns(path, part.tallies, first.tallies)
+                raise other_columns(path, part.column_stats, first.column_stats)
 
 
-def _check_kinds(request: Request, surveys: Sequence[Survey]) -> None:
+def _check_kinds(request: Request, scans: Sequence[TableScan]) -> None:
     """In a format with types, shards must agree on them."""
     for name in set(request.columns) - request.as_text:
         seen: dict[str, str] = {}
-        for path, part in zip(request.shards, surveys, strict=True):
-            tally = part.tallies.get(name, Tally())
-            for kind in [*map(kind_of, tally.dtypes), *["word"] * bool(tally.counted)]:
+        for path, part in zip(request.shards, scans, strict=True):
+            stats = part.column_stats.get(name, ColumnStats())
+            for kind in [*map(kind_of, stats.dtypes), *["word"] * bool(stats.counted)]:
                 seen.setdefault(kind, path)
         if len(seen) > 1:
             said = " but ".join(f"{kind}s in {path!r}" for kind, path in seen.items())
@@ -212,7 +227,8 @@ def _types(request: Request, columns: Sequence[Column], target: str | None) -> T
     )
 
 
-def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[Piece]:
+def read(request: Request, schema: TableSchema, path: str, meter: Meter) -> Iterator[TableChunk]:
+    """Yield a shard's rows converted to the schema's types, and then its part of any index."""
     text = frozenset(column.name for column in schema.columns if column.kind == "text")
     request = replace(request, as_text=text, verbatim=schema.types.verbatim)
     guesses = request.layout.guesses if request.layout else {}
@@ -223,51 +239,53 @@ def read(request: Request, schema: Schema, path: str, meter: Meter) -> Iterator[
         for column in schema.columns
     }
 
-    def decode(block: Block) -> tuple[int, Piece]:
-        if request.shelf:  # each thread that has freed part of a block must give it back itself
+    def decode(block: Block) -> tuple[int, TableChunk]:
+        if request.cache:  # each thread that has freed part of a block must give it back itself
             pa.default_memory_pool().release_unused()
         table, arrays = block.decode(), []
         found = dict(zip(table.column_names, table.columns, strict=True))
         absent = pa.chunked_array([pa.nulls(table.num_rows)])
         for column in schema.columns:
             arrays += convert(found.get(column.name, absent), column, request, path)
-        return block.position, Piece(table.num_rows, arrays)
+        return block.position, TableChunk(table.num_rows, arrays)
 
     for position, piece in map_ahead(decode, _again(request, path, wanted), request.threads):
         meter.advance(path, position)
         yield piece
     if request.kept_index:
-        yield Piece(0, [], parquet.read_index(request, path))
+        yield TableChunk(0, [], parquet.read_index(request, path))
 
 
 def _again(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
-    """The shard's blocks, from the shelf where those serve, and otherwise from the file."""
-    shelved = request.shelf.take(path) if request.shelf else deque()
+    """The shard's blocks, from the cache where those serve, and otherwise from the file."""
+    cached = request.cache.take(path) if request.cache else deque()
 
-    def serves(kept: Kept) -> bool:
+    def serves(kept: CachedBlock) -> bool:
         return kept.table is not None and delimited.serves(kept.table, wanted)
 
-    def as_block(kept: Kept) -> Block:
+    def as_block(kept: CachedBlock) -> Block:
         return Block(kept.position, lambda: kept.table)
 
-    if shelved and all(map(serves, shelved)):
-        yield from map(as_block, drain(shelved))
+    if cached and all(map(serves, cached)):
+        yield from map(as_block, drain(cached))
         return
-    rest = drain(shelved)
-    for block in _BLOCKS[request.format](replace(request, shelf=None), path, wanted):
+    rest = drain(cached)
+    for block in _BLOCKS[request.format](replace(request, cache=None), path, wanted):
         kept = next(rest, None)
         yield as_block(kept) if kept and kept.position == block.position and serves(kept) else block
 
 
-class Store(Sink):
-    def __init__(self, request: Request, schema: Schema, indices: Sequence[int]) -> None:
+class TableSink(Sink):
+    """Fills a shared pandas frame, and a series for the target, from the shards' chunks."""
+
+    def __init__(self, request: Request, schema: TableSchema, indices: Sequence[int]) -> None:
         self._paths, self._rows = request.shards, Spans(schema.rows, indices, request.shards)
         n_features = len(schema.columns) - schema.has_target
         self._X = Frame(schema.columns[:n_features], self._rows.total)
         self._y = Frame(schema.columns[-1:], self._rows.total) if schema.has_target else None
         self._labels: dict[int, Any] = dict.fromkeys(at for at in indices if schema.rows[at])
 
-    def fill(self, index: int, pieces: Iterable[Piece]) -> None:
+    def fill(self, index: int, pieces: Iterable[TableChunk]) -> None:
         for piece in pieces:
             if piece.labels is not None:
                 if index in self._labels:  # an empty shard has no say in the dtype

@@ -1,4 +1,4 @@
-"""TFRecord of tf.Example, read with protobuf alone."""
+"""Reads TFRecord files of tf.Example with protobuf alone."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from shmtune.files.framing import records
-from shmtune.files.options import Options, shown
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Block, Request
 from shmtune.files.streams import Stream
 
@@ -45,7 +45,10 @@ def example_class() -> Any:
 
 
 def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Iterator[Block]:
-    """Every feature comes as a column of lists, or of nulls if no record of the block sets it."""
+    """Yield a shard's records in blocks of about two megabytes.
+
+    Every feature comes as a column of lists, or of nulls if no record of the block sets it.
+    """
     held: list[bytes] = []
     first, size = 1, 0
     decode = partial(_decode, path, request.options, wanted)
@@ -60,9 +63,9 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
 
 
 def _decode(
-    path: str, options: Options, wanted: Collection[str], first: int, held: Sequence[bytes]
+    path: str, options: FileOptions, wanted: Collection[str], first: int, held: Sequence[bytes]
 ) -> Any:
-    """Nothing is `wanted` until the survey has found the names."""
+    """Nothing is `wanted` until the scan has found the names."""
     parse = example_class().FromString
     features: dict[str, dict[int, Any]] = {}
     for row, record in enumerate(held):

@@ -14,7 +14,10 @@ R = TypeVar("R")
 def map_shards(
     work: Callable[[int], R], n_shards: int, threads: int, meter: Meter, tick: Callable[[], None]
 ) -> list[R]:
-    """Calls `tick` on this thread while it waits. The first faulty shard is the one reported."""
+    """Return `work` of each shard's number, run on threads, and call `tick` while waiting.
+
+    If several shards are faulty, the first one's error is raised.
+    """
     with ThreadPoolExecutor(threads, "shmtune-shard") as pool:
         try:
             futures = [pool.submit(work, index) for index in range(n_shards)]
@@ -31,7 +34,7 @@ def map_shards(
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, but takes only as many items ahead as keep the threads busy.
+    """Map on threads and in order, taking only as many items ahead as keep the threads busy.
 
     Close it, and any generator that holds it. The garbage collector may run inside `threading`'s
     own locks, where joining the threads would deadlock.

@@ -1,4 +1,7 @@
-"""The model that `shmtune run` saves. Its files name `restore`, which must stay here for ever."""
+"""Defines the model that `shmtune run` saves.
+
+Saved files name `restore`, which must therefore stay here for ever.
+"""
 
 from typing import Any
 
@@ -6,7 +9,7 @@ FORMAT_VERSION = 1
 
 
 def restore(version: int, payload: bytes) -> Any:
-    """What unpickling a model calls."""
+    """Rebuild a saved model when it is unpickled, or refuse one of a newer format."""
     if version > FORMAT_VERSION:
         raise ValueError(
             f"This model has format version {version}, and this shmtune reads up to "

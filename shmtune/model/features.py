@@ -1,4 +1,4 @@
-"""How a table's columns become an estimator's input. Nothing here looks at the target.
+"""Turns a table's columns into an estimator's input. Nothing here looks at the target.
 
 Saved models hold `Features` as plain values, so what `apply` does with them must never change.
 """
@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 
 from shmtune.files.names import listed
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.model.cells import as_codes, as_dates, as_numbers, as_words
 
 MAX_LEVELS = 1000
@@ -27,18 +27,20 @@ Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a dat
 
 @dataclass(frozen=True)
 class Features:
+    """Holds the rule by which each column of a table becomes features."""
+
     rules: Mapping[str, Rule]  # by column
     spelling: Mapping[str, Any] = field(default_factory=dict)  # the loader's options for values
     date_orders: Mapping[str, str] = field(default_factory=dict)
 
     def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Numbers, and categories of whole numbers, under names that every booster accepts."""
+        """Return the features: numbers and integer categories, named as every booster accepts."""
         frame = frame.rename(columns=lambda name: str(name).strip())
         if lacking := [name for name in self.rules if name.strip() not in frame.columns]:
             raise ValueError(f"The model needs columns that are not there: {listed(lacking)}.")
         if all(kind == "raw" for kind, _ in self.rules.values()):
             return frame[[name.strip() for name in self.rules]]
-        options, made = Options(**self.spelling), dict[str, Any]()
+        options, made = FileOptions(**self.spelling), dict[str, Any]()
         for name in self.rules:
             column = frame[name.strip()]
             if column.ndim > 1:
@@ -50,8 +52,8 @@ class Features:
                 made[label] = values
         return pd.DataFrame(made, index=frame.index, copy=False)
 
-    def strangers(self, frame: pd.DataFrame) -> list[str]:
-        """A line for each column in which most values are new, and so count as gaps."""
+    def unseen_categories(self, frame: pd.DataFrame) -> list[str]:
+        """Return a line for each column in which most values are new, and so count as missing."""
         lines = []
         for name, (kind, levels) in self.rules.items():
             if kind == "category" and len(levels) < MAX_LEVELS and name in frame.columns:
@@ -61,11 +63,13 @@ class Features:
                     lines.append(
                         f"Most values of {listed([name])}, such as "
                         f"{listed([str(column[is_new].iloc[0])])}, are new to the model, which "
-                        f"takes them for gaps. It knows {listed(levels, 3)}."
+                        f"takes them as missing. It knows {listed(levels, 3)}."
                     )
         return lines
 
-    def _parts(self, name: str, column: pd.Series, options: Options) -> Iterator[tuple[str, Any]]:
+    def _parts(
+        self, name: str, column: pd.Series, options: FileOptions
+    ) -> Iterator[tuple[str, Any]]:
         kind, known = self.rules[name]
         if kind == "number":
             yield "", as_numbers(column, options)
@@ -82,7 +86,7 @@ class Features:
 
 
 def learn_features(frame: pd.DataFrame) -> tuple[Features, list[str]]:
-    """With notes on whatever the user might not expect."""
+    """Return a rule for each useful column, and notes on what the user might not expect."""
     rules = {name: _rule(column) for name, column in frame.items()}
     notes = {
         "date": "Dates, used as time and calendar fields",

@@ -1,4 +1,4 @@
-"""A model's parts as format 1, which docs/cli.md describes and every later release must read."""
+"""Packs a model in format 1, which docs/cli.md describes and every later release must read."""
 
 import pickle
 from dataclasses import asdict
@@ -13,6 +13,8 @@ _OF_THE_MACHINE = ("device", "n_jobs", "callbacks", "coll_cfg")
 
 
 class Parts(NamedTuple):
+    """Holds all that a saved model consists of."""
+
     estimator: Any
     features: Features | None  # None unless the file has named columns
     labels: list[Any] | None  # None for regression
@@ -20,7 +22,7 @@ class Parts(NamedTuple):
 
 
 def packed(parts: Parts) -> bytes:
-    """Plain values, so that no class of shmtune's is named."""
+    """Return the parts as a pickle of plain values, which names no private class of shmtune."""
     state = {
         "estimator": _portable(parts.estimator),
         "features": parts.features and asdict(parts.features),
@@ -31,9 +33,10 @@ def packed(parts: Parts) -> bytes:
 
 
 def unpacked(payload: bytes) -> Parts:
+    """Return the parts that `packed` stored. Like any unpickling, it can run code."""
     state = pickle.loads(payload)
     features = state["features"] and Features(**state["features"])
-    return Parts(_revived(state["estimator"]), features, state["classes"], Types(**state["types"]))
+    return Parts(_restored(state["estimator"]), features, state["classes"], Types(**state["types"]))
 
 
 def _portable(estimator: Any) -> Any:
@@ -50,7 +53,7 @@ def _portable(estimator: Any) -> Any:
     return {"kind": kind, "params": params, "model": bytes(estimator.get_booster().save_raw("ubj"))}
 
 
-def _revived(stored: Any) -> Any:
+def _restored(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return stored
     import xgboost

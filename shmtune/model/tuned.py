@@ -1,4 +1,4 @@
-"""A tuned estimator with what turns raw rows into its input, and its answers into labels."""
+"""Wraps a tuned estimator so that it takes raw rows and answers in the file's own labels."""
 
 from typing import Any
 
@@ -85,9 +85,11 @@ class TunedModel:
 
 
 def parts_of(model: TunedModel) -> Parts:
+    """Return the model's estimator, features, labels and file types."""
     labels = None if model.classes_ is None else model.classes_.tolist()
     return Parts(model.estimator_, model._features, labels, model._types)
 
 
 def as_array(labels: list[Any]) -> NDArray[Any]:
+    """Return the labels as an array, in which texts stay Python strings."""
     return np.array(labels, object if isinstance(labels[0], str) else None)

@@ -15,7 +15,7 @@ from tf_examples import example, record, tfrecord
 
 from shmtune import load_dataset
 from shmtune.files.loading import load
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 
 NAN = np.nan
 
@@ -63,7 +63,7 @@ def test_other_parquet_types_become_plain_ones(write, values, expected):
     assert_array_equal(load_dataset(write(parquet({"x": values})))[0]["x"], expected)
 
 
-def test_parquet_without_statistics_still_shows_its_gaps(write):
+def test_parquet_without_statistics_still_shows_its_missing_values(write):
     path = write(parquet({"x": [1, 2, None]}, write_statistics=False, row_group_size=2))
     assert_array_equal(load_dataset(path)[0]["x"], [1, 2, NAN])
 
@@ -100,7 +100,7 @@ def test_lists_of_numbers_spread_over_columns(write, small_blocks):
             load_dataset("t.csv", target="v")
 
 
-def test_absent_and_empty_features_are_gaps(write, small_blocks):
+def test_absent_and_empty_features_are_missing_values(write, small_blocks):
     rows = [{"n": -1, "w": "é"}] * 20 + [{"w": None}, {}, {"n": 2**40, "late": 0.5}]
     X, _ = load_dataset(write(tfrecord(rows)))
     assert list(X) == ["late", "n", "w"]
@@ -182,8 +182,8 @@ def test_a_faulty_svmlight_line_is_named(write, small_blocks, line):
 
 
 def test_a_second_svmlight_file_gets_the_width_of_the_first(write):
-    first = load(write("1 1:1 3:1\n", "0.svm"), Options())
-    X, _, _ = load(write("1 1:5 9:1\n0 2:6\n", "1.svm"), Options(), like=first.types)
+    first = load(write("1 1:1 3:1\n", "0.svm"), FileOptions())
+    X, _, _ = load(write("1 1:5 9:1\n0 2:6\n", "1.svm"), FileOptions(), like=first.types)
     assert X.toarray().tolist() == [[5, 0, 0], [0, 6, 0]]
 
 

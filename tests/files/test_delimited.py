@@ -127,7 +127,7 @@ def test_a_first_line_that_could_be_either_needs_the_option(write, first):
         "1,,,\n2,3,4,5\n6,7,8,9\n",
     ],
 )
-def test_a_first_row_with_gaps_is_no_title_when_there_is_no_header(write, text):
+def test_a_first_row_with_missing_values_is_no_title_when_there_is_no_header(write, text):
     assert len(load_dataset(write(text), header=False, text=0)[0]) == 3
 
 

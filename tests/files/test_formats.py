@@ -18,7 +18,7 @@ from shmtune import Pool, load_dataset
 from shmtune.files import dataset, loading
 from shmtune.files.formats import FORMATS
 from shmtune.files.meter import Meter
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.sink import Spans
 
 every_format = pytest.mark.parametrize("format", FORMATS)
@@ -140,8 +140,8 @@ def test_shards_may_order_their_columns_differently(write, encode, format):
 @pytest.mark.parametrize("n_rows", [9, 11])
 def test_a_file_that_changes_between_the_passes_is_refused(write, encode, format, n_rows):
     path = write(encode(numbered(0, 10), format), f"t.{format}")
-    request = loading.make_request(path, Options())
-    schema = loading.settle(request, lambda asked: [loading.survey_shard(asked, 0)])
+    request = loading.make_request(path, FileOptions())
+    schema = loading.infer_schema(request, lambda asked: [loading.scan_shard(asked, 0)])
     write(encode(numbered(0, n_rows), format), path)
     with pytest.raises(ValueError, match="changed while it was being read"):
         loading.fill_shard(loading.allocate(request, schema), request, schema, 0)
@@ -208,7 +208,7 @@ def test_a_bad_option_is_refused_with_its_value(write, option):
 def test_progress_rises_to_the_size_of_the_files(write, encode, small_blocks):
     content, seen = encode(numbered(0, 100), "csv"), []
     paths = [write(content, name) for name in ("a.csv", "b.csv")]
-    loading.load(paths, Options(), lambda _, done, total: seen.append((done, total)))
+    loading.load(paths, FileOptions(), lambda _, done, total: seen.append((done, total)))
     assert seen == sorted(seen)
     assert seen[-1] == (2 * len(content),) * 2
 

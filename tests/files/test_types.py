@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from shmtune import load_dataset
 from shmtune.files.loading import load
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 
 NAN = np.nan
 
@@ -40,7 +40,7 @@ def test_plain_values(column, cells, dtype, values):
     assert_array_equal(found, values)
 
 
-def test_gaps_cost_no_digit_of_a_long_integer_and_no_boolean_its_type(column):
+def test_missing_values_cost_no_digit_of_a_long_integer_and_no_boolean_its_type(column):
     assert column(2**62 + 1, "").tolist() == [2**62 + 1, pd.NA]
     assert column("true", "").tolist() == [True, pd.NA]
 
@@ -101,7 +101,7 @@ def test_numbers_that_are_mostly_unknown_are_not_text_in_silence(column):
 
 
 @pytest.mark.parametrize("other", ["1", "−1"])  # Arrow parses the first, and not the second
-def test_a_number_may_mark_a_gap_in_any_spelling(column, other):
+def test_a_number_may_mark_a_missing_value_in_any_spelling(column, other):
     assert column(other, "-999", "-999.0", "-0999", missing=[-999]).isna().sum() == 3
     assert column(other, "-0999", missing=[-999]).isna().sum() == 1
 
@@ -212,15 +212,15 @@ def test_a_wrong_column_is_refused(write, options, message):
         load_dataset(write("rooms,Price\n1,2\n"), **options)
 
 
-def test_a_row_with_gaps_in_all_the_columns_kept_still_counts(write):
+def test_a_row_with_missing_values_in_all_the_columns_kept_still_counts(write):
     X, _ = load_dataset(write("a,b\n1,x\n,y\nNA,NA\n"), drop="b")
     assert_array_equal(X["a"], [1, NAN, NAN])
 
 
 def test_a_second_file_is_read_like_the_first(write):
-    first = load(write("code,on,y\nA1,13/01/2024,1\nB2,14/01/2024,0\n"), Options(target="y"))
-    X, y, _ = load(write("extra,on,code\nz,01/02/2024,007\n"), Options(), like=first.types)
+    first = load(write("code,on,y\nA1,13/01/2024,1\nB2,14/01/2024,0\n"), FileOptions(target="y"))
+    X, y, _ = load(write("extra,on,code\nz,01/02/2024,007\n"), FileOptions(), like=first.types)
     assert X.to_dict("records") == [{"code": "007", "on": pd.Timestamp("2024-02-01")}]
     assert y is None
     with pytest.raises(ValueError, match=r"lacks columns that the first file had: 'code'"):
-        load(write("cod,on\nA,01/02/2024\n"), Options(), like=first.types)
+        load(write("cod,on\nA,01/02/2024\n"), FileOptions(), like=first.types)

@@ -14,7 +14,7 @@ from distributed import as_completed
 from shmtune.backends.dask import tables
 from shmtune.backends.dask.membership import Membership
 from shmtune.backends.dask.partitions import PartitionedTable, place
-from shmtune.files.loading import Schema, allocate, fill_shard, settle, survey_shard
+from shmtune.files.loading import Schema, allocate, fill_shard, infer_schema, scan_shard
 from shmtune.files.meter import check_room
 from shmtune.files.request import Request, Types
 from shmtune.records import Activity, Pulse, no_pulse
@@ -53,11 +53,11 @@ def load_shards(
                 pulse(Activity.BYTES, done // 2, sum(sizes))
             return _gather(client, futures)
 
-        def survey_all(asked: Request) -> Sequence[Any]:
+        def scan_all(asked: Request) -> Sequence[Any]:
             every = range(len(sizes))
-            return follow(each_shard(_survey, asked, every), every, 0)
+            return follow(each_shard(_scan, asked, every), every, 0)
 
-        schema = settle(request, survey_all)
+        schema = infer_schema(request, scan_all)
         if request.options.memory_limit is not None:
             check_room(schema.nbytes, request.options)
         filled = [index for index, rows in enumerate(schema.rows) if rows]
@@ -80,8 +80,8 @@ def _gather(client: Any, futures: list[Any]) -> list[Any]:
         ) from None
 
 
-def _survey(index: int, request: Request) -> Any:
-    return survey_shard(request, index)
+def _scan(index: int, request: Request) -> Any:
+    return scan_shard(request, index)
 
 
 def _read(index: int, plan: tuple[Request, Schema]) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""What one column has been seen to hold. Tallies of blocks and of shards add up."""
+"""Counts what a column holds, for type inference. Counts of blocks and shards add up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,15 +18,17 @@ _PROSE = 48  # bytes; longer texts that hardly recur in a block will not recur i
 
 
 @dataclass
-class Tally:
+class ColumnStats:
+    """Records the dtypes, values and distinct words that one column has been seen to hold."""
+
     dtypes: set[str] = field(default_factory=set)  # of the values
-    n_values: int = 0  # cells that are neither gaps nor words
+    n_values: int = 0  # cells that are neither missing values nor words
     width: int = 1  # of the longest list
     huge: bool = False  # some integer would not survive as a float
     unreadable: str | None = None
     counted: list[Any] = field(default_factory=list)  # Arrow tables of word and count
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ColumnStats") -> None:
         self.dtypes |= other.dtypes
         self.n_values += other.n_values
         self.width = max(self.width, other.width)
@@ -60,38 +62,39 @@ def _merged(tables: Sequence[Any]) -> Any:
     return pa.table({"word": summed["word"], "count": summed["count_sum"]})
 
 
-def tally_of(column: Any, name: str, request: Request) -> Tally:
+def stats_of(column: Any, name: str, request: Request) -> ColumnStats:
+    """Return the statistics of one block's column. An unreadable type is noted, not raised."""
     try:
         cells = cells_of(column, name, request)
     except TypeError as error:
-        return Tally(unreadable=str(error))
+        return ColumnStats(unreadable=str(error))
     if isinstance(cells, Words):
         return _of_words(cells, request.layout is not None and name not in request.as_text, request)
     if not is_list(cells):
         return _of_values(cells, len(cells) - cells.null_count)
-    tally = _of_values(cells.values, len(cells.values) - cells.values.null_count)
-    tally.width = pc.max(pc.list_value_length(cells)).as_py()
-    return tally
+    stats = _of_values(cells.values, len(cells.values) - cells.values.null_count)
+    stats.width = pc.max(pc.list_value_length(cells)).as_py()
+    return stats
 
 
-def _of_words(words: Words, parse: bool, request: Request) -> Tally:
+def _of_words(words: Words, parse: bool, request: Request) -> ColumnStats:
     counts = words.counts()
     if not len(counts):
-        return Tally()
+        return ColumnStats()
     if parse and (values := numbers.parse(words.distinct, request.options)) is not None:
         values = without_sentinels(values, request.options)
         return _of_values(values, int(counts[mask(values.is_valid())].sum()))
     if parse and dates.parse_iso(words.distinct) is not None:
-        return Tally({dates.DTYPE.name}, int(counts.sum()))
-    return Tally(counted=[pa.table({"word": words.distinct, "count": counts})])
+        return ColumnStats({dates.DTYPE.name}, int(counts.sum()))
+    return ColumnStats(counted=[pa.table({"word": words.distinct, "count": counts})])
 
 
-def _of_values(values: Any, n_values: int) -> Tally:
+def _of_values(values: Any, n_values: int) -> ColumnStats:
     if not n_values:
-        return Tally()
+        return ColumnStats()
     dtype = np.dtype(values.type.to_pandas_dtype())
     huge = False
     if dtype.kind in "iu" and dtype.itemsize == 8:
         whole = (values.drop_null() if values.null_count else values).to_numpy()
         huge = bool(whole.max() > _EXACT or whole.min() < -_EXACT)
-    return Tally({dtype.name}, n_values, huge=huge)
+    return ColumnStats({dtype.name}, n_values, huge=huge)

@@ -6,7 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from shmtune import load_dataset
-from shmtune.files import delimited, shelf
+from shmtune.files import block_cache, delimited
 from shmtune.memory import segment
 
 USUAL = ["7", "2.5", "red", "true", "2024-01-31"]
@@ -37,7 +37,9 @@ def outcome(path, **options):
         return pd.DataFrame([str(error)])
 
 
-def test_a_clean_file_is_parsed_once_though_its_integers_have_a_gap(write, small_blocks, parsed):
+def test_a_clean_file_is_parsed_once_though_its_integers_have_a_missing_value(
+    write, small_blocks, parsed
+):
     X, _ = load_dataset(write(text_of([USUAL] * 300 + [["NA", *USUAL[1:]]])))
     np.testing.assert_array_equal(X["a"], [7] * 300 + [np.nan])
     assert len(parsed) == len(set(parsed)) > 10
@@ -53,7 +55,7 @@ def test_only_the_block_that_belies_the_guess_is_parsed_again(write, small_block
 def test_blocks_are_not_kept_in_memory_that_the_data_needs(
     write, small_blocks, parsed, monkeypatch, free
 ):
-    monkeypatch.setattr(shelf, "free_bytes", lambda: free)
+    monkeypatch.setattr(block_cache, "free_bytes", lambda: free)
     assert len(load_dataset(write(text_of([USUAL] * 300)))[0]) == 300
     assert len(parsed) == 2 * len(set(parsed))
 
@@ -72,7 +74,7 @@ def test_kept_blocks_give_what_a_second_parse_gives(write, small_blocks, monkeyp
     rows[random.integers(260)][random.integers(5)] = random.choice(ODD[:3])
     options = {"missing": ["-999", "?"]} if random.random() < 0.3 else {}
     kept = outcome(path := write(text_of(rows)), **options)
-    monkeypatch.setattr(shelf.Shelf, "admits", lambda *sizes: False)
+    monkeypatch.setattr(block_cache.BlockCache, "admits", lambda *sizes: False)
     assert_frame_equal(kept, outcome(path, **options), check_exact=True)
 
 

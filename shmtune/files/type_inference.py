@@ -1,4 +1,4 @@
-"""Decides a column's type from its tally over all shards, or says which option would."""
+"""Infers a column's type from its statistics over all shards, or says which option would."""
 
 import warnings
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from shmtune.files import dates, numbers
-from shmtune.files.options import Options, shown
+from shmtune.files.column_stats import ColumnStats
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Kind, Request
-from shmtune.files.tally import Tally
 from shmtune.files.words import matches
 
 _MANY = 20  # distinct words; more than this are codes or measurements, not slips
@@ -20,11 +20,13 @@ _FEW = 3
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """Describes how one column of a file is stored in the frame."""
+
     name: str
     kind: Kind
     dtype: np.dtype[Any]  # of the codes, for text
     width: int = 1  # lists of numbers spread over this many columns of the frame
-    masked: bool = False  # gaps are kept beside the values, whose dtype has no NaN
+    masked: bool = False  # missing values are kept beside the values, whose dtype has no NaN
     levels: Any = None  # a CategoricalDtype
     date_order: str | None = None
 
@@ -38,73 +40,75 @@ class Column:
         return {level: code for code, level in enumerate(self.levels.categories.to_numpy())}
 
 
-def decide(name: str, tally: Tally, n_rows: int, request: Request) -> Column:
+def infer_column(name: str, stats: ColumnStats, n_rows: int, request: Request) -> Column:
+    """Return the column's type, or raise ValueError that names the cell in the way."""
     options = request.options
-    if tally.unreadable:
+    if stats.unreadable:
         raise ValueError(
-            f"Column {shown(name)} holds {tally.unreadable}. "
+            f"Column {shown(name)} holds {stats.unreadable}. "
             f"Leave it out with {options.spell('drop', [name])}."
         )
-    words, counts = tally.words()
-    kind = _kind(name, tally, words, counts, request)
+    words, counts = stats.words()
+    kind = _kind(name, stats, words, counts, request)
     if kind == "text":
         levels = pd.CategoricalDtype(pd.Index(words.to_pandas(), dtype="str"))
         codes = pd.Categorical.from_codes([], dtype=levels).codes.dtype
         return Column(name, kind, codes, levels=levels)
-    if {kind_of(dtype) for dtype in tally.dtypes} - {kind}:
+    if {kind_of(dtype) for dtype in stats.dtypes} - {kind}:
         fix = "Convert it" if request.like else f"Try {options.spell('text', [name])}"
         raise ValueError(
             f"Column {shown(name)} should hold {kind}s throughout, but has values of type "
-            f"{' and '.join(sorted(tally.dtypes))}. {fix}."
+            f"{' and '.join(sorted(stats.dtypes))}. {fix}."
         )
-    width = request.like.widths.get(name, 1) if request.like else tally.width
-    if tally.width > width:
-        raise ValueError(f"Column {shown(name)} has lists of {tally.width}, not of {width}.")
-    has_gaps = tally.n_values + counts.sum() < n_rows * width
+    width = request.like.widths.get(name, 1) if request.like else stats.width
+    if stats.width > width:
+        raise ValueError(f"Column {shown(name)} has lists of {stats.width}, not of {width}.")
+    has_missing = stats.n_values + counts.sum() < n_rows * width
     if kind == "date":
         return Column(name, kind, dates.DTYPE, width, date_order=_order(name, words, request))
     if kind == "boolean":
         check(name, kind, words, matches(words, "true|false"), request)
-        return Column(name, kind, np.dtype(bool), width, masked=has_gaps)
-    dtypes = set(tally.dtypes)
+        return Column(name, kind, np.dtype(bool), width, masked=has_missing)
+    dtypes = set(stats.dtypes)
     if len(words):
         check(name, kind, words, numbers.is_number(words, options), request)
         dtypes.add(numbers.parse(words, options).type.to_pandas_dtype())
     dtype = np.result_type(*dtypes or [float])
-    if has_gaps and dtype.kind != "f" and not tally.huge:
+    if has_missing and dtype.kind != "f" and not stats.huge:
         dtype = np.dtype(float)
-    return Column(name, kind, dtype, width, masked=has_gaps and dtype.kind != "f")
+    return Column(name, kind, dtype, width, masked=has_missing and dtype.kind != "f")
 
 
 def kind_of(dtype: str) -> Kind:
+    """Return whether a dtype holds booleans, dates or numbers."""
     kinds: dict[str, Kind] = {"b": "boolean", "M": "date"}
     return kinds.get(np.dtype(dtype).kind, "number")
 
 
-def _kind(name: str, tally: Tally, words: Any, counts: Any, request: Request) -> Kind:
+def _kind(name: str, stats: ColumnStats, words: Any, counts: Any, request: Request) -> Kind:
     if name in request.as_text:
         return "text"
     if request.like is not None:
         return request.like.kinds[name]
-    parsed = kind_of(min(tally.dtypes, default="float64"))
+    parsed = kind_of(min(stats.dtypes, default="float64"))
     if not len(words):
         return parsed
     if request.layout is None:  # the file itself says that this is text
         return "text"
-    if not tally.n_values and matches(words, "true|false").all():
+    if not stats.n_values and matches(words, "true|false").all():
         return "boolean"
-    n_cells = tally.n_values + counts.sum()
+    n_cells = stats.n_values + counts.sum()
     is_date = matches(words, dates.DATE_LIKE)
-    if 2 * (counts[is_date].sum() + tally.n_values * (parsed == "date")) > n_cells:
+    if 2 * (counts[is_date].sum() + stats.n_values * (parsed == "date")) > n_cells:
         return "date"
-    n_parsed = tally.n_values * (parsed == "number")
+    n_parsed = stats.n_values * (parsed == "number")
     kind = _number_or_text(name, words, counts, n_parsed, request.options)
     if kind == "text" and name == request.names[0]:
         _note_totals(name, words.filter(counts <= len(request.shards)), request.options)
     return kind
 
 
-def _note_totals(name: str, rare: Any, options: Options) -> None:
+def _note_totals(name: str, rare: Any, options: FileOptions) -> None:
     if len(found := rare.filter(matches(rare, "(grand )?totals?:?"))):
         warnings.warn(
             f"Column {shown(name)} holds {shown(found[0].as_py())}. If that line is the sum of "
@@ -113,7 +117,9 @@ def _note_totals(name: str, rare: Any, options: Options) -> None:
         )
 
 
-def _number_or_text(name: str, words: Any, counts: Any, n_parsed: int, options: Options) -> Kind:
+def _number_or_text(
+    name: str, words: Any, counts: Any, n_parsed: int, options: FileOptions
+) -> Kind:
     """Taking it for numbers makes any other word an error."""
     is_number = numbers.is_number(words, options) | matches(words, numbers.NUMBER_LIKE)
     if (with_unit := matches(words, numbers.WITH_UNIT)).sum() > _MANY:
@@ -161,21 +167,21 @@ def check(name: str, kind: Kind, words: Any, fits: Any, request: Request, where:
     """Refuse the words that do not fit the column's kind."""
     if fits.all():
         return
-    options, strays = request.options, words.filter(~fits)
-    spelt = strays.filter(matches(strays, f"{numbers.NUMBER_LIKE}|{numbers.WITH_UNIT}"))
+    options, invalid = request.options, words.filter(~fits)
+    spelt = invalid.filter(matches(invalid, f"{numbers.NUMBER_LIKE}|{numbers.WITH_UNIT}"))
     # The longest has the most marks, and so leaves the least doubt.
-    word = max(spelt[:1000].to_pylist(), key=len) if len(spelt) else strays[0].as_py()
+    word = max(spelt[:1000].to_pylist(), key=len) if len(spelt) else invalid[0].as_py()
     fix = numbers.remedy(word, options) if kind == "number" and len(spelt) else None
     if fix is not None:
         fix = f"Read it as a number with {fix}"
-    elif kind == "number" and matches(strays[:1], r"\(.*\d.*\)|.*\d.*-")[0]:
-        word, fix = strays[0].as_py(), "Write negative numbers with a minus sign in front"
-    elif kind == "date" and matches(strays[:1], dates.DATE_LIKE)[0]:
+    elif kind == "number" and matches(invalid[:1], r"\(.*\d.*\)|.*\d.*-")[0]:
+        word, fix = invalid[0].as_py(), "Write negative numbers with a minus sign in front"
+    elif kind == "date" and matches(invalid[:1], dates.DATE_LIKE)[0]:
         fix = f"Mend it, set {options.name('date_order')}"
     else:
-        gaps = [*options.missing, *(stray[:60] for stray in strays[:_FEW].to_pylist())]
-        word = strays[0].as_py()
-        fix = f"Mend or remove its line, pass {options.spell('missing', gaps)} if it marks a gap"
+        missing = [*options.missing, *(each[:60] for each in invalid[:_FEW].to_pylist())]
+        word = invalid[0].as_py()
+        fix = f"Mend or remove its line, pass {options.spell('missing', missing)} if it is missing"
     if request.like is None:  # or the first file has settled the column's kind
         fix += f", or keep the column as text with {options.spell('text', [name])}"
     raise ValueError(f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}.")
