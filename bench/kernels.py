@@ -11,7 +11,7 @@ import numpy as np
 import xgboost
 
 from shmtune.booster import vectors
-from shmtune.booster.binning import Piece, Source
+from shmtune.booster.binning import FoldRows, RowSubset
 from shmtune.booster.labels import read_labels
 from shmtune.booster.layout import Bins
 from shmtune.booster.recipe import read_recipe
@@ -26,8 +26,8 @@ def timed(function, *args, **kwargs):
 
 
 def binned(X_train, X_test):
-    train, test = (Piece.whole(open_table(X, categorical=True)) for X in (X_train, X_test))
-    source = Source(train, None, 256, (test,))
+    train, test = (RowSubset.whole(open_table(X, categorical=True)) for X in (X_train, X_test))
+    source = FoldRows(train, None, 256, (test,))
     bins = Bins.private(source.shape())
     source.write(bins, range(bins.shape.n_columns), True, no_pulse)
     return bins

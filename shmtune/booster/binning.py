@@ -7,50 +7,54 @@ import xgboost
 
 from shmtune.booster import cuts, sketch
 from shmtune.booster.codes import write_column
-from shmtune.booster.layout import Bins, Shape, block_width
-from shmtune.booster.recipe import Uncovered
+from shmtune.booster.layout import Bins, BinsShape, block_width
+from shmtune.booster.recipe import UnsupportedFit
 from shmtune.booster.sketch import Floats
-from shmtune.booster.tables import Rows, Table
+from shmtune.booster.tables import InputMatrix, Rows
 from shmtune.records import Activity, Pulse
 
 
 @dataclass(frozen=True)
-class Piece:
-    table: Table
+class RowSubset:
+    """Names some rows of an input matrix, and copies none of them."""
+
+    table: InputMatrix
     rows: Rows
 
     @classmethod
-    def whole(cls, table: Table) -> "Piece":
+    def whole(cls, table: InputMatrix) -> "RowSubset":
         return cls(table, np.arange(table.n_rows))
 
 
 @dataclass(frozen=True)
-class Source:
-    """The rows to train on, and those to predict."""
+class FoldRows:
+    """Holds the rows that a fit trains on and those that it predicts, and bins them."""
 
-    train: Piece
+    train: RowSubset
     weights: Floats | None
     max_bin: int
-    predicted: tuple[Piece, ...]
-    watched: Piece | None = None  # an `eval_set`; XGBoost puts its outliers in the outer bins
+    predicted: tuple[RowSubset, ...]
+    watched: RowSubset | None = None  # an `eval_set`; XGBoost puts its outliers in the outer bins
 
     @property
-    def held(self) -> tuple[Piece, ...]:
+    def held(self) -> tuple[RowSubset, ...]:
         return (*self.predicted, self.watched) if self.watched else self.predicted
 
-    def shape(self) -> Shape:
+    def shape(self) -> BinsShape:
+        """Return the shape of the bins, or raise `UnsupportedFit` if the columns differ."""
         table = self.train.table
         if not all(table.matches(piece.table) for piece in self.held):
-            raise Uncovered("the rows to predict have other columns or categories")
+            raise UnsupportedFit("the rows to predict have other columns or categories")
         if table.categories:  # XGBoost has rules for the types that categories may have
             head = table.X.iloc[:1, list(table.categories)]
             xgboost.DMatrix(head, enable_categorical=True, nthread=1)
         wide = self.max_bin > 256 or any(len(known) > 255 for known in table.categories.values())
-        wide = wide or (self.max_bin == 256 and table.may_have_gaps())
+        wide = wide or (self.max_bin == 256 and table.may_have_missing())
         n_held = sum(len(piece.rows) for piece in self.held)
-        return Shape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
+        return BinsShape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
 
     def write(self, bins: Bins, columns: range, own_cuts: bool, pulse: Pulse) -> None:
+        """Bin these columns into `bins`, a block at a time, and report the progress."""
         width = block_width(bins.shape.n_train + bins.shape.n_held)
         n_clamped = len(self.watched.rows) if self.watched else 0
         for start in columns[::width]:

@@ -1,4 +1,4 @@
-"""Turns a column of values into codes."""
+"""Turns a column of values into bin codes, for both the training and the held-out rows."""
 
 from functools import cache
 from typing import Any
@@ -79,14 +79,14 @@ def _store(
     counts: NDArray[np.int64],
 ) -> None:
     """Rewrite clamped held-out codes as training codes, and count them."""
-    gap = False
+    has_missing = False
     for i in range(len(codes)):
-        gap |= codes[i] == MISSING
-    column.gap = gap
-    if column.n_bins + gap > 256 and code_bytes == 1:
+        has_missing |= codes[i] == MISSING
+    column.has_missing = has_missing
+    if column.n_bins + has_missing > 256 and code_bytes == 1:
         raise OverflowError("a column has more codes than a byte holds")
     for i in range(len(codes)):
-        code, at = max(codes[i] - FIRST_BIN + gap, 0), column.start + i * stride
+        code, at = max(codes[i] - FIRST_BIN + has_missing, 0), column.start + i * stride
         counts[np.uint64(code)] += 1
         train[np.uint64(at)] = code & 255
         if code_bytes == 2:

@@ -1,4 +1,4 @@
-"""Bin edges. A column has a lower edge, then an upper edge for each of its bins."""
+"""Finds XGBoost's bin edges. A column has a lower edge, then an upper edge for each bin."""
 
 import math
 
@@ -13,14 +13,17 @@ _MARGIN = np.float32(1e-5)  # the outer edges lie this far beyond twice the extr
 
 
 def xgboost_edges(block: Floats, weights: Floats | None, max_bin: int) -> list[Floats]:
-    """Ask XGBoost. With weights there is no other way: its sums follow an unstable sort."""
+    """Return each column's edges as XGBoost itself finds them.
+
+    With weights there is no other way, since its sums follow an unstable sort.
+    """
     matrix = xgboost.QuantileDMatrix(block.T, weight=weights, max_bin=max_bin, nthread=1)
     starts, edges = matrix.get_quantile_cut()
     return np.split(edges.astype(np.float32), starts[1:-1].astype(np.intp))
 
 
 def own_edges(block: Floats, max_bin: int) -> list[Floats]:
-    """The same edges for rows without weights, about ten times sooner."""
+    """Return XGBoost's edges for rows without weights, about ten times sooner than it does."""
     with np.errstate(over="ignore"):
         return [_column_edges(column[column == column], max_bin) for column in block]
 

@@ -1,4 +1,4 @@
-"""The C library's `expf`, as XGBoost calls it, but on a whole vector at a time.
+"""Computes the C library's `expf`, as XGBoost calls it, on a whole vector at a time.
 
 The library rounds a float64 result that is within 1e-10 of the truth. Ours is within 1e-11, so
 both round alike unless they lie very near the middle of two float32. Then the library is asked.
@@ -19,7 +19,7 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 
 @kernel
 def write_exponentials(values: Array, out: Array) -> None:
-    """`out` must not overlap `values`."""
+    """Write `expf` of each value to `out`, which must not overlap `values`."""
     for i in range(len(values)):
         x = np.float64(values[i])
         shifted = np.float64(x * (1 / _LOG_2) + _ROUNDER)

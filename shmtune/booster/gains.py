@@ -1,4 +1,7 @@
-"""XGBoost's weights and gains. Every rounding is its own, since near-ties decide later trees."""
+"""Computes leaf weights and split gains with exactly XGBoost's roundings.
+
+Anything less would not do, since near-ties decide the later trees.
+"""
 
 import numpy as np
 
@@ -28,7 +31,7 @@ def _free_weight(fit: Record, g: float, h: float) -> float:
 
 @kernel
 def category_key(fit: Record, g: float, h: float) -> np.float32:
-    """Categories are sorted by this, and then split like numbers."""
+    """Return the key by which categories are sorted before they are split like numbers."""
     if fit.newer:
         return np.float32(-g / h) if h > 0 else _ZERO
     return np.float32(_free_weight(fit, g, h))
@@ -36,7 +39,7 @@ def category_key(fit: Record, g: float, h: float) -> np.float32:
 
 @kernel
 def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, float]:
-    """The weight and gain of rows with these sums, within the bounds of `node`."""
+    """Return the weight and gain of rows with these sums, within the bounds of `node`."""
     free = _free_weight(fit, g, h)
     w = np.float32(free)
     w = node.lowest if w < node.lowest else node.highest if w > node.highest else w
@@ -58,6 +61,7 @@ def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, fl
 
 @kernel
 def is_worth_splitting(fit: Record, node: Record) -> bool:
+    """Tell whether the node's best split gains more than XGBoost's least change."""
     return node.change > max(fit.least_change, _LAST_PLACE * abs(node.gain))
 
 
@@ -95,7 +99,7 @@ def offer(
 
 @kernel
 def hangs_on_order(fit: Record, g: float, h: float) -> bool:
-    """Whether XGBoost's order of addition could decide the gain of rows with these sums.
+    """Tell whether XGBoost's order of addition could decide the gain of rows with these sums.
 
     Before 3.4 it rounds sums to float32 as they are. A sum of a few float32 often lies exactly
     between two of them, and then the least residue from other rows decides the way.
@@ -109,7 +113,7 @@ def hangs_on_order(fit: Record, g: float, h: float) -> bool:
 
 @kernel
 def may_split_on_residues(fit: Record, node: Record) -> bool:
-    """Whether XGBoost may find a gain here that only its order of addition makes.
+    """Tell whether XGBoost may find a gain here that only its order of addition makes.
 
     From 3.5 it takes any gain above 0. A useless split comes that near 0 if a side may be empty,
     or if `reg_lambda` does not tell against it.

@@ -1,4 +1,4 @@
-"""Single operations that Numba has no words for."""
+"""Gives the booster's kernels the machine operations that Numba does not offer."""
 
 from typing import Any
 
@@ -13,23 +13,24 @@ F32, F64 = ir.FloatType(), ir.DoubleType()
 
 
 def data_of(context: Any, builder: Any, signature: Any, args: Any, position: int) -> Any:
-    """The address of an array argument's first element."""
+    """Return the address of an array argument's first element."""
     return context.make_array(signature.args[position])(context, builder, args[position]).data
 
 
 def element(builder: Any, address: Any, kind: Any, index: Any) -> Any:
-    """The address of element `index`, taking the memory at `address` to hold that kind."""
+    """Return the address of element `index`, taking the memory at `address` to hold that kind."""
     return builder.gep(builder.bitcast(address, kind.as_pointer()), [index], source_etype=kind)
 
 
 def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    """Emit a call of the named LLVM intrinsic or C function, declaring it if need be."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 @intrinsic
 def load_code(_: Any, codes: Any, offset: Any) -> Any:
-    """The two bytes at `codes[offset]`. Masking them spares a second compile for wide codes."""
+    """Load the two bytes at `codes[offset]`. A mask spares a second compile for wide codes."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = element(builder, data_of(context, builder, signature, args, 0), I8, args[1])
@@ -40,7 +41,7 @@ def load_code(_: Any, codes: Any, offset: Any) -> Any:
 
 @intrinsic
 def add_pair(_: Any, cells: Any, cell: Any, pairs: Any, row: Any) -> Any:
-    """`cells[cell] += pairs[row]`, from two float32 to two float64."""
+    """Add the two float32 of `pairs[row]` to the two float64 of `cells[cell]`, as one vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         wide, narrow = ir.VectorType(F64, 2), ir.VectorType(F32, 2)
@@ -92,6 +93,8 @@ def spread_eight(_: Any, rows: Any, at: Any, flags: Any, out: Any, front: Any, b
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the position of the lowest bit that is set. `bits` must not be 0."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], cgutils.true_bit)
 
@@ -99,7 +102,7 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def meet(_: Any, counter: Any, goal: Any) -> Any:
+def barrier(_: Any, counter: Any, goal: Any) -> Any:
     """Add one to `counter[0]`, and wait until other threads have brought it to `goal`.
 
     Release on arrival and acquire on leaving let each see what all wrote before they came.

@@ -1,4 +1,4 @@
-"""Where the binned rows of one fold lie in one buffer."""
+"""Describes where the binned rows of one fold lie in one buffer."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ COLUMN = np.dtype(
     [
         ("start", np.int64),  # in bytes, of the first training row's code
         ("n_bins", np.int64),
-        ("gap", np.int64),  # 1 if a training row is missing, else 0
+        ("has_missing", np.int64),  # 1 if a training row is missing, else 0
         ("categorical", np.int64),
         ("common", np.int64),  # the most frequent training code
         ("n_uncommon", np.int64),  # training rows with any other
@@ -26,11 +26,13 @@ MISSING, BELOW, FIRST_BIN = range(3)
 
 
 @dataclass(frozen=True)
-class Shape:
+class BinsShape:
+    """Holds the sizes of a fold's bins, from which their whole layout follows."""
+
     n_train: int
     n_held: int  # rows that only follow the splits
     n_columns: int
-    code_bytes: int  # 256 bins and a gap do not fit in one
+    code_bytes: int  # 256 bins and a missing value do not fit in one
 
     @property
     def tile(self) -> int:
@@ -54,13 +56,16 @@ class Shape:
 
 @dataclass(frozen=True)
 class Bins:
-    """Views of the buffer. A training row's code is 0 if missing, else its bin plus `gap`."""
+    """Gives views of a buffer of binned rows, which may be shared between processes.
 
-    shape: Shape
+    A training row's code is 0 if its value is missing, and else its bin plus `has_missing`.
+    """
+
+    shape: BinsShape
     buffer: NDArray[np.uint8]
 
     @classmethod
-    def private(cls, shape: Shape) -> "Bins":
+    def private(cls, shape: BinsShape) -> "Bins":
         return cls(shape, np.zeros(shape.nbytes, np.uint8))
 
     @property
@@ -80,5 +85,5 @@ class Bins:
 
 
 def block_width(n_rows: int) -> int:
-    """How many columns are read and binned together."""
+    """Return how many columns are read and binned together."""
     return min(max(BLOCK_CELLS // n_rows, 1), 2 * TILE)

@@ -1,11 +1,11 @@
-"""XGBoost's default metrics on the watched rows, in its order of float32 operations."""
+"""Computes XGBoost's default metrics on the stopping rows, in its order of operations."""
 
 import math
 
 import numpy as np
 
 from shmtune.booster.objectives import LOWEST, N_SCRATCH, PIECE, write_odds, write_softmax_terms
-from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, Watch
+from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, StoppingRows
 from shmtune.compiled import entry, kernel
 
 _ONE = np.float32(1)
@@ -13,8 +13,8 @@ _LEAST_CHANCE = np.float32(1e-16)
 
 
 @kernel
-def watched_loss(fit: Record, margins: Array, watch: Watch, scratch: Array) -> float:
-    """`rmse`, `logloss` or `mlogloss` of the last rows of `margins`."""
+def watched_loss(fit: Record, margins: Array, watch: StoppingRows, scratch: Array) -> float:
+    """Return the `rmse`, `logloss` or `mlogloss` of the last rows of `margins`."""
     first, total, mass = margins.shape[1] - len(watch.y), 0.0, 0.0
     for start in range(0, len(watch.y), PIECE):
         y, weights = watch.y[start : start + PIECE], watch.weights[start:]
@@ -49,6 +49,7 @@ def _write_losses(fit: Record, margins: Array, start: int, y: Array, scratch: Ar
 
 @entry
 def keep_if_best(fit: Record, n_rounds: int, loss: float, margins: Array, best: Array) -> None:
+    """Record this round and copy its margins to `best` if its loss is the lowest so far."""
     if loss < fit.best_loss or n_rounds == 1:
         fit.best_loss, fit.best_round = loss, n_rounds
         for output in range(len(best)):

@@ -1,4 +1,4 @@
-"""Gradients, starting margins and predictions, in XGBoost's order of float32 operations.
+"""Computes gradients, first margins and predictions in XGBoost's order of operations.
 
 `math.exp` of a float32 is the C library's `expf`, as in XGBoost. NumPy's rounds differently.
 """
@@ -11,7 +11,7 @@ import xgboost
 from shmtune.booster import recipe as names
 from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.labels import Labels
-from shmtune.booster.recipe import Recipe, Uncovered, is_newer
+from shmtune.booster.recipe import Recipe, UnsupportedFit, is_newer
 from shmtune.booster.state import (
     EPSILON,
     LOGISTIC,
@@ -44,6 +44,7 @@ def _scales_positives(objective: int) -> bool:
 
 
 def gradient_weights(recipe: Recipe, labels: Labels) -> Array:
+    """Return the rows' weights, times `scale_pos_weight` where XGBoost applies it."""
     if not _scales_positives(CODES[labels.objective]):
         return labels.weights
     scaled = labels.weights * np.float32(recipe.scale_pos_weight)
@@ -51,7 +52,7 @@ def gradient_weights(recipe: Recipe, labels: Labels) -> Array:
 
 
 def intercept(recipe: Recipe, labels: Labels) -> Array:
-    """The margin that each output starts from."""
+    """Return the margin that each output starts from."""
     objective = CODES[labels.objective]
     if recipe.base_score is not None:
         score = np.full(labels.n_outputs, recipe.base_score, np.float32)
@@ -62,7 +63,9 @@ def intercept(recipe: Recipe, labels: Labels) -> Array:
     if objective in (SQUARED, SOFTMAX):
         return score
     if not 0 < score[0] < (1 if objective == LOGISTIC else np.inf):
-        raise Uncovered(f"a base score of {score[0]} is outside the range of {labels.objective}")
+        raise UnsupportedFit(
+            f"a base score of {score[0]} is outside the range of {labels.objective}"
+        )
     if objective == LOGISTIC:
         return -_log(1 / np.clip(score, EPSILON, 1 - EPSILON) - 1)
     return _log(np.maximum(score, EPSILON) if is_newer() else score)
@@ -206,7 +209,7 @@ def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: 
 
 @kernel
 def write_odds(margin: Array, scratch: Array) -> None:
-    """The odds against the positive class go to row 1 of `scratch`."""
+    """Write the odds against the positive class to row 1 of `scratch`."""
     powers = scratch[0][: len(margin)]
     for i in range(len(margin)):
         powers[i] = min(-margin[i], _LARGEST_POWER)
@@ -215,7 +218,7 @@ def write_odds(margin: Array, scratch: Array) -> None:
 
 @kernel
 def write_softmax_terms(margins: Array, start: int, n: int, floor: float, scratch: Array) -> None:
-    """Numerators go to the last rows of `scratch`, and their sums to row 2.
+    """Write the softmax's numerators to the last rows of `scratch`, and their sums to row 2.
 
     XGBoost subtracts a row's highest margin first, but never less than a `floor`.
     """

@@ -12,12 +12,12 @@ import numpy as np
 import xgboost
 
 from shmtune.booster import cuts, objectives
-from shmtune.booster.binning import Piece, Source
+from shmtune.booster.binning import FoldRows, RowSubset
 from shmtune.booster.labels import Labels, read_labels
 from shmtune.booster.layout import Bins
-from shmtune.booster.recipe import LOG_LINK, LOGISTIC, Recipe, Uncovered, parse_float
+from shmtune.booster.recipe import LOG_LINK, LOGISTIC, Recipe, UnsupportedFit, parse_float
 from shmtune.booster.state import Array
-from shmtune.booster.stopping import Judge, objective_params
+from shmtune.booster.stopping import StoppingMetric, objective_params
 from shmtune.booster.tables import open_table
 from shmtune.booster.training import Training
 from shmtune.records import no_pulse
@@ -28,7 +28,7 @@ _MAX_BIN = 32
 _SUM_ORDER = 1e-13  # how far the order of float64 additions may move a loss
 
 # What stands in for each parameter that is not at its default.
-_STAND_INS: dict[str, Any] = {
+_PROBE_VALUES: dict[str, Any] = {
     "max_leaves": 9,
     "grow_policy": "lossguide",
     "gamma": 0.21,
@@ -55,7 +55,7 @@ _ALWAYS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _ProbeCase:
     objective: str
     classifier: bool
     n_outputs: int
@@ -66,9 +66,11 @@ class _Kind:
 
 
 def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
-    """Raise `Uncovered` unless the installed XGBoost agrees on recipes and data of this kind."""
-    changed = tuple(name for name in _STAND_INS if getattr(recipe, name) != getattr(Recipe, name))
-    kind = _Kind(
+    """Raise `UnsupportedFit` unless the installed XGBoost agrees on fits of this kind."""
+    changed = tuple(
+        name for name in _PROBE_VALUES if getattr(recipe, name) != getattr(Recipe, name)
+    )
+    kind = _ProbeCase(
         labels.objective,
         recipe.classifier,
         min(labels.n_outputs, 3),
@@ -79,7 +81,7 @@ def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
     )
     shuffles = any(name.startswith("colsample") for name in changed)
     if not _agrees(kind) or (shuffles and not _long_shuffles_agree()):
-        raise Uncovered(
+        raise UnsupportedFit(
             f"this build of XGBoost {xgboost.__version__} grows other trees than the booster "
             f"for {', '.join((labels.objective, *changed))}"
         )
@@ -87,7 +89,10 @@ def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
 
 @cache
 def own_cuts_agree() -> bool:
-    """Whether our sketch is XGBoost's, on one level and on several, with ties, runs and gaps."""
+    """Tell whether our quantile sketch gives the installed XGBoost's edges.
+
+    It tries one level and several, with ties, runs and missing values.
+    """
     block = np.random.default_rng(0).standard_normal((6, 2500), np.float32)
     block[1], block[2] = block[1].round(1), np.sort(block[2].round(2))
     block[3, block[3] < 0.5] = block[4] = np.nan
@@ -102,15 +107,15 @@ def own_cuts_agree() -> bool:
 
 
 @cache
-def _agrees(kind: _Kind) -> bool:
+def _agrees(kind: _ProbeCase) -> bool:
     X, y, weights = _problem(kind)
-    params = _ALWAYS | {name: _STAND_INS[name] for name in kind.changed}
+    params = _ALWAYS | {name: _PROBE_VALUES[name] for name in kind.changed}
     recipe = _recipe(kind, params)
     labels = read_labels(recipe, y[:_N_TRAIN], weights, _N_TRAIN)
     bins = _bins(X, _N_TRAIN, weights, kind.categorical)
     watched_weights = None if weights is None else weights[: _N_ROWS - _N_TRAIN]
-    judge = Judge(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
-    training = Training(recipe, labels, bins, judge=judge)
+    metric = StoppingMetric(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
+    training = Training(recipe, labels, bins, metric=metric)
     training.advance(_N_ROUNDS, no_pulse, _N_ROUNDS)
     margins = training.snapshot().margins[:, _N_TRAIN:][:, :_N_ROWS]
 
@@ -153,24 +158,31 @@ def _long_shuffles_agree() -> bool:
     return np.array_equal(training.train_margins[0], theirs)
 
 
-def _recipe(kind: _Kind, params: dict[str, Any]) -> Recipe:
+def _recipe(kind: _ProbeCase, params: dict[str, Any]) -> Recipe:
     read: dict[str, Any] = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
     read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
     read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
     return replace(Recipe(kind.objective, kind.classifier), **read)
 
 
-def _problem(kind: _Kind) -> tuple[Array, Array, Array | None]:
+def _problem(kind: _ProbeCase) -> tuple[Array, Array, Array | None]:
     random = np.random.default_rng(1)
     X = random.standard_normal((_N_ROWS, _N_COLUMNS), np.float32)
     X[:, 1], X[:, 2], X[:, 4] = X[:, 1].round(), 7, X[:, 0]  # ties within and between columns
     for column, n_categories in _CATEGORIES.items():
         X[:, column] = random.integers(n_categories, size=_N_ROWS)
-    gaps = (random.random(X.shape) < 0.2) & (np.arange(_N_COLUMNS) > 4)
-    signal = X[:, 0] + X[:, 1] * X[:, 3] + 2 * gaps[:, 5] - 2 * gaps[:, 6] + X[:, 8] - X[:, 9] % 3
+    is_missing = (random.random(X.shape) < 0.2) & (np.arange(_N_COLUMNS) > 4)
+    signal = (
+        X[:, 0]
+        + X[:, 1] * X[:, 3]
+        + 2 * is_missing[:, 5]
+        - 2 * is_missing[:, 6]
+        + X[:, 8]
+        - X[:, 9] % 3
+    )
     signal += random.standard_normal(_N_ROWS)
     X[_N_TRAIN::2, :8] *= 9  # beyond the outer edges
-    X[gaps] = X[_N_TRAIN::5, 0] = np.nan
+    X[is_missing] = X[_N_TRAIN::5, 0] = np.nan
     if kind.n_outputs > 1:
         signal = np.digitize(signal, [-1, 1])
     elif kind.objective in LOGISTIC:
@@ -186,8 +198,10 @@ def _problem(kind: _Kind) -> tuple[Array, Array, Array | None]:
 def _bins(X: Array, n_train: int, weights: Array | None, categorical: bool) -> Bins:
     table = open_table(X)
     train, others = np.split(np.arange(len(X)), [n_train])
-    predicted = (Piece.whole(table),)
-    source = Source(Piece(table, train), weights, _MAX_BIN, predicted, Piece(table, others))
+    predicted = (RowSubset.whole(table),)
+    source = FoldRows(
+        RowSubset(table, train), weights, _MAX_BIN, predicted, RowSubset(table, others)
+    )
     bins = Bins.private(source.shape())
     if categorical:  # an array's columns can be categories for XGBoost too, without pandas
         table.categories = {column: range(size) for column, size in _CATEGORIES.items()}

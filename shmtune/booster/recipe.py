@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 
-class Uncovered(Exception):
-    """The booster cannot promise XGBoost's own result. The message says why."""
+class UnsupportedFit(Exception):
+    """Says that the booster cannot promise XGBoost's own result for a fit, and why."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that shapes the trees, under XGBoost's names. Floats are as XGBoost parses them."""
+    """Holds all the parameters that shape the trees, under XGBoost's names.
+
+    Floats have the values that XGBoost parses them to.
+    """
 
     objective: str = "reg:squarederror"
     classifier: bool = False
@@ -47,7 +50,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class BinSpec:
-    """All that a fold's bins depend on, besides the fold."""
+    """Holds all that a fold's bins depend on besides the fold, so equal specs share bins."""
 
     max_bin: int
     missing: float | None
@@ -125,6 +128,7 @@ _FIELDS = {field.name for field in fields(Recipe)}
 
 @cache
 def xgboost_version() -> tuple[int, int]:
+    """Return the major and minor version of the installed XGBoost, which it imports."""
     import xgboost
 
     major, minor = xgboost.__version__.split(".")[:2]
@@ -132,30 +136,30 @@ def xgboost_version() -> tuple[int, int]:
 
 
 def is_newer() -> bool:
-    """XGBoost 3.5 changed gains, hessians, intercepts and defaults."""
+    """Tell whether XGBoost is 3.5 or later, which changed gains, hessians and defaults."""
     return xgboost_version() >= (3, 5)
 
 
 def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
-    """The recipe of an unfitted `XGBClassifier` or `XGBRegressor`, `n_estimators` aside.
+    """Return the recipe of an unfitted `XGBClassifier` or `XGBRegressor`, `n_estimators` aside.
 
     A search's `patience` takes the place of the estimator's own.
     """
     import xgboost
 
     if not (3, 2) <= xgboost_version() <= (3, 5):
-        raise Uncovered(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.5")
+        raise UnsupportedFit(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.5")
     if estimator.missing is None:
-        raise Uncovered("missing=None is not covered")
+        raise UnsupportedFit("missing=None is not covered")
     classifier = isinstance(estimator, xgboost.XGBClassifier)
     values = {name: _read(name, value) for name, value in _given(estimator).items()}
     if patience:
         values["early_stopping_rounds"] = min(int(patience), 2**30)
     objective = values.get("objective")
     if objective not in (_CLASSIFYING if classifier else _REGRESSING):
-        raise Uncovered(f"objective={objective!r} is not covered")
+        raise UnsupportedFit(f"objective={objective!r} is not covered")
     if "num_class" in values and objective not in MULTICLASS:
-        raise Uncovered("num_class needs a multiclass objective")
+        raise UnsupportedFit("num_class needs a multiclass objective")
     if is_newer():
         values.setdefault("max_cat_to_onehot", 2**30)
     elif objective == "count:poisson":
@@ -164,7 +168,10 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
 
 
 def parse_float(value: Any) -> float:
-    """XGBoost reads a parameter from its text, in float32 steps that often end an ulp off."""
+    """Return the float32 that XGBoost reads from a parameter's text.
+
+    It parses in float32 steps, which often end one unit in the last place from the nearest value.
+    """
     mantissa, _, exponent = str(value).partition("e")
     whole, _, decimals = mantissa.partition(".")
     decimals = decimals[:19]
@@ -182,7 +189,7 @@ def _given(estimator: Any) -> dict[str, Any]:
     for alias, value in given.pop("kwargs", {}).items():
         name = _ALIASES.get(alias, alias)
         if name in given:
-            raise Uncovered(f"{name} is given twice")
+            raise UnsupportedFit(f"{name} is given twice")
         if value is not None:
             given[name] = value
     return given
@@ -210,7 +217,7 @@ def _read(name: str, value: Any) -> Any:
         metrics = tuple(value) if isinstance(value, list | tuple) else (value,)
         if all(isinstance(metric, str) and _METRIC.fullmatch(metric) for metric in metrics):
             return metrics
-    raise Uncovered(f"{name}={value!r:.60} is not covered")
+    raise UnsupportedFit(f"{name}={value!r:.60} is not covered")
 
 
 def _read_constraints(value: Any) -> tuple[tuple[int | str, int], ...]:
@@ -222,7 +229,7 @@ def _read_constraints(value: Any) -> tuple[tuple[int | str, int], ...]:
     elif isinstance(value, dict) and all(isinstance(name, str) for name in value):
         pairs.extend(value.items())
     if not pairs or any(type(sign) is not int or abs(sign) > 1 for _, sign in pairs):
-        raise Uncovered(f"monotone_constraints={value!r:.60} is not covered")
+        raise UnsupportedFit(f"monotone_constraints={value!r:.60} is not covered")
     return tuple(pairs)
 
 

@@ -1,4 +1,4 @@
-"""The compiled loop over rounds."""
+"""Runs the boosting rounds of one fit in a compiled loop."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from shmtune.booster.losses import keep_if_best, watched_loss
 from shmtune.booster.objectives import write_gradients
 from shmtune.booster.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
 from shmtune.booster.screen import arrange, list_entries, quantise
-from shmtune.booster.state import Array, Draws, Exact, Record, Screen, Tree, Watch
-from shmtune.booster.tree import grow, plant
+from shmtune.booster.state import Array, Draws, Exact, Record, Screen, StoppingRows, Tree
+from shmtune.booster.tree import grow, start_root
 from shmtune.compiled import entry
 
 
@@ -18,7 +18,7 @@ def run_trees(
     screen: Screen,
     exact: Exact,
     draws: Draws,
-    watch: Watch,
+    watch: StoppingRows,
     columns: Array,
     train: Array,
     held: Array,
@@ -51,7 +51,7 @@ def run_trees(
         if is_new and fit.sparse:
             list_entries(fit, screen, train)
         quantise(fit, root, pairs, rows[:n_sampled], screen.dither, screen.packed)
-        plant(fit, root, n_sampled, rows)
+        start_root(fit, root, n_sampled, rows)
         grow(fit, tree, screen, exact, draws, columns, train, held, pairs, margins[output])
         if len(watch.y) and output == len(margins) - 1:
             n_rounds, loss = (

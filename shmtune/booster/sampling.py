@@ -1,4 +1,7 @@
-"""XGBoost's random stream: mt19937, libstdc++'s shuffle, and its own generator for rows."""
+"""Samples the same rows and columns as XGBoost, by reproducing its random stream.
+
+That takes mt19937, libstdc++'s shuffle, and XGBoost's own generator for rows.
+"""
 
 import numpy as np
 
@@ -13,6 +16,7 @@ _LOW_32, _LOW_63 = 2**32 - 1, 2**63 - 1
 
 @kernel
 def start_stream(fit: Record, draws: Draws, seed: int) -> None:
+    """Seed the generators as XGBoost does before its first tree."""
     _seed(draws.engines[MAIN], seed)
     if fit.one_column_engine:
         _seed(draws.engines[COLUMNS], _draw(draws.engines[MAIN]))
@@ -39,6 +43,7 @@ def draw_rows(fit: Record, draws: Draws, rows: Array) -> int:
 
 @kernel
 def draw_tree_columns(fit: Record, draws: Draws) -> None:
+    """Draw the columns that the next tree may use, into `draws.chosen[TREE]`."""
     everything = draws.chosen[NODE]
     for column in range(len(everything)):
         everything[column] = True

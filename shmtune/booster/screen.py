@@ -27,7 +27,7 @@ from shmtune.booster.vectors import (
 )
 from shmtune.compiled import inlined, kernel
 
-FIRST_CELL, HAS_GAPS, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
+FIRST_CELL, HAS_MISSING, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
 _RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row
 _EXACT_RATIO = 2.0**-29  # float32 terms no smaller than this share of a sum add exactly in float64
 _INFINITY = np.float32(np.inf)
@@ -43,13 +43,17 @@ def arrange(fit: Record, screen: Screen, columns: Array, chosen: Array) -> None:
             continue
         column, group = columns[at], n // LANES
         if n % LANES == 0:
-            groups[group + 1, FIRST_CELL] = groups[group, HAS_GAPS] = 0
+            groups[group + 1, FIRST_CELL] = groups[group, HAS_MISSING] = 0
             groups[group, HAS_CATEGORIES] = 0
-        end = groups[group, FIRST_CELL] + LANES * (column.n_bins + column.gap)
+        end = groups[group, FIRST_CELL] + LANES * (column.n_bins + column.has_missing)
         groups[group + 1, FIRST_CELL] = max(groups[group + 1, FIRST_CELL], end)
-        groups[group, HAS_GAPS] |= column.gap
+        groups[group, HAS_MISSING] |= column.has_missing
         groups[group, HAS_CATEGORIES] |= column.categorical
-        screen.lanes[n], screen.starts[n], screen.gaps[n] = at, column.start, -column.gap
+        screen.lanes[n], screen.starts[n], screen.missing_masks[n] = (
+            at,
+            column.start,
+            -column.has_missing,
+        )
         screen.commons[n] = column.common
         n += 1
     fit.n_lanes = n
@@ -58,7 +62,7 @@ def arrange(fit: Record, screen: Screen, columns: Array, chosen: Array) -> None:
 
 @kernel
 def list_entries(fit: Record, screen: Screen, train: Array) -> None:
-    """For a sparse table, list each row's cells, leaving out every column's most common code."""
+    """List each row's histogram cells for a sparse table, less each column's most common code."""
     n, stride, mask, entries = 0, fit.stride, fit.code_mask, screen.entries
     starts, commons = screen.starts[: fit.n_lanes], screen.commons
     for row in range(fit.n_train):
@@ -145,7 +149,7 @@ def screen_rows(
     A thread takes its own share of the groups.
     """
     groups, passing = screen.groups, screen.slots[0]
-    ceilings, penalised = screen.ceilings[fit.n_meetings % 2], _is_penalised(fit)
+    ceilings, penalised = screen.ceilings[fit.n_barriers % 2], _is_penalised(fit)
     total = _gather(fit, screen, rows)
     n_groups = (fit.n_lanes + LANES - 1) // LANES
     share = n_groups * fit.thread, n_groups * (fit.thread + 1)
@@ -168,8 +172,8 @@ def screen_rows(
                 out[i] = 0
             if not turn:
                 vectors.subtract_and_scan(own, cells, height, terms, out, penalised)
-            if groups[group, HAS_GAPS]:
-                vectors.scan(own, screen.gaps[lane:], height, terms, out, penalised)
+            if groups[group, HAS_MISSING]:
+                vectors.scan(own, screen.missing_masks[lane:], height, terms, out, penalised)
             if groups[group, HAS_CATEGORIES]:
                 _raise_for_categories(fit, own, columns, screen.lanes[lane:end], terms, exact, out)
             if turn:
@@ -211,7 +215,7 @@ def _raise_for_categories(
         column = columns[lanes[lane]]
         if column.categorical:
             n = 0
-            for code in range(column.n_bins + column.gap):
+            for code in range(column.n_bins + column.has_missing):
                 cell = cells[code * LANES + lane]
                 exact.sums[n, 0], exact.sums[n, 1] = cell >> 32, cell & 0xFFFFFFFF
                 n += cell != 0

@@ -1,4 +1,4 @@
-"""XGBoost's quantile sketch of one column without weights, fed with chunks that NumPy sorts.
+"""Reproduces XGBoost's quantile sketch of one unweighted column, from chunks that NumPy sorts.
 
 A summary is a run of rows of [lowest rank, highest rank, count, value], ordered by value.
 Ranks are whole numbers that float32 holds exactly, so only the pruning targets are rounded.

@@ -43,7 +43,9 @@ def find_split(
             _split_categories(fit, node, at, sign, column, n, exact, right_set)
         else:
             likely = node.base + node.factor * ceilings[lane] * 0.99
-            _split_numbers(fit, node, at, sign, column.gap, exact.codes[:n], exact.sums, likely)
+            _split_numbers(
+                fit, node, at, sign, column.has_missing, exact.codes[:n], exact.sums, likely
+            )
         needed = (_gain_to_match(fit, node) - node.base) / node.factor
 
 
@@ -61,7 +63,7 @@ def _sum_by_code(
     fit: Record, column: Record, train: Array, rows: Array, pairs: Array, exact: Exact
 ) -> int:
     """List the codes that the rows have, with their float64 sums, and return how many."""
-    cells, n_codes = exact.cells, column.n_bins + column.gap
+    cells, n_codes = exact.cells, column.n_bins + column.has_missing
     start, stride, mask = column.start, fit.stride, fit.code_mask
     if 2 * len(rows) < n_codes:
         for i in range(len(rows)):
@@ -128,7 +130,7 @@ def _split_numbers(
     node: Record,
     at: int,
     sign: int,
-    gap: int,
+    has_missing: int,
     codes: Array,
     sums: Array,
     likely: float,
@@ -139,7 +141,7 @@ def _split_numbers(
     The first attempt only weighs candidates whose gains may reach `likely`.
     """
     n = len(codes)
-    first = int(n > 0 and codes[0] < gap)
+    first = int(n > 0 and codes[0] < has_missing)
     alpha, l2 = np.float64(fit.screen_alpha), np.float64(fit.reg_lambda)
     total_g, total_h = node.g, node.h
     before, column_before = node.change, node.column
@@ -155,7 +157,7 @@ def _split_numbers(
                 if near * near * far_h + far * far * near_h < floor * near_h * far_h:
                     continue
                 if offer(fit, node, at, sign, g, h, downward == 0):
-                    node.cut = codes[i] - gap + 1 - downward
+                    node.cut = codes[i] - has_missing + 1 - downward
         reached = _gain_to_match(fit, node)
         if floor <= reached:
             return
@@ -178,7 +180,7 @@ def _split_categories(
     n, order = column.n_bins, exact.order[: column.n_bins]
     sums = exact.cells[:n]  # borrowed, to have a place for every category
     for i in range(n_found):
-        category = exact.codes[i] - column.gap
+        category = exact.codes[i] - column.has_missing
         if category >= 0:
             sums[category, 0], sums[category, 1] = exact.sums[i, 0], exact.sums[i, 1]
     if n < fit.max_cat_to_onehot:
@@ -189,7 +191,7 @@ def _split_categories(
         sort_order(exact.keys, order)
         n_right = _try_sorted_categories(fit, node, at, sign, sums, order)
         # From 3.5, an absent category is sorted by the ratio of whatever residues its bin has.
-        has_absent = n_found - (n_found > 0 and exact.codes[0] < column.gap) < n
+        has_absent = n_found - (n_found > 0 and exact.codes[0] < column.has_missing) < n
         if fit.newer and fit.h_doubt and has_absent and (n_right or n > fit.max_cat_threshold):
             fit.n_doubts += MAX_DOUBTS + 1
     if n_right:
@@ -237,7 +239,10 @@ def _try_sorted_categories(
 
 @kernel
 def sort_order(keys: Array, order: Array) -> None:
-    """A stable argsort of the first `len(order)` keys, by Shell's method: most lists are short."""
+    """Write a stable argsort of the first `len(order)` keys to `order`.
+
+    It uses Shell's method, since most lists are short.
+    """
     gap = 1
     for i in range(len(order)):
         order[i] = i

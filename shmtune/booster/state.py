@@ -1,4 +1,4 @@
-"""The records and arrays that the kernels of one fit work on."""
+"""Defines the records and arrays that the kernels of one fit work on."""
 
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ FIT = _record(
     # This thread.
     thread="i8",
     n_threads="i8",
-    n_meetings="i8",
+    n_barriers="i8",
     n_doubts="i8",  # splits that the order of XGBoost's sums may have decided
     # This tree.
     n_lanes="i8",  # columns in its histograms
@@ -104,18 +104,22 @@ NODE = _record(
 
 
 class Draws(NamedTuple):
+    """Holds the random generators of one thread, and the columns that they have drawn."""
+
     engines: Array  # [main, columns][624 words, then the position]
     pool: Array  # columns being shuffled
     chosen: Array  # flags by column: [the node's, the tree's, then each level's]
 
 
 class Screen(NamedTuple):
+    """Holds the integer histograms that bound each column's gain. See `screen`."""
+
     by_height: Array  # all columns, those with many codes first
     lanes: Array  # the column in each lane of this tree's histograms
     starts: Array  # by lane: where its codes start
-    gaps: Array  # by lane: all ones if code 0 means missing
+    missing_masks: Array  # by lane: all ones if code 0 means missing
     commons: Array  # by lane: the most frequent code
-    groups: Array  # by group of lanes: [first cell, has gaps, has categories]
+    groups: Array  # by group of lanes: [first cell, has missing, has categories]
     dither: Array  # by row: uniform in [0, 1)
     packed: Array  # by row: the gradient and hessian as one integer
     work: Array  # for each row of a node: the offset of its codes, and its packed pair
@@ -129,6 +133,8 @@ class Screen(NamedTuple):
 
 
 class Exact(NamedTuple):
+    """Holds the float64 sums with which `splits` finds a column's best split."""
+
     signs: Array  # by column: its monotone constraint
     cells: Array  # [copy and code][g, h], all zero between uses
     touched: Array  # a bit for each code, all zero between uses
@@ -139,13 +145,17 @@ class Exact(NamedTuple):
     right_sets: Array  # [node][word]: a bit for each category that goes right
 
 
-class Watch(NamedTuple):
-    y: Array  # of the last held-out rows; empty unless the kernels judge the rounds
+class StoppingRows(NamedTuple):
+    """Holds the targets on which kernels measure early stopping, and the best margins."""
+
+    y: Array  # of the last held-out rows; empty unless the kernels score the rounds
     weights: Array
     best: Array  # the margins of the best round; empty in all threads but the first
 
 
 class Tree(NamedTuple):
+    """Holds the nodes of the tree that is growing, and the rows in each of them."""
+
     nodes: Array
     waiting: Array  # nodes with a split that gains something
     batch: Array  # nodes that are split next
@@ -154,8 +164,8 @@ class Tree(NamedTuple):
     values: Array  # of a right and a left leaf; looking one up is quicker than branching
 
 
-class Snapshot(NamedTuple):
-    """All of a fit that its later rounds depend on."""
+class TrainingSnapshot(NamedTuple):
+    """Holds all of a fit that its later rounds depend on, so that it can be continued."""
 
     recipe: Recipe
     n_rounds: int

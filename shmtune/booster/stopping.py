@@ -1,4 +1,4 @@
-"""Judges a round on the watched rows, as XGBoost's early stopping does."""
+"""Scores a round on the stopping rows, as XGBoost's early stopping does."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ _COMPILED = {
 
 
 def objective_params(recipe: Recipe, labels: Labels) -> dict[str, Any]:
+    """Return the parameters that give XGBoost this recipe's objective and metrics."""
     params: dict[str, Any] = {"objective": labels.objective, "nthread": 1, "verbosity": 0}
     if labels.n_outputs > 1:
         params["num_class"] = labels.n_outputs
@@ -28,7 +29,7 @@ def objective_params(recipe: Recipe, labels: Labels) -> dict[str, Any]:
     return params
 
 
-class Judge:
+class StoppingMetric:
     """Scores margins with XGBoost's own metrics, as those of a model that has no trees.
 
     Where it is `compiled`, the kernels have the metric and never ask it.

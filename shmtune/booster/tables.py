@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shmtune.booster.recipe import MAX_CODES, Uncovered
+from shmtune.booster.recipe import MAX_CODES, UnsupportedFit
 
 Block = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -23,32 +23,35 @@ _MAX_CELLS_PER_ENTRY = 50
 _FEW_CELLS = 2**22
 
 
-class Table(ABC):
-    """A matrix that XGBoost accepts. Making one checks its type, and reads no values."""
+class InputMatrix(ABC):
+    """Reads columns from a matrix that XGBoost accepts.
+
+    Making one checks the matrix's type, and reads no values.
+    """
 
     def __init__(self, X: Any, missing: float | None) -> None:
         self.X, self.missing = X, missing
         self.names: tuple[str, ...] | None = None
         self.categories: dict[int, Any] = {}  # by column, for those that have them
         if len(X.shape) != 2 or 0 in X.shape:
-            raise Uncovered(f"X has shape {X.shape}")
+            raise UnsupportedFit(f"X has shape {X.shape}")
         self.n_rows, self.n_columns = X.shape
 
     def read(self, columns: slice, rows: Rows) -> Block:
-        """A new array shaped (columns, rows)."""
+        """Return a new array shaped (columns, rows)."""
         with np.errstate(over="ignore"):
             block = np.ascontiguousarray(self._read(columns, rows), np.float32)
         if np.isinf(block).any():
-            raise Uncovered("X holds inf, or a value too large for float32")
+            raise UnsupportedFit("X holds inf, or a value too large for float32")
         if self.missing is not None:
             block[block == self.missing] = np.nan
         return block
 
-    def may_have_gaps(self) -> bool:
-        return self.missing is not None or self._may_have_gaps()
+    def may_have_missing(self) -> bool:
+        return self.missing is not None or self._may_have_missing()
 
-    def matches(self, other: "Table") -> bool:
-        """Whether a model fitted on this table reads the other's columns and codes unchanged."""
+    def matches(self, other: "InputMatrix") -> bool:
+        """Tell whether a model fitted on this reads the other's columns and codes unchanged."""
         mine, theirs = self.categories, other.categories
         return (
             (self.n_columns, self.names) == (other.n_columns, other.names)
@@ -60,15 +63,16 @@ class Table(ABC):
     def _read(self, columns: slice, rows: Rows) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _may_have_gaps(self) -> bool: ...
+    def _may_have_missing(self) -> bool: ...
 
     def _name_columns(self, names: list[str]) -> None:
         if len(set(names)) < len(names) or set("[]<") & set("".join(names)):
-            raise Uncovered("column names repeat, or hold [, ] or <")
+            raise UnsupportedFit("column names repeat, or hold [, ] or <")
         self.names = tuple(names)
 
 
-def open_table(X: Any, missing: float | None = None, categorical: bool = False) -> Table:
+def open_table(X: Any, missing: float | None = None, categorical: bool = False) -> InputMatrix:
+    """Return a reader for `X`, or raise `UnsupportedFit` if its type is not covered."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if type(X) in (np.ndarray, np.memmap):
         return _Array(X, missing)
@@ -78,7 +82,7 @@ def open_table(X: Any, missing: float | None = None, categorical: bool = False) 
         return _Pandas(X, missing, categorical)
     if polars and type(X) is polars.DataFrame:
         return _Polars(X, missing)
-    raise Uncovered(f"X of type {type(X).__name__} is not covered")
+    raise UnsupportedFit(f"X of type {type(X).__name__} is not covered")
 
 
 def _has_nan(values: NDArray[Any]) -> bool:
@@ -86,16 +90,16 @@ def _has_nan(values: NDArray[Any]) -> bool:
     return values.dtype.kind == "f" and bool(np.isnan(values.min()))
 
 
-class _Array(Table):
+class _Array(InputMatrix):
     def __init__(self, X: Any, missing: float | None) -> None:
         super().__init__(np.asarray(X), missing)
         if X.dtype.name not in _NUMBERS | {"float16"} or not X.dtype.isnative:
-            raise Uncovered(f"X of dtype {X.dtype} is not covered")
+            raise UnsupportedFit(f"X of dtype {X.dtype} is not covered")
 
     def _read(self, columns: slice, rows: Rows) -> NDArray[Any]:
         return _gather(self.X[:, columns], rows)
 
-    def _may_have_gaps(self) -> bool:
+    def _may_have_missing(self) -> bool:
         return _has_nan(self.X)
 
 
@@ -109,15 +113,15 @@ def _gather(matrix: NDArray[Any], rows: Rows) -> NDArray[Any]:
     return block
 
 
-class _Sparse(Table):
+class _Sparse(InputMatrix):
     """An entry that is not stored is missing; a stored zero is a value."""
 
     def __init__(self, X: Any, missing: float | None) -> None:
         super().__init__(X, missing)
         if X.format not in ("csr", "csc", "coo") or X.dtype.name not in _NUMBERS:
-            raise Uncovered(f"a {X.format} matrix of {X.dtype} is not covered")
+            raise UnsupportedFit(f"a {X.format} matrix of {X.dtype} is not covered")
         if self.n_rows * self.n_columns > max(_MAX_CELLS_PER_ENTRY * X.nnz, _FEW_CELLS):
-            raise Uncovered("X is too sparse for dense bins")
+            raise UnsupportedFit("X is too sparse for dense bins")
 
     @cached_property
     def _compressed(self) -> Any:
@@ -128,39 +132,39 @@ class _Sparse(Table):
         block = np.full(entries.shape[::-1], np.nan, np.float32)
         block[entries.col, entries.row] = 0
         if block.size - np.count_nonzero(block) != entries.nnz:
-            raise Uncovered("X stores an entry twice")
+            raise UnsupportedFit("X stores an entry twice")
         block[entries.col, entries.row] = entries.data
         return block
 
-    def _may_have_gaps(self) -> bool:
+    def _may_have_missing(self) -> bool:
         return True
 
 
-class _Pandas(Table):
+class _Pandas(InputMatrix):
     def __init__(self, X: Any, missing: float | None, categorical: bool) -> None:
         super().__init__(X, missing)
         if X.columns.nlevels > 1:
-            raise Uncovered("columns with several levels are not covered")
+            raise UnsupportedFit("columns with several levels are not covered")
         self._name_columns(list(X.columns.map(str)))
         self._dtypes = list(X.dtypes)
         for dtype in set(self._dtypes):
             known = _FRAME_NUMBERS | ({"category"} if categorical else set())
             if dtype.name.lower() not in known:
-                raise Uncovered(f"a column of dtype {dtype} is not covered")
+                raise UnsupportedFit(f"a column of dtype {dtype} is not covered")
         for column, dtype in enumerate(self._dtypes):
             if hasattr(dtype, "categories"):
                 self.categories[column] = dtype.categories
         if self.categories and missing is not None:
-            raise Uncovered("`missing` with category columns is not covered")
+            raise UnsupportedFit("`missing` with category columns is not covered")
         if any(not 0 < len(known) <= MAX_CODES for known in self.categories.values()):
-            raise Uncovered(f"a column has no categories, or over {MAX_CODES}")
+            raise UnsupportedFit(f"a column has no categories, or over {MAX_CODES}")
 
     def _read(self, columns: slice, rows: Rows) -> NDArray[Any]:
         if self._is_plain(columns):
             return _gather(self.X.iloc[:, columns].to_numpy(), rows)
         return np.array([self._column(j)[rows] for j in range(self.n_columns)[columns]])
 
-    def _may_have_gaps(self) -> bool:
+    def _may_have_missing(self) -> bool:
         for start in range(0, self.n_columns, 64):
             columns = slice(start, start + 64)
             if self._is_plain(columns):
@@ -186,18 +190,18 @@ class _Pandas(Table):
         return values.to_numpy(np.float32, na_value=np.nan)
 
 
-class _Polars(Table):
+class _Polars(InputMatrix):
     def __init__(self, X: Any, missing: float | None) -> None:
         super().__init__(X, missing)
         self._name_columns(X.columns)
         for dtype in set(X.dtypes):
             if str(dtype).lower() not in _FRAME_NUMBERS:
-                raise Uncovered(f"a column of dtype {dtype} is not covered")
+                raise UnsupportedFit(f"a column of dtype {dtype} is not covered")
 
     def _read(self, columns: slice, rows: Rows) -> NDArray[Any]:
         return np.array([self._column(j)[rows] for j in range(self.n_columns)[columns]])
 
-    def _may_have_gaps(self) -> bool:
+    def _may_have_missing(self) -> bool:
         return any(_has_nan(self._column(j)) for j in range(self.n_columns))
 
     def _column(self, column: int) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""One fit, advanced some rounds at a time."""
+"""Trains one fit, some rounds at a time, so that it can be scored and continued."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +9,10 @@ from shmtune.booster import objectives, workspace
 from shmtune.booster.labels import Labels
 from shmtune.booster.layout import Bins
 from shmtune.booster.losses import keep_if_best
-from shmtune.booster.recipe import Recipe, Uncovered
+from shmtune.booster.recipe import Recipe, UnsupportedFit
 from shmtune.booster.rounds import run_trees
-from shmtune.booster.state import Array, Draws, Record, Screen, Snapshot, Watch
-from shmtune.booster.stopping import Judge
+from shmtune.booster.state import Array, Draws, Record, Screen, StoppingRows, TrainingSnapshot
+from shmtune.booster.stopping import StoppingMetric
 from shmtune.records import Activity, Pulse
 
 _BEAT = 0.03  # seconds of compiled work between pulses
@@ -22,9 +22,11 @@ _NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
 
 class Training:
-    """Threads each grow the same trees, and divide only the screening of columns.
+    """Trains one recipe on one fold's bins, and keeps the margins of all its rows.
 
-    With a judge, it stops after the recipe's patience, and its margins are its best round's.
+    Threads each grow the same trees, and divide only the screening of columns.
+
+    With a `metric`, it stops after the recipe's patience, and its margins are its best round's.
     """
 
     def __init__(
@@ -34,9 +36,9 @@ class Training:
         bins: Bins,
         names: tuple[str, ...] | None = None,
         n_threads: int = 1,
-        judge: Judge | None = None,
+        metric: StoppingMetric | None = None,
     ) -> None:
-        self._recipe, self._judge = recipe, judge
+        self._recipe, self._metric = recipe, metric
         self._n_train, self._n_outputs = bins.shape.n_train, labels.n_outputs
         self._n_trees, self._pace = 0, 1
         useful = 1 if workspace.is_sparse(bins) else bins.shape.n_columns // _COLUMNS_PER_THREAD
@@ -45,10 +47,10 @@ class Training:
         start = objectives.intercept(recipe, labels)[:, None]
         start = np.repeat(start, self._n_train + bins.shape.n_held, axis=1)
         weights = objectives.gradient_weights(recipe, labels)
-        self._best = start.copy() if judge else _NO_MARGINS
-        watch = Watch(_NO_ROWS, _NO_ROWS, self._best)
-        if judge and judge.compiled:
-            watch = Watch(judge.y, judge.weights, self._best)
+        self._best = start.copy() if metric else _NO_MARGINS
+        watch = StoppingRows(_NO_ROWS, _NO_ROWS, self._best)
+        if metric and metric.compiled:
+            watch = StoppingRows(metric.y, metric.weights, self._best)
         self._threads = []
         self._states: list[tuple[Record, Draws, Array]] = []
         first: Screen | None = None
@@ -85,7 +87,7 @@ class Training:
 
     @property
     def best_round(self) -> int:
-        return int(self._fit["best_round"]) if self._judge else self.n_rounds
+        return int(self._fit["best_round"]) if self._metric else self.n_rounds
 
     @property
     def best_loss(self) -> float:
@@ -94,16 +96,16 @@ class Training:
     @property
     def train_margins(self) -> Array:
         """A live view, shaped (outputs, rows)."""
-        return (self._best if self._judge else self._margins)[:, : self._n_train]
+        return (self._best if self._metric else self._margins)[:, : self._n_train]
 
     @property
     def held_margins(self) -> Array:
-        return (self._best if self._judge else self._margins)[:, self._n_train :]
+        return (self._best if self._metric else self._margins)[:, self._n_train :]
 
     def advance(self, n_rounds: int, pulse: Pulse, total: int) -> None:
         """Train until `n_rounds` are done, reporting progress out of `total`."""
         goal = n_rounds * self._n_outputs
-        outside = self._judge if self._judge and not self._judge.compiled else None
+        outside = self._metric if self._metric and not self._metric.compiled else None
         while self._n_trees < goal and not self._has_stopped():
             stop = (self.n_rounds + 1) * self._n_outputs if outside else goal
             count, began = min(self._pace, stop - self._n_trees), time.perf_counter()
@@ -115,12 +117,13 @@ class Training:
                 keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
             pulse(Activity.ROUNDS, self.n_rounds, total)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> TrainingSnapshot:
+        """Return a copy of the state from which `restore` can continue this fit."""
         lasting = {name: self._fit[name].item() for name in _LASTING}
         arrays = self._margins.copy(), self._best.copy(), self._draws.engines.copy()
-        return Snapshot(self._recipe, self.n_rounds, lasting, *arrays)
+        return TrainingSnapshot(self._recipe, self.n_rounds, lasting, *arrays)
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: TrainingSnapshot) -> None:
         """Go on from where a fit of the same recipe, on the same rows, has left off."""
         self._n_trees, self._best[:] = snapshot.n_rounds * self._n_outputs, snapshot.best
         for fit, draws, margins in self._states:
@@ -130,7 +133,7 @@ class Training:
 
     def _has_stopped(self) -> bool:
         patience = self._recipe.early_stopping_rounds
-        return self._judge is not None and self.n_rounds - self.best_round >= patience
+        return self._metric is not None and self.n_rounds - self.best_round >= patience
 
     def _grow(self, first: int, stop: int) -> int:
         own, *others = self._threads
@@ -155,6 +158,6 @@ def _signs(recipe: Recipe, n_columns: int, names: tuple[str, ...] | None) -> Arr
     for key, sign in recipe.monotone_constraints:
         at = positions.get(key, n_columns) if isinstance(key, str) else key
         if at >= n_columns:
-            raise Uncovered(f"monotone_constraints names a column {key!r} that X lacks")
+            raise UnsupportedFit(f"monotone_constraints names a column {key!r} that X lacks")
         signs[at] = sign
     return signs

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shmtune.booster.gains import hangs_on_order, is_worth_splitting, may_split_on_residues, weigh
-from shmtune.booster.instructions import load_code, meet, spread_eight
+from shmtune.booster.instructions import barrier, load_code, spread_eight
 from shmtune.booster.layout import FIRST_BIN
 from shmtune.booster.sampling import draw_node_columns
 from shmtune.booster.screen import screen_rows, set_terms
@@ -29,7 +29,7 @@ _UNBOUNDED = np.finfo(np.float32).max
 
 
 @kernel
-def plant(fit: Record, root: Record, n_sampled: int, rows: Array) -> None:
+def start_root(fit: Record, root: Record, n_sampled: int, rows: Array) -> None:
     """Make a root of the node, whose sums are known. `rows` lists the training rows already."""
     for row in range(fit.n_held):
         rows[fit.n_train + row] = row
@@ -72,7 +72,7 @@ def grow(
             if _may_split(fit, node):
                 rows = tree.rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]
                 lanes = screen.lanes
-                ceilings = screen.ceilings[(fit.n_meetings - 1) % 2, child]
+                ceilings = screen.ceilings[(fit.n_barriers - 1) % 2, child]
                 find_split(
                     fit,
                     node,
@@ -224,16 +224,16 @@ def _screen_nodes(
         own = rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]
         source = parent_slot if derive else -1
         screen_rows(fit, screen, exact, columns, train, own, child, node.slot, source)
-    fit.n_meetings += 1
+    fit.n_barriers += 1
     if fit.n_threads > 1:
-        meet(screen.arrivals, fit.n_meetings * fit.n_threads)
+        barrier(screen.arrivals, fit.n_barriers * fit.n_threads)
 
 
 @kernel
 def _tabulate(node: Record, column: Record, right_set: Array, goes_left: Array) -> None:
     """Write which way each training code goes, and each held-out code."""
     for matrix in range(2):
-        first = FIRST_BIN if matrix else column.gap
+        first = FIRST_BIN if matrix else column.has_missing
         table, bins = goes_left[matrix], goes_left[matrix][first:]
         table[0], table[1] = node.missing_left, True
         if column.categorical:

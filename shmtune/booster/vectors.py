@@ -1,4 +1,4 @@
-"""The screen's two inner loops, written in LLVM's portable vector operations.
+"""Implements the screen's two inner loops in LLVM's portable vector operations.
 
 Both work on one group of eight columns, whose histogram is [code][lane] of int64. A cell holds a
 gradient sum in its upper half and a hessian sum in its lower, so one addition updates both.

@@ -20,11 +20,13 @@ _MAX_LEVELS = 1024
 
 
 def is_sparse(bins: Bins) -> bool:
+    """Tell whether so few codes differ from their column's commonest that listing them pays."""
     n_cells = bins.shape.n_train * bins.shape.n_columns
     return int(bins.columns["n_uncommon"].sum()) < min(_SPARSE_SHARE * n_cells, _MAX_ENTRIES)
 
 
 def new_fit(recipe: Recipe, labels: Labels, bins: Bins, signs: Array) -> Record:
+    """Return a fit's record, with its parameters and the quirks of the installed XGBoost."""
     fit = np.zeros(1, state.FIT)[0]
     for name in (vars(recipe).keys() & set(fit.dtype.names)) - {"objective"}:
         fit[name] = getattr(recipe, name)
@@ -64,10 +66,11 @@ def _max_leaves(recipe: Recipe, bins: Bins) -> int:
 
 
 def _heights(bins: Bins) -> Array:
-    return bins.columns["n_bins"] + bins.columns["gap"]
+    return bins.columns["n_bins"] + bins.columns["has_missing"]
 
 
 def new_tree(recipe: Recipe, bins: Bins) -> Tree:
+    """Allocate room for the largest tree that the recipe can grow on these rows."""
     n_nodes = 2 * _max_leaves(recipe, bins) + 1
     return Tree(
         nodes=np.zeros(n_nodes, state.NODE),
@@ -80,6 +83,7 @@ def new_tree(recipe: Recipe, bins: Bins) -> Tree:
 
 
 def new_draws(recipe: Recipe, bins: Bins) -> Draws:
+    """Allocate unseeded generators, and column flags for each level that samples columns."""
     n_levels = min(recipe.max_depth or _MAX_LEVELS, _MAX_LEVELS) * (recipe.colsample_bylevel < 1)
     return Draws(
         engines=np.zeros((2, sampling.WORDS + 1), np.int64),
@@ -89,6 +93,7 @@ def new_draws(recipe: Recipe, bins: Bins) -> Draws:
 
 
 def new_exact(recipe: Recipe, bins: Bins, signs: Array) -> Exact:
+    """Allocate the sums for the exact search, sized for the column with the most codes."""
     height = int(_heights(bins).max())
     n_categories = (bins.columns["n_bins"] * bins.columns["categorical"]).max()
     n_nodes = 2 * _max_leaves(recipe, bins) + 1
@@ -105,7 +110,7 @@ def new_exact(recipe: Recipe, bins: Bins, signs: Array) -> Exact:
 
 
 def new_screen(recipe: Recipe, bins: Bins, n_threads: int, first: Screen | None) -> Screen:
-    """Threads after the first share some of its arrays."""
+    """Allocate one thread's histograms. Later threads share some arrays with the `first`."""
     n_rows, n_lanes = bins.shape.n_train, -(-bins.shape.n_columns // LANES) * LANES
     # Like heights go together, but coarsely, so that neighbours in memory stay together too.
     heights = _heights(bins)
@@ -121,7 +126,7 @@ def new_screen(recipe: Recipe, bins: Bins, n_threads: int, first: Screen | None)
         by_height=by_height,
         lanes=np.zeros(n_lanes, np.int64),
         starts=np.zeros(n_lanes, np.int64),
-        gaps=np.zeros(n_lanes, np.int64),
+        missing_masks=np.zeros(n_lanes, np.int64),
         commons=np.zeros(n_lanes, np.int64),
         groups=np.zeros((n_lanes // LANES + 1, 3), np.int64),
         dither=first.dither if first else np.random.default_rng(0).random(n_rows, np.float32),

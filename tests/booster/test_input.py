@@ -14,7 +14,7 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((400, 4)) * 30
 Y = (X[:, 0] + X[:, 1] * np.sign(X[:, 2]) > 0).astype(int)
 FRAME = pd.DataFrame(X, index=RANDOM.permutation(400)).add_prefix("x")
-GAPS = np.where(RANDOM.random(X.shape) < 0.1, np.nan, X)
+WITH_MISSING = np.where(RANDOM.random(X.shape) < 0.1, np.nan, X)
 SPARSE = sparse.csr_matrix(np.where(abs(X) > 20, X, 0))
 
 
@@ -31,7 +31,7 @@ def stored_zeros():
 
 
 def mixed():
-    whole = pd.Series(GAPS[:, 0].round(), FRAME.index)
+    whole = pd.Series(WITH_MISSING[:, 0].round(), FRAME.index)
     columns = {"a": whole.astype("Int32"), "b": whole.astype("Float64"), "c": FRAME.x1 > 0}
     return FRAME.assign(**columns, d=(whole > 5).astype("boolean"), e=FRAME.x2.astype("int8"))
 
@@ -44,10 +44,10 @@ TABLES = {
     "unsigned": abs(X).astype(np.uint8),
     "bool": X > 0,
     "frame": FRAME,
-    "frame with gaps": pd.DataFrame(GAPS),
+    "frame with gaps": pd.DataFrame(WITH_MISSING),
     "nullable": mixed(),
-    "polars": pl.DataFrame(GAPS).fill_nan(None).with_columns(n=pl.nth(0).cast(pl.Int32)),
-    "polars bool": pl.DataFrame(GAPS).fill_nan(None).with_columns(b=pl.nth(0) > 0),
+    "polars": pl.DataFrame(WITH_MISSING).fill_nan(None).with_columns(n=pl.nth(0).cast(pl.Int32)),
+    "polars bool": pl.DataFrame(WITH_MISSING).fill_nan(None).with_columns(b=pl.nth(0) > 0),
     "csr": SPARSE,
     "csc": SPARSE.tocsc(),
     "sparse array": sparse.csr_array(SPARSE),

@@ -6,7 +6,7 @@ from boosting import estimator_for
 from shmtune.booster import objectives, probe
 from shmtune.booster.labels import read_labels
 from shmtune.booster.recipe import read_recipe
-from shmtune.booster.stopping import Judge
+from shmtune.booster.stopping import StoppingMetric
 from shmtune.booster.training import Training
 from shmtune.records import no_pulse
 
@@ -31,14 +31,14 @@ def test_compiled_losses_are_xgboosts_at_any_margins(objective, spread):
     recipe = read_recipe(estimator, patience=1)
     labels = read_labels(recipe, y[:N_TRAIN], None, N_TRAIN)
     watched = y[N_TRAIN:].astype(np.float32), random.random(N_ROWS - N_TRAIN, np.float32)
-    judge = Judge(recipe, labels, *watched)
-    training = Training(recipe, labels, probe._bins(X, N_TRAIN, None, False), judge=judge)
+    metric = StoppingMetric(recipe, labels, *watched)
+    training = Training(recipe, labels, probe._bins(X, N_TRAIN, None, False), metric=metric)
     start = training.snapshot()
-    margins = start.margins[:, -len(judge.y) :]
+    margins = start.margins[:, -len(metric.y) :]
     margins[:] = spread * random.standard_normal(margins.shape)
     training.restore(start)
     training.advance(1, no_pulse, 1)
-    assert judge.compiled
-    assert len(judge.y) > 2 * objectives.PIECE
+    assert metric.compiled
+    assert len(metric.y) > 2 * objectives.PIECE
     expected = plain_loss(labels.objective, labels.n_outputs, margins, *watched)
     assert training.best_loss == pytest.approx(expected, rel=1e-13, abs=0)

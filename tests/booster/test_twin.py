@@ -6,7 +6,7 @@ import twin
 from boosting import random_problem
 from numpy.testing import assert_array_equal
 
-from shmtune.booster.binning import Piece, Source
+from shmtune.booster.binning import FoldRows, RowSubset
 from shmtune.booster.labels import read_labels
 from shmtune.booster.layout import Bins
 from shmtune.booster.recipe import read_recipe
@@ -29,8 +29,8 @@ def test_three_ways_agree(seed):
     real = problem.fit_plainly().predict(fold.X_test, output_margin=True)
     assert_array_equal(expected, np.reshape(real, expected.shape))
 
-    train, test = Piece(table, fold.train), Piece(table, fold.test)
-    source = Source(train, labels.weights, recipe.max_bin, (test,))
+    train, test = RowSubset(table, fold.train), RowSubset(table, fold.test)
+    source = FoldRows(train, labels.weights, recipe.max_bin, (test,))
     bins = Bins.private(source.shape())
     source.write(bins, range(table.n_columns), True, no_pulse)
     training = Training(recipe, labels, bins)

@@ -10,13 +10,13 @@ import xgboost
 
 from shmtune import memory
 from shmtune.booster import probe
-from shmtune.booster.binning import Piece, Source
+from shmtune.booster.binning import FoldRows, RowSubset
 from shmtune.booster.labels import Labels, read_labels, read_vector, read_weights
 from shmtune.booster.layout import TILE, Bins, block_width
-from shmtune.booster.recipe import BinSpec, Recipe, Uncovered
+from shmtune.booster.recipe import BinSpec, Recipe, UnsupportedFit
 from shmtune.booster.state import Array
-from shmtune.booster.stopping import Judge
-from shmtune.booster.tables import Rows, Table, open_table
+from shmtune.booster.stopping import StoppingMetric
+from shmtune.booster.tables import InputMatrix, Rows, open_table
 from shmtune.compiled import announcing_compiles
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, Pulse
@@ -49,7 +49,7 @@ def declining(pulse: Pulse) -> Iterator[None]:
         # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
         with announcing_compiles(pulse), xgboost.config_context():
             yield
-    except (Uncovered, OverflowError) as reason:
+    except (UnsupportedFit, OverflowError) as reason:
         raise Declined(str(reason)) from reason
 
 
@@ -58,7 +58,7 @@ def make_bins(spec: BinSpec, example: Recipe, room: int, fold: Fold, pulse: Puls
         source, weightless = _source(spec, fold)
         shape, table = source.shape(), source.train.table
         if shape.nbytes > room:  # only now is the width behind a transformer known
-            raise Uncovered("a fold's bins would not fit in memory")
+            raise UnsupportedFit("a fold's bins would not fit in memory")
         for unwatched in eval_sets(fold)[: -1 if spec.watches else None]:
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
         labels = read_labels(example, fold.y_train, source.weights, shape.n_train)
@@ -86,7 +86,7 @@ def eval_sets(fold: Fold) -> list[EvalSet]:
     if pairs is None and weights is None:
         return []
     if not isinstance(pairs, list | tuple) or not isinstance(weights, list | tuple | None):
-        raise Uncovered("eval_set or its weights are not a list")
+        raise UnsupportedFit("eval_set or its weights are not a list")
     weights = [None] * len(pairs) if weights is None else weights
     sets = []
     for (X, y), weight in zip(pairs, weights, strict=True):
@@ -95,46 +95,50 @@ def eval_sets(fold: Fold) -> list[EvalSet]:
     return sets
 
 
-def judges(recipe: Recipe, labels: Labels, fold: Fold) -> list[Judge]:
+def judges(recipe: Recipe, labels: Labels, fold: Fold) -> list[StoppingMetric]:
     """One for each `eval_set`, and last of all one for the fold's stopping rows."""
-    found = [Judge(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
+    found = [StoppingMetric(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
     if fold.stopping:
         n_rows, weights = len(fold.stopping.rows), fold.stop_params.get("sample_weight")
         weights = None if weights is None else read_weights(weights, n_rows)
-        found.append(Judge(recipe, labels, read_vector(fold.y_stop, "y", n_rows), weights))
+        found.append(StoppingMetric(recipe, labels, read_vector(fold.y_stop, "y", n_rows), weights))
     return found
 
 
-def _source(spec: BinSpec, fold: Fold) -> tuple[Source, Rows]:
-    def opened(X: Any) -> Table:
+def _source(spec: BinSpec, fold: Fold) -> tuple[FoldRows, Rows]:
+    def opened(X: Any) -> InputMatrix:
         return open_table(X, spec.missing, spec.categorical)
 
     if fold.whole:
         table = opened(fold.data.X)
-        train, test = Piece(table, fold.train), Piece(table, fold.test)
+        train, test = RowSubset(table, fold.train), RowSubset(table, fold.test)
     else:
-        train, test = Piece.whole(opened(fold.X_train)), Piece.whole(opened(fold.X_test))
+        train, test = RowSubset.whole(opened(fold.X_train)), RowSubset.whole(opened(fold.X_test))
     if not len(train.rows) or not len(test.rows):
-        raise Uncovered("a side of the split is empty")
+        raise UnsupportedFit("a side of the split is empty")
     weights, weightless = fold.fit_params.get("sample_weight"), np.empty(0, np.intp)
     if weights is not None:
         weights = read_weights(weights, len(train.rows))
         weightless = np.flatnonzero(weights == 0) if spec.train_scores else weightless
-    predicted = (test, Piece(train.table, train.rows[weightless])) if len(weightless) else (test,)
+    predicted = (
+        (test, RowSubset(train.table, train.rows[weightless])) if len(weightless) else (test,)
+    )
     watched = None
     if fold.stopping:
         watched = (
-            Piece(table, fold.stopping.rows) if fold.whole else Piece.whole(opened(fold.X_stop))
+            RowSubset(table, fold.stopping.rows)
+            if fold.whole
+            else RowSubset.whole(opened(fold.X_stop))
         )
     elif spec.watches:
-        watched = Piece.whole(opened(eval_sets(fold)[-1].X))
-    return Source(train, weights, spec.max_bin, predicted, watched), weightless
+        watched = RowSubset.whole(opened(eval_sets(fold)[-1].X))
+    return FoldRows(train, weights, spec.max_bin, predicted, watched), weightless
 
 
-def _check_rows(train: Table, other: Table) -> None:
+def _check_rows(train: InputMatrix, other: InputMatrix) -> None:
     """An `eval_set` that decides nothing must still be one that XGBoost accepts."""
     if not train.matches(other):
-        raise Uncovered("an eval_set has other columns or categories")
+        raise UnsupportedFit("an eval_set has other columns or categories")
     width = block_width(other.n_rows)
     for start in range(0, other.n_columns, width):
         other.read(slice(start, start + width), np.arange(other.n_rows))

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from shmtune.booster import objectives, probe
 from shmtune.booster.labels import Labels, read_labels
 from shmtune.booster.recipe import Recipe, read_recipe
-from shmtune.booster.state import Array, Snapshot
+from shmtune.booster.state import Array, TrainingSnapshot
 from shmtune.booster.training import Training
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
@@ -47,8 +47,8 @@ def _fit(
         labels = read_labels(recipe, fold.y_train, weights, binned.bins.shape.n_train)
         probe.check(recipe, labels, binned.categorical)
         began, watching = time.perf_counter(), judges(recipe, labels, fold)
-        judge = watching[-1] if recipe.early_stopping_rounds else None
-        fit = Training(recipe, labels, binned.bins, binned.names, n_threads, judge)
+        stopping_metric = watching[-1] if recipe.early_stopping_rounds else None
+        fit = Training(recipe, labels, binned.bins, binned.names, n_threads, stopping_metric)
     if _leads_to(fold.carried, recipe, members[0][0]):
         fit.restore(fold.carried)
     seconds = 0.0
@@ -67,7 +67,7 @@ def _fit(
 
 
 def _leads_to(carried: Any, recipe: Recipe, n_rounds: int) -> bool:
-    is_same = isinstance(carried, Snapshot) and carried.recipe == recipe
+    is_same = isinstance(carried, TrainingSnapshot) and carried.recipe == recipe
     return is_same and carried.n_rounds <= n_rounds
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.booster.layout import BLOCK_CELLS, TILE, Shape
-from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, Uncovered, read_recipe
+from shmtune.booster.layout import BLOCK_CELLS, TILE, BinsShape
+from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, UnsupportedFit, read_recipe
 from shmtune.booster.tables import open_table
 from shmtune.estimators.xgboost import is_xgboost
 from shmtune.folds.fold import Fold, Stage, take
@@ -36,7 +36,7 @@ class Binning(Stage):
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
         self.memory = setting.memory
-        # Only the worker looks for gaps, which widen the codes.
+        # Only the worker looks for missing values, which widen the codes.
         self.nbytes = replace(_guess_shape(spec, setting), code_bytes=2).nbytes
         n_cells = (setting.n_train + setting.n_test) * setting.n_columns
         self.scratch = 16 * min(n_cells, max(BLOCK_CELLS, setting.n_train)) + 24 * setting.n_train
@@ -74,7 +74,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
         if is_xgboost(candidate.base):
             try:
                 together[read_recipe(candidate.estimator, setting.patience)].append(candidate)
-            except Uncovered as reason:
+            except UnsupportedFit as reason:
                 refused[str(reason)].append(candidate.index)
     stages: dict[BinSpec, Binning] = {}
     entries: dict[BinSpec, int] = {}
@@ -86,7 +86,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
                 _check_setting(spec, setting)
                 entries[spec] = _entry_bytes(spec, setting)
                 stages[spec] = Binning(spec, recipe, setting)
-        except Uncovered as reason:
+        except UnsupportedFit as reason:
             refused[str(reason)].extend(indices)
             continue
         n_outputs = _guess_outputs(recipe, setting)
@@ -102,21 +102,21 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
 def _check_setting(spec: BinSpec, setting: Setting) -> None:
     given = {name for name, value in setting.fit_params.items() if value is not None}
     if setting.needs_estimator:
-        raise Uncovered("a scorer or callback may look inside the estimator")
+        raise UnsupportedFit("a scorer or callback may look inside the estimator")
     if unknown := given - _FIT_PARAMS:
-        raise Uncovered(f"the fit parameter {min(unknown)} is not covered")
+        raise UnsupportedFit(f"the fit parameter {min(unknown)} is not covered")
     if spec.watches and not (setting.patience or setting.fit_params.get("eval_set")):
-        raise Uncovered("early_stopping_rounds needs an eval_set")
+        raise UnsupportedFit("early_stopping_rounds needs an eval_set")
     if setting.X is not None:
         open_table(setting.X, spec.missing, spec.categorical)
     if _guess_shape(spec, setting).nbytes > setting.memory:
-        raise Uncovered("a fold's bins would not fit in memory")
+        raise UnsupportedFit("a fold's bins would not fit in memory")
 
 
-def _guess_shape(spec: BinSpec, setting: Setting) -> Shape:
-    """Looking for gaps, which widen the codes, would cost a pass over the data."""
+def _guess_shape(spec: BinSpec, setting: Setting) -> BinsShape:
+    """Looking for missing values, which widen the codes, would cost a pass over the data."""
     wide = spec.max_bin > 256 or hasattr(setting.X, "nnz")
-    return Shape(setting.n_train, setting.n_test, max(setting.n_columns, 1), 1 + wide)
+    return BinsShape(setting.n_train, setting.n_test, max(setting.n_columns, 1), 1 + wide)
 
 
 def _guess_outputs(recipe: Recipe, setting: Setting) -> int:
