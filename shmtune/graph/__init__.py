@@ -1,4 +1,4 @@
-"""Batches of k-hop neighbourhoods, sampled by workers from one shared graph."""
+"""Samples batches of k-hop neighbourhoods on workers that share one graph."""
 
 from shmtune.graph.loader import NeighborLoader
 

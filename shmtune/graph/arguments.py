@@ -11,6 +11,7 @@ from shmtune.graph.graph import Ids, id_type
 
 
 def check_fanouts(fanouts: Iterable[int]) -> tuple[int, ...]:
+    """Return the fanouts as a tuple, or raise unless each is a whole number from -1 up."""
     in_order = np.iterable(fanouts) and not isinstance(fanouts, (Set, Mapping))
     listed = tuple(fanouts) if in_order else ()
     if not listed or not all(_is_whole(fanout) and fanout >= ALL for fanout in listed):
@@ -22,13 +23,14 @@ def check_fanouts(fanouts: Iterable[int]) -> tuple[int, ...]:
 
 
 def check_batch_size(batch_size: int) -> int:
+    """Return the batch size as an int, or raise unless it is a whole number from 1 up."""
     if not _is_whole(batch_size) or batch_size < 1:
         raise ValueError(f"batch_size is {batch_size!r}. Give a whole number, 1 or more.")
     return int(batch_size)
 
 
 def check_nodes(nodes: ArrayLike, n_nodes: int) -> Ids:
-    """A copy, as ids."""
+    """Return a new array of distinct node ids, from a list of ids or a boolean mask."""
     ids = np.asarray(nodes)
     if ids.dtype == bool and ids.shape == (n_nodes,):
         ids = np.flatnonzero(ids)

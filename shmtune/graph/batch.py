@@ -1,4 +1,4 @@
-"""A batch as the user sees it."""
+"""Presents a sampled subgraph to the user as node ids and sparse blocks."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,11 +10,11 @@ from scipy.sparse import csr_array
 
 from shmtune.graph.budget import Budget
 from shmtune.graph.hops import Edges, Hop
-from shmtune.graph.sampling import Sample
+from shmtune.graph.sampling import Subgraph
 
 
 class Batch:
-    """Some nodes, and the part of the graph that a network needs to compute them.
+    """Holds some nodes, and the part of the graph that a network needs to compute them.
 
     Attributes
     ----------
@@ -27,7 +27,7 @@ class Batch:
         edge from `input_nodes[i]` to its neighbour `input_nodes[j]`.
     """
 
-    def __init__(self, sample: Sample, number: int, budget: Budget) -> None:
+    def __init__(self, sample: Subgraph, number: int, budget: Budget) -> None:
         self._sample = sample
         self.blocks: Sequence[csr_array] = _Blocks(sample, number, budget)
 
@@ -47,7 +47,7 @@ class Batch:
 class _Blocks(Sequence[csr_array]):
     """Builds a block when it is first asked for, as that of a full fanout may rival the graph."""
 
-    def __init__(self, sample: Sample, number: int, budget: Budget) -> None:
+    def __init__(self, sample: Subgraph, number: int, budget: Budget) -> None:
         self._sample, self._number, self._nbytes = sample, number, sample.nbytes
         # Only a full fanout needs the graph, which a pickle of the batch would hold too.
         self._budget = budget if None in sample.layers else None

@@ -1,4 +1,4 @@
-"""How many bytes a batch takes, how many batches may wait, and what to change if one is too big."""
+"""Works out a batch's memory, how many batches may wait, and what to change if none fits."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ ALL = -1  # the fanout that takes every neighbour
 
 @dataclass(frozen=True, eq=False)
 class Budget:
+    """Keeps a loader's batches within its memory limit, and suggests fanouts that would fit."""
+
     graph: Graph
     fanouts: tuple[int, ...]
     batch_size: int

@@ -1,4 +1,4 @@
-"""A checked adjacency matrix in shared memory."""
+"""Checks an adjacency matrix, and puts it in shared memory."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,12 +15,16 @@ Ids = NDArray[np.integer[Any]]
 
 
 def id_type(largest: int) -> np.dtype[Any]:
+    """Return int32 if it holds ids up to `largest`, and else int64."""
     return np.dtype(np.int32 if largest < np.iinfo(np.int32).max else np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """The neighbours of node `i` are `indices[indptr[i]:indptr[i + 1]]`."""
+    """Holds an adjacency matrix in shared memory, in CSR form.
+
+    The neighbours of node `i` are `indices[indptr[i]:indptr[i + 1]]`.
+    """
 
     indptr: Ids
     indices: Ids

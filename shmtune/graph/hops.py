@@ -1,4 +1,7 @@
-"""One step outwards from a list of nodes. The list only grows, so local ids hold in every layer."""
+"""Takes one step outwards from a list of nodes.
+
+The list only grows, so local ids hold in every layer.
+"""
 
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,7 +16,7 @@ _STRIDE = 1 << 16  # edges handled at a time, so that their positions stay in ca
 
 
 class Edges(NamedTuple):
-    """A block in CSR form. It has no values of its own if all of the graph's are the same."""
+    """Holds a block in CSR form, with no values if all of the graph's are the same."""
 
     indptr: Ids
     indices: Ids
@@ -21,7 +24,7 @@ class Edges(NamedTuple):
 
 
 class Hop:
-    """Up to `fanout` edges of each of `nodes`, which are counted before any is stored."""
+    """Samples up to `fanout` edges of each node. It counts them before it stores any."""
 
     def __init__(self, graph: Graph, nodes: Ids, fanout: int) -> None:
         self._graph, self._nodes, self._fanout = graph, nodes, fanout
@@ -77,7 +80,7 @@ class _Numbering:
 
 
 def reach(graph: Graph, nodes: Ids, expanded: int, room: Ids) -> Ids:
-    """`nodes`, then all their other neighbours in rising order. No edge is stored.
+    """Return `nodes`, then all their other neighbours in rising order. No edge is stored.
 
     The neighbours of the first `expanded` nodes are among `nodes` already. The result is the
     start of `room`, as `nodes` may be.

@@ -1,4 +1,4 @@
-"""The compiled loops of sampling. Their time goes on cache misses, so they fetch ahead.
+"""Holds the compiled loops of sampling, which prefetch because cache misses take their time.
 
 Indices are cast to unsigned where it saves Numba's test for a negative one.
 """
@@ -141,7 +141,7 @@ def number_by_index(edges: Ids, nodes: Ids, count: int, table: Ids) -> int:
 
 @njit(cache=True, nogil=True)
 def number_by_hash(edges: Ids, nodes: Ids, count: int, table: Ids) -> int:
-    """As `number_by_index`, with a hash table whose length is a power of two."""
+    """Do as `number_by_index` does, with a hash table whose length is a power of two."""
     mask = len(table) - 1
     for edge in range(len(edges)):
         node = edges[edge]
@@ -169,6 +169,7 @@ def mark_new(indptr: Ids, indices: Ids, nodes: Ids, expanded: int, bits: Bits) -
 
 @njit(cache=True, nogil=True)
 def list_marked(bits: Bits, out: Ids) -> None:
+    """Write the positions of the bits that are set to `out`, in rising order."""
     filled = 0
     for byte in range(len(bits)):
         if bits[byte]:

@@ -1,4 +1,4 @@
-"""`NeighborLoader`: each epoch is one lazy map of a sampler over the batches' numbers."""
+"""Defines `NeighborLoader`. An epoch is a lazy map of a sampler over the batches' numbers."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing

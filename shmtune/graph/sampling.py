@@ -1,4 +1,4 @@
-"""What a worker does for one batch."""
+"""Samples the subgraph of one batch, as a worker does."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,8 +10,11 @@ from shmtune.graph.graph import Ids
 from shmtune.graph.hops import Edges, Hop, reach
 
 
-class Sample(NamedTuple):
-    """Layer `i` leads from `nodes[:counts[i]]` to `nodes[:counts[i + 1]]`."""
+class Subgraph(NamedTuple):
+    """Holds the nodes and edges that were sampled for one batch.
+
+    Layer `i` leads from `nodes[:counts[i]]` to `nodes[:counts[i + 1]]`.
+    """
 
     nodes: Ids
     counts: list[int]
@@ -21,20 +24,23 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """All of an epoch's chance is in `order` and `keys`, so any process draws the same batch."""
+    """Samples any batch of one epoch when it is called with the batch's number.
+
+    All its randomness is in `order` and `keys`, so every process draws the same batch.
+    """
 
     budget: Budget
     order: Ids
     keys: Ids  # one for each batch and layer
 
-    def __call__(self, batch: int) -> Sample | MemoryError:
+    def __call__(self, batch: int) -> Subgraph | MemoryError:
         try:
             return self._sample(batch)
         except MemoryError as error:
             # It is raised in its turn, after the batches before it. Its frames hold arrays.
             return error.with_traceback(None)
 
-    def _sample(self, batch: int) -> Sample:
+    def _sample(self, batch: int) -> Subgraph:
         budget, graph = self.budget, self.budget.graph
         nodes = self.order[batch * budget.batch_size : (batch + 1) * budget.batch_size]
         counts, expanded, blocks = [len(nodes)], 0, 0
@@ -55,4 +61,4 @@ class Epoch:
             layers.insert(0, edges)
         if 2 * len(nodes) < len(room):  # a batch that is kept should not keep the room
             nodes = nodes.copy()
-        return Sample(nodes, counts, layers, blocks + budget.node_bytes(len(nodes)))
+        return Subgraph(nodes, counts, layers, blocks + budget.node_bytes(len(nodes)))

@@ -1,4 +1,4 @@
-"""Linear models that many workers train at once, on one copy of the data and of the weights."""
+"""Trains linear models on many threads at once, with one copy of the data and the weights."""
 
 from shmtune.linear.classifier import HogwildClassifier
 from shmtune.linear.regressor import HogwildRegressor

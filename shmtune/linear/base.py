@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: input, the life of the weights, and margins."""
+"""Implements what the classifier and regressor share: input checks, weights and margins."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,12 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shmtune.linear.holding import Holding, Shape, hold, refuse_used
+from shmtune.linear.holding import Holding, ModelShape, hold, refuse_used
 from shmtune.linear.records import Vector
 from shmtune.linear.settings import Settings
 from shmtune.linear.threads import ThreadGroup, count_workers
-from shmtune.linear.training import Training
-from shmtune.linear.visits import Tally
+from shmtune.linear.training import SgdTraining
+from shmtune.linear.visits import RowTotals
 from shmtune.linear.weights import Diverged, ThroughStore
 from shmtune.memory.store import ParameterStore
 
@@ -29,6 +29,11 @@ _LEARNT = ("coef_", "intercept_", "store_", "n_iter_", "n_workers_", "t_", "_tal
 
 
 class Hogwild(BaseEstimator):
+    """Trains and keeps the weights of one or more linear functions, for both estimators.
+
+    A fit that fails never leaves half-trained raw values to predict with.
+    """
+
     _losses: ClassVar[dict[str, int]]
     _holding: Holding | None = None
 
@@ -80,13 +85,13 @@ class Hogwild(BaseEstimator):
         """Train one linear function per positive class, on from `coef_` if there is one."""
         if not sample_weight.any():
             raise ValueError("Every row has a weight of zero. Give at least one a weight above it.")
-        shape = Shape(len(positives), X.shape[1])
-        seen = Tally(**getattr(self, "_tally", {})) if stream else None
+        shape = ModelShape(len(positives), X.shape[1])
+        seen = RowTotals(**getattr(self, "_tally", {})) if stream else None
         steps = int(getattr(self, "t_", 1)) - 1 if stream else 0
         seed = check_random_state(self.random_state).randint(2**31)
         random = np.random.default_rng([seed, steps])
         with ThreadGroup(count_workers(self.n_jobs, X.shape[0], X.nnz)) as threads:
-            training = Training(settings, X, y, sample_weight, threads, seen)
+            training = SgdTraining(settings, X, y, sample_weight, threads, seen)
             holding, blank = self._take_hold(shape, X.dtype)
             try:
                 if blank:
@@ -98,9 +103,9 @@ class Hogwild(BaseEstimator):
                 ]
                 self._publish(holding, shape)
             except BaseException as error:
-                self._give_up(error, holding, shape, resumed=not blank)
+                self._handle_failure(error, holding, shape, resumed=not blank)
                 raise
-        self._tally = training.tally._asdict()  # plain, so that a pickle names no private class
+        self._tally = training.totals._asdict()  # plain, so that a pickle names no private class
         self.n_workers_ = threads.size
         self.n_iter_ = max(epochs.done for epochs in runs)
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
@@ -112,7 +117,7 @@ class Hogwild(BaseEstimator):
                 stacklevel=3,
             )
 
-    def _take_hold(self, shape: Shape, dtype: np.dtype[Any]) -> tuple[Holding, bool]:
+    def _take_hold(self, shape: ModelShape, dtype: np.dtype[Any]) -> tuple[Holding, bool]:
         """Weights that equal the model so far, and whether that is no model at all."""
         old = self._holding
         if not self.__sklearn_is_fitted__():
@@ -134,7 +139,7 @@ class Hogwild(BaseEstimator):
         new.weights.write(shape.whole.intercept, intercept)
         return new, False
 
-    def _replace_hold(self, shape: Shape, dtype: np.dtype[Any], adopt: bool) -> Holding:
+    def _replace_hold(self, shape: ModelShape, dtype: np.dtype[Any], adopt: bool) -> Holding:
         old, new = self._holding, hold(self.store, shape, dtype)
         if old is not None and old.store is not None and old.store is new.store:
             old.weights.clear()
@@ -143,7 +148,7 @@ class Hogwild(BaseEstimator):
         self._holding = new
         return new
 
-    def _publish(self, holding: Holding, shape: Shape) -> None:
+    def _publish(self, holding: Holding, shape: ModelShape) -> None:
         values = holding.weights.read()
         self.coef_ = self._shaped(values[shape.whole.coef].reshape(shape))
         self.intercept_ = values[shape.whole.intercept]
@@ -153,7 +158,9 @@ class Hogwild(BaseEstimator):
     def _shaped(self, coef: Vector) -> Vector:
         return coef
 
-    def _give_up(self, error: BaseException, holding: Holding, shape: Shape, resumed: bool) -> None:
+    def _handle_failure(
+        self, error: BaseException, holding: Holding, shape: ModelShape, resumed: bool
+    ) -> None:
         """Nobody may predict with weights that a failure has left raw or ruined."""
         if isinstance(error, Diverged):
             self._forget()
@@ -191,6 +198,7 @@ class Hogwild(BaseEstimator):
 
 
 def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> Vector:
+    """Return a float64 weight for each row, or raise if one is negative or not finite."""
     weights = np.asarray(1.0 if sample_weight is None else sample_weight)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)

@@ -1,4 +1,4 @@
-"""Logistic regression and the linear SVM."""
+"""Defines `HogwildClassifier`, which is logistic regression or a linear SVM."""
 
 from typing import Any, ClassVar, Self
 
@@ -150,7 +150,7 @@ class HogwildClassifier(ClassifierMixin, Hogwild):
         settings, X, labels = self._begin(X, y, resume)
         check_classification_targets(labels)
         self._set_classes(np.unique(labels), resume)
-        self._learn(*self._lesson(settings, X, labels, sample_weight), stream=False)
+        self._learn(*self._training_arguments(settings, X, labels, sample_weight), stream=False)
         return self
 
     def partial_fit(
@@ -182,7 +182,7 @@ class HogwildClassifier(ClassifierMixin, Hogwild):
         settings, X, labels = self._begin(X, y, resume)
         if classes is not None:
             self._set_classes(unique_labels(classes), resume)
-        self._learn(*self._lesson(settings, X, labels, sample_weight), stream=True)
+        self._learn(*self._training_arguments(settings, X, labels, sample_weight), stream=True)
         return self
 
     def decision_function(self, X: Any) -> Vector:
@@ -219,7 +219,7 @@ class HogwildClassifier(ClassifierMixin, Hogwild):
             )
         self.classes_ = classes
 
-    def _lesson(
+    def _training_arguments(
         self, settings: Settings, X: Any, labels: Vector, sample_weight: ArrayLike | None
     ) -> tuple[Settings, Any, Vector, Vector, list[float]]:
         """The arguments of `_learn`. Targets are positions in `classes_`."""

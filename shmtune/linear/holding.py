@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmtune.linear.records import Vector
-from shmtune.linear.weights import InPlace, Part, ThroughStore, Weights
+from shmtune.linear.weights import InPlace, ThroughStore, WeightKeys, Weights
 from shmtune.memory.store import ParameterStore, values_in_place
 
 
-class Shape(NamedTuple):
+class ModelShape(NamedTuple):
+    """Gives a model's size, and where each linear function lies among its weights."""
+
     functions: int  # 1, or the number of classes if that is over 2
     features: int
 
@@ -18,17 +20,17 @@ class Shape(NamedTuple):
         return self.functions * (self.features + 1)
 
     @property
-    def whole(self) -> Part:
+    def whole(self) -> WeightKeys:
         edge = self.functions * self.features
-        return Part(slice(0, edge), slice(edge, self.size))
+        return WeightKeys(slice(0, edge), slice(edge, self.size))
 
-    def part(self, k: int) -> Part:
+    def part(self, k: int) -> WeightKeys:
         first, intercept = k * self.features, self.whole.intercept.start + k
-        return Part(slice(first, first + self.features), slice(intercept, intercept + 1))
+        return WeightKeys(slice(first, first + self.features), slice(intercept, intercept + 1))
 
 
 class Holding(NamedTuple):
-    """What a fitted estimator trains on. It is never pickled."""
+    """Ties a fitted estimator to the weights that it trains on. It is never pickled."""
 
     argument: Any
     store: ParameterStore | None
@@ -37,7 +39,8 @@ class Holding(NamedTuple):
     intercept: Vector | None = None
 
 
-def hold(argument: Any, shape: Shape, dtype: np.dtype[Any]) -> Holding:
+def hold(argument: Any, shape: ModelShape, dtype: np.dtype[Any]) -> Holding:
+    """Return the weights that a `store` argument stands for, having checked size and dtype."""
     if argument is None:
         return Holding(None, None, InPlace(np.zeros(shape.size, dtype)))
     store = argument if isinstance(argument, ParameterStore) else argument(shape.size, dtype)
@@ -51,6 +54,7 @@ def hold(argument: Any, shape: Shape, dtype: np.dtype[Any]) -> Holding:
 
 
 def refuse_used(holding: Holding) -> None:
+    """Raise ValueError if the store holds weights, which may be another model's."""
     if holding.store is not None and holding.weights.any():
         raise ValueError(
             f"The {type(holding.store).__name__} holds weights that this estimator did not put "
@@ -60,7 +64,7 @@ def refuse_used(holding: Holding) -> None:
         )
 
 
-def _probe(store: ParameterStore, shape: Shape) -> np.dtype[Any]:
+def _probe(store: ParameterStore, shape: ModelShape) -> np.dtype[Any]:
     """The store's dtype, if it has the room."""
     try:
         dtype = np.asarray(store.pull(np.array([shape.size - 1]))).dtype

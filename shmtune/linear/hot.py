@@ -1,4 +1,4 @@
-"""Finds the features that workers would fight over, and gives each worker its scratch."""
+"""Finds the features that all workers write often, and allocates each worker's scratch."""
 
 from typing import Any
 
@@ -12,13 +12,16 @@ _SAMPLED_BLOCKS = 4
 
 
 def positions(visits: Vector) -> Vector:
-    """Where the non-zeros of these visits are in the matrix, one visit after the other."""
+    """Return where the non-zeros of these visits are in the matrix, visit by visit."""
     lengths = visits["stop"] - visits["start"]
     return np.repeat(visits["stop"] - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
 
 def hot_table(rows: Rows, block_length: int, n_workers: int) -> Vector:
-    """A slot for each feature that a block touches often. Of two for one slot, the hotter wins."""
+    """Return a hash table of the features that a block touches often.
+
+    Where two want one slot, the more frequent gets it.
+    """
     if n_workers == 1:
         return np.full(1, -1, rows.indices.dtype)
     sample = rows.visits[:: max(1, len(rows.visits) // (_SAMPLED_BLOCKS * block_length))]
@@ -32,6 +35,7 @@ def hot_table(rows: Rows, block_length: int, n_workers: int) -> Vector:
 
 
 def scratch(hot: Vector, block_length: int, longest_row: int, dtype: np.dtype[Any]) -> Scratch:
+    """Allocate one worker's private arrays, padded so that workers share no cache line."""
     used = np.flatnonzero(hot >= 0)
     shapes = [(len(hot), dtype), (len(used), dtype), (block_length, VISIT)]
     # The spare end keeps other workers' small arrays out of these cache lines.

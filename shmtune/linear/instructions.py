@@ -1,4 +1,7 @@
-"""Single operations that Numba has no words for. Kernels call them without the first argument."""
+"""Gives the kernels the machine operations that Numba does not offer.
+
+Kernels call them without the first argument.
+"""
 
 from typing import Any
 
@@ -17,7 +20,10 @@ def _pointer(context: Any, builder: Any, array: Any, address: Any) -> Any:
 
 @intrinsic
 def address_of(_: Any, array: Any, index: Any) -> Any:
-    """Where `array[index]` is. Unlike a choice of array, a choice of address needs no branch."""
+    """Return the address of `array[index]`.
+
+    Unlike a choice of array, a choice of address needs no branch.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
@@ -29,7 +35,7 @@ def address_of(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
-    """`yes if condition else no`, for a condition that no branch predictor could learn."""
+    """Return `yes if condition else no` with no branch, for an unpredictable condition."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         chosen = builder.select(*args)
@@ -41,7 +47,10 @@ def choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
 
 @intrinsic
 def load(_: Any, like: Any, address: Any) -> Any:
-    """The value at `address`, of the type in `like`. Atomic, so a race is stale but never torn."""
+    """Return the value at `address`, of the type in `like`.
+
+    The load is atomic, so a race gives a stale value but never a torn one.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = _pointer(context, builder, like, args[1])
@@ -52,6 +61,8 @@ def load(_: Any, like: Any, address: Any) -> Any:
 
 @intrinsic
 def store(_: Any, like: Any, address: Any, value: Any) -> Any:
+    """Write the value at `address` atomically, so that no reader sees half of it."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = _pointer(context, builder, like, args[1])
         builder.store_atomic(args[2], pointer, "unordered", like.dtype.bitwidth // 8)

@@ -1,4 +1,4 @@
-"""The steps of stochastic gradient descent, as each worker takes them.
+"""Takes the steps of stochastic gradient descent, on each worker's thread.
 
 A penalty moves every weight at every step, so while training a weight is kept as a raw sum of its
 steps. Two numbers that depend only on the step count give its true value:
@@ -183,8 +183,11 @@ def _step(
 
 
 @entry
-def settle(raw: Vector, growth: float, threshold: float) -> bool:
-    """Turn raw values into weights, and say whether all are finite. Zeros' pages stay untouched."""
+def apply_penalty(raw: Vector, growth: float, threshold: float) -> bool:
+    """Turn raw values into weights, and return whether all are finite.
+
+    Pages of zeros are not written, so they take no memory.
+    """
     finite = True
     for start in range(0, len(raw), 512):
         page, anything = raw[start : start + 512], False

@@ -1,4 +1,4 @@
-"""What the kernels are given. They are apart, so that only training loads Numba."""
+"""Defines what the kernels are given. It is apart so that only training loads Numba."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Vector = NDArray[Any]
 
 LOGISTIC, HINGE, SQUARED, POISSON = range(4)
-SOUND, REPEATS, OUTSIDE = range(3)  # what a survey finds of the indices, from best to worst
+SOUND, REPEATS, OUTSIDE = range(3)  # what a scan finds of the indices, from best to worst
 VISIT = np.dtype([("start", "i8"), ("stop", "i8"), ("target", "f8"), ("weight", "f8")])
 BLOCK = np.dtype(
     [("first", "i8"), ("count", "i8"), ("rate", "f8"), ("growth", "f8"), ("threshold", "f8")]
@@ -16,7 +16,10 @@ BLOCK = np.dtype(
 
 
 class Rows(NamedTuple):
-    """An epoch's step k is for `visits[(offset + k * stride) % len(visits)]`."""
+    """Holds the training rows, and the order in which an epoch visits them.
+
+    An epoch's step k is for `visits[(offset + k * stride) % len(visits)]`.
+    """
 
     data: Vector
     indices: Vector
@@ -26,7 +29,7 @@ class Rows(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """What a step is."""
+    """Holds the loss, penalties and scaling that define a gradient step."""
 
     loss: int
     positive: float  # the target of the class that is set against the rest
@@ -38,7 +41,7 @@ class Rule(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One worker's own memory. Feature j is hot if `hot[j % len(hot)] == j`."""
+    """Holds one worker's private arrays. Feature j is hot if `hot[j % len(hot)] == j`."""
 
     hot: Vector  # a power of two long
     used: Vector  # the slots of `hot` that hold a feature

@@ -1,4 +1,4 @@
-"""Least squares and Poisson regression."""
+"""Defines `HogwildRegressor`, which is least squares or Poisson regression."""
 
 from typing import Any, ClassVar, Self
 

@@ -1,4 +1,4 @@
-"""The learning rate of each step, what the penalty adds up to, and when training ends."""
+"""Works out each step's learning rate, the penalty that accrues, and when training ends."""
 
 import math
 from collections.abc import Iterator
@@ -8,26 +8,26 @@ import numpy as np
 
 from shmtune.linear.records import BLOCK, HINGE, LOGISTIC, POISSON, SQUARED, Vector
 from shmtune.linear.settings import Settings
-from shmtune.linear.visits import Tally
+from shmtune.linear.visits import RowTotals
 
 # The first rate, times a row's mean squared norm. A flatter loss can take a longer step.
-_BOLDNESS = {LOGISTIC: 1.0, HINGE: 0.5, SQUARED: 0.25, POISSON: 0.25}
+_FIRST_RATE = {LOGISTIC: 1.0, HINGE: 0.5, SQUARED: 0.25, POISSON: 0.25}
 # L2 makes the rate fall. Where it dwarfs the data, the intercept must still learn at that rate.
 _PENALTY_FLOOR = 10
 # A stream's end is unknown, so its rate falls as it goes: to half after a step per feature.
 _HALVING_STEPS = (1000, 100_000)
-MOST_GROWTH = math.exp(20)  # of raw values, before they are settled: far from float32's limit
+MOST_GROWTH = math.exp(20)  # of raw values, before the penalty is applied: far from float32's limit
 
 
-class Debt(NamedTuple):
-    """The penalty that the raw values have yet to pay. See `kernel`."""
+class PendingPenalty(NamedTuple):
+    """Holds the penalty that has yet to be applied to the raw values. See `kernel`."""
 
     growth: float = 1.0
     threshold: float = 0.0
 
 
 class Rates(NamedTuple):
-    """The learning rate as a function of the steps taken, before any cooling."""
+    """Gives the learning rate as a function of the steps taken, before any cooling."""
 
     settings: Settings
     first: float
@@ -36,17 +36,17 @@ class Rates(NamedTuple):
 
     @classmethod
     def of(
-        cls, settings: Settings, tally: Tally, n_features: int, n_workers: int, stream: bool
+        cls, settings: Settings, totals: RowTotals, n_features: int, n_workers: int, stream: bool
     ) -> Self:
         square, floor = float(settings.fit_intercept), _PENALTY_FLOOR * settings.l2
-        if settings.schedule == "auto" and tally.squares:
+        if settings.schedule == "auto" and totals.squares:
             # In step with the scale of X, and quick enough to keep up with uncentred features.
-            of_row = tally.squares / tally.weight / (4 * n_workers)
-            square *= max(tally.squares / tally.nonzeros, of_row, floor)
-        size = max(tally.squares / tally.weight + square, floor)
+            of_row = totals.squares / totals.weight / (4 * n_workers)
+            square *= max(totals.squares / totals.nonzeros, of_row, floor)
+        size = max(totals.squares / totals.weight + square, floor)
         if settings.loss == POISSON:
-            size *= tally.targets / tally.weight
-        first = settings.eta0 or _BOLDNESS[settings.loss] / (size or 1.0)
+            size *= totals.targets / totals.weight
+        first = settings.eta0 or _FIRST_RATE[settings.loss] / (size or 1.0)
         if settings.schedule == "optimal":
             first = settings.alpha**-0.25  # Bottou's heuristic, as in scikit-learn
         halving = float(np.clip(n_features, *_HALVING_STEPS)) if stream else math.inf
@@ -85,7 +85,7 @@ class Epochs:
             yield self.done
             self.done += 1
 
-    def heat(self, through: Vector) -> Vector | float:
+    def cooling(self, through: Vector) -> Vector | float:
         """The factor on the rate, at these fractions of the present epoch."""
         if not self._cools or self.done < self._cool_from:
             return 1.0
@@ -94,8 +94,8 @@ class Epochs:
         return left**2 / self._n_workers ** (1 - left)
 
     @property
-    def forgives(self) -> bool:
-        """Whether to settle before this epoch, so that L1 forgets how far inside zero weights are.
+    def resets_l1(self) -> bool:
+        """Whether to apply the penalty now, so that L1 forgets how far inside zero weights are.
 
         What was run up at a high rate would take long to work off at a low one. But each time costs
         a pass over the weights, and near the end it would let noise lift them off zero.
@@ -118,7 +118,7 @@ class Epochs:
 
 
 def cut_epoch(n: int, length: int, steps: int, rates: Rates, epochs: Epochs) -> Vector:
-    """An epoch's blocks, each with the rate of its middle step."""
+    """Return an epoch's blocks, each with the rate of its middle step."""
     first = np.arange(0, n, length)
     if not steps:  # where a rate falls fastest, blocks start from one step and double
         first = np.union1d(first, 1 << np.arange((length - 1).bit_length()))
@@ -126,22 +126,26 @@ def cut_epoch(n: int, length: int, steps: int, rates: Rates, epochs: Epochs) -> 
     blocks["first"] = first
     blocks["count"] = count = np.append(first[1:], n) - first
     middle = first + (count - 1) / 2
-    blocks["rate"] = rates.at(steps + middle) * epochs.heat(middle / n)
+    blocks["rate"] = rates.at(steps + middle) * epochs.cooling(middle / n)
     return blocks
 
 
-def charge(blocks: Vector, debt: Debt, settings: Settings) -> tuple[Vector, Debt]:
-    """Write the debt into as many blocks as `MOST_GROWTH` allows. Returns them and the debt after.
+def accrue_penalty(
+    blocks: Vector, pending: PendingPenalty, settings: Settings
+) -> tuple[Vector, PendingPenalty]:
+    """Write the pending penalty into as many blocks as `MOST_GROWTH` allows.
+
+    Return those blocks, and the penalty that is pending after them.
 
     It is known beforehand, so workers need not agree on it as they go.
     """
     logs = blocks["count"] * np.log1p(blocks["rate"] * settings.l2)
-    room = math.log(MOST_GROWTH / debt.growth)
+    room = math.log(MOST_GROWTH / pending.growth)
     blocks = blocks[: np.searchsorted(np.cumsum(logs), room) + 1]
     logs = logs[: len(blocks)]
-    growth = debt.growth * np.exp(np.cumsum(np.append(0, logs)))
+    growth = pending.growth * np.exp(np.cumsum(np.append(0, logs)))
     # Each step adds rate * l1 * growth: a geometric series, or with no L2 a flat one.
     spans = np.expm1(logs) / settings.l2 if settings.l2 else blocks["count"] * blocks["rate"]
-    threshold = np.cumsum(np.append(debt.threshold, settings.l1 * growth[:-1] * spans))
+    threshold = np.cumsum(np.append(pending.threshold, settings.l1 * growth[:-1] * spans))
     blocks["growth"], blocks["threshold"] = growth[:-1], threshold[:-1]
-    return blocks, Debt(float(growth[-1]), float(threshold[-1]))
+    return blocks, PendingPenalty(float(growth[-1]), float(threshold[-1]))

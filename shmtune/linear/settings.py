@@ -1,4 +1,4 @@
-"""An estimator's arguments, checked."""
+"""Checks an estimator's arguments, with messages in scikit-learn's form."""
 
 import math
 from collections.abc import Collection
@@ -16,6 +16,8 @@ _SCHEDULES = ("auto", "constant", "invscaling", "optimal")
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """Holds an estimator's checked arguments, with the penalty split into L1 and L2."""
+
     loss: int
     alpha: float
     l1: float

@@ -1,4 +1,4 @@
-"""How many workers a fit gets, and the threads that they are."""
+"""Decides how many threads a fit gets, and runs work on them."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait

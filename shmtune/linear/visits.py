@@ -1,4 +1,4 @@
-"""Which rows an epoch visits, how often, and with what weight."""
+"""Decides which rows an epoch visits, how often, and with what weight."""
 
 import math
 from typing import NamedTuple, Self
@@ -6,13 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from shmtune.linear.records import VISIT, Vector
-from shmtune.linear.survey import Matrix
+from shmtune.linear.scan import Matrix
 
 _FEW = 1 << 16  # visits: an epoch of this length is too quick to be worth shortening
 
 
-class Tally(NamedTuple):
-    """Sums over all the rows that a model has learnt from. All but `rows` are weighted."""
+class RowTotals(NamedTuple):
+    """Holds sums over all the rows that a model has learnt from.
+
+    All but `rows` are weighted. Pickled models store the fields by name, as `_tally`.
+    """
 
     rows: int = 0
     weight: float = 0.0
@@ -29,13 +32,13 @@ class Tally(NamedTuple):
 
 
 def as_given(weights: Vector) -> tuple[Vector, Vector]:
-    """The row and the weight of each visit: every row that counts, once, in its own order."""
+    """Return the row and weight of each visit: every weighted row once, in the given order."""
     chosen = np.flatnonzero(weights)
     return chosen, weights[chosen]
 
 
 def by_content(digests: Vector, weights: Vector) -> tuple[Vector, Vector]:
-    """Visits that depend on what the rows hold, not on their order or how a weight is spelt.
+    """Return visits that depend on what the rows hold, and not on their order.
 
     Equal rows are pooled, and a heavy one is then visited often rather than with a long step. So
     a weight of 3 gives the very model that three copies of the row do.
@@ -52,7 +55,7 @@ def by_content(digests: Vector, weights: Vector) -> tuple[Vector, Vector]:
 
 
 def lay_out(matrix: Matrix, chosen: Vector, y: Vector, weights: Vector) -> Vector:
-    """All that a step needs to know of its row, side by side."""
+    """Return a record for each visit, with all that a step needs to know of its row."""
     visits = np.empty(len(chosen), VISIT)
     visits["start"], visits["stop"] = matrix.indptr[chosen], matrix.indptr[1:][chosen]
     visits["target"], visits["weight"] = y, weights
@@ -60,7 +63,10 @@ def lay_out(matrix: Matrix, chosen: Vector, y: Vector, weights: Vector) -> Vecto
 
 
 def draw_order(n: int, random: np.random.Generator) -> tuple[int, int]:
-    """An offset and a stride that reach each of `n` visits once: a shuffle with no serial pass."""
+    """Return an offset and a stride that reach each of `n` visits once.
+
+    That shuffles the rows with no serial pass over them.
+    """
     while math.gcd(stride := int(random.integers(1, min(max(n, 2), 2**30))), n) != 1:
         continue
     return int(random.integers(n)), stride

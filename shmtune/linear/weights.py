@@ -1,4 +1,4 @@
-"""The two ways to a model's weights: in place, or through a store's pull and push.
+"""Reads and trains a model's weights, either in place or through a store's pull and push.
 
 Either way they lie as `coef_` row by row, then `intercept_`.
 """
@@ -10,8 +10,8 @@ import numpy as np
 
 from shmtune.linear.hot import hot_table, positions, scratch
 from shmtune.linear.records import Rows, Rule, Scratch, Vector
-from shmtune.linear.schedule import Debt
-from shmtune.linear.survey import read_only
+from shmtune.linear.scan import read_only
+from shmtune.linear.schedule import PendingPenalty
 from shmtune.linear.threads import ThreadGroup
 from shmtune.memory.store import ParameterStore
 
@@ -22,18 +22,18 @@ Runner = Callable[[Rows, Vector], float]
 
 
 class Diverged(ValueError):
-    """The steps grew without bound."""
+    """Says that the steps grew without bound, so that the weights are of no use."""
 
 
-class Part(NamedTuple):
-    """The keys of one linear function. With several classes, each has its own."""
+class WeightKeys(NamedTuple):
+    """Says where one linear function's weights lie. With several classes, each has its own."""
 
     coef: slice
     intercept: slice
 
 
 class InPlace:
-    """Weights that the kernels can reach."""
+    """Trains weights in an array that the kernels write to directly."""
 
     round_nonzeros = 50_000_000  # per worker, between two chances for Ctrl-C
 
@@ -52,14 +52,16 @@ class InPlace:
     def clear(self) -> None:
         self._values[:] = 0
 
-    def settle(self, part: Part, debt: Debt, threads: ThreadGroup) -> bool:
-        """Make the raw values pay their debt, and say whether all are finite."""
+    def apply_penalty(
+        self, part: WeightKeys, pending: PendingPenalty, threads: ThreadGroup
+    ) -> bool:
+        """Apply the pending penalty to the raw values, and return whether all are finite."""
         raw = self._values[part.coef]
-        finite = threads.share(lambda keys: _kernel().settle(raw[keys], *debt), len(raw))
+        finite = threads.share(lambda keys: _kernel().apply_penalty(raw[keys], *pending), len(raw))
         return all(finite) and bool(np.isfinite(self._values[part.intercept]))
 
     def runner(
-        self, part: Part, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
+        self, part: WeightKeys, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
     ) -> Runner:
         raw, bias = self._values[part.coef], self._values[part.intercept]
         hot, longest = hot_table(rows, length, threads.size), _longest(rows.visits)
@@ -77,7 +79,10 @@ class InPlace:
 
 
 class ThroughStore:
-    """Weights behind `pull` and `push`. Nothing that is not finite is pushed, as none undoes it."""
+    """Trains weights that can be reached only through a store's `pull` and `push`.
+
+    It pushes nothing that is not finite, since no later push could undo that.
+    """
 
     round_nonzeros = 1_000_000
 
@@ -104,19 +109,21 @@ class ThroughStore:
         for keys, values in self._nonzeros(self._all):
             self._store.push(keys, -values)
 
-    def settle(self, part: Part, debt: Debt, threads: ThreadGroup) -> bool:
+    def apply_penalty(
+        self, part: WeightKeys, pending: PendingPenalty, threads: ThreadGroup
+    ) -> bool:
         for keys, raw in self._nonzeros(part.coef):
             weights = raw.copy()
-            if not _kernel().settle(weights, *debt):
+            if not _kernel().apply_penalty(weights, *pending):
                 return False
-            if debt != Debt():
+            if pending != PendingPenalty():
                 # A raw value can dwarf its weight, so their difference would round the weight away.
                 self._store.push(keys, -raw)
                 self._store.push(keys, weights)
         return bool(np.isfinite(self._pull(part.intercept, 1)))
 
     def runner(
-        self, part: Part, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
+        self, part: WeightKeys, rule: Rule, rows: Rows, length: int, threads: ThreadGroup
     ) -> Runner:
         def run(rows: Rows, blocks: Vector) -> float:
             waiting = iter(range(len(blocks)))
@@ -128,7 +135,7 @@ class ThroughStore:
 
         return run
 
-    def _take(self, rows: Rows, block: Vector, rule: Rule, part: Part) -> float:
+    def _take(self, rows: Rows, block: Vector, rule: Rule, part: WeightKeys) -> float:
         """Pull the weights that one block touches, take its steps on them, and push the change."""
         small, features, counts = _renumbered(rows, block[0])
         keys = np.append(features.astype(np.int64) + part.coef.start, part.intercept.start)

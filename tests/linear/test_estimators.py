@@ -22,7 +22,7 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from shmtune.linear import HogwildClassifier, HogwildRegressor
-from shmtune.linear.survey import survey
+from shmtune.linear.scan import scan_rows
 from shmtune.linear.threads import ThreadGroup
 from shmtune.linear.weights import InPlace
 
@@ -136,8 +136,8 @@ def test_unsorted_rows_are_read_where_they_are(problem):
     at = np.concatenate([np.arange(*ends)[::-1] for ends in pairwise(X.indptr)])
     unsorted = sparse.csr_array((X.data[at], X.indices[at], X.indptr), X.shape)
     with ThreadGroup(2) as threads:
-        matrix, rows = survey(unsorted, y, threads)
-        assert_array_equal(rows["digest"], survey(X, y, threads)[1]["digest"])
+        matrix, rows = scan_rows(unsorted, y, threads)
+        assert_array_equal(rows["digest"], scan_rows(X, y, threads)[1]["digest"])
     assert np.shares_memory(matrix.data, unsorted.data)
 
 

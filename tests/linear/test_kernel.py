@@ -10,7 +10,7 @@ from shmtune.linear import HogwildClassifier, HogwildRegressor
 from shmtune.linear.hot import hot_table, scratch
 from shmtune.linear.kernel import descend
 from shmtune.linear.records import BLOCK, SQUARED, Rows, Rule
-from shmtune.linear.survey import Matrix
+from shmtune.linear.scan import Matrix
 from shmtune.linear.visits import draw_order, lay_out
 
 SLOPES = {

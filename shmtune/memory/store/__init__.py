@@ -1,4 +1,4 @@
-"""A long vector that many workers read and add to: the interface, and its default."""
+"""Defines the interface of a vector that many workers add to, and its default in shared memory."""
 
 import operator
 import os
@@ -239,5 +239,5 @@ class SharedParameterStore(ParameterStore):
 
 
 def values_in_place(store: ParameterStore) -> NDArray[Any] | None:
-    """The store's own memory, unless it has a `pull` or `push` that this would go around."""
+    """Return the store's own array, or None if that would go around its `pull` and `push`."""
     return store._values if type(store) is SharedParameterStore else None

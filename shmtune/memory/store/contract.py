@@ -1,4 +1,4 @@
-"""The rules that every parameter store keeps. Each gets a new store, and is named for its rule."""
+"""Tests the rules that every parameter store keeps. Each test is named for its rule."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +15,7 @@ Make = Callable[[], Any]
 
 
 def check_store(make_store: Callable[[int, np.dtype[Any]], Any]) -> None:
+    """Run each rule on new stores, and raise one AssertionError that lists all broken ones."""
     broken: dict[str, Exception] = {}
     for rule in RULES:
         for dtype in map(np.dtype, ("float64", "float32")):

@@ -10,7 +10,7 @@ Keys = ArrayLike | slice
 
 
 def checked_keys(keys: Keys, size: int) -> range | NDArray[Any]:
-    """A range or a vector of integers, all of them from 0 to `size - 1`."""
+    """Return the keys as a range or a vector, or raise unless all are from 0 to `size - 1`."""
     if isinstance(keys, slice):
         for bound in (keys.start, keys.stop):
             if bound is not None and not 0 <= operator.index(bound) <= size:
@@ -40,7 +40,7 @@ def checked_keys(keys: Keys, size: int) -> range | NDArray[Any]:
 
 
 def checked_deltas(deltas: ArrayLike, n_keys: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A vector of `n_keys` numbers that `dtype` can hold."""
+    """Return a vector of `n_keys` deltas, or raise if `dtype` cannot hold them."""
     numbers = np.asarray(deltas)
     if numbers.shape not in ((), (n_keys,)):
         raise ValueError(

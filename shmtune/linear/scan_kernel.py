@@ -1,4 +1,4 @@
-"""The compiled loop of `survey`."""
+"""Holds the compiled loop of `scan`. It is apart so that only training loads Numba."""
 
 from typing import Any
 

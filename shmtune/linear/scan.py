@@ -1,4 +1,4 @@
-"""One pass over the rows: it checks them, and measures what the learning rate is set from."""
+"""Checks the rows in one pass, and measures what the learning rate is set from."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ ROW = np.dtype([("digest", "u8"), ("squares", "f8"), ("nonzeros", "i8")])
 
 
 class Matrix(NamedTuple):
-    """A CSR matrix's own buffers. All are read-only, so that one compiled kernel serves any."""
+    """Holds a CSR matrix's own buffers, read-only, so that one compiled kernel serves any."""
 
     data: Vector
     indices: Vector
@@ -26,14 +26,18 @@ class Matrix(NamedTuple):
 
 
 def read_only(array: Vector) -> Vector:
+    """Return a read-only view that is contiguous and aligned, copying only if it must."""
     view = np.require(array, requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 
 
-def survey(X: Any, y: Vector, threads: ThreadGroup) -> tuple[Matrix, Vector]:
-    """The matrix to train on, and a `ROW` for each row. Equal rows and targets digest equally."""
-    from shmtune.linear.survey_kernel import measure_rows
+def scan_rows(X: Any, y: Vector, threads: ThreadGroup) -> tuple[Matrix, Vector]:
+    """Return the matrix to train on and a `ROW` for each row, or raise if `X` is invalid.
+
+    Rows with equal values and targets get equal digests.
+    """
+    from shmtune.linear.scan_kernel import measure_rows
 
     matrix = Matrix.of(X)
     bounds = np.append(0, np.append(matrix.indptr, min(len(matrix.data), len(matrix.indices))))
@@ -54,5 +58,5 @@ def survey(X: Any, y: Vector, threads: ThreadGroup) -> tuple[Matrix, Vector]:
     if found == REPEATS:  # apart, a feature's entries understate the norm that bounds a step
         X = X.copy()
         X.sum_duplicates()
-        return survey(X, y, threads)
+        return scan_rows(X, y, threads)
     return matrix, rows
