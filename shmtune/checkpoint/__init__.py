@@ -1,1 +1,4 @@
-"""One file holds the trials, for resuming, and a journal, for reports. Begin with `resume`."""
+"""Stores a search's trials, for resuming, and its journal, for reports, in one file.
+
+Begin with `resume`.
+"""

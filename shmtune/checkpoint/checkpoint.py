@@ -1,4 +1,4 @@
-"""What a search remembers between runs: its seed, its splits and its finished trials."""
+"""Stores what a search remembers between runs: its seed, its splits and its finished trials."""
 
 import json
 import os
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Checkpoint:
-    """An open checkpoint, for one thread. Any number may be open on the same file.
+    """Reads and writes one checkpoint from one thread. Any number may be open on a file.
 
     A file that is no sound checkpoint raises ValueError; a place that cannot be written, OSError.
     """
@@ -35,18 +35,18 @@ class Checkpoint:
         self.file.close()
 
     def seed(self, key: str) -> int:
-        """A 31-bit seed, drawn the first time that `key` is asked for."""
+        """Return a 31-bit seed, drawn the first time that `key` is asked for."""
         drawn = str(secrets.randbits(31)).encode()
         return self._remember("seed", key, lambda: [drawn], int)[0]
 
     def splits(self, key: str, make: Callable[[], list[Split]]) -> list[Split]:
-        """The splits stored under `key`, from `make` if there are none yet."""
+        """Return the splits stored under `key`, from `make` if there are none yet."""
         return self._remember(
             "split", key, lambda: [encode_split(split) for split in make()], decode_split
         )
 
     def load(self, fold_key: str) -> dict[str, Trial]:
-        """The stored trials of one fold by candidate key, with candidate and split set to -1."""
+        """Return one fold's trials by candidate key, with candidate and split set to -1."""
         return self.file.read("trial", fold_key, decode_trial)
 
     def save(self, entries: Iterable[tuple[str, str, Trial]]) -> None:
@@ -71,7 +71,7 @@ class Checkpoint:
 
 
 class Proposals:
-    """The points that one search has proposed, in order. Each is a JSON object."""
+    """Stores the points that one search has proposed, in order, so that a rerun replays them."""
 
     def __init__(self, checkpoint: Checkpoint, scope: str) -> None:
         self._file, self._scope = checkpoint.file, scope

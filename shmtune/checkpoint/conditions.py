@@ -1,4 +1,4 @@
-"""What decides a candidate's scores beyond their key, as far as it is known before any fit."""
+"""Finds what decides a candidate's scores beyond their key, as far as is known before a fit."""
 
 import os
 import sys
@@ -22,7 +22,10 @@ from shmtune.usercode.settings import library_settings
 
 @dataclass(frozen=True, eq=False)
 class Conditions:
-    """A stored score holds only under the conditions that it was made in."""
+    """Describes the libraries, settings and files on which a candidate's scores depend.
+
+    A stored score holds only under the conditions that it was made in.
+    """
 
     digest: str  # of settings, patches, libraries, callbacks and what is looked up by text
     variables: dict[str, str]  # a fingerprint of the plain variables of libraries, by module

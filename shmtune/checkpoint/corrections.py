@@ -1,4 +1,4 @@
-"""Which scores still hold of those that versions up to 0.2.0 stored, with no provenance.
+"""Decides which scores still hold of those that versions up to 0.2.0 stored.
 
 Those versions recorded nothing that a fit read, and got some scores wrong that have been corrected
 since. The journal tells by which method a score was made, so only those are dropped.
@@ -13,7 +13,7 @@ import numpy as np
 
 from shmtune.checkpoint.conditions import Conditions
 from shmtune.checkpoint.file import CheckpointFile
-from shmtune.checkpoint.journal_reading import read_runs, read_story
+from shmtune.checkpoint.journal_reading import read_log, read_runs
 from shmtune.checkpoint.provenance import Provenance
 from shmtune.estimators import final_step
 from shmtune.folds import fitting
@@ -53,8 +53,8 @@ class Corrections:
             self._assumed[conditions] = assumed if is_known else replace(assumed, run="earlier")
         return self._assumed[conditions]
 
-    def spare(self, trial: Trial, params: Params, conditions: Conditions) -> bool:
-        """Whether the stored trial of this candidate is what a fit would give today."""
+    def still_holds(self, trial: Trial, params: Params, conditions: Conditions) -> bool:
+        """Tell whether the stored trial of this candidate is what a fit would give today."""
         names = {str(getattr(each, "__name__", "")) for each in conditions.reach.borrowed.values()}
         if not conditions.is_stock or _may_read(conditions, names):
             return False
@@ -80,14 +80,14 @@ class Corrections:
         """
         methods: dict[tuple[float, float] | None, set[str]] = {None: {_SHARED}}
         for run in read_runs(self._file):
-            story = read_story(self._file, run)
-            least = min((each for each in story.resources if isinstance(each, int)), default=None)
-            if least is not None and not story.is_closed:
+            log = read_log(self._file, run)
+            least = min((each for each in log.resources if isinstance(each, int)), default=None)
+            if least is not None and not log.is_closed:
                 methods[None] |= {_CONTINUED, _LATER}
-            columns = (story.trials[name] for name in ("candidate", "method", "fit_time"))
-            for candidate, method, *times in zip(*columns, story.trials["score_time"], strict=True):
+            columns = (log.trials[name] for name in ("candidate", "method", "fit_time"))
+            for candidate, method, *times in zip(*columns, log.trials["score_time"], strict=True):
                 if method != "resumed":
-                    is_later = story.resources[candidate] != least
+                    is_later = log.resources[candidate] != least
                     used = {*method.split("+"), *([_LATER] if is_later else [])}
                     methods.setdefault((times[0], times[1]), set()).update(used)
         return methods

@@ -1,4 +1,4 @@
-"""The SQLite file behind a checkpoint: one table of checksummed records that are never changed.
+"""Keeps a checkpoint in SQLite, as one table of checksummed records that never change.
 
 Only SQLite may open the file. Closing any other descriptor of it would drop the POSIX locks of
 every search in this process.
@@ -37,7 +37,10 @@ _OTHER_PATH = "Pass another path as checkpoint."
 
 
 class CheckpointFile:
-    """A validated connection. Every failure becomes an error that names the file and the fix."""
+    """Reads and adds records through a connection to a file that it has validated.
+
+    Every failure becomes an error that names the file and the fix.
+    """
 
     _checked_schema = -1
 
@@ -61,7 +64,7 @@ class CheckpointFile:
         self._db.close()
 
     def read(self, kind: str, scope: str, decode: Callable[[bytes], T]) -> dict[str, T]:
-        """The decoded values of one scope by key, oldest first."""
+        """Return the decoded values of one scope by key, oldest first."""
         query = f"SELECT {_COLUMNS} FROM records WHERE kind = ? AND scope = ? ORDER BY rowid"
         rows = self._select(query, kind, scope)
         for row in rows:
@@ -272,6 +275,35 @@ class CheckpointFile:
 
     def _say(self, cause: str, fix: str) -> str:
         return f"The checkpoint {self._path} {cause}. {fix}"
+
+
+class CheckpointReader(CheckpointFile):
+    """Reads a checkpoint that a search may be writing or was killed over, and changes nothing.
+
+    In WAL mode a reader and a writer never wait for each other.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(os.path.realpath(os.path.expanduser(path)))
+        if not self._path.is_file():
+            fix = "Give the file that the search had as its checkpoint."
+            cause = "is not a file" if self._path.exists() else "does not exist"
+            raise FileNotFoundError(errno.ENOENT, self._say(cause, fix))
+        if not os.access(self._path, os.R_OK):
+            raise PermissionError(errno.EACCES, self._say("may not be read", "Ask its owner."))
+        # With no log beside it the file is at rest. A plain reader would leave an empty log
+        # behind, and fail in a read-only folder.
+        mode = "ro" if self._has_pending_writes() else "ro&immutable=1"
+        self._db: sqlite3.Connection = self._patiently(lambda: self._connect(mode))
+        try:
+            self._is_empty = self._patiently(self._validate)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def scopes(self, kind: str) -> dict[str, int]:
+        """The number of records in each scope of a kind, oldest first."""
+        return {} if self._is_empty else super().scopes(kind)
 
 
 def _checksum(kind: str, scope: str, key: str, value: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Writes the story of one run into its checkpoint, for reports."""
+"""Writes the events of one run into its checkpoint, for reports."""
 
 import math
 import os
@@ -18,11 +18,14 @@ PeaksByProcess = Mapping[str, Mapping[str, int]]
 
 # Seconds. Fits that take less than this in all, this soon after the last entry, wait for the next.
 _BRIEF = 0.05
-_MEMORY_GAP = 1.0
+_MEMORY_INTERVAL = 1.0
 
 
 class Journal:
-    """`peaks` is read as it changes, so that a killed search's report shows its memory."""
+    """Logs a run's candidates, trials and memory, gathering brief fits into one entry.
+
+    `peaks` is read as it changes, so that a killed search's report shows its memory.
+    """
 
     def __init__(
         self, checkpoint: Checkpoint, problem: Problem, options: Options, peaks: PeaksByProcess
@@ -51,7 +54,10 @@ class Journal:
         n_splits: int,
         resource: float | None,
     ) -> None:
-        """`resource` is what halving gives these candidates. Scores compare only at equal ones."""
+        """Log new candidates, which are numbered from `first`.
+
+        `resource` is what halving gives these candidates. Scores compare only at equal ones.
+        """
         params = [{name: plain(value) for name, value in each.items()} for each in candidates]
         self._proposals.append(
             {
@@ -80,7 +86,7 @@ class Journal:
 
     def _write(self, **entry: Any) -> None:
         now = time.monotonic()
-        if self._peaks and now - self._memory_at >= _MEMORY_GAP:
+        if self._peaks and now - self._memory_at >= _MEMORY_INTERVAL:
             entry.setdefault("memory", self._peaks)
             self._memory_at = now
         entry |= {
@@ -94,7 +100,10 @@ class Journal:
 
 
 def process_identity(pid: int) -> list[str] | None:
-    """Where a live process runs and when it began, as a pid alone is used again. None if dead."""
+    """Return where a process runs and when it began, or None if it is dead.
+
+    A pid alone would not identify it, since pids are used again.
+    """
     fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
     if not fields or fields[0] == "Z":
         return None
@@ -102,6 +111,9 @@ def process_identity(pid: int) -> list[str] | None:
 
 
 def process_place() -> list[str]:
-    """Equal for processes that see the same pids: this boot of this host, and its namespace."""
+    """Return this boot of this host and its pid namespace.
+
+    Processes with the same place see the same pids.
+    """
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition(":")[2]
     return [read("/proc/sys/kernel/random/boot_id"), namespace]

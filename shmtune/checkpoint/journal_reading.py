@@ -9,7 +9,9 @@ from shmtune.checkpoint.journal_values import TRIAL_FIELDS, Plain, decode_entry
 
 
 @dataclass(frozen=True)
-class Run:
+class RunHeading:
+    """Says which search a run was, when it began, and in which process."""
+
     key: str
     title: str
     scorer: str
@@ -18,15 +20,20 @@ class Run:
     pid: int
     process: list[str] | None
 
-    def fate(self) -> Literal["running", "killed", "running or killed"]:
-        """Of a run that is not closed. Only its own host and container can see its process."""
+    def state(self) -> Literal["running", "killed", "running or killed"]:
+        """Return what became of a run whose journal is not closed.
+
+        Only its own host and container can see its process.
+        """
         if self.process is None or self.process[:-1] != process_place():
             return "running or killed"
         return "running" if process_identity(self.pid) == self.process else "killed"
 
 
 @dataclass
-class Story:
+class RunLog:
+    """Holds a run's candidates and trials, as far as its journal has them."""
+
     params: list[dict[str, Plain]] = field(default_factory=list)
     resources: list[Plain] = field(default_factory=list)
     n_splits: int = 0
@@ -35,28 +42,31 @@ class Story:
     is_closed: bool = False
 
 
-def read_runs(reader: CheckpointFile) -> list[Run]:
-    """Oldest first."""
+def read_runs(reader: CheckpointFile) -> list[RunHeading]:
+    """Return the heading of each run in the checkpoint, oldest first."""
     if not reader.scopes("run"):
         return []
     names = "title", "scorer", "metric", "began", "pid", "process"
     headings = reader.read("run", "", decode_entry)
-    return [Run(key, *(heading[name] for name in names)) for key, heading in headings.items()]
+    return [
+        RunHeading(key, *(heading[name] for name in names)) for key, heading in headings.items()
+    ]
 
 
-def read_story(reader: CheckpointFile, run: Run) -> Story:
-    story = Story()
+def read_log(reader: CheckpointFile, run: RunHeading) -> RunLog:
+    """Join a run's entries into one log, which has the latest trial of each fit."""
+    log = RunLog()
     for entry in reader.read("entry", run.key, decode_entry).values():
         for proposal in entry["proposals"]:
-            story.params += proposal["params"]
-            story.resources += [proposal["resource"]] * len(proposal["params"])
-            story.n_splits = max(story.n_splits, proposal["n_splits"])
-        for name, column in story.trials.items():
+            log.params += proposal["params"]
+            log.resources += [proposal["resource"]] * len(proposal["params"])
+            log.n_splits = max(log.n_splits, proposal["n_splits"])
+        for name, column in log.trials.items():
             column += entry["trials"][name]
-        story.memory = entry.get("memory", story.memory)
-        story.is_closed = entry.get("closed", False)
+        log.memory = entry.get("memory", log.memory)
+        log.is_closed = entry.get("closed", False)
     # A race may take a pruning back, and then the later trial counts.
-    fits = zip(story.trials["candidate"], story.trials["split"], strict=True)
+    fits = zip(log.trials["candidate"], log.trials["split"], strict=True)
     latest = sorted({fit: row for row, fit in enumerate(fits)}.values())
-    story.trials = {name: [each[row] for row in latest] for name, each in story.trials.items()}
-    return story
+    log.trials = {name: [each[row] for row in latest] for name, each in log.trials.items()}
+    return log

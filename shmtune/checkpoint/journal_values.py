@@ -1,4 +1,4 @@
-"""A journal's entries as bytes: compressed JSON, which decodes to numbers and text only."""
+"""Encodes a journal's entries as compressed JSON, which decodes to numbers and text only."""
 
 import json
 import math
@@ -32,7 +32,7 @@ _LARGEST_WHOLE = 2**63
 
 
 def plain(value: object) -> Plain:
-    """A parameter's value as it is if it is simple, and otherwise as the text that shows it."""
+    """Return a parameter's value as it is if it is simple, and else as the text that shows it."""
     if isinstance(value, np.bool_ | np.integer | np.floating):
         value = float(value) if isinstance(value, np.floating) else value.item()
     if value is None or isinstance(value, bool):
@@ -49,13 +49,16 @@ def plain(value: object) -> Plain:
 
 
 def trial_columns(trials: Sequence[Trial]) -> dict[str, list[Any]]:
+    """Return the trials as a list of values for each of `TRIAL_FIELDS`."""
     return {name: [getattr(trial, name) for trial in trials] for name in TRIAL_FIELDS}
 
 
 def encode_entry(entry: dict[str, Any]) -> bytes:
+    """Return an entry as compressed JSON, in which NumPy's numbers become floats."""
     text = json.dumps(entry, separators=(",", ":"), default=float)  # NumPy's numbers
     return zlib.compress(text.encode(), 1)
 
 
 def decode_entry(value: bytes) -> dict[str, Any]:
+    """Return the entry that `encode_entry` was given. Decoding runs no stored code."""
     return dict(json.loads(zlib.decompress(value)))

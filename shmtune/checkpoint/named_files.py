@@ -1,4 +1,4 @@
-"""The files that a search's code and parameters name.
+"""Finds the files that a search's code and parameters name.
 
 Compiled code, such as pyarrow's or LightGBM's, opens files without an event that could be
 recorded. Its path must come from somewhere, though, and that is nearly always text in the script.
@@ -31,7 +31,7 @@ _MOST_FILES = 2000  # of one folder
 
 
 def calls_compiled_reader(reach: Reach) -> bool:
-    """Whether the user's code names a function that reads, of a library that may do so unseen."""
+    """Tell whether the user's code names a reader of a library that may read unrecorded."""
     packages = reach.packages - _RECORDED
     names = {name for name in reach.names if _READER.match(name)}
     for definition in reach.borrowed.values():  # it may be imported under another name
@@ -48,11 +48,12 @@ def calls_compiled_reader(reach: Reach) -> bool:
 
 
 def loads_files(reach: Reach) -> bool:
-    """Whether the user's code names something that may read a file unseen, but seldom does."""
+    """Tell whether the user's code names something that can read a file unrecorded."""
     return bool(reach.names & _LOADERS)
 
 
 def asks_for_presence(reach: Reach) -> bool:
+    """Tell whether the user's code names a function that asks if a path exists."""
     return bool(reach.names & _PRESENCE)
 
 

@@ -1,4 +1,4 @@
-"""How a stored score came about, and whether it would come about the same way now."""
+"""Records how a stored score came about, and tells whether it would be the same now."""
 
 import json
 import zlib
@@ -15,7 +15,7 @@ from shmtune.checkpoint.sources import Reads
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    """A record that the scores share which one run made under the same conditions."""
+    """Records the conditions and reads behind the scores that one run made alike."""
 
     digest: str
     variables: dict[str, str]

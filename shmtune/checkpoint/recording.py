@@ -25,7 +25,7 @@ from shmtune.workers.child import ENVIRONMENT
 
 # These read only about the machine, the display and the source code. The same goes for whatever
 # they call, short of the user's code.
-_HOUSEKEEPERS = frozenset(
+_INFRASTRUCTURE = frozenset(
     {"importlib", "traceback", "inspect", "logging", "warnings", "platform", "ctypes"}
     | {"threadpoolctl", "loky", "numba", "llvmlite", "psutil", "rich", "tqdm", "ipykernel"}
     | {"coverage", "cupy", "cuda", "distributed"}
@@ -50,19 +50,22 @@ _thread = threading.local()
 
 
 class Recorder:
-    """Keeps all that its jobs have read, since a later job may use what an earlier one cached."""
+    """Records the files and variables that jobs read.
+
+    It keeps the reads of all its jobs, since a later job may use what an earlier one cached.
+    """
 
     def __init__(self) -> None:
         self.reads: Reads = {}
         self._statuses: dict[str, object] = {}  # so that an unchanged file is hashed once
         self._made: set[str] = set()  # files and folders that the running job may read back
         self._n_outputs = 0
-        self._bystanders = {thread.ident for thread in threading.enumerate()}
+        self._other_threads = {thread.ident for thread in threading.enumerate()}
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Record what this thread reads in the block, and what threads that work for it do."""
-        self._bystanders.discard(threading.get_ident())
+        self._other_threads.discard(threading.get_ident())
         self._made.clear()
         with _changing:
             _hook_audit_events()
@@ -79,7 +82,7 @@ class Recorder:
     def note(self, kind: str, name: str, flags: int = 0) -> None:
         """Record that the running thread has opened or asked for something."""
         is_own_output = name in self._made or os.path.dirname(name) in self._made
-        if is_own_output or (threading.get_ident() in self._bystanders and not _runs_a_task()):
+        if is_own_output or (threading.get_ident() in self._other_threads and not _runs_a_task()):
             return
         if flags & _WRITING:
             self._note_output(name, flags)
@@ -209,7 +212,7 @@ def _callers(frame: FrameType | None) -> list[str] | None:
         if library_version(module) is None:
             return [*packages, "__main__"]
         packages.append(module.partition(".")[0])
-        if packages[-1] in _HOUSEKEEPERS:
+        if packages[-1] in _INFRASTRUCTURE:
             return None
         if module.startswith("shmtune.engine"):
             break

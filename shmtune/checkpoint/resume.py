@@ -20,7 +20,7 @@ from shmtune.checkpoint.journal import Journal, PeaksByProcess
 from shmtune.checkpoint.provenance import Provenance
 from shmtune.checkpoint.sources import Reads, merge
 from shmtune.checkpoint.splitting import lasting_splits
-from shmtune.checkpoint.trust import Repeat, Stored, Trust
+from shmtune.checkpoint.validation import Repeat, StoredTrial, TrialValidator
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.reach import Reach
 from shmtune.folds.fold import Data
@@ -34,7 +34,7 @@ _FROM = " @"  # in a trial's key, before the name of its provenance
 
 
 class Place(Protocol):
-    """What a checkpoint needs to know of a search's backend."""
+    """Describes what a checkpoint needs to know of a search's backend."""
 
     is_local: bool
 
@@ -65,7 +65,8 @@ class Resumption:
     """Restores the stored trials of one search that still hold, and stores its new ones.
 
     A trial's key covers the data, the estimator, the scorer, the split and the candidate. Its
-    provenance covers the rest of what decided it, and `Trust` compares that with the present.
+    provenance covers the rest of what decided it, and `TrialValidator` compares that with the
+    present.
     """
 
     def __init__(
@@ -105,7 +106,7 @@ class Resumption:
         holders = {type(each).__module__.partition(".")[0] for each in (data.X, data.y)}
         reach.modules |= holders.intersection(_FRAMES)
         self._finder = ConditionFinder(reach, os.fspath(options.checkpoint or ""))
-        self._trust = Trust(is_local=place.is_local)
+        self._validator = TrialValidator(is_local=place.is_local)
         self._corrections = Corrections(checkpoint.file, problem)
         self._run = secrets.token_hex(8)
         self._reads: Reads | None = None  # of all fits so far, as any may have filled a cache
@@ -162,7 +163,7 @@ class Resumption:
         self._journal.proposed(self._first + members.start, added, iteration, n_splits, n_resources)
         trials = list(self._holding(members, repeat))
         yield from trials
-        for objection in sorted(self._trust.objections.keys() - self._told):
+        for objection in sorted(self._validator.objections.keys() - self._told):
             self._listener.note(f"Some stored fits are made again: {objection}.")
             self._told.add(objection)
         self._n_resumed += len(trials)
@@ -182,7 +183,7 @@ class Resumption:
         made = [trial for trial in trials if trial.status == "ok" and trial.method != "resumed"]
         if made and reads is not None:
             self._reads = self._reads or {}
-            if merge(self._reads, self._trust.reads) | merge(self._reads, reads):
+            if merge(self._reads, self._validator.reads) | merge(self._reads, reads):
                 self._saved.clear()
         self._checkpoint.save([(self._folds[each.split], self._key(each), each) for each in made])
         if first := self._first:
@@ -200,20 +201,20 @@ class Resumption:
     def _holding(self, members: range, repeat: Repeat) -> Iterator[Trial]:
         splits = range(len(self._folds))
         offers = [self._offers(member, split) for split in splits for member in members]
-        chosen = self._trust.choose([each for each in offers if each], repeat)
+        chosen = self._validator.choose([each for each in offers if each], repeat)
         return (stored.trial for stored in chosen if stored is not None)
 
-    def _offers(self, candidate: int, split: int) -> list[Stored]:
+    def _offers(self, candidate: int, split: int) -> list[StoredTrial]:
         """Return the stored trials of one fit, the newest first, less those since corrected."""
         key, now = self._candidates[candidate], self._conditions[candidate]
         offers = []
         for name, trial in self._stored(candidate, split):
             if name in self._provenances:
-                offers.append(Stored(trial, key, self._provenances[name], now))
-            elif not name and self._corrections.spare(trial, self._params[candidate], now):
-                offers.append(Stored(trial, key, self._corrections.provenance(now), now))
+                offers.append(StoredTrial(trial, key, self._provenances[name], now))
+            elif not name and self._corrections.still_holds(trial, self._params[candidate], now):
+                offers.append(StoredTrial(trial, key, self._corrections.provenance(now), now))
             elif not offers:
-                self._trust.objections["an earlier version of shmtune made them"] = None
+                self._validator.objections["an earlier version of shmtune made them"] = None
         return offers
 
     def _stored(self, candidate: int, split: int) -> Iterator[tuple[str, Trial]]:

@@ -1,4 +1,4 @@
-"""What a fit can read outside Python's objects, and a stamp that tells when it has changed."""
+"""Names what a fit can read outside Python, and stamps it to tell when it has changed."""
 
 import os
 import stat
@@ -55,6 +55,7 @@ def normalized(path: str) -> str:
 
 
 def describe(source: str) -> str:
+    """Return a source in words for a message, such as "the file data.csv"."""
     kind, _, name = source.partition(":")
     if source == ALL_VARIABLES:
         return "the environment"

@@ -1,4 +1,4 @@
-"""Trials and splits as bytes, in format version 1. Decoding yields numbers and nothing else."""
+"""Encodes trials and splits in format version 1. Decoding yields numbers and nothing else."""
 
 import json
 import math
@@ -18,6 +18,7 @@ _ROWS_HEADER = struct.Struct("<3sBQqQ")
 
 
 def encode_trial(trial: Trial) -> bytes:
+    """Return a successful trial's scores and times as JSON, exact to the last bit."""
     if trial.status != "ok":
         raise ValueError(f"Only finished fits are stored, not one with status {trial.status!r}.")
     fields = {
@@ -31,6 +32,7 @@ def encode_trial(trial: Trial) -> bytes:
 
 
 def decode_trial(value: bytes) -> Trial:
+    """Return a stored trial with the method "resumed", and -1 as its candidate and split."""
     fields = json.loads(value)
     return Trial(
         candidate=-1,
@@ -69,11 +71,13 @@ def _decode_float(number: float | str) -> float:
 
 
 def encode_split(split: Split) -> bytes:
+    """Return a split's training and test rows as compressed bytes, order and dtype included."""
     train, test = split
     return _encode_rows(train) + _encode_rows(test)
 
 
 def decode_split(value: bytes) -> Split:
+    """Return the training and test rows that `encode_split` was given."""
     train, rest = _decode_rows(value)
     test, _ = _decode_rows(rest)
     return train, test

@@ -1,4 +1,7 @@
-"""Functions, classes and modules: a library's by name and version, the user's own by content."""
+"""Reduces functions, classes and modules to the parts that a fingerprint hashes.
+
+A library's count by name and version, and the user's own by content.
+"""
 
 import inspect
 import sys
@@ -40,19 +43,21 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 class Attributes(dict[str, Any]):
-    """Values by name, whose order never matters."""
+    """Marks a dict of values by name, so that its order never counts in a fingerprint."""
 
 
 def is_definition(value: object) -> bool:
+    """Tell whether the value is a class, a Python function or a module."""
     return isinstance(value, type | FunctionType | ModuleType)
 
 
 def is_own(definition: Any) -> bool:
-    """Whether a class or function is the user's, and so may change without a new version."""
+    """Tell whether a class or function is the user's, and so may change with no new version."""
     return library_version(home(definition)) is None
 
 
 def definition_parts(definition: Any) -> Iterable[object]:
+    """Yield the simpler values that identify a class, function or module."""
     if isinstance(definition, ModuleType):
         yield from ("module", definition.__name__, _origin(definition.__name__))
         if library_version(definition.__name__) is None:
@@ -70,11 +75,12 @@ def definition_parts(definition: Any) -> Iterable[object]:
 
 
 def name_parts(module: str, name: str) -> tuple[object, ...]:
+    """Return what identifies a definition by name: its module, its name and its build."""
     return "name", module, name, _origin(module)
 
 
 def code_parts(code: CodeType) -> tuple[object, ...]:
-    """What the code does, without where it was written."""
+    """Return what the code does, without where it was written."""
     arguments = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     steps = code.co_code, code.co_exceptiontable, code.co_consts, code.co_flags

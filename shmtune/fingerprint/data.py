@@ -1,4 +1,4 @@
-"""Arrays, sparse matrices and frames as their contents, free of layout, chunks and caches."""
+"""Reduces arrays, sparse matrices and frames to their contents, whatever their layout."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ _BLOCK = 2**18  # values copied at a time
 
 
 def array_blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """The values in C order as flat blocks, cut at places that depend on the shape alone."""
+    """Yield the values in C order as flat blocks, cut where the shape alone decides."""
     if array.size <= _BLOCK:
         if array.size:
             # Gathering in memory order first keeps the transposing copy within the cache.
@@ -29,7 +29,7 @@ def array_blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def data_parts(value: Any) -> Iterable[object] | None:
-    """Simpler values that say all that `value` holds; None if it is no container of data."""
+    """Return simpler values that say all that `value` holds, or None if it is not data."""
     if isinstance(value, np.generic):
         return "scalar", np.asarray(value)
     if isinstance(value, np.ma.MaskedArray):

@@ -1,4 +1,4 @@
-"""A hash of values that is the same in every run, and differs whenever a score could.
+"""Hashes values so that the hash is the same in every run, and differs if a score could.
 
 Pickle's bytes will not do: they vary with object identity, hash seeds and caches, and hold only
 the names of functions. Each value is reduced to simpler ones instead, down to tagged bytes.
@@ -24,7 +24,9 @@ _FIX = (
 
 
 def fingerprint(*objects: object, visit: Callable[[Any], None] | None = None) -> str:
-    """Return 32 hexadecimal digits. Raise TypeError if something has no readable state.
+    """Return a hash of the objects as 32 hexadecimal digits.
+
+    It raises TypeError if something has no readable state.
 
     `visit` is called with each container, object, class, function and module on the way.
     """

@@ -1,4 +1,4 @@
-"""Which modules belong to an installed library, and which build of it."""
+"""Tells which modules belong to an installed library, and to which build of it."""
 
 import base64
 import csv
@@ -23,7 +23,10 @@ _MODELS_REQUIRE = "numba", "numpy", "scikit-learn", "scipy"
 
 
 def library_version(module: str) -> str | None:
-    """None for the user's own modules, editable installs included: their code can change."""
+    """Return the build of the library that a module belongs to.
+
+    The user's own modules give None, editable installs included, since their code can change.
+    """
     package = module.partition(".")[0]
     if package == "__main__":
         return None
@@ -35,7 +38,10 @@ def library_version(module: str) -> str | None:
 
 
 def compiled_content(module: str) -> str | None:
-    """A hash of the user's own extension module, whose functions have no code to read."""
+    """Return a hash of an extension module's file, or None for any other module.
+
+    Its functions have no code to read.
+    """
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     if not file.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES)):
         return None

@@ -1,4 +1,4 @@
-"""Any other object as the state that pickle would send to a worker, less what no score needs."""
+"""Reduces any other object to the state that pickle would send, less what no score needs."""
 
 import copy
 import copyreg
@@ -34,7 +34,7 @@ _STATELESS = (
 
 
 def object_parts(value: Any, in_own_code: bool) -> Iterable[object]:
-    """Simpler values that say all that `value` is. Raises whatever pickling it would raise."""
+    """Return simpler values that say all that `value` is, or raise as pickling it would."""
     if any(value is generator for generator in _GLOBAL_GENERATORS):
         return "global generator", type(value)
     if isinstance(value, _STATELESS):

@@ -1,4 +1,4 @@
-"""What some values lead to: the user's code, libraries, and text that may name something else."""
+"""Collects the user's code, the libraries and the texts that some values lead to."""
 
 import dis
 import functools
@@ -35,7 +35,7 @@ _CACHED = type(functools.cache(abs))
 
 @dataclass
 class Reach:
-    """What a fingerprint comes across. Pass `visit` to `fingerprint` to fill it."""
+    """Collects what a fingerprint comes across. Pass `visit` to `fingerprint` to fill it."""
 
     own: dict[int, Any] = field(default_factory=dict)  # the user's definitions, by id
     borrowed: dict[int, Any] = field(default_factory=dict)  # libraries' definitions, by id

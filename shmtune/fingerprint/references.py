@@ -1,4 +1,4 @@
-"""The values that a function reads from outside itself, found in its bytecode."""
+"""Finds in a function's bytecode the values that it reads from outside itself."""
 
 import dis
 import importlib.util
@@ -15,6 +15,7 @@ _LOOKUPS_BY_TEXT = "globals", "eval", "exec"
 
 
 def closure_values(function: FunctionType) -> dict[str, object]:
+    """Return the function's closure by name, with only the used members of the user's modules."""
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the variable has no value yet
@@ -26,7 +27,7 @@ def closure_values(function: FunctionType) -> dict[str, object]:
 
 
 def global_values(function: FunctionType) -> dict[str, object]:
-    """The globals that the function names, and what its own import statements bring in."""
+    """Return the globals that the function names, and what its own imports bring in."""
     steps, space = _steps(function.__code__), function.__globals__
     values = _loaded(steps, _GLOBAL_LOADS, space) | dict(_imports(steps, space.get("__package__")))
     if any(step.opname in _GLOBAL_LOADS and step.argval in _LOOKUPS_BY_TEXT for step in steps):

@@ -1,4 +1,4 @@
-"""The report of a search, from its public attributes alone, as an unpickled one has no more."""
+"""Builds a search's report from its public attributes, as an unpickled one has no others."""
 
 import os
 import re
@@ -23,12 +23,14 @@ _CHOSE_A_FAILURE = (
 
 
 def write_report(search: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted search's HTML report to `path`."""
     from shmtune.report.html import write_html  # Jinja and Plotly load only for a report
 
     write_html(history_of(search), path)
 
 
 def history_of(search: Any) -> History:
+    """Return the history of a search from its attributes, or raise NotFittedError."""
     if not hasattr(search, "trials_"):
         raise NotFittedError(f"This {type(search).__name__} has no results yet. Call fit first.")
     trials, results = search.trials_, getattr(search, "all_cv_results_", search.cv_results_)
@@ -68,20 +70,21 @@ def history_of(search: Any) -> History:
 
 
 def metric_name(scorer_text: str) -> str:
-    """The name that a scorer goes by, from its `repr`."""
+    """Return the name that a scorer goes by, from its `repr`."""
     names = (name for name in get_scorer_names() if repr(get_scorer(name)) == scorer_text)
     made = re.match(r"make_scorer\((\w+)(, greater_is_better=False)?", scorer_text)
     return next(names, f"{'neg_' if made[2] else ''}{made[1]}" if made else "score")
 
 
 def ending(fits: Fits, n_due: int) -> str:
-    """The state of a search that is over."""
+    """Return "finished", "ended early" or "failed" for a search that is over."""
     if not n_due or np.count_nonzero(fits.status != "skipped") < n_due:
         return "ended early"
     return "finished" if (fits.status == "ok").any() else "failed"
 
 
 def ranked_first(scores: Mapping[str, Any], metric: object) -> dict[str, Any]:
+    """Return the scores by metric, with the metric that ranks the candidates first."""
     return {name: scores[name] for name in sorted(scores, key=lambda name: name != metric)}
 
 

@@ -1,4 +1,4 @@
-"""The history of a search from its checkpoint, which may be running, killed or long over."""
+"""Reads a search's history from its checkpoint, whether it is running, killed or over."""
 
 import os
 import time
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.checkpoint.journal_reading import Run, Story, read_runs, read_story
+from shmtune.checkpoint.file import CheckpointReader
+from shmtune.checkpoint.journal_reading import RunHeading, RunLog, read_log, read_runs
 from shmtune.checkpoint.journal_values import trial_columns
-from shmtune.checkpoint.reader import CheckpointReader
 from shmtune.checkpoint.values import decode_trial
 from shmtune.report.history import Fits, History
 from shmtune.search.reporting import ending, metric_name, ranked_first
@@ -24,7 +24,10 @@ _RUN_AGAIN = "Run the search again on it: the stored fits are reused, and the re
 
 
 def history_in(path: str | os.PathLike[str], number: int | None = None) -> History:
-    """Of the run with that number, from 1. By default, of the latest that entered any fit."""
+    """Return the history of the run with that number, counted from 1.
+
+    By default it is the latest run that has any fit, or is still running.
+    """
     with closing(CheckpointReader(path)) as reader:
         runs = read_runs(reader)
         if number is not None and not 1 <= number <= len(runs):
@@ -33,29 +36,29 @@ def history_in(path: str | os.PathLike[str], number: int | None = None) -> Histo
             return _without_journal(reader, os.fspath(path))
         for place in [number - 1] if number else [*reversed(range(len(runs))), len(runs) - 1]:
             # In this order, so that a run that closes and exits meanwhile is not taken for killed.
-            fate, story = runs[place].fate(), read_story(reader, runs[place])
-            if story.trials["split"] or (fate == "running" and not story.is_closed):
+            state, log = runs[place].state(), read_log(reader, runs[place])
+            if log.trials["split"] or (state == "running" and not log.is_closed):
                 break
-    return _history(runs, place, story, fate)
+    return _history(runs, place, log, state)
 
 
-def _history(runs: Sequence[Run], place: int, story: Story, fate: str) -> History:
+def _history(runs: Sequence[RunHeading], place: int, log: RunLog, state: str) -> History:
     run = runs[place]
-    fits = _fits(story.trials, metric_name(run.scorer), run.metric)
+    fits = _fits(log.trials, metric_name(run.scorer), run.metric)
     notices = []
-    if not story.is_closed:
+    if not log.is_closed:
         notices.append(f"This is the search as its checkpoint had it at {_clock(time.time())}.")
     if len(runs) > 1:
         notices.append(f"This is run {place + 1} of the {len(runs)} in the checkpoint.")
     listed = [f"{n}: {each.title}, begun {_clock(each.began)}" for n, each in enumerate(runs, 1)]
     return History(
         title=run.title,
-        params=story.params,
-        resources=np.array(story.resources, float),
-        n_splits=story.n_splits,
+        params=log.params,
+        resources=np.array(log.resources, float),
+        n_splits=log.n_splits,
         fits=fits,
-        state=ending(fits, len(story.params) * story.n_splits) if story.is_closed else fate,
-        memory=story.memory,
+        state=ending(fits, len(log.params) * log.n_splits) if log.is_closed else state,
+        memory=log.memory,
         notices=notices,
         details={"Runs": listed[-_MAX_RUNS_LISTED:]},
     )

@@ -21,8 +21,8 @@ _REPEATS = 3  # of a fit that differs from its stored score. If they agree, it i
 _TOLERANCE = 1e-9
 
 
-class Stored(NamedTuple):
-    """A stored trial, with the candidate and split of the search that could use it."""
+class StoredTrial(NamedTuple):
+    """Pairs a stored trial with how it was made and with its candidate's conditions now."""
 
     trial: Trial
     key: str  # of its candidate
@@ -30,7 +30,7 @@ class Stored(NamedTuple):
     conditions: Conditions  # that its candidate has now
 
 
-class Trust:
+class TrialValidator:
     """Chooses among the stored trials of one search, and collects why it has refused any."""
 
     def __init__(self, is_local: bool) -> None:
@@ -38,15 +38,17 @@ class Trust:
         self.objections: dict[str, None] = {}
         self._is_local = is_local
         self._stamps: Reads = {}
-        self._verdicts: dict[tuple[Provenance, Conditions], str | None] = {}
+        self._reasons: dict[tuple[Provenance, Conditions], str | None] = {}
         self._passed: set[Hashable] = set()
         self._stale_runs: dict[str, str] = {}
 
-    def choose(self, offers: Sequence[Sequence[Stored]], repeat: Repeat) -> list[Stored | None]:
+    def choose(
+        self, offers: Sequence[Sequence[StoredTrial]], repeat: Repeat
+    ) -> list[StoredTrial | None]:
         """Return for each fit the first of its stored trials that holds, if any does."""
         while True:
             chosen = [next((s for s in each if not self._objection(s)), None) for each in offers]
-            samples: dict[Hashable, Stored] = {}
+            samples: dict[Hashable, StoredTrial] = {}
             for stored in sorted(filter(self._is_unchecked, filter(None, chosen)), key=_cost):
                 samples.setdefault(self._check_of(stored), stored)
             if not samples:
@@ -57,14 +59,14 @@ class Trust:
                 self.objections[str(self._objection(each[0]))] = None
         return chosen
 
-    def _objection(self, stored: Stored) -> str | None:
+    def _objection(self, stored: StoredTrial) -> str | None:
         _, _, provenance, conditions = stored
-        if (provenance, conditions) not in self._verdicts:
+        if (provenance, conditions) not in self._reasons:
             objection = provenance.objection(conditions)
-            self._verdicts[provenance, conditions] = objection or (
+            self._reasons[provenance, conditions] = objection or (
                 None if self._reads_elsewhere(provenance) else self._changed_input(provenance)
             )
-        return self._verdicts[provenance, conditions] or self._stale_runs.get(provenance.run)
+        return self._reasons[provenance, conditions] or self._stale_runs.get(provenance.run)
 
     def _changed_input(self, provenance: Provenance) -> str | None:
         for source, then in provenance.inputs.items():
@@ -79,21 +81,21 @@ class Trust:
         """A cluster has files and variables of its own, which only a fit there can look at."""
         return bool(not self._is_local and provenance.run and provenance.inputs)
 
-    def _has_gaps(self, stored: Stored) -> bool:
-        """Whether there is a sign that the record of what was read is not the whole story."""
+    def _may_have_unrecorded_reads(self, stored: StoredTrial) -> bool:
+        """Whether there is a sign that the record of what was read is incomplete."""
         provenance, conditions = stored.provenance, stored.conditions
         is_unseen = conditions.reads_unseen or provenance.reads is None
         return is_unseen or provenance.sees_other_paths(conditions)
 
-    def _check_of(self, stored: Stored) -> Hashable:
+    def _check_of(self, stored: StoredTrial) -> Hashable:
         """One repeat speaks for the fits of one run with the same code, or of one candidate."""
-        alone = self._has_gaps(stored) or self._reads_elsewhere(stored.provenance)
+        alone = self._may_have_unrecorded_reads(stored) or self._reads_elsewhere(stored.provenance)
         return stored.provenance.run, stored.key if alone else stored.conditions.own_code
 
-    def _is_unchecked(self, stored: Stored) -> bool:
+    def _is_unchecked(self, stored: StoredTrial) -> bool:
         return bool(stored.provenance.run) and self._check_of(stored) not in self._passed
 
-    def _repeat(self, samples: list[Stored], repeat: Repeat) -> None:
+    def _repeat(self, samples: list[StoredTrial], repeat: Repeat) -> None:
         for stored, again in zip(samples, self._fit(samples, repeat), strict=True):
             self._passed.add(self._check_of(stored))
             run = stored.provenance.run
@@ -101,25 +103,25 @@ class Trust:
             if differs and (why := self._explain(stored, again, repeat)):
                 self._stale_runs[run] = why
         runs = {stored.provenance.run for stored in samples}
-        for (provenance, conditions), verdict in self._verdicts.items():
+        for (provenance, conditions), reason in self._reasons.items():
             if provenance.run in runs and self._reads_elsewhere(provenance):
-                self._verdicts[provenance, conditions] = verdict or self._changed_input(provenance)
+                self._reasons[provenance, conditions] = reason or self._changed_input(provenance)
 
-    def _explain(self, stored: Stored, first: Trial, repeat: Repeat) -> str | None:
+    def _explain(self, stored: StoredTrial, first: Trial, repeat: Repeat) -> str | None:
         """Return why a run is stale, of which one fit has scored otherwise. None if by chance."""
         for _ in range(_REPEATS - 1 if first.status == "ok" else 0):
             if not _same(first, *self._fit([stored], repeat)):
                 unknown = "they are unseeded, and may have read what cannot be recorded"
-                return unknown if self._has_gaps(stored) else None
+                return unknown if self._may_have_unrecorded_reads(stored) else None
         return "one of them was repeated and scored otherwise"
 
-    def _fit(self, samples: Sequence[Stored], repeat: Repeat) -> list[Trial]:
+    def _fit(self, samples: Sequence[StoredTrial], repeat: Repeat) -> list[Trial]:
         trials, reads = repeat([(each.trial.candidate, each.trial.split) for each in samples])
         merge(self.reads, reads)
         return trials
 
 
-def _cost(stored: Stored) -> tuple[bool, int, float]:
+def _cost(stored: StoredTrial) -> tuple[bool, int, float]:
     """Prefer a real score, then one split for all, so that stages are shared, then a quick fit."""
     trial = stored.trial
     return any(map(math.isnan, _numbers(trial.test_scores))), trial.split, trial.fit_time
