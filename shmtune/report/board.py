@@ -1,4 +1,4 @@
-"""Everything known about a running search. Only the ticker's thread touches it."""
+"""Keeps all that is known about a running search. Only the ticker's thread touches it."""
 
 import math
 from bisect import insort
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shmtune.records import Activity, Result, Trial, Work
-from shmtune.report.job import Job
+from shmtune.report.job import RunningJob
 from shmtune.report.time_left import CALLER, TimeLeft
 
 _N_BEST = 3
@@ -15,7 +15,10 @@ _SLOW_START = "Compiling counts against the time budget, so the next search will
 
 
 class Board:
-    """Has the methods of `Listener`, each with the time of the event first."""
+    """Holds the state of a running search, from which every view draws.
+
+    It has the methods of `Listener`, each with the time of the event first.
+    """
 
     def __init__(
         self, title: str, now: float, budget: float | None = None, foreseen: bool = True
@@ -33,7 +36,7 @@ class Board:
         self._time_left = TimeLeft()
 
     @property
-    def jobs(self) -> dict[int, Job]:
+    def jobs(self) -> dict[int, RunningJob]:
         return self._time_left.running
 
     @property

@@ -1,4 +1,4 @@
-"""The numbers behind a report's charts and leaderboard, as its script takes them."""
+"""Computes the numbers behind a report's charts and leaderboard, as its script takes them."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _MAX_LEVELS = 12  # on an axis of values that are not numbers
 
 
 def chart_data(history: History, standings: Standings) -> dict[str, Any]:
+    """Return all that the report's script draws, as values that JSON can hold."""
     drawn = _drawn(standings)
     return {
         "metric": wording.printable(history.fits.metric, 60),
@@ -52,7 +53,7 @@ def chart_data(history: History, standings: Standings) -> dict[str, Any]:
 
 
 def varied_names(history: History) -> list[str]:
-    """The parameters that tell candidates apart."""
+    """Return the parameters that tell candidates apart."""
     names = dict.fromkeys(name for params in history.params for name in params)
     return [
         name for name in names if len({repr(each.get(name, ...)) for each in history.params}) > 1

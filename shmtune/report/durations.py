@@ -1,4 +1,4 @@
-"""How long a job of each work takes, learned from the jobs seen so far. No clocks."""
+"""Predicts how long each job takes from the jobs seen so far. It reads no clock."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -21,8 +21,8 @@ _MAX_REGRESSION_ROWS = 500
 _SHORTEST = 1e-6  # seconds; keeps logarithms finite
 
 
-class Sample(NamedTuple):
-    """One job's time, measured or projected, and the variance of its logarithm."""
+class TimeSample(NamedTuple):
+    """Holds one job's time, measured or projected, and the variance of its logarithm."""
 
     work: Work
     seconds: float
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 class Durations:
-    """The works of one label: their jobs still to begin, and each one's seconds per job."""
+    """Counts the waiting jobs of one label, and predicts each one's seconds by regression."""
 
     def __init__(self) -> None:
         self.is_stage = True
@@ -65,10 +65,10 @@ class Durations:
         row = self.row(work)
         self._waiting[row] -= n_jobs
 
-    def learn(self, sample: Sample) -> None:
+    def learn(self, sample: TimeSample) -> None:
         self._add(sample, self._weight, self._weighted_seconds)
 
-    def predict(self, running: Sequence[Sample]) -> Floats | None:
+    def predict(self, running: Sequence[TimeSample]) -> Floats | None:
         """Seconds per job for every work, or None while no job has given a time."""
         weight, weighted_seconds = self._weight.copy(), self._weighted_seconds.copy()
         for sample in running:
@@ -81,7 +81,7 @@ class Durations:
         observed = np.log(weighted_seconds[seen] / weight[seen])
         return _regress(*self._design, seen, observed, weight[seen])
 
-    def _add(self, sample: Sample, weight: Floats, weighted_seconds: Floats) -> None:
+    def _add(self, sample: TimeSample, weight: Floats, weighted_seconds: Floats) -> None:
         row = self._rows[sample.work]
         weight[row] += 1 / sample.variance
         weighted_seconds[row] += max(sample.seconds, _SHORTEST) / sample.variance

@@ -22,7 +22,10 @@ class Failure:
 
 
 def failures_of(fits: Fits) -> list[Failure]:
-    """The most frequent first. Causes that differ only in numbers or a candidate count as one."""
+    """Return the failed fits grouped by cause, the most frequent first.
+
+    Causes that differ only in numbers or in their candidate count as one.
+    """
     is_nan = (fits.status == "ok") & np.isnan(fits.scores[fits.metric])
     rows_by_kind: dict[tuple[str, str], list[int]] = {}
     for row in np.flatnonzero(np.isin(fits.status, FAULTS) | is_nan).tolist():
@@ -45,7 +48,7 @@ def _kind(error: str) -> str:
 
 
 def cause_of(error: str) -> str:
-    """The first line of a traceback's last exception, or of any other text."""
+    """Return the first line of a traceback's last exception, or of any other text."""
     lines = error.rpartition("Traceback (most recent call last):\n")[2].splitlines()
     unindented = [line for line in lines if line[:1].strip()]
     # scikit-learn and LightGBM begin some messages on the line after the exception's name.

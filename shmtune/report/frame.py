@@ -1,4 +1,4 @@
-"""The live view as styled lines, which the terminal and the notebook both draw."""
+"""Lays the live view out as styled lines, which the terminal and the notebook both draw."""
 
 from typing import Literal, NamedTuple
 
@@ -12,12 +12,15 @@ _BAR_WIDTH = 30
 
 
 class Line(NamedTuple):
+    """Holds one line of the live view, with its colour and whether it may wrap."""
+
     text: str
     style: Literal["bold", "cyan", "green", "yellow", "none"] = "none"
     wraps: bool = False
 
 
 def running(board: Board, now: float) -> list[Line]:
+    """Return the view of a running search: its status, bar, workers, leaders and notes."""
     left = board.seconds_left(now)
     heading = f"{wording.title(board)}  {wording.duration(now - board.began)}"
     lines = [Line(heading, "bold"), Line(wording.status(board, left), "cyan")]
@@ -28,6 +31,7 @@ def running(board: Board, now: float) -> list[Line]:
 
 
 def final(board: Board, now: float, outcome: str) -> list[Line]:
+    """Return the view that stays once a search has ended: its outcome, leaders and notes."""
     heading = f"{wording.title(board)}: {wording.ending(board, now, outcome)}"
     return [Line(heading, "bold", wraps=True), *_best(board), *_notes(board)]
 
@@ -50,8 +54,8 @@ def _workers(board: Board, now: float) -> list[Line]:
     if board.phase_name != "fitting":
         return []
     if board.n_workers > _MAX_WORKERS:
-        crowd = wording.crowd([job for job in board.jobs.values() if job.work])
-        return [Line(f"  {board.n_workers} workers: {crowd or 'waiting'}")]
+        summary = wording.many_workers([job for job in board.jobs.values() if job.work])
+        return [Line(f"  {board.n_workers} workers: {summary or 'waiting'}")]
     lines = []
     for worker in range(board.n_workers):
         job, text = board.jobs.get(worker), "waiting"

@@ -1,4 +1,4 @@
-"""What a report tells of one search, in plain values, whether from its object or its checkpoint."""
+"""Defines what a report tells of one search, whether from its object or its checkpoint."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ Plain = bool | int | float | str | None
 
 @dataclass(frozen=True, eq=False)
 class Fits:
-    """Columns with one row for each fit. Unknown numbers are NaN."""
+    """Holds columns with one row for each fit. Unknown numbers are NaN."""
 
     candidate: NDArray[Any]
     split: NDArray[Any]
@@ -31,6 +31,8 @@ class Fits:
 
 @dataclass(frozen=True, eq=False)
 class History:
+    """Holds one search's candidates, fits and outcome in plain values, for any report."""
+
     title: str
     params: Sequence[Mapping[str, Plain]]  # by candidate
     resources: NDArray[Any]  # by candidate, what halving gave it; NaN in other searches

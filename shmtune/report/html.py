@@ -1,4 +1,4 @@
-"""One HTML file that tells of a search, and needs nothing else to open."""
+"""Writes a search's report as one HTML file that needs nothing else to open."""
 
 import os
 from collections import Counter
@@ -18,6 +18,7 @@ from shmtune.report.wording import figures, label
 
 
 def write_html(history: History, path: str | os.PathLike[str]) -> None:
+    """Write the report to `path` in UTF-8, replacing any file that is there."""
     # An error's text may hold the lone surrogates of a file name that is not UTF-8.
     Path(path).expanduser().write_text(page(history), "utf-8", "backslashreplace")
 

@@ -1,4 +1,4 @@
-"""What one process is doing, and the pace of its beats. Times are passed in."""
+"""Follows what one process is doing, and how fast it progresses. Times are passed in."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,11 @@ _LEAST_SHARE_OF_BYTES = 0.01
 
 
 @dataclass(slots=True)
-class Job:
-    """A running job. Sharing and the refit have no work or split."""
+class RunningJob:
+    """Follows one job's progress, and projects its time left from its pace.
+
+    Sharing the data and the refit are jobs with no work or split.
+    """
 
     began: float
     work: Work | None = None

@@ -1,4 +1,4 @@
-"""Progress as plain lines on stderr: now and then, and sooner when there is news."""
+"""Writes progress as plain lines on stderr: now and then, and sooner when there is news."""
 
 import os
 import sys
@@ -7,15 +7,17 @@ from shmtune.report import wording
 from shmtune.report.board import Board
 
 # Seconds between lines. Routine ones thin out as the search goes on.
-_NEWS_GAP = 1.0
-_SHORTEST_GAP = 10.0
-_LONGEST_GAP = 60.0
+_NEWS_INTERVAL = 1.0
+_SHORTEST_INTERVAL = 10.0
+_LONGEST_INTERVAL = 60.0
 
 _MAX_WORKERS = 4
 _MAX_NOTES = 5  # at a time
 
 
 class LogView:
+    """Shows a search in a log or a pipe, at most once a second and less often as it goes on."""
+
     def __init__(self) -> None:
         self._written_at = float("-inf")
         self._told: set[tuple[str, str]] = set()
@@ -23,10 +25,10 @@ class LogView:
 
     def draw(self, board: Board, now: float) -> None:
         quiet = now - self._written_at
-        if quiet < _NEWS_GAP:
+        if quiet < _NEWS_INTERVAL:
             return
         self._write_notes(board)
-        due = quiet >= min(max((now - board.began) / 5, _SHORTEST_GAP), _LONGEST_GAP)
+        due = quiet >= min(max((now - board.began) / 5, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         estimate = (board.phase_name, "estimate")
         facts = {(board.phase_name, "phase")}
         if board.compiling:
@@ -59,7 +61,7 @@ def _progress(board: Board, now: float, left: float | None) -> str:
         parts.append(wording.COMPILING)
     jobs = {worker: job for worker, job in sorted(board.jobs.items()) if job.work}
     if len(jobs) > _MAX_WORKERS:
-        parts.append(f"workers: {wording.crowd(jobs.values())}")
+        parts.append(f"workers: {wording.many_workers(jobs.values())}")
     else:
         parts += [f"worker {worker}: {wording.doing(job, now)}" for worker, job in jobs.items()]
     return "; ".join(parts + _best(board))

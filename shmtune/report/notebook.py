@@ -1,4 +1,4 @@
-"""The live view in a notebook: one output that is updated in place, with no widgets."""
+"""Draws the live view in a notebook, with no widgets."""
 
 import html
 
@@ -7,7 +7,7 @@ from IPython.display import DisplayHandle
 from shmtune.report import frame
 from shmtune.report.board import Board
 
-_GAP = 0.5  # seconds between updates, each of which is a message to the browser
+_INTERVAL = 0.5  # seconds between updates, each of which is a message to the browser
 
 # Mid tones, which read on light and dark themes alike.
 _CSS = {
@@ -20,12 +20,14 @@ _CSS = {
 
 
 class NotebookView:
+    """Shows a search as one output of its cell, updated in place up to twice a second."""
+
     def __init__(self) -> None:
         self._output = DisplayHandle()
         self._shown_at: float | None = None
 
     def draw(self, board: Board, now: float) -> None:
-        if self._shown_at is None or now - self._shown_at >= _GAP:
+        if self._shown_at is None or now - self._shown_at >= _INTERVAL:
             self._show(frame.running(board, now), now)
 
     def close(self, board: Board, now: float, outcome: str) -> None:

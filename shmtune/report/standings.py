@@ -13,7 +13,7 @@ FAULTS = ("crashed", "timeout", "failed")
 
 @dataclass(frozen=True, eq=False)
 class Standings:
-    """Columns with one row for each candidate. Means are over the splits that gave a score."""
+    """Holds columns with one row for each candidate. Means are over the scored splits."""
 
     scores: NDArray[Any]  # candidates × splits, NaN where there is none
     mean: NDArray[Any]
@@ -31,6 +31,7 @@ class Standings:
 
 
 def standings_of(history: History) -> Standings:
+    """Return each candidate's mean, status and rank. Only fully scored ones get a rank."""
     fits = history.fits
     is_ok = fits.status == "ok"
 

@@ -1,4 +1,4 @@
-"""The live view on a terminal, drawn by rich on stderr."""
+"""Draws the live view on a terminal, through rich on stderr."""
 
 import sys
 import threading
@@ -16,6 +16,8 @@ _SCREEN = threading.Lock()
 
 
 class TerminalView:
+    """Shows a search in place on the terminal, or as log lines if another search has it."""
+
     def __init__(self) -> None:
         self._console = Console(
             file=sys.stderr,

@@ -1,4 +1,4 @@
-"""`watch`: the search queues its events, and a thread of its own reads them and draws.
+"""Implements `watch`: the search queues its events, and another thread reads and draws them.
 
 The searching thread may be inside a long fit, and it never waits for a lock or a stream.
 """

@@ -1,11 +1,11 @@
-"""The time that the fits still need. Pure: every event brings its own time."""
+"""Estimates the time that the fits still need. It reads no clock: events bring their time."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from shmtune.records import Activity, Work
-from shmtune.report.durations import Durations, Floats, Sample
-from shmtune.report.job import Job
+from shmtune.report.durations import Durations, Floats, TimeSample
+from shmtune.report.job import RunningJob
 
 CALLER = -1
 
@@ -22,11 +22,11 @@ class TimeLeft:
     """Follows the jobs of a search and estimates the wall time until the last one ends."""
 
     def __init__(self) -> None:
-        self.running: dict[int, Job] = {}
+        self.running: dict[int, RunningJob] = {}
         self.n_workers = 1
         self._labels: defaultdict[str, Durations] = defaultdict(Durations)
         self._warm: set[tuple[int, str]] = set()
-        self._gaps = _Gaps()
+        self._overhead = _Overhead()
 
     def expect(self, works: Sequence[Work], n_workers: int) -> None:
         self.n_workers = max(1, n_workers)
@@ -38,11 +38,11 @@ class TimeLeft:
 
     def begin(self, now: float, worker: int, work: Work, split: int) -> None:
         self._labels[work.label].take(work, 1)
-        self.running[worker] = Job(now, work, split)
+        self.running[worker] = RunningJob(now, work, split)
 
     def beat(self, now: float, worker: int, activity: Activity, done: int, total: int) -> None:
         if worker == CALLER:
-            self.running.setdefault(worker, Job(now))
+            self.running.setdefault(worker, RunningJob(now))
         if job := self.running.get(worker):
             job.beat(now, activity, done, total)
 
@@ -51,13 +51,13 @@ class TimeLeft:
         if job is None or job.work is None:
             return
         if seconds is None:
-            self._gaps.interrupt(worker)
+            self._overhead.interrupt(worker)
             return
-        self._gaps.add(now, worker, seconds)
+        self._overhead.add(now, worker, seconds)
         job.stop_compiling(now)
         seconds = max(seconds - job.compile_seconds, 0.0)
         variance = _FINISHED + self._doubt(worker, job.work, seconds)
-        self._labels[job.work.label].learn(Sample(job.work, seconds, variance))
+        self._labels[job.work.label].learn(TimeSample(job.work, seconds, variance))
         self._warm.add((worker, job.work.label))
 
     def seconds(self, now: float) -> float | None:
@@ -73,7 +73,7 @@ class TimeLeft:
         total, longest, n_jobs = sum(running), max(running, default=0.0), len(running)
         for label, seconds in per_job.items():
             waiting = self._labels[label].waiting
-            total += float((waiting * (seconds + self._gaps.mean)).sum())
+            total += float((waiting * (seconds + self._overhead.mean)).sum())
             longest = max(longest, float(seconds.max(where=waiting > 0, initial=0.0)))
             n_jobs += int(waiting.sum())
         return max(total / max(1, min(self.n_workers, n_jobs)), longest)
@@ -107,9 +107,9 @@ class TimeLeft:
                 seconds = worked * (1 + _OVERRUN) if left is None else worked + left
                 doubt = self._doubt(worker, job.work, seconds)
                 if left is None:
-                    silent.append(Sample(job.work, seconds, _OVERDUE + doubt))
+                    silent.append(TimeSample(job.work, seconds, _OVERDUE + doubt))
                 else:
-                    paced.append(Sample(job.work, seconds, _PROJECTED + doubt))
+                    paced.append(TimeSample(job.work, seconds, _PROJECTED + doubt))
         per_job = self._labels[label].predict(paced)
         if per_job is None:
             return None
@@ -121,18 +121,18 @@ class TimeLeft:
         return 0.0 if (worker, work.label) in self._warm else (_WARM_UP / max(seconds, 0.1)) ** 2
 
     @staticmethod
-    def _remainder(now: float, job: Job, expected: float) -> float:
+    def _remainder(now: float, job: RunningJob, expected: float) -> float:
         left, worked = job.seconds_left(now), job.worked(now)
         return float(max(expected - worked, _OVERRUN * worked)) if left is None else left
 
 
-class _Gaps:
+class _Overhead:
     """Wall time that a worker loses per job: dispatch, pickling, waiting for the caller.
 
     Measured from end to end, so it holds when a batch of tiny jobs is reported all at once.
     """
 
-    _SCEPTICISM = 10  # imagined jobs without a gap, so that one early stall is not extrapolated
+    _PRIOR_JOBS = 10  # imagined jobs without overhead, so that one early stall is not extrapolated
 
     def __init__(self) -> None:
         self._ended: dict[int, float] = {}
@@ -143,7 +143,7 @@ class _Gaps:
     def mean(self) -> float:
         """Over the latest half to three quarters of the jobs, which leaves start-up behind."""
         count, lost = self._marks[0]
-        return max(0.0, self._lost - lost) / (self._count - count + self._SCEPTICISM)
+        return max(0.0, self._lost - lost) / (self._count - count + self._PRIOR_JOBS)
 
     def add(self, now: float, worker: int, seconds: float) -> None:
         if worker in self._ended and worker != CALLER:

@@ -1,4 +1,4 @@
-"""When each worker was busy, as few enough bars for a browser to draw."""
+"""Works out when each worker was busy, as few enough bars for a browser to draw."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,7 @@ class Bar:
 
 
 def bars_of(fits: Fits) -> list[Bar]:
+    """Return a bar for each timed fit, merging neighbours if there are over `MAX_BARS`."""
     is_fault = np.isin(fits.status, FAULTS)
     rows = np.flatnonzero((is_fault | (fits.status == "ok")) & ~np.isnan(fits.ended))
     lanes: dict[int, list[Bar]] = {}

@@ -1,4 +1,4 @@
-"""The phrases that every view uses, as printable text."""
+"""Words the phrases that every view uses, as printable text."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,7 +8,7 @@ import numpy as np
 from shmtune.records import UNFINISHED, Activity, Params, Result
 from shmtune.report.board import Board
 from shmtune.report.history import Plain
-from shmtune.report.job import Job
+from shmtune.report.job import RunningJob
 from shmtune.report.time_left import CALLER
 
 COMPILING = "compiling kernels (this happens once; later runs load them from a cache)"
@@ -18,13 +18,14 @@ _PARAMS_WIDTH = 160
 
 
 def printable(text: str, width: int) -> str:
-    """One line of at most `width` characters, with control characters spelled out."""
+    """Return one line of at most `width` characters, with control characters spelled out."""
     line = " ".join(text[: 8 * width].split())
     line = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
 def label(value: Plain) -> str:
+    """Return a parameter's value as short text, in which a whole float keeps its ".0"."""
     if isinstance(value, float):
         text = f"{value:.4g}"
         return f"{text}.0" if text.lstrip("-").isdigit() and value.is_integer() else text
@@ -32,11 +33,12 @@ def label(value: Plain) -> str:
 
 
 def figures(value: float, digits: int) -> str:
-    """Significant digits, with no exponent until the number is long."""
+    """Return the number to that many significant digits, with no exponent until it is long."""
     return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
 
 
 def duration(seconds: float) -> str:
+    """Return a time such as "8 s", "2 min 05 s" or "1 h 30 min"."""
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
@@ -44,15 +46,17 @@ def duration(seconds: float) -> str:
 
 
 def title(board: Board) -> str:
+    """Return the search's title as one printable line of at most 80 characters."""
     return printable(board.title, 80)
 
 
 def note(text: str) -> str:
+    """Return a note as one printable line of at most 500 characters."""
     return printable(text, 500)
 
 
 def status(board: Board, left: float | None) -> str:
-    """The phase, how far it has come and its time left."""
+    """Return the phase, how far it has come and its time left."""
     name, caller = board.phase_name, board.jobs.get(CALLER)
     if name == "fitting":
         parts = [
@@ -70,6 +74,7 @@ _PHASES = {"sharing": "sharing the data", "refitting": "refitting the best candi
 
 
 def ending(board: Board, now: float, outcome: str) -> str:
+    """Return how a search ended, such as "done after 3.2 s, 50/50 fits"."""
     seconds = now - board.began
     took = f"{seconds:.1f} s" if seconds < 10 else duration(seconds)
     return f"{outcome} after {took}" + (f", {fits(board)}" if board.n_fits else "")
@@ -82,7 +87,7 @@ def fits(board: Board) -> str:
     return f"{board.n_done:,}{total} fits" + (f" ({aside})" if aside else "")
 
 
-def count(job: Job) -> str:
+def count(job: RunningJob) -> str:
     """How far a job has come, in its own unit; empty if it counts nothing."""
     if job.activity == Activity.BYTES:
         unit, size = ("GB", 1e9) if job.total >= 1e9 else ("MB", 1e6)
@@ -95,14 +100,14 @@ def count(job: Job) -> str:
     return f"{unit} {job.done:,}" + (f"/{job.total:,}" if job.total else "")
 
 
-def doing(job: Job, now: float) -> str:
-    """The split and the count, or the time so far for a job that counts nothing."""
+def doing(job: RunningJob, now: float) -> str:
+    """Return the split and the count, or the time so far for a job that counts nothing."""
     stage = f"{job.work.label} " if job.work and _is_stage(job) else ""
     return f"{stage}split {job.split}, {count(job) or duration(now - job.began)}"
 
 
-def crowd(jobs: Collection[Job]) -> str:
-    """Many workers in one phrase."""
+def many_workers(jobs: Collection[RunningJob]) -> str:
+    """Return what many workers are doing as one phrase, such as "12 fitting, 4 binning"."""
     kinds = Counter(job.work.label if job.work and _is_stage(job) else "fitting" for job in jobs)
     phrase = ", ".join(f"{n} {kind}" for kind, n in kinds.most_common())
     rounds = [job.done for job in jobs if job.activity == Activity.ROUNDS]
@@ -110,11 +115,12 @@ def crowd(jobs: Collection[Job]) -> str:
 
 
 def score(result: Result) -> str:
+    """Return a candidate's mean score and standard deviation, such as "0.95 +/- 0.012"."""
     return f"{result.mean_score:.5g} +/- {result.std_score:.2g}"
 
 
 def parameters(params: Params, varied: Collection[str]) -> str:
-    """The parameters that tell candidates apart, or all of them if none does."""
+    """Return the parameters that tell candidates apart, or all of them if none does."""
     names = [name for name in params if name in varied] or list(params)
     return printable(", ".join(f"{name}={_value(params[name])}" for name in names), _PARAMS_WIDTH)
 
@@ -129,7 +135,7 @@ def _value(value: object) -> str:
     return printable(text, _VALUE_WIDTH)
 
 
-def _is_stage(job: Job) -> bool:
+def _is_stage(job: RunningJob) -> bool:
     """Stages are named like "binning". A fit of the default parameters has no params either."""
     return job.work is not None and not job.work.params and job.work.label.endswith("ing")
 

@@ -81,7 +81,7 @@ def test_a_real_search_shows_every_part_and_sorts(opened):
 
 def test_names_values_and_errors_stay_text(opened):
     text = " ".join(HOSTILE)
-    story = history(
+    record = history(
         [[row, row + 1] for row in range(len(HOSTILE))] + [["failed"] * 2],
         [{HOSTILE[1]: value} for value in [*HOSTILE, "\x1b\udc80"]],
         metric=HOSTILE[2],
@@ -90,9 +90,9 @@ def test_names_values_and_errors_stay_text(opened):
         details={text: [text]},
         memory={HOSTILE[3]: {"private": 1, "shared": 1}},
     )
-    story.fits.error[-2:] = text + "\udc80"
-    story.fits.method[:] = HOSTILE[2]
-    page = opened(story)
+    record.fits.error[-2:] = text + "\udc80"
+    record.fits.method[:] = HOSTILE[2]
+    page = opened(record)
     assert sorted(column(page, HOSTILE[1])[:-1]) == sorted(HOSTILE)
     assert page.text_content("h1") == text and text in page.text_content("#failures pre")
     assert set(HOSTILE[2:4]) <= set(page.locator(".parameter .xtick").all_text_contents())

@@ -35,8 +35,8 @@ def test_a_pruned_candidate_is_judged_against_the_leader_on_its_own_splits():
 
 
 def test_the_best_so_far_follows_the_order_of_finishing():
-    story = history([[2], [1], [3], [3], [4]])
-    assert leaders_in_turn(story, standings_of(story)) == [0, 2, 4]
+    record = history([[2], [1], [3], [3], [4]])
+    assert leaders_in_turn(record, standings_of(record)) == [0, 2, 4]
 
 
 def test_a_diverged_score_does_not_flatten_the_axis():
@@ -74,9 +74,9 @@ def test_many_fits_merge_into_few_bars_and_none_is_lost():
 def test_the_report_and_the_search_agree_on_the_winner(kind):
     options = {} if kind is GridSearchCV else {"random_state": 0}
     search = kind(RidgeClassifier(), GRID, cv=3, n_jobs=1, **options).fit(X, y)
-    story = history_of(pickle.loads(pickle.dumps(search)))
-    standings = standings_of(story)
-    assert story.params[standings.best] == search.best_params_
+    record = history_of(pickle.loads(pickle.dumps(search)))
+    standings = standings_of(record)
+    assert record.params[standings.best] == search.best_params_
     assert standings.mean[standings.best] == pytest.approx(search.best_score_)
     assert standings.rank[standings.best] == 1
 
@@ -84,15 +84,15 @@ def test_the_report_and_the_search_agree_on_the_winner(kind):
 @pytest.mark.filterwarnings("ignore")
 def test_a_failure_that_won_by_its_error_score_is_named_and_not_shown_as_the_best():
     options = {"scoring": "neg_mean_absolute_error", "error_score": 0, "refit": False, "n_jobs": 1}
-    story = history_of(GridSearchCV(RidgeClassifier(), {"alpha": [1, -1]}, **options).fit(X, y))
-    assert standings_of(story).best == 0
-    assert "chose candidate 1" in story.notices[0] and "error_score=0" in story.notices[0]
+    record = history_of(GridSearchCV(RidgeClassifier(), {"alpha": [1, -1]}, **options).fit(X, y))
+    assert standings_of(record).best == 0
+    assert "chose candidate 1" in record.notices[0] and "error_score=0" in record.notices[0]
 
 
 def test_the_choice_of_a_refit_function_is_the_best():
     search = GridSearchCV(RidgeClassifier(), GRID, refit=lambda results: 8, n_jobs=1)
-    story = history_of(search.fit(X, y))
-    assert standings_of(story).best == 8 and "refit function" in story.notices[0]
+    record = history_of(search.fit(X, y))
+    assert standings_of(record).best == 8 and "refit function" in record.notices[0]
 
 
 def test_a_search_without_the_later_columns_is_reported(tmp_path):

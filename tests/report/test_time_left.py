@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shmtune.records import Activity, Work
-from shmtune.report.job import Job
+from shmtune.report.job import RunningJob
 from shmtune.report.time_left import TimeLeft
 
 ROUNDS = Activity.ROUNDS
@@ -174,7 +174,7 @@ def test_any_parameter_values_give_a_finite_estimate():
 
 
 def test_the_first_few_bytes_set_no_pace():
-    job = Job(0)
+    job = RunningJob(0)
     job.beat(1, Activity.BYTES, 5_000, 240_000_000)
     job.beat(3, Activity.BYTES, 20_000, 240_000_000)
     assert job.seconds_left(3) is None
