@@ -17,7 +17,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune.cli.bench.workloads import WORKLOADS, generated
 from shmtune.cli.comparison import compare
-from shmtune.cli.search_spec import Search
+from shmtune.cli.search_spec import SearchSpec
 
 FOLDER = Path(os.environ.get("SHMTUNE_TEST_DATA", "."))
 SHORT, MEDIUM, LONG = [20, 30, 40], [100, 150, 200], [200, 300, 400]
@@ -59,7 +59,7 @@ def main(names):
             (XGBRegressor, "r2") if y.dtype.kind == "f" else (XGBClassifier, "neg_log_loss")
         )
         estimator = kind(enable_categorical=True)
-        search = Search(estimator, space, 3, scoring, n_iter, tolerance=1e-5, peer_jobs=2)
+        search = SearchSpec(estimator, space, 3, scoring, n_iter, tolerance=1e-5, peer_jobs=2)
         result = compare(search, X, y)
         print(json.dumps({"name": name, **asdict(result)}), flush=True)
         agree &= result.agree

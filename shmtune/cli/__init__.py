@@ -1,4 +1,7 @@
-"""The `shmtune` command. Each subcommand is one file with a `main`, imported only when it runs."""
+"""Implements the `shmtune` command.
+
+Each subcommand is one file with a `main`, which is imported only when it runs.
+"""
 
 import argparse
 import os
@@ -7,8 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TextIO
 
-from shmtune.cli.console import MISTAKE, explained, say
-from shmtune.cli.machine import shmtune_version
+from shmtune.cli.console import MISTAKE, explained, say, shmtune_version
 
 __all__ = ["main"]
 
@@ -28,6 +30,7 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that the arguments name, and return the exit status."""
     parser = argparse.ArgumentParser(
         prog="shmtune",
         description="scikit-learn's hyperparameter searches with the same scores, sooner.",

@@ -1,4 +1,4 @@
-"""The options that several commands take. Importing this loads no heavy library."""
+"""Defines the options that several commands take. Importing it loads no heavy library."""
 
 import argparse
 import math
@@ -30,6 +30,7 @@ FILES_HELP = "a file, a folder, a glob, or shards as train@12 or train@*"
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `run` and `plan`: data, search, machine and file format."""
     _add_data_options(parser)
     _add_search_options(parser)
     _add_machine_options(parser)
@@ -37,7 +38,7 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
 
 
 def conflict(arguments: argparse.Namespace) -> str | None:
-    """Why the job's options cannot be used together, if so."""
+    """Return why the job's options cannot be used together, or None if they can."""
     if arguments.validation is not None and (arguments.folds or arguments.groups is not None):
         return "--validation takes the place of folds, so leave out --folds and --groups."
     if arguments.distributed and not arguments.scheduler:
@@ -100,12 +101,13 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_file_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say how a file is written, under `FileOptions`' names."""
     add = parser.add_argument_group("file format (needed only if a message asks)").add_argument
     add("--format", metavar="NAME", help="csv, tsv, parquet, svmlight, npy or tfrecord")
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 holds names")
     add("--delimiter", metavar="CHAR", help="between fields")
     add("--encoding", metavar="NAME", help="default: utf-8")
-    add("--missing", metavar="WORD", action="append", help="marks a gap; repeatable")
+    add("--missing", metavar="WORD", action="append", help="marks a missing value; repeatable")
     add("--units", metavar="SIGN", action="append", help="to take off numbers; repeatable")
     add("--decimal", metavar="CHAR", help="the decimal mark")
     add("--thousands", metavar="CHAR", help="the mark between groups of digits")

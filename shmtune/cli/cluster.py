@@ -1,4 +1,4 @@
-"""`--scheduler` and `--distributed`: the connection, and a table that stays on the workers."""
+"""Connects to the cluster of `--scheduler`, and loads a table there for `--distributed`."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ CONNECT_SECONDS = 5
 
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
+    """Yield a client of the Dask scheduler, or raise ValueError if none answers in time."""
     try:
         from distributed import Client
     except ImportError:
@@ -31,7 +32,8 @@ def connect(address: str) -> Iterator[Any]:
         yield client
 
 
-def load_table(client: Any, arguments: Namespace) -> table.Table:
+def load_table(client: Any, arguments: Namespace) -> table.TrainingData:
+    """Load and prepare the command's files as partitions that stay on the workers."""
     from shmtune.cli.cluster_frames import Partitions
 
     name = arguments.estimator
@@ -44,8 +46,8 @@ def load_table(client: Any, arguments: Namespace) -> table.Table:
     return replace(loaded, X=loaded.X.collection(), final=final)
 
 
-def spread(estimator: Any) -> Any:
-    """The twin that trains across the workers."""
+def distributed_estimator(estimator: Any) -> Any:
+    """Return XGBoost's Dask estimator with the same parameters."""
     from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
 
     kind = DaskXGBClassifier if is_classifier(estimator) else DaskXGBRegressor

@@ -1,4 +1,4 @@
-"""The steps that prepare a command's table, on partitions that stay on a cluster's workers."""
+"""Prepares a command's table on partitions that stay on a cluster's workers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from shmtune.backends.dask.partitions import PartitionedTable
 from shmtune.cli.reading import progress_lines
 from shmtune.cli.table import Frames
 from shmtune.files.loading import Loaded, make_request
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.request import Types
 
 SAMPLE_ROWS = 200_000
@@ -65,12 +65,15 @@ class ClusterFrame:
 
 
 class Partitions(Frames):
-    """The target and the groups come to this process, and so does a sample to choose features."""
+    """Applies the steps of preparing a table to its partitions on a cluster.
+
+    Only the target, the groups and a sample for choosing features come to this process.
+    """
 
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    def read(self, paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+    def read(self, paths: list[str], options: FileOptions, like: Types | None = None) -> Loaded:
         request = make_request(paths[0] if len(paths) == 1 else paths, options, like)
         X, y, types = load_shards(self._client, request, progress_lines())
         labels = y and tables.join(self._client.gather(y.parts))

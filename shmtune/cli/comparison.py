@@ -12,7 +12,7 @@ from sklearn import model_selection
 import shmtune
 from shmtune.cli.bench.fresh_process import Fit, Run, run_fresh
 from shmtune.cli.bench.gpu import AsCupy, DevicePeak
-from shmtune.cli.search_spec import Sample, Search, sample
+from shmtune.cli.search_spec import SearchSpec, ShortSearch, sample
 from shmtune.report.wording import COMPILING
 
 if TYPE_CHECKING:
@@ -24,7 +24,10 @@ _MOST_ON_ONE_GPU = 4  # scikit-learn puts every fit on the first GPU, which more
 
 @dataclass(frozen=True)
 class Comparison:
-    """The fields are the keys of a workload in `shmtune bench --json`. Memory is in bytes."""
+    """Holds the times, memory and agreement of one search on shmtune and on scikit-learn.
+
+    The fields are the keys of a workload in `shmtune bench --json`. Memory is in bytes.
+    """
 
     rows: int
     columns: int
@@ -49,7 +52,7 @@ class Comparison:
 
 
 def compare(
-    search: Search, X: Any, y: Any, gpus: Sequence["Gpu"] = (), cupy: bool = False
+    search: SearchSpec, X: Any, y: Any, gpus: Sequence["Gpu"] = (), cupy: bool = False
 ) -> Comparison:
     """Run each side in a fresh process, timing `fit` with worker start-up and no compilation.
 
@@ -107,7 +110,7 @@ def _time_shmtune(fit: Fit) -> Run:
 
 
 def _time_peer(
-    search: Search, X: Any, y: Any, jobs: int, gpus: Sequence["Gpu"]
+    search: SearchSpec, X: Any, y: Any, jobs: int, gpus: Sequence["Gpu"]
 ) -> tuple[Run, int | None]:
     _say(f"timing scikit-learn with n_jobs={jobs}")
     # joblib gives each worker its share of the threads, and the refit keeps them all.
@@ -116,7 +119,7 @@ def _time_peer(
     return run, device.nbytes
 
 
-def _promising_jobs(short: Sample, cores: int) -> list[int]:
+def _promising_jobs(short: ShortSearch, cores: int) -> list[int]:
     """The `n_jobs` whose sample predicts the shortest search, and the runner-up if it is brief."""
     settings = sorted({max(cores >> halvings, 1) for halvings in range(4)} | {1})
     if len(settings) == 1:

@@ -1,4 +1,4 @@
-"""Where a command writes. Nothing that is there is replaced unless the user says so."""
+"""Chooses where a command writes. Nothing there is replaced unless the user says so."""
 
 import itertools
 import os
@@ -14,7 +14,10 @@ OUTPUTS = (MODEL, REPORT, RESULTS_CSV, RESULTS_JSON)
 
 @contextmanager
 def output_folder(asked: str | None, overwrite: bool, *inputs: str) -> Iterator[Path]:
-    """Made before the search, so that none is wasted, and removed again if it stays empty."""
+    """Make and yield the output folder, and remove it again if it is new and stays empty.
+
+    It is checked before the search, so that no search is wasted on a folder that cannot be used.
+    """
     folder = Path(f"{stem(inputs[0])}-tuned" if asked is None else asked).expanduser()
     was_there = folder.exists()
     if asked is None and not overwrite:
@@ -32,25 +35,30 @@ def output_folder(asked: str | None, overwrite: bool, *inputs: str) -> Iterator[
                 folder.rmdir()
 
 
-def spared(folder: Path, overwrite: bool) -> Path:
-    """The folder, or a new one beside it if another run's output would be lost."""
+def unused_folder(folder: Path, overwrite: bool) -> Path:
+    """Return the folder, or a new one beside it if another run's output would be lost."""
     if overwrite or not any((folder / name).exists() for name in OUTPUTS):
         return folder
     return _new_folder(folder.resolve())
 
 
 def stem(source: str) -> str:
-    """Such as "train" for csv:data/train.csv.gz@12, and for train/*.csv."""
+    """Return a data set's short name, such as "train" for csv:data/train.csv.gz@12."""
     names = reversed(source.rpartition(":")[2].split("/"))
     stems = (re.split(r"[.@*?\[]|-\d+-of-", name)[0].strip("-_ ") for name in names)
     return next(filter(None, stems), "data")
 
 
 def free_name(path: Path) -> Path:
+    """Return the path, numbered from 2 on if something has that name already."""
     return next(each for each in _numbered(path) if not os.path.lexists(each))
 
 
 def check_free(path: Path, overwrite: bool, *inputs: str) -> None:
+    """Raise ValueError unless the path can be written without losing an input or a file.
+
+    With `overwrite`, any file but an input may be replaced.
+    """
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Give --output the name of a file.")
     if path.is_file() and any(os.path.exists(one) and path.samefile(one) for one in inputs):
@@ -65,7 +73,7 @@ def check_free(path: Path, overwrite: bool, *inputs: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which becomes `path` only when it is complete."""
+    """Yield a path to write, which becomes `path` only when it is complete."""
     if path.exists() and not path.is_file():  # a pipe or a device
         yield path
         return

@@ -1,4 +1,4 @@
-"""The estimator that a command names, with the user's settings."""
+"""Makes the estimator that a command names, with the user's settings."""
 
 import ast
 import json
@@ -18,13 +18,16 @@ from shmtune.estimators import adapter_of, final_step
 
 
 def allow_local_imports() -> None:
-    """As `python -m` does, but after the installed packages."""
+    """Let imports find the working folder's modules, after the installed packages."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
 
 
 def imported(name: str) -> Any:
-    """What an import path gives; None for a short name, whose class depends on the task."""
+    """Return the estimator at an import path.
+
+    A short name gives None, since its class depends on the task.
+    """
     if name in ESTIMATORS:
         if find_spec(library := ESTIMATORS[name][0].partition(".")[0]) is None:
             raise ValueError(f"--estimator {name} needs its library: pip install {library}.")
@@ -39,13 +42,14 @@ def imported(name: str) -> Any:
 
 
 def task_of(estimator: Any) -> str | None:
+    """Return "classification" or "regression", or None for an estimator that does neither."""
     if is_classifier(estimator):
         return "classification"
     return "regression" if is_regressor(estimator) else None
 
 
 def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
-    """The estimator with its seeds set, so that a run can be repeated and resumed."""
+    """Return the estimator with its seeds set, so that a run can be repeated and resumed."""
     if own is None:
         module, classifier, regressor = ESTIMATORS[name]
         own = _made(f"{module}:{classifier if has_classes else regressor}")
@@ -59,6 +63,7 @@ def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
 
 
 def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
+    """Return the values of `--set NAME=VALUE` by name. Nothing in them is run."""
     values = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
@@ -79,7 +84,10 @@ def _literal(text: str) -> Any:
 
 
 def check_names(estimator: Any, names: Iterable[str], option: str) -> None:
-    """XGBoost and LightGBM would take a misspelt name, and tune nothing by it."""
+    """Raise ValueError for a name that is no parameter of the estimator.
+
+    XGBoost and LightGBM would take a misspelt name, and tune nothing by it.
+    """
     known = estimator.get_params()
     for name in names:
         if name not in known and name not in adapter_of(estimator, exact=True).extra_keywords:

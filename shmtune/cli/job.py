@@ -1,4 +1,4 @@
-"""What `run` and `plan` both do: read the options and files, and set up the search."""
+"""Reads the options and files of `run` and `plan`, and sets up their search."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -14,14 +14,16 @@ from shmtune.cli.console import say
 from shmtune.cli.preparing import STEP, prepared
 from shmtune.cli.space_file import read_space
 from shmtune.cli.strategy import choose_space, make_search
-from shmtune.cli.table import Table, load_table
+from shmtune.cli.table import TrainingData, load_table
 from shmtune.files.options import shown
 from shmtune.report.wording import duration
 
 
 @dataclass(frozen=True)
-class Job:
-    table: Table
+class TuningJob:
+    """Holds a command's data and its search, which is ready to be planned or fitted."""
+
+    table: TrainingData
     search: Any
     estimator_name: str
     prefix: str  # of the search's parameter names, which users never see
@@ -45,8 +47,11 @@ class Job:
 
 
 @contextmanager
-def open_job(arguments: Namespace) -> Iterator[Job]:
-    """Whatever can be checked without the data is checked before it loads."""
+def open_job(arguments: Namespace) -> Iterator[TuningJob]:
+    """Load the data and yield the job, keeping any cluster connected meanwhile.
+
+    Whatever can be checked without the data is checked before it loads.
+    """
     own = estimators.imported(arguments.estimator)
     _settle_task(arguments, own)
     fixed = estimators.fixed_values(arguments.set)
@@ -70,11 +75,11 @@ def open_job(arguments: Namespace) -> Iterator[Job]:
         shared = {"cv": table.cv, "scoring": _metric(arguments.metric, estimator, table)}
         search = make_search(arguments, whole, space, refit=table.final is None, **shared)
         if arguments.distributed:
-            search.set_params(estimator=cluster.spread(search.estimator))
+            search.set_params(estimator=cluster.distributed_estimator(search.estimator))
         if client is not None:
             search.set_params(client=client)
         prefix = "" if whole is estimator else f"{STEP}__"
-        yield Job(table, search, type(estimator).__name__, prefix)
+        yield TuningJob(table, search, type(estimator).__name__, prefix)
 
 
 def _settle_task(arguments: Namespace, own: Any) -> None:
@@ -88,7 +93,7 @@ def _settle_task(arguments: Namespace, own: Any) -> None:
     arguments.task = task
 
 
-def _metric(asked: str | None, estimator: Any, table: Table) -> str:
+def _metric(asked: str | None, estimator: Any, table: TrainingData) -> str:
     if table.classes is None:
         return metrics.choose_metric(asked, estimator, table.y, 0)
     scored = table.classes if table.scored_classes is None else table.scored_classes

@@ -1,4 +1,4 @@
-"""The scorer that `--metric` means, checked against the task before any fit."""
+"""Finds the scorer that `--metric` means, and checks it against the task before any fit."""
 
 import re
 import warnings
@@ -24,7 +24,10 @@ _OF_TWO_CLASSES = ("f1", "precision", "recall", "jaccard", "average_precision")
 
 
 def choose_metric(asked: str | None, estimator: Any, y: Any, n_classes: int) -> str:
-    """`n_classes` is 0 for regression."""
+    """Return the name of the scorer to use, or raise ValueError if it does not suit.
+
+    `n_classes` is 0 for regression.
+    """
     if asked is None:
         if not n_classes:
             return _SHORT["rmse"]
@@ -47,6 +50,7 @@ def choose_metric(asked: str | None, estimator: Any, y: Any, n_classes: int) -> 
 
 
 def scorer_name(asked: str) -> str:
+    """Return scikit-learn's name for a metric such as "auc", or raise ValueError."""
     known = _SHORT | {name.removeprefix("neg_"): name for name in get_scorer_names()}
     word = asked.lower().replace("-", "_").removeprefix("neg_")
     if word not in known:
@@ -56,6 +60,7 @@ def scorer_name(asked: str) -> str:
 
 
 def needs_positive_class(name: str) -> bool:
+    """Tell whether the metric depends on which of two classes is the positive one."""
     return name in _OF_TWO_CLASSES
 
 

@@ -1,14 +1,17 @@
-"""`shmtune plan`: how `run` would use this machine, or what the machine offers."""
+"""Implements `shmtune plan`, which says how `run` would use this machine, or what it offers."""
 
+import platform
+import re
 import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from shmtune.cli.arguments import FILES_HELP, add_job_options, conflict
-from shmtune.cli.console import Parser, as_json, show
-from shmtune.cli.machine import describe_machine
+from shmtune.cli.console import Parser, as_json, shmtune_version, show
 
 _DESCRIPTION = """\
 Say how 'shmtune run' would read a file and use this machine, and why, without searching.
@@ -18,10 +21,13 @@ _EXAMPLES = """\
   shmtune plan
   shmtune plan sales.csv --target price --memory-limit 4GB --measure"""
 
+_LIBRARIES = {"scikit-learn": "sklearn", "xgboost": "xgboost", "numba": "numba", "numpy": "numpy"}
+
 Answer = tuple[dict[str, Any], list[str]]  # for programs, and for people
 
 
 def main(argv: Sequence[str]) -> int:
+    """Print the plan for the files, or describe the machine if none is given."""
     parser = Parser("plan", "[FILE... --target COL]", _DESCRIPTION, _EXAMPLES)
     parser.add_argument("files", nargs="*", metavar="FILE", help=FILES_HELP)
     parser.add_argument("--measure", action="store_true", help="time a few fits to compare sizes")
@@ -33,10 +39,18 @@ def main(argv: Sequence[str]) -> int:
         parser.error("these options describe a search: give its FILE too.")
     if reason := conflict(arguments):
         parser.error(reason)
-    with parser.speaking():
+    with parser.reporting_errors():
         facts, lines = _for_files(arguments) if arguments.files else _for_machine()
         show(as_json(facts).splitlines() if arguments.json else lines)
     return 0
+
+
+def describe_machine(cores: int) -> dict[str, Any]:
+    """Return the CPU, cores and library versions that a measurement belongs to."""
+    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    versions = {"shmtune": shmtune_version(), "python": platform.python_version()}
+    versions |= {name: import_module(module).__version__ for name, module in _LIBRARIES.items()}
+    return {"cpu": model[1] if model else platform.machine(), "cores": cores, "versions": versions}
 
 
 def _for_files(arguments: Namespace) -> Answer:

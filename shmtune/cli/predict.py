@@ -1,4 +1,4 @@
-"""`shmtune predict`: a saved model's answers for the rows of another file."""
+"""Implements `shmtune predict`, which applies a saved model to the rows of another file."""
 
 import sys
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _OTHER_FORMATS = (".parquet", ".xlsx", ".xls", ".tsv", ".npy", ".gz", ".bz2", ".
 
 
 def main(argv: Sequence[str]) -> int:
+    """Check the output's place, predict, write CSV or JSON, and return the exit status."""
     parser = Parser("predict", "MODEL FILE...", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
     add("model", metavar="MODEL", help="model.pkl, or the folder that holds it")
@@ -33,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     add("--memory-limit", "--memory", metavar="SIZE", help="for the data; default: what is free")
     add_file_options(parser)
     arguments = parser.parse_intermixed_args(argv)
-    with parser.speaking():
+    with parser.reporting_errors():
         output = None if arguments.output in (None, "-") else Path(arguments.output).expanduser()
         if output is not None:
             if output.suffix.lower() in _OTHER_FORMATS:

@@ -1,4 +1,4 @@
-"""The work of `shmtune predict`."""
+"""Does the work of `shmtune predict`. It is apart so that `--help` loads no heavy library."""
 
 import json
 import pickle
@@ -10,14 +10,13 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from shmtune.cli.console import explained, say
+from shmtune.cli.console import explained, say, write_csv
 from shmtune.cli.destination import MODEL
 from shmtune.cli.estimators import allow_local_imports
 from shmtune.cli.reading import file_options, read
-from shmtune.cli.spreadsheet import write_csv
 from shmtune.files.loading import make_request
 from shmtune.files.names import find
-from shmtune.files.options import Options, shown
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Types
 from shmtune.model import restore
 from shmtune.model.tuned import TunedModel, parts_of
@@ -43,6 +42,7 @@ def load_model(given: str) -> TunedModel:
 
 
 def predictions(arguments: Namespace) -> Columns:
+    """Return the output's columns: those of `--keep`, the predictions and any probabilities."""
     model = load_model(arguments.model)
     estimator, features, labels, types = parts_of(model)
     if arguments.probabilities and (labels is None or not hasattr(estimator, "predict_proba")):
@@ -58,19 +58,20 @@ def predictions(arguments: Namespace) -> Columns:
     if arguments.probabilities and labels is not None:
         table = np.concatenate([model.predict_proba(block) for block in blocks])
         made |= {f"probability_{label}": _listed(table[:, at]) for at, label in enumerate(labels)}
-    for line in features.strangers(X) if features else ():
+    for line in features.unseen_categories(X) if features else ():
         say(f"warning: {line}")
     return {f"{name}_" if name in made else name: _copied(X[name]) for name in kept} | made
 
 
 def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
+    """Write the columns as CSV, or as one JSON object of lists."""
     if as_json:
         print(json.dumps(columns), file=file)
     else:
         write_csv(file, list(columns), zip(*columns.values(), strict=True))
 
 
-def _kept(arguments: Namespace, options: Options, types: Types) -> list[str]:
+def _kept(arguments: Namespace, options: FileOptions, types: Types) -> list[str]:
     if not arguments.keep:
         return []
     if types.family != "table":

@@ -1,4 +1,4 @@
-"""The steps that must go before an estimator for it to read a table."""
+"""Puts the steps before an estimator that it needs to read a table."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ _TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
 
 
 def prepared(estimator: Any, X: Any) -> Any:
-    """The estimator itself if it reads gaps and categories; else a pipeline that ends in it."""
+    """Return the estimator if it can read `X` itself, and else a pipeline that ends in it.
+
+    The pipeline imputes missing values, encodes categories and scales, as the estimator needs.
+    """
     if isinstance(estimator, Pipeline) or adapter_of(estimator, exact=True).reads_raw_tables:
         return estimator
     kind = type(estimator).__name__

@@ -7,33 +7,36 @@ from typing import Any
 
 from shmtune.cli.console import say
 from shmtune.files.loading import Loaded, load
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 from shmtune.files.request import Types
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Pulse
 
 SPELLING = ("missing", "units", "decimal", "thousands")  # how values are written; models keep it
 
-_FIRST_LINE, _LINE_GAP = 2.0, 5.0  # seconds
+_FIRST_LINE, _LINE_INTERVAL = 2.0, 5.0  # seconds
 
 
-def file_options(arguments: Namespace, **defaults: Any) -> Options:
-    given = {column.name: getattr(arguments, column.name, None) for column in fields(Options)}
+def file_options(arguments: Namespace, **defaults: Any) -> FileOptions:
+    """Return the file options from the command line, with `defaults` for those not given."""
+    given = {column.name: getattr(arguments, column.name, None) for column in fields(FileOptions)}
     stated = {name: value for name, value in given.items() if value is not None}
-    return Options(**defaults | stated, flags=True)
+    return FileOptions(**defaults | stated, flags=True)
 
 
-def read(paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+def read(paths: list[str], options: FileOptions, like: Types | None = None) -> Loaded:
+    """Load the files and show progress. With `like`, columns get an earlier file's types."""
     return load(paths[0] if len(paths) == 1 else paths, options, progress_lines(), like)
 
 
 def progress_lines() -> Pulse:
+    """Return a progress callback that writes a line after 2 seconds, and then every 5."""
     due = monotonic() + _FIRST_LINE
 
     def pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
         nonlocal due
         if monotonic() >= due and done < total:
-            due = monotonic() + _LINE_GAP
+            due = monotonic() + _LINE_INTERVAL
             say(f"Reading: {100 * done // total}% of {format_bytes(total)}")
 
     return pulse

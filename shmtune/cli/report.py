@@ -1,4 +1,4 @@
-"""`shmtune report`: the HTML report of a search, from its checkpoint alone."""
+"""Implements `shmtune report`, which writes a search's HTML report from its checkpoint."""
 
 import os
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ _EXAMPLES = """\
 
 
 def main(argv: Sequence[str]) -> int:
+    """Write the report, print the leaders or JSON, and return the exit status."""
     parser = Parser("report", "CHECKPOINT", _DESCRIPTION, _EXAMPLES)
     add = parser.add_argument
     add("checkpoint", metavar="CHECKPOINT", help="the search's checkpoint file")
@@ -29,7 +30,7 @@ def main(argv: Sequence[str]) -> int:
     given = Path(arguments.checkpoint)
     if given.name in OUTPUTS or os.path.exists(given / REPORT):
         parser.error(f"{given} is output of run, which writes its own {REPORT}. Give a checkpoint.")
-    with parser.speaking():
+    with parser.reporting_errors():
         output = Path(arguments.output or f"{stem(arguments.checkpoint)}-report.html").expanduser()
         if not arguments.output and not arguments.overwrite:
             output = free_name(output)

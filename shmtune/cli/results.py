@@ -1,11 +1,11 @@
-"""A search's results as the commands give them: leaders on screen, CSV and JSON."""
+"""Formats a search's results for the commands: leaders on screen, CSV and JSON."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shmtune.cli.spreadsheet import write_csv
+from shmtune.cli.console import write_csv
 from shmtune.estimators import EnsembleAdapter, all_adapters
 from shmtune.report import wording
 from shmtune.report.failures import failures_of
@@ -19,7 +19,7 @@ _ROUNDS = {each.rounds for each in all_adapters() if isinstance(each, EnsembleAd
 
 
 def candidate_records(history: History, standings: Standings) -> list[dict[str, Any]]:
-    """Best first. Scores are scikit-learn's, so higher is better."""
+    """Return a record for each candidate that ran, best first. Higher scores are better."""
     has_resources = not np.isnan(history.resources).all()
     return [
         {
@@ -40,6 +40,7 @@ def candidate_records(history: History, standings: Standings) -> list[dict[str, 
 
 
 def summary(history: History, standings: Standings) -> dict[str, Any]:
+    """Return the search's state, winner, failures and candidates, as the JSON has them."""
     records = candidate_records(history, standings)
     best = next((each for each in records if each["candidate"] == standings.best), None)
     return {
@@ -56,6 +57,7 @@ def summary(history: History, standings: Standings) -> dict[str, Any]:
 
 
 def write_candidates(records: list[dict[str, Any]], path: Path) -> None:
+    """Write the records as CSV, with a column for each parameter and each split."""
     rows = [
         {name: value for name, value in each.items() if name not in ("params", "split_scores")}
         | {f"param_{name}": _spelt(value) for name, value in each["params"].items()}
@@ -68,7 +70,10 @@ def write_candidates(records: list[dict[str, Any]], path: Path) -> None:
 
 
 def leader_lines(history: History, standings: Standings) -> list[str]:
-    """One column for each leader, as there are more parameters than a line has room for."""
+    """Return the best candidates as the lines of a table.
+
+    Each has a column, since there are more parameters than a line has room for.
+    """
     if standings.best is None:
         return ["No candidate has all its scores."]
     leaders = [row for row in standings.order[:N_LEADERS].tolist() if standings.rank[row]]
@@ -98,6 +103,7 @@ def leader_lines(history: History, standings: Standings) -> list[str]:
 
 
 def failure_lines(history: History) -> list[str]:
+    """Return a line for each of the three most frequent causes of failure."""
     return [
         f"{each.n_fits:,} fit(s), {each.status}: {wording.printable(each.cause, 300)}"
         for each in failures_of(history.fits)[:3]

@@ -1,4 +1,4 @@
-"""`shmtune run`: from a file to a tuned model, its results and a report."""
+"""Implements `shmtune run`, which turns a file into a tuned model, results and a report."""
 
 import os
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ a space file:
 
 
 def main(argv: Sequence[str]) -> int:
+    """Check the options and the output folder, tune, and return the exit status."""
     parser = Parser("run", "FILE... --target COL", _DESCRIPTION, _EXAMPLES)
     parser.add_argument("files", nargs="+", metavar="FILE", help=FILES_HELP)
     add = parser.add_argument
@@ -36,7 +37,10 @@ def main(argv: Sequence[str]) -> int:
     # OpenMP threads that spin while they wait make the refit crawl on a machine that others use.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     inputs = [*arguments.files, *filter(None, [arguments.validation, arguments.space])]
-    with parser.speaking(), output_folder(arguments.output, arguments.overwrite, *inputs) as folder:
+    with (
+        parser.reporting_errors(),
+        output_folder(arguments.output, arguments.overwrite, *inputs) as folder,
+    ):
         from shmtune.cli.tuning import tune  # only now, so that --help and mistakes are quick
 
         return tune(arguments, folder)

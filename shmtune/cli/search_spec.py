@@ -1,4 +1,4 @@
-"""One search, described once so that both libraries build the same thing."""
+"""Describes a benchmark's search once, so that both libraries build the same thing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,9 @@ _SAMPLE_ROUNDS = 30
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSpec:
+    """Describes a grid or random search that either shmtune or scikit-learn can run."""
+
     estimator: Any
     grid: Mapping[str, Any] | Sequence[Mapping[str, Any]]
     cv: Any = 3  # must give the same splits every time
@@ -41,15 +43,17 @@ class Search:
         return list(ParameterSampler(self.grid, self.n_iter, random_state=0))
 
 
-class Sample(NamedTuple):
-    search: Search
+class ShortSearch(NamedTuple):
+    """Holds a cut-down search and its data, from which the whole one's time is estimated."""
+
+    search: SearchSpec
     X: Any
     y: Any
     scale: float  # roughly how many times more work the whole search is
 
 
-def sample(search: Search, X: Any, y: Any, n_fits: int) -> Sample:
-    """`n_fits` equal fits of a middling candidate, with fewer rounds and rows if it has many."""
+def sample(search: SearchSpec, X: Any, y: Any, n_fits: int) -> ShortSearch:
+    """Return `n_fits` equal fits of a middling candidate, on fewer rounds and rows if need be."""
     candidates, classifier = search.candidates(), is_classifier(search.estimator)
     candidate = dict(candidates[len(candidates) // 2])
     cv = check_cv(search.cv, y, classifier=classifier)
@@ -65,4 +69,4 @@ def sample(search: Search, X: Any, y: Any, n_fits: int) -> Sample:
         cv = check_cv(cv.get_n_splits(), y, classifier=classifier)
     grid = {name: [value] for name, value in candidate.items()}
     splits = [next(iter(cv.split(X, y)))] * n_fits
-    return Sample(replace(search, grid=grid, cv=splits, n_iter=None, refit=False), X, y, scale)
+    return ShortSearch(replace(search, grid=grid, cv=splits, n_iter=None, refit=False), X, y, scale)

@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?\s*", re.IGNOREC
 
 
 def read_space(path: str) -> dict[str, Any]:
-    """Lists of values and SciPy distributions, by parameter."""
+    """Return lists of values and SciPy distributions, by parameter."""
     content = Path(path).expanduser().read_bytes()
     try:
         entries = _parsed(content, Path(path).suffix.lower())

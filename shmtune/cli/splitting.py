@@ -1,4 +1,4 @@
-"""The folds of a command's search, in which every class is both trained on and scored."""
+"""Makes the folds of a command's search, in which every class is trained on and scored."""
 
 import warnings
 from typing import Any
@@ -12,7 +12,10 @@ Splits = list[tuple[Rows, Rows]]
 
 
 def most_folds(y: NDArray[Any], groups: NDArray[Any] | None, has_classes: bool) -> int:
-    """With classes, the most that leave two of them in every fold."""
+    """Return the most folds that the rows or groups allow.
+
+    With classes, that is the most that leave two of them in every fold.
+    """
     if not has_classes:
         return len(y) // 2 if groups is None else len(np.unique(groups))
     if groups is not None:
@@ -23,7 +26,10 @@ def most_folds(y: NDArray[Any], groups: NDArray[Any] | None, has_classes: bool) 
 def make_folds(
     y: NDArray[Any], groups: NDArray[Any] | None, has_classes: bool, n_folds: int, seed: int
 ) -> Splits:
-    """Shuffled, as files are often sorted."""
+    """Return folds that keep groups whole and classes in proportion.
+
+    They are shuffled, since files are often sorted.
+    """
     if groups is None:
         kind = StratifiedKFold if has_classes else KFold
     else:
@@ -34,13 +40,16 @@ def make_folds(
 
 
 def common_rows(y: NDArray[Any], splits: Splits) -> NDArray[np.bool_]:
-    """Those of the classes that both sides of every split have. Metrics need no less."""
+    """Return a mask of the rows whose class is on both sides of every split.
+
+    Metrics cannot score the other classes.
+    """
     n_classes = int(y.max()) + 1
     sides = [np.bincount(y[rows], minlength=n_classes) > 0 for split in splits for rows in split]
     return np.all(sides, axis=0)[y]
 
 
 def within(splits: Splits, kept: NDArray[np.bool_]) -> Splits:
-    """The same splits, for a table of the kept rows alone."""
+    """Return the same splits, for a table of the kept rows alone."""
     places = np.cumsum(kept) - 1
     return [(places[train[kept[train]]], places[test[kept[test]]]) for train, test in splits]

@@ -1,4 +1,4 @@
-"""The search that a command's options describe."""
+"""Builds the search that a command's options describe."""
 
 import math
 from argparse import Namespace
@@ -19,7 +19,10 @@ _HALVING_ROUNDS = 810
 def choose_space(
     estimator: Any, whole: Any, given: dict[str, Any] | None, fixed: dict[str, Any]
 ) -> dict[str, Any]:
-    """Under the names of `whole`, which is the estimator or the pipeline put around it."""
+    """Return the user's space, or else the ready one less the parameters that are fixed.
+
+    It uses the names of `whole`, which is the estimator or the pipeline put around it.
+    """
     prefix = "" if whole is estimator else f"{STEP}__"
     if given is not None:
         check_names(estimator, given, "--space")
@@ -37,7 +40,10 @@ def choose_space(
 
 
 def make_search(arguments: Namespace, whole: Any, space: dict[str, Any], **shared: Any) -> Any:
-    """`shared` holds the arguments that come from the table, such as `cv`."""
+    """Return the unfitted search of the chosen strategy.
+
+    `shared` holds the arguments that come from the table, such as `cv`.
+    """
     strategy, n_iter = arguments.strategy, arguments.n_iter
     is_bounded = n_iter is not None or strategy == "grid"
     shared |= {

@@ -1,4 +1,4 @@
-"""From a command's files to the rows, target and folds of its search."""
+"""Turns a command's files into the rows, target and folds of its search."""
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -17,13 +17,15 @@ from shmtune.cli.arguments import DEFAULT_FOLDS
 from shmtune.cli.reading import SPELLING, file_options, read
 from shmtune.files.loading import Loaded
 from shmtune.files.names import find, listed
-from shmtune.files.options import Options, shown
+from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Types
 from shmtune.model.features import Features, learn_features
 
 
 @dataclass(frozen=True)
-class Table:
+class TrainingData:
+    """Holds the rows, target and folds of a search, and what its saved model must know."""
+
     X: Any  # as the estimator takes it
     y: Any  # numbers, or classes counted from 0
     cv: Any
@@ -38,9 +40,12 @@ class Table:
 
 
 class Frames:
-    """What preparing does to X, beside masking its rows. On a cluster, X is in partitions."""
+    """Applies the steps of preparing a table to one that is in this process.
 
-    def read(self, paths: list[str], options: Options, like: Types | None = None) -> Loaded:
+    `cluster_frames.Partitions` overrides them for a table on a cluster.
+    """
+
+    def read(self, paths: list[str], options: FileOptions, like: Types | None = None) -> Loaded:
         return read(paths, options, like)
 
     def changed(self, X: Any, change: Callable[[Any], Any]) -> Any:
@@ -62,8 +67,11 @@ class Frames:
 
 def load_table(
     arguments: Namespace, takes_raw: bool = False, frames: Frames | None = None
-) -> Table:
-    """With `takes_raw`, the estimator gets the columns as they were read."""
+) -> TrainingData:
+    """Read the files, infer the task, and prepare the features and the folds.
+
+    With `takes_raw`, the estimator gets the columns as they were read.
+    """
     frames = frames or Frames()
     options, notes = file_options(arguments), list[str]()
     loaded = frames.read(arguments.files, options)
@@ -77,7 +85,7 @@ def load_table(
     features = _features(X, loaded.types, options, takes_raw, notes, frames)
     types = _needed(loaded, features)
     X, codes = _prepared(X, features, frames), target.encode(y, classes)
-    table = Table(X, codes, None, features, classes, types, len(codes), groups, None, notes)
+    table = TrainingData(X, codes, None, features, classes, types, len(codes), groups, None, notes)
     if arguments.validation is None:
         table = replace(table, cv=_folds(codes, groups, classes is not None, arguments, notes))
     else:
@@ -86,7 +94,9 @@ def load_table(
     return table if classes is None else _without_rare_classes(table, classes)
 
 
-def _validated(table: Table, other: Loaded, notes: list[str], frames: Frames) -> Table:
+def _validated(
+    table: TrainingData, other: Loaded, notes: list[str], frames: Frames
+) -> TrainingData:
     """One split, which scores the other file's rows. No fit learns them."""
     X, labels = _labelled(other, notes, "validation ")
     y = target.encode_validation(labels, table.classes, notes)
@@ -123,7 +133,12 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
 
 
 def _without_groups(
-    X: Any, reference: str | None, types: Types, index: list[str], options: Options, frames: Frames
+    X: Any,
+    reference: str | None,
+    types: Types,
+    index: list[str],
+    options: FileOptions,
+    frames: Frames,
 ) -> tuple[Any, NDArray[Any] | None]:
     if reference is None:
         return X, None
@@ -150,7 +165,7 @@ def _values_of(name: str, frame: pd.DataFrame) -> pd.Series:
 
 
 def _features(
-    X: Any, types: Types, options: Options, takes_raw: bool, notes: list[str], frames: Frames
+    X: Any, types: Types, options: FileOptions, takes_raw: bool, notes: list[str], frames: Frames
 ) -> Features | None:
     if types.family != "table":
         return None
@@ -198,7 +213,7 @@ def _folds(
     return splitting.make_folds(y, groups, has_classes, n_folds, arguments.seed)
 
 
-def _without_rare_classes(table: Table, classes: NDArray[Any]) -> Table:
+def _without_rare_classes(table: TrainingData, classes: NDArray[Any]) -> TrainingData:
     kept = splitting.common_rows(table.y, table.cv)
     if kept.all():
         return table

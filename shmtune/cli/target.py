@@ -1,4 +1,4 @@
-"""What a target column asks for, and its values as an estimator takes them."""
+"""Infers the task from a target column, and encodes its values for an estimator."""
 
 from collections import defaultdict
 from typing import Any, Literal
@@ -19,7 +19,10 @@ _MOST_UNKNOWN = 0.1  # of validation rows; more than this are another spelling, 
 
 
 def infer_task(y: pd.Series, asked: Task | None = None) -> Task:
-    """`y` has no gaps."""
+    """Return the task, or raise ValueError if the target cannot be learnt as asked.
+
+    Labels and a few whole numbers mean classification. `y` must have no missing values.
+    """
     n_values, is_number = y.nunique(), y.dtype.kind in "iuf"
     if y.dtype.kind in "Mm":
         raise ValueError("The target holds dates. Give a --target of numbers or labels.")
@@ -40,7 +43,10 @@ def infer_task(y: pd.Series, asked: Task | None = None) -> Task:
 
 
 def classes_of(y: pd.Series) -> NDArray[Any]:
-    """Sorted. Whole numbers are integers, also where gaps have made the column's type float."""
+    """Return the sorted labels.
+
+    Whole numbers are integers, also where missing values have made the column's type float.
+    """
     labels = sorted(y.unique().tolist())
     if all(isinstance(label, float) and label.is_integer() for label in labels):
         labels = [int(label) for label in labels]
@@ -48,7 +54,7 @@ def classes_of(y: pd.Series) -> NDArray[Any]:
 
 
 def encode(y: pd.Series, classes: NDArray[Any] | None) -> NDArray[Any]:
-    """Numbers, or places among the classes; -1 for a label that is none of them."""
+    """Return floats for regression, or else each label's place in `classes`, or -1."""
     if classes is None:
         return y.to_numpy(float)
     rows, labels = pd.factorize(y)
@@ -57,19 +63,22 @@ def encode(y: pd.Series, classes: NDArray[Any] | None) -> NDArray[Any]:
 
 
 def encode_validation(y: pd.Series, classes: NDArray[Any] | None, notes: list[str]) -> NDArray[Any]:
-    """A label that is spelt almost as one class is, and as no other, is that class."""
+    """Encode a validation file's target, and raise ValueError if many labels are new.
+
+    A label that is spelt almost as one class is, and as no other, is that class.
+    """
     codes = encode(y, classes)
     if classes is None:
         return codes
-    groups, strays = _by_gist(classes), y[codes < 0].astype(object)
-    twins = {label: groups.get(_gist(label), []) for label in strays.unique()}
-    meant = {label: found[0] for label, found in twins.items() if len(found) == 1}
+    groups, unmatched = _by_normalized(classes), y[codes < 0].astype(object)
+    similar = {label: groups.get(_normalized(label), []) for label in unmatched.unique()}
+    meant = {label: found[0] for label, found in similar.items() if len(found) == 1}
     if meant:
-        codes[codes < 0] = encode(strays.map(lambda label: meant.get(label, label)), classes)
+        codes[codes < 0] = encode(unmatched.map(lambda label: meant.get(label, label)), classes)
         pairs = [f"{shown(label)} as {shown(own)}" for label, own in meant.items()]
         more = " and so on" if len(pairs) > 3 else ""
         notes.append(f"Reading the validation labels {', '.join(pairs[:3])}{more}.")
-    unknown = listed([str(label) for label in twins if label not in meant], 4)
+    unknown = listed([str(label) for label in similar if label not in meant], 4)
     n_rows = np.count_nonzero(codes < 0)
     if n_rows > _MOST_UNKNOWN * len(y):
         raise ValueError(
@@ -81,25 +90,28 @@ def encode_validation(y: pd.Series, classes: NDArray[Any] | None, notes: list[st
     return codes
 
 
-def _gist(label: Any) -> Any:
+def _normalized(label: Any) -> Any:
     """Without case, outer spaces and a closing full stop."""
     return label.casefold().strip().removesuffix(".") if isinstance(label, str) else label
 
 
-def _by_gist(classes: NDArray[Any]) -> dict[Any, list[Any]]:
+def _by_normalized(classes: NDArray[Any]) -> dict[Any, list[Any]]:
     groups = defaultdict(list)
     for label in classes.tolist():
-        groups[_gist(label)].append(label)
+        groups[_normalized(label)].append(label)
     return groups
 
 
 def describe(y: pd.Series, classes: NDArray[Any] | None, is_inferred: bool) -> str:
+    """Return a line that tells the user the task, and the target's range or classes."""
     name = "the target" if y.name is None else shown(str(y.name))
     if classes is None:
         return f"Regression: {name} runs from {float(y.min()):.6g} to {float(y.max()):.6g}."
     labels = listed([str(label) for label in classes], 5)
     is_doubtful = is_inferred and len(classes) > 2 and y.dtype.kind in "iuf"
-    advice = " If they are amounts, pass --task regression." if is_doubtful else ""
-    if twins := next((group for group in _by_gist(classes).values() if len(group) > 1), None):
-        advice = f" Note that {listed(twins)} count as different classes."
+    advice = " If they are regression targets, pass --task regression." if is_doubtful else ""
+    if similar := next(
+        (group for group in _by_normalized(classes).values() if len(group) > 1), None
+    ):
+        advice = f" Note that {listed(similar)} count as different classes."
     return f"Classification: {name} has {len(classes):,} classes, {labels}.{advice}"

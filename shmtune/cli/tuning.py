@@ -1,4 +1,4 @@
-"""The work of `shmtune run`: search, fit the winner, and write whatever there is to write."""
+"""Does the work of `shmtune run`: it searches, fits the winner and writes the output."""
 
 import pickle
 import re
@@ -17,7 +17,7 @@ from sklearn.exceptions import FitFailedWarning
 
 from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
-from shmtune.cli.job import Job, open_job
+from shmtune.cli.job import TuningJob, open_job
 from shmtune.folds import fitting
 from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel
@@ -43,11 +43,15 @@ class _Terminated(KeyboardInterrupt):
 
 
 def tune(arguments: Namespace, folder: Path) -> int:
+    """Run the search, write its output to the folder, and return the exit status.
+
+    A search that fails or is interrupted still writes the results that it has.
+    """
     with open_job(arguments) as job:
         say(f"Tuning {job.outline}")
-        model, saved, trouble = None, None, None
+        model, saved, failure = None, None, None
         try:
-            with _ended_gently():
+            with _sigterm_as_interrupt():
                 model = _fit(job)
             saved = pickle.dumps(model)
         except (Exception, KeyboardInterrupt) as error:
@@ -55,16 +59,16 @@ def tune(arguments: Namespace, folder: Path) -> int:
                 raise ValueError(_with_flags(explained(error))) from error
             if not hasattr(job.search, "trials_"):
                 raise
-            model, trouble = None, error
-        history = _history(job, arguments, trouble)
-        folder = destination.spared(folder, arguments.overwrite and model is not None)
-        _write(_told(job, history, model, folder), history, saved, folder, arguments.json)
-    if isinstance(trouble, KeyboardInterrupt):
+            model, failure = None, error
+        history = _history(job, arguments, failure)
+        folder = destination.unused_folder(folder, arguments.overwrite and model is not None)
+        _write(_summary(job, history, model, folder), history, saved, folder, arguments.json)
+    if isinstance(failure, KeyboardInterrupt):
         say(f"shmtune run: interrupted, so there is no model. {_how_to_resume(arguments)}")
-        return 128 + (signal.SIGTERM if isinstance(trouble, _Terminated) else signal.SIGINT)
-    if trouble is not None:
+        return 128 + (signal.SIGTERM if isinstance(failure, _Terminated) else signal.SIGINT)
+    if failure is not None:
         has_scores = history.chosen is not None or not results.failure_lines(history)
-        cause = _with_flags(explained(trouble)) if has_scores else _NO_SCORES
+        cause = _with_flags(explained(failure)) if has_scores else _NO_SCORES
         say(f"shmtune run: there is no model: {cause}")
         return FAILED
     return 0
@@ -78,7 +82,7 @@ def _how_to_resume(arguments: Namespace) -> str:
 
 
 @contextmanager
-def _ended_gently() -> Iterator[None]:
+def _sigterm_as_interrupt() -> Iterator[None]:
     def end(*_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
         raise _Terminated
@@ -95,7 +99,7 @@ def _with_flags(message: str) -> str:
     return re.sub(rf"\b({'|'.join(_FLAGS)})\b", lambda found: _FLAGS[found[0]], message)
 
 
-def _fit(job: Job) -> TunedModel:
+def _fit(job: TuningJob) -> TunedModel:
     search, table = job.search, job.table
     with warnings.catch_warnings():  # failures are told once, with their causes
         warnings.simplefilter("ignore", FitFailedWarning)
@@ -108,7 +112,7 @@ def _fit(job: Job) -> TunedModel:
     return TunedModel(best, table.features, labels, table.types)
 
 
-def _refitted(job: Job, X: Any, y: Any) -> Any:
+def _refitted(job: TuningJob, X: Any, y: Any) -> Any:
     """As the search would refit its winner, but on other rows than the search's."""
     best = fitting.build(job.search.estimator, job.search.best_params_)
     with watch("auto", job.title) as listener:
@@ -117,24 +121,26 @@ def _refitted(job: Job, X: Any, y: Any) -> Any:
     return best
 
 
-def _history(job: Job, arguments: Namespace, trouble: BaseException | None) -> History:
+def _history(job: TuningJob, arguments: Namespace, failure: BaseException | None) -> History:
     history = history_of(job.search)
 
     def unprefixed(params: Mapping[str, Any]) -> dict[str, Any]:
         return {name.removeprefix(job.prefix): value for name, value in params.items()}
 
-    ending = "interrupted" if isinstance(trouble, KeyboardInterrupt) else "failed"
+    ending = "interrupted" if isinstance(failure, KeyboardInterrupt) else "failed"
     return replace(
         history,
         title=f"{job.title} on {Path(arguments.files[0]).name}",
         params=[unprefixed(each) for each in history.params],
         stopped={at: unprefixed(each) for at, each in history.stopped.items()},
-        state="finished" if trouble is None else ending,
+        state="finished" if failure is None else ending,
         details={"Data": [*job.table.notes, f"Tuning {job.outline}"], **history.details},
     )
 
 
-def _told(job: Job, history: History, model: TunedModel | None, folder: Path) -> dict[str, Any]:
+def _summary(
+    job: TuningJob, history: History, model: TunedModel | None, folder: Path
+) -> dict[str, Any]:
     classes = job.table.classes
     names = [name for name in destination.OUTPUTS if model or name != destination.MODEL]
     summary = results.summary(history, standings_of(history))
@@ -151,22 +157,22 @@ def _told(job: Job, history: History, model: TunedModel | None, folder: Path) ->
 
 
 def _write(
-    told: dict[str, Any], history: History, model: bytes | None, folder: Path, prints_json: bool
+    outcome: dict[str, Any], history: History, model: bytes | None, folder: Path, prints_json: bool
 ) -> None:
     if model is not None:
         with destination.replacing(folder / destination.MODEL) as path:
             path.write_bytes(model)
     with destination.replacing(folder / destination.RESULTS_CSV) as path:
-        results.write_candidates(told["candidates"], path)
+        results.write_candidates(outcome["candidates"], path)
     with destination.replacing(folder / destination.RESULTS_JSON) as path:
-        path.write_text(f"{as_json(told)}\n")
+        path.write_text(f"{as_json(outcome)}\n")
     with destination.replacing(folder / destination.REPORT) as path:
         write_html(history, path)
     for line in results.failure_lines(history):
         say(_with_flags(line))
     standings = standings_of(history)
     if prints_json:
-        print(as_json(told))
+        print(as_json(outcome))
     elif standings.rank.any():
         show(results.leader_lines(history, standings))
-    say(f"Wrote {', '.join(told['files'])} in {folder}")
+    say(f"Wrote {', '.join(outcome['files'])} in {folder}")

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from commands import QUICK, orders, shmtune
 
-from shmtune.cli.spreadsheet import write_csv
+from shmtune.cli.console import write_csv
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_the_order_of_columns_and_the_target_do_not_matter(folder, kind, target)
     assert (json.loads(out), err) == ({"prediction": list(new["verdict"])}, "")
 
 
-def test_an_unseen_category_counts_as_a_gap_and_a_kept_key_stays_as_written(folder):
+def test_an_unseen_category_counts_as_a_missing_value_and_a_kept_key_stays_as_written(folder):
     rows = orders(1).loc[[0] * 6].assign(town=["Oslo", None, *["Bern", "Lyon"] * 2], id="007")
     rows.to_csv(folder / "unseen.csv", index=False)
     argv = ("orders-tuned", "unseen.csv", "--keep", "0", "--probabilities", "-o", "unseen.json")

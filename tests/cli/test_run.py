@@ -79,7 +79,7 @@ def test_scores_are_scikit_learns(tmp_path):
         ("sklearn.tree.DecisionTreeClassifier", {"max_depth": [2]}),
     ],
 )
-def test_other_estimators_cope_with_text_dates_and_gaps(folder, name, space):
+def test_other_estimators_cope_with_text_dates_and_missing_values(folder, name, space):
     (folder / "space.json").write_text(json.dumps(space))
     _, model, _ = tuned(folder, *ORDERS, "--estimator", name, *QUICK)
     new = orders(40, seed=1)

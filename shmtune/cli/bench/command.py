@@ -16,8 +16,8 @@ from shmtune.cli.bench.fresh_process import RunFailed
 from shmtune.cli.bench.gpu import gpus_for, on_gpu
 from shmtune.cli.bench.workloads import DEFAULT, WORKLOADS, Table
 from shmtune.cli.comparison import Comparison, compare
-from shmtune.cli.machine import describe_machine
-from shmtune.cli.search_spec import Search
+from shmtune.cli.plan import describe_machine
+from shmtune.cli.search_spec import SearchSpec
 
 _TIMING = "Times are of fit() in a fresh process, with worker start-up and a warm compile cache."
 
@@ -78,7 +78,7 @@ def main(argv: Sequence[str]) -> int:
     return 0 if all(result.agree for result in results.values()) else 1
 
 
-def _case(name: str, arguments: argparse.Namespace) -> tuple[Search, Table]:
+def _case(name: str, arguments: argparse.Namespace) -> tuple[SearchSpec, Table]:
     """A workload with the options applied, checked before anything is timed."""
     if name not in WORKLOADS:
         raise ValueError(f"no workload is named {name!r}; choose from {', '.join(WORKLOADS)}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import clone
 
-from shmtune.cli.search_spec import Search
+from shmtune.cli.search_spec import SearchSpec
 from shmtune.estimators.xgboost import is_xgboost
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def gpus_for(arguments: argparse.Namespace) -> list["Gpu"]:
     return gpus
 
 
-def on_gpu(name: str, search: Search) -> Search:
+def on_gpu(name: str, search: SearchSpec) -> SearchSpec:
     """Return the search with its XGBoost model set to fit on a GPU."""
     if not is_xgboost(search.estimator):
         raise ValueError(f"{name} searches no XGBoost model, so it cannot run with --device cuda")

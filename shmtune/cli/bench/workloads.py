@@ -19,7 +19,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from shmtune.cli.search_spec import Search
+from shmtune.cli.search_spec import SearchSpec
 
 Table = tuple[NDArray[Any], NDArray[Any]]
 
@@ -30,7 +30,7 @@ class Workload:
     table: Callable[[int, int], Table]  # from rows and columns; ValueError if it has no such size
     rows: int
     columns: int
-    search: Search
+    search: SearchSpec
 
 
 def digits(rows: int, columns: int) -> Table:
@@ -64,12 +64,12 @@ def classification(rows: int, columns: int) -> Table:
     return X, (y > 0).astype(np.int64)
 
 
-def _sharing(estimator: Any, **grid: Any) -> Search:
-    return Search(estimator, grid, cv=5, tolerance=1e-8, peer_jobs=2)
+def _sharing(estimator: Any, **grid: Any) -> SearchSpec:
+    return SearchSpec(estimator, grid, cv=5, tolerance=1e-8, peer_jobs=2)
 
 
-def _xgboost(grid: dict[str, list[Any]], **options: Any) -> Search:
-    return Search(XGBClassifier(), grid, tolerance=1e-5, **options)
+def _xgboost(grid: dict[str, list[Any]], **options: Any) -> SearchSpec:
+    return SearchSpec(XGBClassifier(), grid, tolerance=1e-5, **options)
 
 
 _GRID: dict[str, list[Any]] = {
@@ -185,6 +185,6 @@ WORKLOADS = {
         generated,
         15_000,
         50,
-        Search(DecisionTreeClassifier(random_state=0), _TREES, cv=5, peer_jobs=-1),
+        SearchSpec(DecisionTreeClassifier(random_state=0), _TREES, cv=5, peer_jobs=-1),
     ),
 }

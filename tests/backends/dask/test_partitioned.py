@@ -28,7 +28,7 @@ from xgboost.dask import DaskXGBClassifier, DaskXGBRegressor
 import shmtune
 from shmtune.cli import main, reading
 from shmtune.cli.cluster_frames import Partitions
-from shmtune.files.options import Options
+from shmtune.files.options import FileOptions
 
 ONE_SPLIT = [(np.arange(0, 400, 2), np.arange(1, 400, 2))]
 ENDLESS = 10**6
@@ -313,8 +313,8 @@ def test_the_command_line_shows_how_far_the_workers_have_read(
     client, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(reading, "_FIRST_LINE", 0)
-    monkeypatch.setattr(reading, "_LINE_GAP", 0)
-    Partitions(client).read([write_shards(homes()[0], tmp_path, 4)], Options())
+    monkeypatch.setattr(reading, "_LINE_INTERVAL", 0)
+    Partitions(client).read([write_shards(homes()[0], tmp_path, 4)], FileOptions())
     shares = [int(share) for share in re.findall(r"Reading: (\d+)%", capsys.readouterr().err)]
     assert shares == pytest.approx([12, 25, 37, 50, 62, 75, 87], abs=2)
 
