@@ -1,4 +1,4 @@
-"""Hyperband's arithmetic: how many candidates each bracket has, and what they get."""
+"""Works out how many candidates each Hyperband bracket has, and what resource they get."""
 
 import math
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from shmtune.folds.fold import Rows
 
 
 class Level(NamedTuple):
-    """One amount of the resource. The bracket with the same number begins here."""
+    """Gives one amount of the resource, and the size of the bracket that begins with it."""
 
     n_resources: int
     n_new: int
 
 
 def levels(least: int, most: int, factor: float) -> list[Level]:
-    """From the least resource to the most. All brackets cost about the same."""
+    """Return the levels from the least resource to the most. All brackets cost about the same."""
     top = 0
     while least * factor ** (top + 1) <= most:
         top += 1
@@ -28,11 +28,12 @@ def levels(least: int, most: int, factor: float) -> list[Level]:
 
 
 def n_survivors(n_candidates: int, factor: float) -> int:
+    """Return how many of a bracket's candidates go on to the next level: at least one."""
     return max(1, int(n_candidates / factor))
 
 
 def count_entries(schedule: list[Level], factor: float) -> int:
-    """How many rows the results will have."""
+    """Return how many rows the results will have."""
     total, brackets = 0, []
     for level in schedule:
         brackets.append(level.n_new)
@@ -42,7 +43,10 @@ def count_entries(schedule: list[Level], factor: float) -> int:
 
 
 def subsample(rows: Rows, classes: NDArray[np.intp], share: float, seed: int) -> Rows:
-    """That share of each class, one row at least, in the given order. Larger shares add rows."""
+    """Return that share of each class, one row at least, in the given order.
+
+    With the same seed, a larger share only adds rows.
+    """
     shuffled = np.random.default_rng(seed).permutation(len(rows))
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
     counts = np.bincount(classes)

@@ -1,4 +1,4 @@
-"""The search's side of `early_stopping_rounds`: its checks, its stopping rows and its refit."""
+"""Checks a search's `early_stopping_rounds`, and holds out the rows that fits stop on."""
 
 import math
 from collections.abc import Hashable, Iterable

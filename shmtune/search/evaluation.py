@@ -10,7 +10,7 @@ from shmtune.folds.problem import Split
 from shmtune.records import Params
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis
-from shmtune.search.racing import Heat, in_waves, race
+from shmtune.search.racing import RaceGroup, in_waves, race
 from shmtune.search.results import Failures, Results
 from shmtune.search.task import Task
 
@@ -34,14 +34,14 @@ class Evaluation:
         callback_ctx: Any = None,
     ) -> dict[str, Any]:
         candidates, self._subsampled = list(candidate_params), private.takes_samples(cv)
-        heats = [Heat(range(len(candidates)), self._search._n_kept(len(candidates)))]
-        return self.run(candidates, self.splits(cv), heats, more_results or {}, callback_ctx)
+        race_groups = [RaceGroup(range(len(candidates)), self._search._n_kept(len(candidates)))]
+        return self.run(candidates, self.splits(cv), race_groups, more_results or {}, callback_ctx)
 
     def run(
         self,
         candidates: Sequence[Params],
         splits: Sequence[Split],
-        heats: Sequence[Heat],
+        race_groups: Sequence[RaceGroup],
         columns: Mapping[str, Sequence[Any]],
         context: Any,
     ) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class Evaluation:
         n_resources = columns.get("n_resources", [None])[0]
         members = self.engine.add(candidates, self._n_iterations, hooks, n_resources)
         self._n_iterations += 1
-        self._score(members, heats)
+        self._score(members, race_groups)
         if self.engine.options.resource is None:
             self.engine.end_run()
         return self.results.gather(len(candidates))
@@ -100,16 +100,16 @@ class Evaluation:
             self._search, contexts[candidate * n_splits + split], self.task.metadata
         )
 
-    def _score(self, members: range, heats: Sequence[Heat]) -> None:
+    def _score(self, members: range, race_groups: Sequence[RaceGroup]) -> None:
         """Under a budget one quick candidate goes first, so that the search may soon end."""
         engine = self.engine
         options, groups = engine.options, engine.group(members)
         leads = options.time_budget is not None and members.start == 0
         first = engine.quickest(members, groups) if leads else None
         if options.racing:
-            for places, n_kept in heats:
-                entrants = list(members[places.start : places.stop])
-                waves = in_waves(entrants, first) if options.time_budget else [entrants]
+            for places, n_kept in race_groups:
+                candidates = list(members[places.start : places.stop])
+                waves = in_waves(candidates, first) if options.time_budget else [candidates]
                 race(engine, waves, n_kept)
             return
         if first is not None and (first,) not in (group.members for group in groups):

@@ -1,4 +1,4 @@
-"""scikit-learn's successive halving. Its own loop picks the survivors; the engine fits them."""
+"""Runs successive halving: scikit-learn's loop picks the survivors, and the engine fits them."""
 
 import math
 from collections.abc import Callable, Collection
@@ -7,16 +7,38 @@ from os import PathLike
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Options, Params, Resource, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented
+from shmtune.search.base import Search
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.exhaustive import count_candidates, drawable
-from shmtune.search.iterated import Iterated
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
+
+
+class Iterated(Search):
+    """Serves as the base of searches that give survivors more of a resource each time.
+
+    It lets only the candidates of the last finished iteration win.
+    """
+
+    resource: str
+    factor: float
+    min_resources_: int
+    max_resources_: int
+
+    _foreseen = False
+
+    def _eligible(self) -> NDArray[np.bool_]:
+        """Scores compare only within an iteration: the last that finished, or else the first."""
+        iterations: Any = self._by_candidate("iter")[:, 0]
+        cut_short = iterations[(self._by_candidate("status") == "skipped").any(axis=1)]
+        last = max(cut_short.min() - 1, 0) if cut_short.size else iterations.max()
+        return super()._eligible() & (iterations == last)
 
 
 class Halving(Iterated):

@@ -1,4 +1,4 @@
-"""Brackets of successive halving, from many cheap candidates to a few full ones.
+"""Runs brackets of successive halving, from many cheap candidates to a few full ones.
 
 All brackets advance together, a level of the resource at a time, so workers seldom wait.
 """
@@ -25,8 +25,8 @@ from shmtune.search.arguments import documented
 from shmtune.search.brackets import Level, count_entries, levels, n_survivors, subsample
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.exhaustive import count_candidates, drawable, space_size
-from shmtune.search.iterated import Iterated
-from shmtune.search.racing import Heat
+from shmtune.search.halving import Iterated
+from shmtune.search.racing import RaceGroup
 from shmtune.search.task import Task
 
 ROWS, CALLS = "n_samples", "partial_fit"
@@ -199,29 +199,37 @@ return_train_score
         context: Any,
     ) -> list[list[Params]]:
         """Score all the brackets at one level, and return the survivors of each."""
-        entrants = [params for bracket in brackets for params in bracket]
+        candidates = [params for bracket in brackets for params in bracket]
         numbers = np.repeat(np.arange(len(brackets)), [len(bracket) for bracket in brackets])
-        heats = [self._heat(np.flatnonzero(numbers == number)) for number in range(len(brackets))]
+        race_groups = [
+            self._race_group(np.flatnonzero(numbers == number)) for number in range(len(brackets))
+        ]
         columns = {
-            "iter": [len(self.n_resources_)] * len(entrants),
-            "n_resources": [level.n_resources] * len(entrants),
+            "iter": [len(self.n_resources_)] * len(candidates),
+            "n_resources": [level.n_resources] * len(candidates),
             "bracket": numbers.tolist(),
         }
         self.n_resources_.append(level.n_resources)
-        self.n_candidates_.append(len(entrants))
-        racing = [Heat(range(len(entrants)))] if level.n_resources == self.max_resources_ else heats
-        n_fits = len(entrants) * len(splits)
+        self.n_candidates_.append(len(candidates))
+        racing = (
+            [RaceGroup(range(len(candidates)))]
+            if level.n_resources == self.max_resources_
+            else race_groups
+        )
+        n_fits = len(candidates) * len(splits)
         with private.subtask(self, context, "halving-iteration", n_fits, False) as inner:
-            results = evaluation.run(self._given(entrants, level), splits, racing, columns, inner)
+            results = evaluation.run(self._given(candidates, level), splits, racing, columns, inner)
         if "mean_test_score" not in results:
             raise ValueError("Hyperband ranks by one metric. Make scoring return a single number.")
-        scores = results["mean_test_score"][-len(entrants) :]
+        scores = results["mean_test_score"][-len(candidates) :]
         # NaN sorts last.
-        best = (np.argsort(-scores[places], kind="stable")[:n_kept] for places, n_kept in heats)
+        best = (
+            np.argsort(-scores[places], kind="stable")[:n_kept] for places, n_kept in race_groups
+        )
         return [[bracket[i] for i in kept] for bracket, kept in zip(brackets, best, strict=True)]
 
-    def _heat(self, places: Any) -> Heat:
-        return Heat(range(places[0], places[-1] + 1), n_survivors(len(places), self.factor))
+    def _race_group(self, places: Any) -> RaceGroup:
+        return RaceGroup(range(places[0], places[-1] + 1), n_survivors(len(places), self.factor))
 
     def _draw(self, count: int, random: np.random.RandomState) -> list[Params]:
         sampler = ParameterSampler(self.param_distributions, count, random_state=random)

@@ -15,15 +15,18 @@ WAVE = 32
 RESTARTS = 3  # of a race whose leaders fail; more would be wasted on a split that fails for all
 
 
-class Heat(NamedTuple):
-    """Candidates that compete with each other, by their places among those added together."""
+class RaceGroup(NamedTuple):
+    """Names candidates that compete with each other, by their places in a batch."""
 
     places: range
     n_kept: int = 1
 
 
 def race(engine: Engine, waves: Sequence[list[int]], n_kept: int) -> None:
-    """To be behind a leader that later fails is no defeat, so then the others race again."""
+    """Run the candidates wave by wave, and prune those that cannot be among the `n_kept` best.
+
+    If a leader that has beaten others fails later, the others race again.
+    """
     trials, failed = engine.trials, _Race(engine, n_kept).run(waves)
     for _ in range(RESTARTS):
         if not failed:
@@ -35,7 +38,10 @@ def race(engine: Engine, waves: Sequence[list[int]], n_kept: int) -> None:
 
 
 def in_waves(members: Sequence[int], first: int | None) -> list[list[int]]:
-    """For a search that may be cut off: some finish before others begin. Each samples the grid."""
+    """Cut the candidates into waves that each sample the whole grid, with `first` in front.
+
+    Some then finish before others begin, which suits a search that may be cut off.
+    """
     spread = sorted(members, key=lambda member: (member != first, member * GOLDEN % 1))
     waves, sizes, start = [], iter(FIRST_WAVES), 0
     while start < len(spread):
@@ -47,20 +53,20 @@ def in_waves(members: Sequence[int], first: int | None) -> list[list[int]]:
 class _Race:
     def __init__(self, engine: Engine, n_kept: int) -> None:
         self._engine, self._n_kept = engine, n_kept
-        self._finishers: list[int] = []  # against whom later waves race too
-        self._victors: set[int] = set()  # who were ahead when another was pruned
+        self._finished: list[int] = []  # against whom later waves race too
+        self._leaders: set[int] = set()  # who were ahead when another was pruned
 
     def run(self, waves: Sequence[list[int]]) -> list[int]:
         """Return the candidates that have failed, if one of them had beaten another."""
         for wave in waves:
-            self._finishers += self._survivors(wave)
+            self._finished += self._survivors(wave)
         self._engine.drain()
         failed = [each for wave in waves for each in wave if self._engine.trials.has_failed(each)]
-        return failed if self._victors.intersection(failed) else []
+        return failed if self._leaders.intersection(failed) else []
 
     def _survivors(self, alive: list[int]) -> list[int]:
         """Their last splits are queued, but may not have been scored yet."""
-        rivals, n_splits = self._finishers, self._engine.trials.n_splits
+        rivals, n_splits = self._finished, self._engine.trials.n_splits
         ahead: list[int] = []  # they have led, and go to the end without waiting for the others
         done = 0
         for upto in range(first_look(n_splits), n_splits):
@@ -71,7 +77,7 @@ class _Race:
             losers = _without(beaten(scores, self._n_kept), [*rivals, *ahead])
             for loser in losers:
                 self._engine.trials.prune(loser)
-            self._victors.update(by_rank(scores)[: self._n_kept] if losers else ())
+            self._leaders.update(by_rank(scores)[: self._n_kept] if losers else ())
             alive = _without(alive, losers)
             if not ahead and not rivals:  # so that a search that is interrupted has a winner
                 ahead = by_rank(scores)[:1]

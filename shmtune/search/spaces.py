@@ -1,4 +1,4 @@
-"""Ready search spaces: those of the adapters, and here those for scikit-learn's other models."""
+"""Gives ready search spaces: the adapters' own, and those for scikit-learn's other models."""
 
 from collections.abc import Callable
 from typing import Any
@@ -111,7 +111,7 @@ def _listed_space(model: Any) -> Values | None:
 
 
 def default_space(estimator: Any) -> dict[str, Any]:
-    """A search space that suits the estimator on most tables.
+    """Return a search space that suits the estimator on most tables.
 
     Ranges for SVMs, linear models and neighbours assume scaled columns.
 

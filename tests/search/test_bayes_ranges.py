@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 from troubles import table
 
 from shmtune import BayesSearchCV
-from shmtune.search.bayes.dimensions import Listed
+from shmtune.search.bayes.dimensions import Choices
 from shmtune.search.bayes.notation import dimension_of, skopt_form
 
 
@@ -139,7 +139,7 @@ def test_a_huge_range_is_searched_and_resumed_without_being_listed(values, tmp_p
     st.builds(range, st.integers(-9, 9), st.integers(10, 40), st.integers(1, 5)), st.floats(-50, 50)
 )
 def test_a_range_has_the_coordinates_of_its_list(values, wanted):
-    ours, listed = dimension_of("a", values), Listed(list(values))
+    ours, listed = dimension_of("a", values), Choices(list(values))
     assert [ours.value(at) for at in range(ours.size)] == list(values)
     gaps = [abs(each.value(each.locate(wanted)) - wanted) for each in (ours, listed)]
     assert gaps[0] == pytest.approx(gaps[1])

@@ -31,7 +31,7 @@ def test_of_two_candidates_it_is_a_paired_t_test(seed, n_splits):
     assert beaten(dict(enumerate(scores.tolist())), 1) == [behind] * int(test.pvalue < LEVEL)
 
 
-def test_two_equal_gaps_prove_nothing():
+def test_two_equal_differences_prove_nothing():
     assert beaten({0: [0.75, 0.5], 1: [0.5, 0.25]}, 1) == []
 
 

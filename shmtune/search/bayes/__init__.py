@@ -1,4 +1,4 @@
-"""Candidates that are proposed from the scores so far. Begin with `search`."""
+"""Proposes candidates from the scores so far. Begin with `search`."""
 
 from shmtune.search.bayes.search import BayesSearchCV
 

@@ -1,4 +1,4 @@
-"""A parameter as TPE sees it: a number or a choice, on a scale of its own.
+"""Presents each parameter to TPE as a number or a choice, on a scale of its own.
 
 A SciPy distribution is searched by quantile, so its shape is the prior.
 """
@@ -18,6 +18,8 @@ _MOST_STEPS = 2**40  # beyond this, TPE's probability of one integer is lost in 
 
 
 class Dimension(ABC):
+    """Maps one parameter's values to and from coordinates that TPE and a checkpoint can hold."""
+
     size: float = math.inf
 
     @abstractmethod
@@ -35,7 +37,9 @@ class Dimension(ABC):
         return None
 
 
-class Listed(Dimension):
+class Choices(Dimension):
+    """Searches a list of values by their places, which are ordered if they are rising numbers."""
+
     def __init__(self, values: Sequence[Any]) -> None:
         self._values, self.size = values, len(values)
         numbers = all(map(is_number, values))
@@ -53,12 +57,12 @@ class Listed(Dimension):
         return self._values[coordinate]
 
     def locate(self, value: Any) -> int | None:
-        gaps = {i: abs(each - value) for i, each in enumerate(self._values) if is_number(each)}
-        return min(gaps, key=gaps.__getitem__, default=None)
+        distances = {i: abs(each - value) for i, each in enumerate(self._values) if is_number(each)}
+        return min(distances, key=distances.__getitem__, default=None)
 
 
 class Stepped(Dimension):
-    """A `range`, which is searched as the list of its numbers would be, and never listed."""
+    """Searches a `range` as the list of its numbers would be searched, without listing it."""
 
     def __init__(self, values: range) -> None:
         self._values, self._last = values, values.index(values[-1])
@@ -80,6 +84,8 @@ class Stepped(Dimension):
 
 
 class Quantiles(Dimension):
+    """Searches a SciPy distribution by quantile, so that its shape is the prior."""
+
     def __init__(self, distribution: Any) -> None:
         self._distribution, self._discrete = distribution, hasattr(distribution, "pmf")
         if self._discrete:
@@ -102,7 +108,7 @@ class Quantiles(Dimension):
 
 
 class Drawn(Dimension):
-    """A distribution that can only be drawn from. Nothing is learned about it."""
+    """Samples a distribution that can only be drawn from. Nothing is learned about it."""
 
     def __init__(self, distribution: Any) -> None:
         self._distribution = distribution
@@ -118,7 +124,7 @@ class Drawn(Dimension):
 
 
 class Bounds(NamedTuple):
-    """Both ends are included."""
+    """Gives the ends of a range, which are both included, with its step and scale."""
 
     low: Any
     high: Any
@@ -127,7 +133,7 @@ class Bounds(NamedTuple):
 
 
 class Ranged(Dimension):
-    """The integers or floats between two ends."""
+    """Searches the integers or floats between two ends."""
 
     def __init__(self, of: Bounds, whole: bool) -> None:
         self._of, self._whole = of, whole
@@ -158,4 +164,5 @@ class Ranged(Dimension):
 
 
 def is_number(value: Any) -> bool:
+    """Tell whether the value is a finite real number, and not a bool."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

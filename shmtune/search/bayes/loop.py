@@ -16,7 +16,7 @@ RECENT = 20  # candidates from which the noise is judged
 
 
 @dataclass
-class _Entrant:
+class _OpenCandidate:
     groups: list[Group]
     n_queued: int = 0  # splits
 
@@ -34,7 +34,7 @@ class AskAndTell:
         self._engine, self._trials, self._proposer = engine, engine.trials, proposer
         self._racing, self._hooks = racing, hooks
         self._n_splits = engine.trials.n_splits
-        self._open: dict[int, _Entrant] = {}
+        self._open: dict[int, _OpenCandidate] = {}
         self._best: int | None = None
         self._recent: list[int] = []  # that have ended after two splits or more
 
@@ -51,40 +51,40 @@ class AskAndTell:
             engine.pool.hungry and (params := proposer.take(wait=not engine.pool.busy)) is not None
         ):
             (member,) = engine.add([params], 0, self._hooks(len(self._trials.candidates)))
-            self._open[member] = _Entrant(engine.group([member]))
+            self._open[member] = _OpenCandidate(engine.group([member]))
             self._review(member)
         if engine.context.n_workers > 1:  # one worker waits for each score, so that a run repeats
             proposer.prepare(math.ceil(engine.context.n_workers / 2))
 
     def _review(self, member: int) -> None:
-        entrant, scores = self._open[member], self._trials.leading_scores(member)
+        candidate, scores = self._open[member], self._trials.leading_scores(member)
         if len(scores) == self._n_splits:
             self._close(member, self._trials.means[member])
-        elif len(scores) < entrant.n_queued:
+        elif len(scores) < candidate.n_queued:
             return
         elif not self._racing or (self._best is None and member == min(self._open)):
-            self._queue(entrant, self._n_splits)
+            self._queue(candidate, self._n_splits)
         elif not scores:
-            self._queue(entrant, 1)
+            self._queue(candidate, 1)
         elif self._best is not None:  # else it waits for the oldest candidate to finish
-            self._judge(member, scores, self._best)
+            self._race(member, scores, self._best)
 
-    def _judge(self, member: int, scores: list[float], best: int) -> None:
+    def _race(self, member: int, scores: list[float], best: int) -> None:
         rival = self._trials.leading_scores(best)
         others = [self._trials.leading_scores(each) for each in self._recent if each != best]
         noise = Noise(others, rival, or_rivals=True)
-        gap = (sum(rival[: len(scores)]) - sum(scores)) / len(scores)
+        deficit = (sum(rival[: len(scores)]) - sum(scores)) / len(scores)
         if noise.shows_beaten(scores, rival, LEVEL):
             self._trials.prune(member)
-            self._close(member, self._trials.means[best] - gap)
-        elif gap < 0 and len(scores) > 1:  # a likely leader should finish before the time is up
+            self._close(member, self._trials.means[best] - deficit)
+        elif deficit < 0 and len(scores) > 1:  # a likely leader should finish before the time is up
             self._queue(self._open[member], self._n_splits)
         else:
             self._queue(self._open[member], len(scores) + 1)
 
-    def _queue(self, entrant: _Entrant, upto: int) -> None:
-        self._engine.queue(entrant.groups, range(entrant.n_queued, upto))
-        entrant.n_queued = upto
+    def _queue(self, candidate: _OpenCandidate, upto: int) -> None:
+        self._engine.queue(candidate.groups, range(candidate.n_queued, upto))
+        candidate.n_queued = upto
 
     def _close(self, member: int, score: float) -> None:
         del self._open[member]

@@ -11,9 +11,9 @@ from typing import Any
 
 from shmtune.search.bayes.dimensions import (
     Bounds,
+    Choices,
     Dimension,
     Drawn,
-    Listed,
     Quantiles,
     Ranged,
     Stepped,
@@ -25,11 +25,12 @@ _LIKE_A_PRIOR = re.compile(r"log|(log.?)?uniform", re.IGNORECASE)
 
 
 def dimension_of(name: str, given: Any) -> Dimension:
+    """Return the dimension that a parameter's values describe, or raise if they are invalid."""
     if (written := skopt_form(given)) is not None:
-        return Listed(written) if isinstance(written, list) else _range(name, *written)
+        return Choices(written) if isinstance(written, list) else _range(name, *written)
     if optuna := sys.modules.get("optuna.distributions"):
         if isinstance(given, optuna.CategoricalDistribution):
-            return Listed(given.choices)
+            return Choices(given.choices)
         if isinstance(given, optuna.IntDistribution | optuna.FloatDistribution):
             bounds = Bounds(given.low, given.high, given.step, given.log)
             return Ranged(bounds, whole=isinstance(given, optuna.IntDistribution))
@@ -46,7 +47,7 @@ def dimension_of(name: str, given: Any) -> Dimension:
                 f"The values of {name!r} are the list {values!r}, and a list holds choices. "
                 f"For a range, write the tuple {tuple(values)!r}."
             )
-        return Listed(values)
+        return Choices(values)
     raise TypeError(
         f"The values of {name!r} are {given!r}. Give a list that is not empty, a tuple "
         "(low, high), or a distribution of SciPy, Optuna or scikit-optimize; a single value goes "

@@ -12,18 +12,21 @@ from sklearn.utils import check_random_state
 
 from shmtune.checkpoint.checkpoint import Proposals
 from shmtune.records import Params
-from shmtune.search.bayes.openers import Hints
+from shmtune.search.bayes.hints import Hints
 from shmtune.search.bayes.space import BRANCH, Point, Space
 from shmtune.search.bayes.study import Study
 
-N_BLIND = 10  # scores that TPE waits for, drawing at random meanwhile
-N_BLIND_AFTER_OPENERS = 3
+N_STARTUP = 10  # scores that TPE waits for, drawing at random meanwhile
+N_STARTUP_AFTER_HINTS = 3
 N_REPEATS = 3  # of known candidates by TPE, before a new one is drawn at random
 N_DRAWS = 10_000  # that find nothing new, after which the space counts as used up
 
 
 class Proposer:
-    """Candidates are numbered in the order in which they are taken."""
+    """Proposes candidates, none of them twice: stored ones, then hints, then TPE's.
+
+    They are numbered in the order in which they are taken.
+    """
 
     def __init__(
         self, space: Space, hints: Hints, random_state: Any, stored: Proposals | None
@@ -33,19 +36,23 @@ class Proposer:
         earlier = stored.stored if stored else []
         seed = check_random_state(random_state).randint(2**31)
         self._random = np.random.default_rng([seed, len(earlier)])
-        openers = [point for each in hints.openers if (point := space.near(each, self._random))]
+        initial_candidates = [
+            point for each in hints.initial_candidates if (point := space.near(each, self._random))
+        ]
         self._points: list[Point] = []
         self._seen: set[tuple[Any, ...]] = set()
         self._n_seen: Counter[int] = Counter()  # by branch
         self._seeing = Lock()
         # These need no study, so the first fits run while Optuna is imported.
-        self._known = deque(self._new((*earlier, *openers)))
+        self._known = deque(self._new((*earlier, *initial_candidates)))
         self._n_replayed = len(earlier)
         self._best: tuple[float, Point] | None = None
         self._n_told = 0
         self._thread = ThreadPoolExecutor(1, "shmtune-proposer")
-        n_blind = N_BLIND_AFTER_OPENERS if openers else N_BLIND
-        self._study = self._thread.submit(Study, space, n_blind, int(self._random.integers(2**31)))
+        n_startup = N_STARTUP_AFTER_HINTS if initial_candidates else N_STARTUP
+        self._study = self._thread.submit(
+            Study, space, n_startup, int(self._random.integers(2**31))
+        )
         self._asked: deque[Future[Point | None]] = deque()
         self._told: deque[Future[None]] = deque()
         self._used_up = False
@@ -93,7 +100,7 @@ class Proposer:
 
     def _slower(self) -> list[Point]:
         """The leader at half its learning rate, which TPE would take many candidates to find."""
-        settled = self._n_told >= N_BLIND_AFTER_OPENERS and len(self._points) >= self._n_replayed
+        settled = self._n_told >= N_STARTUP_AFTER_HINTS and len(self._points) >= self._n_replayed
         if self._rate is None or self._best is None or not settled:
             return []
         leader = self._best[1]

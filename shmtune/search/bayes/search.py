@@ -1,4 +1,4 @@
-"""A search that learns from its scores which candidates to try next."""
+"""Defines `BayesSearchCV`, which learns from its scores which candidates to try next."""
 
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -14,8 +14,8 @@ from shmtune.records import Options, Params, Result
 from shmtune.search import sklearn_private as private
 from shmtune.search.arguments import documented
 from shmtune.search.base import Search
+from shmtune.search.bayes.hints import hints_for
 from shmtune.search.bayes.loop import AskAndTell
-from shmtune.search.bayes.openers import hints_for
 from shmtune.search.bayes.proposer import Proposer
 from shmtune.search.bayes.space import Space
 from shmtune.search.evaluation import Evaluation

@@ -1,4 +1,4 @@
-"""A search space as TPE sees it: one or more branches, each a dict of dimensions.
+"""Presents a search space to TPE as one or more branches, each a dict of dimensions.
 
 A point is a dict of plain coordinates, which a checkpoint can store whatever the values are.
 """
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.records import Params
-from shmtune.search.bayes.dimensions import Dimension, Listed, Quantiles
+from shmtune.search.bayes.dimensions import Choices, Dimension, Quantiles
 from shmtune.search.bayes.notation import dimension_of, skopt_form
 
 Point = dict[str, Any]
@@ -19,6 +19,8 @@ BRANCH = "branch"  # in a point, which dict of a list it belongs to
 
 
 class Space:
+    """Draws points from the user's space, and turns points into parameters."""
+
     def __init__(self, given: Any, n_iter: int, ceiling: str | None = None) -> None:
         """Of the parameter `ceiling`, only the highest value is used."""
         entries = [_with_count(each) for each in ([given] if isinstance(given, Mapping) else given)]
@@ -28,7 +30,7 @@ class Space:
         self.branches = [{k: dimension_of(k, each[k]) for k in sorted(each)} for each, _ in entries]
         for branch in self.branches:
             if ceiling in branch and (top := branch[ceiling].locate(2**40)) is not None:
-                branch[ceiling] = Listed([branch[ceiling].value(top)])
+                branch[ceiling] = Choices([branch[ceiling].value(top)])
         sizes = [math.prod(each.size for each in branch.values()) for branch in self.branches]
         counts = [count for _, count in entries]
         self.quotas: list[int] = []  # candidates by branch, unless TPE is free to share them out

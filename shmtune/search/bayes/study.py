@@ -1,4 +1,4 @@
-"""An Optuna study of points, in memory and silent. One thread at a time may use it."""
+"""Wraps an Optuna study that is kept in memory and prints nothing."""
 
 import math
 import warnings
@@ -8,14 +8,16 @@ from shmtune.search.bayes.space import BRANCH, Point, Space
 
 
 class Study:
-    def __init__(self, space: Space, n_blind: int, seed: int) -> None:
+    """Asks TPE for points and tells it their scores. One thread at a time may use it."""
+
+    def __init__(self, space: Space, n_startup: int, seed: int) -> None:
         # In a notebook without widgets, Optuna's import warns about a bar that is never shown.
         # The filter stays, since `catch_warnings` on this thread would undo the caller's filters.
         warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
         import optuna
 
         self._space, self._failed = space, optuna.trial.TrialState.FAIL
-        sampler = optuna.samplers.TPESampler(n_startup_trials=n_blind, seed=int(seed))
+        sampler = optuna.samplers.TPESampler(n_startup_trials=n_startup, seed=int(seed))
         level = optuna.logging.get_verbosity()  # a new study would announce itself on stderr
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:

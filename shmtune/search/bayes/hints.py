@@ -1,4 +1,4 @@
-"""What is known of boosters before any score: good candidates, and how to improve on one.
+"""Gives a booster's search good first candidates, and a way to improve on the best.
 
 The values were chosen on the tuning tables of bench/tables.py.
 """
@@ -11,14 +11,17 @@ from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params
 
-_TRAVEL = 30  # learning rate × rounds, for a fit that does not stop by itself
+_RATE_TIMES_ROUNDS = 30  # learning rate × rounds, for a fit that does not stop by itself
 _FEW_ROWS = 5000
 
 
 class Hints(NamedTuple):
-    """A space takes those of an opener's values that it has, or its nearest."""
+    """Holds the candidates to try first, and the name of a learning rate that is worth halving.
 
-    openers: tuple[Params, ...] = ()
+    A space takes those of a candidate's values that it has, or its nearest.
+    """
+
+    initial_candidates: tuple[Params, ...] = ()
     rate: str | None = None  # a parameter of which less gives a better model, in more time
 
 
@@ -27,15 +30,20 @@ def hints_for(estimator: Any, X: Any, stops_early: bool) -> Hints:
     prefix, adapter = final_prefix(estimator), adapter_of(final_step(estimator))
     if not isinstance(adapter, BoosterAdapter):
         return Hints()
-    openers = _openers(count_rows(X), max(count_columns(X), 1))
-    openers = [each | {adapter.rounds: _TRAVEL / each["learning_rate"]} for each in openers]
+    initial_candidates = _initial_candidates(count_rows(X), max(count_columns(X), 1))
+    initial_candidates = [
+        each | {adapter.rounds: _RATE_TIMES_ROUNDS / each["learning_rate"]}
+        for each in initial_candidates
+    ]
     return Hints(
-        tuple({prefix + name: value for name, value in each.items()} for each in openers),
+        tuple(
+            {prefix + name: value for name, value in each.items()} for each in initial_candidates
+        ),
         f"{prefix}learning_rate" if stops_early else None,
     )
 
 
-def _openers(n_rows: int, n_columns: int) -> list[dict[str, float]]:
+def _initial_candidates(n_rows: int, n_columns: int) -> list[dict[str, float]]:
     """Wide tables do better, and are fitted sooner, with few of their columns in each tree."""
     columns = min(0.8, 3 / math.sqrt(n_columns))
     if n_rows < _FEW_ROWS:
