@@ -14,8 +14,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from shmtune import Pool, load_dataset
-from shmtune.files import dataset, loading
+from shmtune import Pool, dataset, load_dataset
+from shmtune.files import loading
 from shmtune.files.formats import FORMATS
 from shmtune.files.meter import Meter
 from shmtune.files.options import FileOptions

@@ -19,7 +19,7 @@ INDEXES = {
     "numbers": pd.Index(KEYS, name="customer"),
     "range": pd.RangeIndex(100, 100 - 2 * N, -2, name="customer"),
     "repeated words": pd.Index(WORDS, name="customer"),
-    "gaps": pd.Index([None, *(2**60 + KEYS[1:])], dtype="Int64", name="customer"),
+    "missing values": pd.Index([None, *(2**60 + KEYS[1:])], dtype="Int64", name="customer"),
     "categories": pd.CategoricalIndex(WORDS, name="customer"),
     "times": pd.date_range("2024-03-30", periods=N, tz="Europe/Zurich", name="day"),
     "periods": pd.period_range("2024-01", periods=N, freq="M", name="month"),
