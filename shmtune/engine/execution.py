@@ -314,8 +314,9 @@ class _OpenSearch(ExitStack):
         if brief.X is not None:
             problem = replace(problem, data=replace(problem.data, X=brief.X.open()))
         if setup.watches:
-            own = {"the estimator": problem.estimator, "the scorer": problem.scorer}
-            self._snapshot.watch(own, {**problem.data.score_params, **problem.data.fit_params})
+            scorer = None if runs_no_user_code(problem.scorer) else problem.scorer
+            params = {**problem.data.score_params, **problem.data.fit_params}
+            self._snapshot.watch(problem.estimator, scorer, params)
         executor = Executor(problem, setup.splits, setup.records, setup.seed)
         self._executor, self.brief = self.enter_context(closing(executor)), brief
 

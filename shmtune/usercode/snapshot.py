@@ -71,7 +71,7 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
         unsendable = str(error)
     if packer.definitions and (change := foresee_change(packer)):
         side_effect = f"{change}, and in a worker it would change only a copy"
-    elif own := [type(each) for each in callbacks if modules.is_own_module(type(each).__module__)]:
+    elif own := [type(each) for each in callbacks if not _is_built_in(type(each))]:
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
     return Findings(unsendable, side_effect, patch, bool(library_settings()))
@@ -129,9 +129,13 @@ class OpenSnapshot(ExitStack):
             self._readers = list(_set_variables(stack, libraries.variables))
             self.push(stack.pop_all())
 
-    def watch(self, objects: dict[str, Any], params: dict[str, Any]) -> None:
-        """Have `check` watch the user's state, `params`, and `objects` if any code is theirs."""
-        held = dict(objects) if pickling.received else {}
+    def watch(self, estimator: Any, scorer: Any, params: dict[str, Any]) -> None:
+        """Have `check` watch the user's state, the parameters, and the scorer unless it is None.
+
+        The estimator is watched if any code is the user's. Fits get clones of it.
+        """
+        held = {"the estimator": estimator} if pickling.received else {}
+        held |= {} if scorer is None else {"the scorer": scorer}
         held |= {f"the parameter {name}": handed_over(value) for name, value in params.items()}
         self._watch = Watch()
         self._watch.add((name, partial(held.get, name)) for name in held if held[name] != [])
@@ -161,7 +165,13 @@ class OpenSnapshot(ExitStack):
 
     def own_filters(self, filters: list[Any]) -> list[Any]:
         """Return the warning filters, with the snapshot's copies of the user's categories."""
-        return [(*f[:2], self._classes.get(_full_name(f[2]), f[2]), *f[3:]) for f in filters]
+
+        def own(category: Any) -> Any:
+            if isinstance(category, tuple):
+                return tuple(map(own, category))
+            return self._classes.get(_full_name(category), category)
+
+        return [(*entry[:2], own(entry[2]), *entry[3:]) for entry in filters]
 
     def forwarding_logs(self, send: Callable[[Logged], None]) -> AbstractContextManager[None]:
         """Log at the caller's levels, and `send` each record to the caller's handlers."""
@@ -215,6 +225,11 @@ def _loading(what: str) -> Iterator[None]:
     except Exception as error:
         why = f"{type(error).__name__}: {error}"
         raise NeedsCaller(f"A worker could not load {what} ({why})") from error
+
+
+def _is_built_in(callback: type) -> bool:
+    """Whether it is one of scikit-learn's callbacks, which report back from workers."""
+    return callback.__module__.startswith("sklearn.callback._")
 
 
 def _dotted(wanted: Sequence[str | None]) -> str:

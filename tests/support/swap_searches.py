@@ -9,11 +9,8 @@ import shmtune
 for name in ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"):
     setattr(sklearn.model_selection, name, getattr(shmtune, name))
 
-IN_PROCESS = "needs fits in the calling process, which n_jobs=None does not mean here: "
 EXCLUDED = {
     "test_custom_run_search": "expects no fitted attribute beyond scikit-learn's, such as trials_",
-    "test_search_callbacks_receive_search_instance": IN_PROCESS + "it compares identities",
-    "test_search_callbacks_with_partial_fit_failures": IN_PROCESS + "it records a local class",
 }
 
 

@@ -183,7 +183,7 @@ MODULES = {
     "a filter on the user's warning": """
         import warnings
         class Mine(UserWarning): pass
-        warnings.filterwarnings("error", category=Mine)
+        warnings.simplefilter("error", (Mine, BytesWarning))
         def two():
             try: warnings.warn("", Mine)
             except Mine: return 2
