@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from shmtune.booster.objectives import LOWEST, N_SCRATCH, PIECE, write_odds, write_softmax_terms
-from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, StoppingRows
+from shmtune.booster.state import LOGISTIC, SQUARED, Array, Record, StoppingState
 from shmtune.compiled import entry, kernel
 
 _ONE = np.float32(1)
@@ -13,7 +13,7 @@ _LEAST_CHANCE = np.float32(1e-16)
 
 
 @kernel
-def watched_loss(fit: Record, margins: Array, watch: StoppingRows, scratch: Array) -> float:
+def watched_loss(fit: Record, margins: Array, watch: StoppingState, scratch: Array) -> float:
     """Return the `rmse`, `logloss` or `mlogloss` of the last rows of `margins`."""
     first, total, mass = margins.shape[1] - len(watch.y), 0.0, 0.0
     for start in range(0, len(watch.y), PIECE):

@@ -6,7 +6,7 @@ from shmtune.booster.losses import keep_if_best, watched_loss
 from shmtune.booster.objectives import write_gradients
 from shmtune.booster.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
 from shmtune.booster.screen import arrange, list_entries, quantise
-from shmtune.booster.state import Array, Draws, Exact, Record, Screen, StoppingRows, Tree
+from shmtune.booster.state import Array, Draws, Exact, Record, Screen, StoppingState, Tree
 from shmtune.booster.tree import grow, start_root
 from shmtune.compiled import entry
 
@@ -18,7 +18,7 @@ def run_trees(
     screen: Screen,
     exact: Exact,
     draws: Draws,
-    watch: StoppingRows,
+    watch: StoppingState,
     columns: Array,
     train: Array,
     held: Array,

@@ -145,7 +145,7 @@ class Exact(NamedTuple):
     right_sets: Array  # [node][word]: a bit for each category that goes right
 
 
-class StoppingRows(NamedTuple):
+class StoppingState(NamedTuple):
     """Holds the targets on which kernels measure early stopping, and the best margins."""
 
     y: Array  # of the last held-out rows; empty unless the kernels score the rounds

@@ -11,7 +11,7 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.losses import keep_if_best
 from shmtune.booster.recipe import Recipe, UnsupportedFit
 from shmtune.booster.rounds import run_trees
-from shmtune.booster.state import Array, Draws, Record, Screen, StoppingRows, TrainingSnapshot
+from shmtune.booster.state import Array, Draws, Record, Screen, StoppingState, TrainingSnapshot
 from shmtune.booster.stopping import StoppingMetric
 from shmtune.records import Activity, Pulse
 
@@ -48,9 +48,9 @@ class Training:
         start = np.repeat(start, self._n_train + bins.shape.n_held, axis=1)
         weights = objectives.gradient_weights(recipe, labels)
         self._best = start.copy() if metric else _NO_MARGINS
-        watch = StoppingRows(_NO_ROWS, _NO_ROWS, self._best)
+        watch = StoppingState(_NO_ROWS, _NO_ROWS, self._best)
         if metric and metric.compiled:
-            watch = StoppingRows(metric.y, metric.weights, self._best)
+            watch = StoppingState(metric.y, metric.weights, self._best)
         self._threads = []
         self._states: list[tuple[Record, Draws, Array]] = []
         first: Screen | None = None
