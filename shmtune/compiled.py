@@ -30,14 +30,14 @@ def _fingerprint(folder: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """A function that only other kernels call."""
-    return _jit(no_cpython_wrapper=True)(function)
+    return _jit(no_cpython_wrapper=True, **options)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any], **options: Any) -> Any:
     """A kernel whose arguments would cost more to pass than its work does."""
-    return _jit(no_cpython_wrapper=True, forceinline=True)(function)
+    return _jit(no_cpython_wrapper=True, forceinline=True, **options)(function)
 
 
 def intrinsic(typer: Callable[..., Any]) -> Any:
@@ -45,7 +45,7 @@ def intrinsic(typer: Callable[..., Any]) -> Any:
     return extending.intrinsic(typer)
 
 
-def entry(function: Callable[..., Any]) -> Any:
+def entry(function: Callable[..., Any], **options: Any) -> Any:
     """A kernel that Python calls, cached on disk with all the kernels that it calls.
 
     Numba only watches the function's own file. It names the cache after the function, so the
@@ -53,7 +53,7 @@ def entry(function: Callable[..., Any]) -> Any:
     hold all the kernels that it calls.
     """
     function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename).parent)}"
-    return _jit(cache=True, nogil=True)(function)
+    return _jit(cache=True, nogil=True, **options)(function)
 
 
 @contextmanager

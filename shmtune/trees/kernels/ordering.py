@@ -1,0 +1,180 @@
+"""Puts a node's rows in the order that scikit-learn leaves them in, as it tries and makes splits.
+
+Rounded sums follow that order.
+"""
+
+from typing import Any
+
+from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.trees.kernels.lanes import (
+    LANES,
+    bit_length,
+    bits,
+    gather_levels,
+    lane_numbers,
+    load,
+    popcount,
+    store,
+    where,
+)
+from shmtune.trees.kernels.pointers import at, level_at
+from shmtune.trees.kernels.rows import copy, go_left, levels_of, read_levels
+from shmtune.trees.kernels.sorting import depth_budget, partition, sort_entries, sort_packed
+from shmtune.trees.kernels.state import LOW, PACKED_BITS
+
+_GOES_RIGHT = 2**30  # a mark on a row's number
+
+
+@inlined
+def read_entries(work: Any, column: Any, rows: Any, m: int) -> None:
+    entries, levels = work.entries, levels_of(column)
+    for i in range(m):
+        entries[i] = level_at(levels, rows[i]) << 32 | rows[i]
+
+
+@inlined
+def write_entries(work: Any, rows: Any, m: int) -> None:
+    entries = work.entries
+    for i in range(m):
+        rows[i] = entries[i] & LOW
+
+
+@kernel
+def separate_signs(work: Any, column: Any, m: int) -> tuple[int, int]:
+    """Order a sparse column's entries by sign, and return where the zeros start and end.
+
+    scikit-learn swaps each stored value to its end of the node, in the order of the rows.
+    """
+    entries, stored, positions, values = work.entries, work.stored, work.codes, column.values
+    n_stored = 0
+    for i in range(m):
+        row = entries[i] & LOW
+        positions[row], stored[n_stored] = i, row << 32
+        n_stored += values[entries[i] >> 32] != 0
+    sort_entries(work, stored, n_stored)
+    start, end = 0, m
+    for i in range(n_stored):
+        source = positions[stored[i] >> 32]
+        positive = values[entries[source] >> 32] > 0
+        target = end - 1 if positive else start
+        start, end = start + 1 - positive, end - positive
+        entries[source], entries[target] = entries[target], entries[source]
+        positions[entries[source] & LOW] = source
+    return start, end
+
+
+@inlined
+def _sort_few(work: Any, column: Any, rows: Any, m: int) -> bool:
+    """Set `work.entries` to a vector of rows, sorted stably. Return False if one has NaN."""
+    keys, live, spare = gather_levels(levels_of(column), rows, 0), (1 << m) - 1, work.keys
+    if bits(keys == column.missing) & live:
+        return False
+    keys, entries = keys << 3 | lane_numbers(), work.entries
+    store(spare, 0, keys)
+    for i in range(m):
+        entries[popcount(bits(keys < spare[i]) & live)] = spare[i] >> 3 << 32 | rows[i]
+    return True
+
+
+@inlined
+def sort_by_column(work: Any, column: Any, rows: Any, m: int) -> int:
+    """Set `work.entries` to the sorted rows, with NaN last. Return the number without NaN."""
+    entries, missing, n_present = work.entries, column.missing, m
+    if m <= LANES and not work.sparse and _sort_few(work, column, rows, m):
+        return m
+    read_entries(work, column, rows, m)
+    if work.sparse:
+        start, end = separate_signs(work, column, m)
+        sort_entries(work, entries, start)
+        sort_entries(work, at(entries, end), m - end)
+        return m
+    i = 0
+    while missing >= 0 and i < n_present:
+        if entries[n_present - 1] >> 32 == missing:
+            n_present -= 1
+            continue
+        if entries[i] >> 32 == missing:
+            n_present -= 1
+            entries[i], entries[n_present] = entries[n_present], entries[i]
+        i += 1
+    sort_entries(work, entries, n_present)
+    return n_present
+
+
+@inlined
+def reorder_quickly(work: Any, column: Any, rows: Any, m: int) -> bool:
+    """Sort the rows themselves, if the column is dense and narrow and they have no NaN."""
+    shift, keys, given = max(bit_length(m), 4), work.keys, work.codes
+    if work.sparse or bit_length(column.n_levels) + shift > PACKED_BITS:
+        return False
+    if read_levels(work, column, rows, m)[1] == column.missing:
+        return False
+    for i in range(0, m, LANES):
+        store(keys, i, load(keys, i) << shift | lane_numbers() + i)
+        store(given, i, load(rows, i))
+    sort_packed(work, keys, m, shift, depth_budget(m))
+    for i in range(m):
+        rows[i] = given[keys[i] & ((1 << shift) - 1)]
+    return True
+
+
+@inlined
+def move_missing_first(work: Any, n_present: int, m: int) -> None:
+    entries, spare = work.entries, work.given
+    copy(spare, entries, m)
+    copy(entries, at(spare, n_present), m - n_present)
+    copy(at(entries, m - n_present), spare, n_present)
+
+
+@inlined
+def mark_right(work: Any, rows: Any, i: int, left: Any) -> None:
+    """Note which of the rows from `i` on go left, for `divide_marked`."""
+    own = load(rows, i)
+    store(work.packed, i, where(left, own, own | _GOES_RIGHT))
+
+
+@kernel
+def divide_marked(work: Any, rows: Any, m: int) -> int:
+    """Put the rows that go left first, as scikit-learn does, and return their number."""
+    marked, n_left, end = work.packed, 0, m
+    if m > LANES:
+        n_left = partition(work, marked, m, _GOES_RIGHT - 1, _GOES_RIGHT - 1, 0)[0]
+    else:
+        for _ in range(m):
+            entry = marked[n_left]
+            is_right = entry >> 30
+            partner = n_left + ((end - 1 - n_left) & -is_right)
+            marked[n_left], marked[partner] = marked[partner], entry
+            n_left, end = n_left + 1 - is_right, end - is_right
+    for i in range(m):
+        rows[i] = marked[i] & (_GOES_RIGHT - 1)
+    return n_left
+
+
+@kernel
+def order_by_sign(work: Any, column: Any, threshold: float, rows: Any, m: int) -> tuple[int, int]:
+    """Order the rows by a sparse column's sign. Return the part that a threshold may divide."""
+    read_entries(work, column, rows, m)
+    first_zero, first_positive = separate_signs(work, column, m)
+    write_entries(work, rows, m)
+    if threshold < 0:
+        return 0, first_zero
+    return first_positive, m if threshold > 0 else first_positive
+
+
+@kernel
+def divide_in_order(work: Any, node: Any) -> int:
+    """Divide a node's rows by its split, as scikit-learn does. Return the number on the left."""
+    column, rows, start, end = (
+        at(work.columns, node.feature),
+        at(work.rows, node.start),
+        0,
+        node.n_rows,
+    )
+    if work.sparse:
+        start, end = order_by_sign(work, column, node.threshold, rows, end)
+    levels, part = levels_of(column), at(rows, start)
+    for i in range(0, end - start, LANES):
+        keys = gather_levels(levels, part, i)
+        mark_right(work, part, i, go_left(keys, column, node.lower, node.missing_left))
+    return start + divide_marked(work, part, end - start)

@@ -1,0 +1,153 @@
+"""Tries a column as extremely randomised trees do: at one random cut between its extremes."""
+
+from typing import Any
+
+import numpy as np
+
+from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.trees.kernels.criteria import are_separable, draw, move_cut, proxy_of_cut
+from shmtune.trees.kernels.lanes import (
+    LANES,
+    as_floats,
+    bits,
+    gather,
+    load,
+    popcount,
+    repeated,
+    store,
+    total_of,
+    where,
+)
+from shmtune.trees.kernels.ordering import divide_marked, mark_right, order_by_sign
+from shmtune.trees.kernels.pointers import at
+from shmtune.trees.kernels.rows import first_lanes, go_left, last_level_within, read_levels
+from shmtune.trees.kernels.state import MISSING_RIGHT, NO_MISSING, RAND_MAX, SQUARED_ERROR
+
+
+@kernel
+def prepare_cuts(work: Any, rows: Any, m: int) -> None:
+    """Copy the rows' weights, and their targets or classes, for a node whose sums are exact."""
+    weights, terms, codes = work.row_weights, work.terms, work.codes
+    work.paired = work.criterion == SQUARED_ERROR or work.n_present == 2
+    if work.criterion == SQUARED_ERROR:
+        for i in range(m):
+            weights[i] = weight = work.weights[rows[i]]
+            terms[i] = weight * work.targets[rows[i]]
+    else:
+        second = work.present[1]
+        for i in range(m):
+            weights[i], codes[i] = weight, label = work.weights[rows[i]], work.labels[rows[i]]
+            terms[i] = weight * (label == second)
+    store(weights, m, repeated(np.int32(0)))
+    store(terms, m, repeated(0.0))
+
+
+@inlined
+def _find_bound(work: Any, column: Any, threshold: float, lowest: int, highest: int, m: int) -> int:
+    """Return the highest key that goes left, NaN aside.
+
+    A few rows look up their own values sooner than the column is searched. Those that go left
+    then get the lowest key.
+    """
+    if m > 3 * LANES or highest - lowest < 4:
+        return last_level_within(column, threshold, lowest, highest + 1)
+    for i in range(0, m, LANES):
+        is_left = as_floats(gather(column.values, work.keys, i)) <= threshold
+        store(work.keys, i, where(is_left, lowest, load(work.keys, i)))
+    return lowest
+
+
+@inlined
+def _add_left(work: Any, column: Any, bound: int, missing_left: bool, m: int) -> int:
+    """Set the left sums, in any order of the rows. Return the number of rows on the left."""
+    keys, weights, terms, lefts, present = (
+        work.keys,
+        work.row_weights,
+        work.terms,
+        work.lefts,
+        work.present,
+    )
+    weight, total, n_left = repeated(np.int32(0)), repeated(0.0), 0
+    if not work.paired:
+        counts, codes, also, w_left = (
+            work.class_lefts,
+            work.codes,
+            column.missing if missing_left else -1,
+            0,
+        )
+        for code in range(work.n_present):
+            counts[present[code]] = 0
+        for i in range(m):
+            is_left = (keys[i] <= bound) | (keys[i] == also)
+            counts[codes[i]] += weights[i] * is_left
+            n_left, w_left = n_left + is_left, w_left + weights[i] * is_left
+        for code in range(work.n_present):
+            lefts[present[code]] = counts[present[code]]
+        work.left_weight = w_left
+        return n_left
+    for i in range(0, m, LANES):
+        mask = go_left(load(keys, i), column, bound, missing_left)
+        weight, total = (
+            weight + where(mask, load(weights, i), 0),
+            total + where(mask, load(terms, i), 0.0),
+        )
+        n_left += popcount(bits(mask) & first_lanes(m - i))
+    work.left_weight, term = total_of(weight), total_of(total)
+    if work.criterion == SQUARED_ERROR:
+        lefts[0] = term
+    else:
+        lefts[present[0]], lefts[present[1]] = work.left_weight - term, term
+    return n_left
+
+
+@inlined
+def _divide(work: Any, column: Any, bound: int, missing_left: bool, rows: Any, m: int) -> int:
+    """Divide the rows by `work.keys` as scikit-learn does, and return the number on the left."""
+    for i in range(0, m, LANES):
+        mark_right(work, rows, i, go_left(load(work.keys, i), column, bound, missing_left))
+    return divide_marked(work, rows, m)
+
+
+@inlined
+def cut_at(column: Any, lowest: int, highest: int, position: int) -> float:
+    """Return the threshold for a drawn position between two levels."""
+    low, high = np.float64(column.values[lowest]), np.float64(column.values[highest])
+    threshold = (high - low) * position / RAND_MAX + low
+    return low if threshold == high else threshold
+
+
+@kernel
+def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
+    """Let a column's cut compete with the node's best. Return whether the column is constant."""
+    column = at(work.columns, feature)
+    lowest, highest = read_levels(work, column, rows, m)
+    has_missing = highest == column.missing
+    if has_missing:
+        highest = -1
+        for i in range(m):
+            highest = max(highest, -1 if work.keys[i] == column.missing else work.keys[i])
+    if highest < 0 or not (has_missing or are_separable(column, lowest, highest)):
+        if work.sparse and not work.exact:
+            order_by_sign(work, column, 0.0, rows, m)
+        return True
+    position, missing_left = draw(work), False
+    if has_missing:
+        other = draw(work)
+        position, other = (other, position) if work.draws_side_first else (position, other)
+        missing_left = other & 1 == 1
+    threshold, start, end = cut_at(column, lowest, highest, position), 0, m
+    if work.sparse and not work.exact:
+        start, end = order_by_sign(work, column, threshold, rows, m)
+        read_levels(work, column, at(rows, start), end - start)
+    bound = _find_bound(work, column, threshold, lowest, highest, end - start)
+    if work.exact:
+        n_left = _add_left(work, column, bound, missing_left, m)
+    else:
+        n_left = start + _divide(work, column, bound, missing_left, at(rows, start), end - start)
+        move_cut(work, rows, 0, n_left, m)
+    proxy = proxy_of_cut(work) if min(n_left, m - n_left) >= work.min_leaf else -np.inf
+    if proxy > work.best:
+        work.best, work.feature, work.threshold, work.n_left = proxy, feature, threshold, n_left
+        work.lower, work.upper = lowest, highest + 1
+        work.side = MISSING_RIGHT + missing_left if has_missing else NO_MISSING
+    return False

@@ -1,0 +1,102 @@
+"""Prunes a grown tree, and finds each row's leaf.
+
+The tree stays as it was grown, so that it serves many candidates. Each reads only the first
+`n_nodes` nodes, which are a tree grown best first with fewer leaves, and prunes with its `alpha`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from shmtune.trees.kernels.compiling import entry, inlined
+from shmtune.trees.kernels.pointers import at
+from shmtune.trees.kernels.rows import divide_stably, last_level_within
+from shmtune.trees.kernels.state import work_at
+
+
+@inlined
+def _is_leaf(work: Any, index: int, n_nodes: int, alpha: float) -> bool:
+    is_pruned = alpha > 0 and at(work.branches, index).pruned_at <= alpha
+    return is_pruned or not 0 <= at(work.nodes, index).left < n_nodes
+
+
+@inlined
+def _find_weakest(work: Any, index: int) -> None:
+    """Name the branch's node that is cheapest to prune. Of equals, the first one is taken."""
+    node, branch = at(work.nodes, index), at(work.branches, index)
+    branch.least_alpha, branch.weakest = np.inf, index
+    if branch.n_leaves > 1:
+        branch.least_alpha = (branch.own_risk - branch.risk) / (branch.n_leaves - 1)
+        for child in (at(work.branches, node.left), at(work.branches, node.right)):
+            is_earlier = child.least_alpha == branch.least_alpha and child.weakest < branch.weakest
+            if child.least_alpha < branch.least_alpha or is_earlier:
+                branch.least_alpha, branch.weakest = child.least_alpha, child.weakest
+
+
+@entry
+def plan_pruning(address: int, n_nodes: int) -> None:
+    """Prune down to the root, and note for each node the least alpha that makes it a leaf."""
+    work = work_at(address)
+    nodes, branches = work.nodes, work.branches
+    for index in range(n_nodes):
+        node, branch = at(nodes, index), at(branches, index)
+        branch.own_risk = node.weight * node.impurity / nodes.weight
+        branch.pruned_at, branch.risk, branch.n_leaves = np.inf, 0.0, 0
+        above = index if _is_leaf(work, index, n_nodes, 0.0) else -1
+        while above >= 0:
+            at(branches, above).risk += branch.own_risk
+            at(branches, above).n_leaves += 1
+            above = at(nodes, above).parent
+    for index in range(n_nodes - 1, -1, -1):
+        _find_weakest(work, index)
+    alpha = 0.0
+    while branches.least_alpha < np.inf:
+        alpha, above = max(alpha, branches.least_alpha), branches.weakest
+        pruned = at(branches, above)
+        pruned.pruned_at, n_lost, rise = alpha, pruned.n_leaves - 1, pruned.own_risk - pruned.risk
+        while above >= 0:
+            at(branches, above).risk += rise
+            at(branches, above).n_leaves -= n_lost
+            _find_weakest(work, above)
+            above = at(nodes, above).parent
+
+
+@entry
+def list_kept(address: int, n_nodes: int, alpha: float) -> int:
+    """Write the pruned tree's nodes to `work.leaves`, depth first, and return their number."""
+    work = work_at(address)
+    waiting, top, count = work.pending, 1, 0
+    waiting[0] = 0
+    while top:
+        top -= 1
+        index = np.int64(waiting[top])
+        work.leaves[count], count = index, count + 1
+        if not _is_leaf(work, index, n_nodes, alpha):
+            waiting[top], waiting[top + 1] = at(work.nodes, index).right, at(work.nodes, index).left
+            top += 2
+    return count
+
+
+@entry
+def route(address: int, first: int, stop: int, n_nodes: int, alpha: float) -> None:
+    """Set `work.leaves` for the rows from `first` to `stop`."""
+    work = work_at(address)
+    rows, waiting, leaves = work.routed, work.pending, work.leaves
+    for row in range(first, stop):
+        rows[row] = row
+    index = top = 0
+    while True:
+        if first < stop and not _is_leaf(work, index, n_nodes, alpha):
+            node = at(work.nodes, index)
+            column = at(work.columns, node.feature)
+            bound = last_level_within(column, node.threshold, node.lower, node.upper)
+            n_left = divide_stably(work, node, bound, at(rows, first), stop - first)
+            waiting[top], waiting[top + 1] = node.right, stop
+            index, stop, top = node.left, first + n_left, top + 2
+            continue
+        for i in range(first, stop):
+            leaves[rows[i]] = index
+        if not top:
+            return
+        top -= 2
+        index, first, stop = waiting[top], stop, waiting[top + 1]

@@ -1,0 +1,222 @@
+"""The structures that the kernels and Python share.
+
+A column's distinct values are numbered in ascending order, and a row's number is its level.
+NaN is the last level. An entry is `key << 32 | row`. A tally is `rows << 32 | weight`.
+"""
+
+import numpy as np
+from numpy import bool_, float32, float64, int32, int64, uint8
+
+from shmtune.trees.kernels.pointers import Struct, pointer_to
+
+SQUARED_ERROR, GINI, ENTROPY = range(3)
+NO_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)  # in a node's rows, for one column
+SHAPE, LEAF_VALUES, ALL_NODES = range(3)  # how much of a tree will be read
+
+EPS = float(np.finfo(float64).eps)
+GAP = float32(1e-7)  # scikit-learn never separates values this close
+LOW, ONE_ROW = 2**32 - 1, 2**32
+ENTROPY_UNIT = 2.0**20  # `Work.entropies[n]` is n·ln(n) in these units
+RAND_MAX = NEVER = 2**31 - 1
+WEIGHT_BITS = 25  # the screen takes whole weights whose sum has no more
+PACKED_BITS = 30  # of a key and a position that are sorted as one 32-bit integer
+FIELD = 21  # bits of each part of a word: its rows, their weight, and that of the second class
+FIELD_MASK = 2**FIELD - 1
+MAX_FEW = 24  # rows of a node that is screened without cells
+PADDING = 64  # elements before and after each array, which vectors may read or write
+
+COLUMN = Struct(
+    "Column",
+    codes=[uint8],
+    values=[float32],  # by level
+    shift=int32,  # a row takes 2**shift bytes of `codes`
+    n_levels=int32,
+    missing=int32,  # the level of NaN, or -1
+)
+
+NODE = Struct(
+    "Node",
+    threshold=float64,
+    impurity=float64,
+    weight=float64,
+    left_impurity=float64,
+    right_impurity=float64,
+    improvement=float64,
+    margin=float64,  # how far rounding may move the difference of two proxies
+    total=float64,
+    squares=float64,
+    left=int32,
+    right=int32,
+    parent=int32,
+    feature=int32,
+    start=int32,
+    n_rows=int32,
+    n_left=int32,
+    depth=int32,
+    n_constants=int32,
+    lower=int32,  # the threshold lies between these two levels
+    upper=int32,
+    # For a node whose sorts were postponed
+    frame=int32,  # where `Work.frames` lists their columns, and then the rows if it `keeps_order`
+    frame_end=int32,
+    n_sorts=int32,
+    ordered_at=int32,  # the tree's size when they were replayed, or `NEVER`
+    erases=bool_,  # the first of their columns has no ties
+    keeps_order=bool_,
+    summed=bool_,  # `total` and `squares` are scikit-learn's
+    rated=bool_,  # so are the children's impurities
+    missing_left=bool_,
+)
+
+# The limits in which candidates that share trees may differ.
+VARIANT = Struct(
+    "Variant", min_decrease=float64, max_depth=int32, min_split=int32, max_leaves=int32
+)
+
+# A node at which some variants have left the others.
+FORK = Struct(
+    "Fork",
+    served=int64,
+    stream=int64,
+    index=int32,
+    parent=int32,
+    start=int32,
+    n_rows=int32,
+    frame_end=int32,
+)
+
+# A column that was screened at a node.
+DRAWN = Struct("Drawn", proxy=float64, feature=int32, tied=bool_, needed=bool_)
+
+# What pruning knows of a node and of the branch below it.
+BRANCH = Struct(
+    "Branch",
+    pruned_at=float64,  # the least `ccp_alpha` that makes it a leaf
+    own_risk=float64,
+    risk=float64,
+    least_alpha=float64,
+    weakest=int32,  # the node that has `least_alpha`
+    n_leaves=int32,
+)
+
+WORK = Struct(
+    "Work",
+    # The problem
+    columns=[COLUMN],
+    n_columns=int64,
+    n_train=int64,
+    n_classes=int64,  # 1 in regression
+    sparse=bool_,
+    labels=[int32],
+    targets=[float64],
+    weights=[float64],
+    repeats=[int32],  # pairs of a row and an earlier one that has the same levels
+    n_repeats=int64,
+    entropies=[int64],
+    n_entropies=int64,
+    # The tree that is asked for
+    criterion=int64,
+    random_cuts=bool_,
+    draws_side_first=bool_,
+    detail=int64,
+    reads_improvements=bool_,
+    max_features=int64,
+    min_leaf=int64,
+    min_weight=float64,
+    seed=int64,
+    variants=[VARIANT],
+    waiting=int64,  # the variants whose tree will begin at the root
+    # How it is grown
+    served=int64,  # the variants that have agreed so far
+    max_leaves=int64,  # 0 grows depth first
+    stream=int64,
+    screens=bool_,
+    exact=bool_,  # no sum is rounded, so the order of rows does not matter
+    postpones=bool_,
+    has_words=bool_,  # `pairs` holds a tally and a word, not a tally and a weighted target
+    has_copies=bool_,
+    is_copy=[uint8],  # by row: it equals an earlier one in X, target and weight
+    scale=float64,  # from weighted targets to the screen's integers
+    root_weight=float64,
+    rows=[int32],  # of each node
+    features=[int32],
+    constants=[int32],
+    drawn=[DRAWN],
+    pending=[int32],
+    frames=[int32],
+    frames_size=int64,
+    forks=[FORK],
+    n_forks=int64,
+    saved=[int32],
+    saved_size=int64,  # of one fork
+    # The tree
+    nodes=[NODE],
+    values=[float64],
+    n_nodes=int64,
+    branches=[BRANCH],
+    leaves=[int32],
+    routed=[int32],
+    # The sums of the present node, and of the rows left of a cut
+    weight=float64,
+    squares=float64,
+    magnitude=float64,  # the sum of |weight · target|
+    peak=float64,  # the greatest |target|
+    totals=[float64],
+    n_present=int64,
+    present=[int32],  # its classes, ascending
+    left_weight=float64,
+    lefts=[float64],
+    # Its best split so far
+    best=float64,
+    runner_up=float64,
+    feature=int64,
+    lower=int64,
+    upper=int64,
+    side=int64,
+    threshold=float64,  # these two are for a random cut
+    n_left=int64,
+    # The screen
+    margin=float64,  # in the units of its proxies
+    paired=bool_,  # the node has two classes, and `items` one word for each row
+    total=int64,
+    class_codes=[int32],
+    class_numbers=[int32],
+    running=[int32],
+    class_totals=[int64],
+    class_lefts=[int64],
+    pairs=[int64],  # by row
+    items=[int64],  # by position in the node
+    keys=[int32],
+    codes=[int32],
+    key_of=[int32],
+    identity=[int32],
+    marks=[int64],  # zero between uses, like `used_words`, `cells` and `counts`
+    used_words=[int64],
+    before=[int32],
+    cells=[int64],
+    counts=[int32],
+    tallies=[int64],  # these five are by cut
+    sums=[int64],
+    right_sums=[int64],
+    cut_codes=[int64],
+    proxies=[float64],
+    # Small nodes and random cuts, by position in the node
+    words=[int32],
+    word_totals=[int32],
+    row_weights=[int32],
+    terms=[float64],
+    pair=[int32],
+    # Ordering
+    entries=[int64],
+    given=[int64],
+    stored=[int64],
+    packed=[int32],
+    kept=[int32],
+    filled=[int32],
+    large=[int32],
+    queue=[int32],
+    ranges=[int64],
+    wide_ranges=[int64],
+)
+
+work_at = pointer_to(WORK)

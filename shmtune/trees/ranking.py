@@ -1,0 +1,167 @@
+"""Replaces each value by its level: its place among the distinct values of its column.
+
+Training rows and held-out rows are ranked together, so one table both grows and applies trees.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.trees.recipe import Array, Uncovered
+from shmtune.trees.threads import map_in_threads
+
+MAX_ROWS = 2**26  # the kernels pack a level and a few more bits into 32
+BLOCK_CELLS = 2**20  # read at a time
+# Levels are dense. Past this many cells for each stored one, scikit-learn does better.
+_MAX_CELLS_PER_ENTRY = 100
+_FEW_CELLS = 2**22
+
+
+class Part(NamedTuple):
+    """Some rows of an array, or all of an array or a CSC matrix."""
+
+    matrix: Any
+    rows: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.matrix.shape[0] if self.rows is None else len(self.rows)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The training rows come first, and then the held-out ones."""
+
+    n_train: int
+    n_rows: int
+    sparse: bool  # scikit-learn orders the rows of a sparse matrix in another way
+    codes: Array  # bytes: each column's levels in turn, and then a few spare bytes
+    values: Array  # each column's distinct values in turn, ascending, with NaN last
+    shifts: Array  # by column: a row takes 2**shift bytes
+    n_levels: Array
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.shifts)
+
+    @property
+    def missing(self) -> Array:
+        """Each column's level of NaN, or -1."""
+        return np.where(np.isnan(self.values[self.n_levels.cumsum() - 1]), self.n_levels - 1, -1)
+
+    @cached_property
+    def repeats(self) -> Array:
+        """Pairs of a training row and the last earlier one that has the same values."""
+        sizes = self.n_rows << self.shifts
+        starts, rows = sizes.cumsum() - sizes, np.arange(self.n_train)
+        kinds = np.zeros(self.n_train, np.int64)
+        for column in np.argsort(-self.n_levels):
+            own = self.codes[starts[column] :][: sizes[column]].view(f"u{1 << self.shifts[column]}")
+            keys = kinds * self.n_levels[column] + own[rows]
+            _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            rows, kinds = rows[counts[kinds] > 1], kinds[counts[kinds] > 1]
+            if not len(rows):
+                break
+        order = kinds.argsort(kind="stable")
+        return np.column_stack((rows[order[1:]], rows[order[:-1]]))[np.diff(kinds[order]) == 0]
+
+
+def is_plain_array(X: Any) -> bool:
+    """Return whether X can be read a few columns at a time, with no check and no whole copy."""
+    return type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.dtype.kind in "biuf"
+
+
+def check_density(X: Any) -> None:
+    if X.shape[0] * X.shape[1] > max(_MAX_CELLS_PER_ENTRY * X.nnz, _FEW_CELLS):
+        raise Uncovered("X is too sparse for dense ranks")
+
+
+def read_matrix(estimator: Any, X: Any, reset: bool) -> Any:
+    """Check X as the estimator would, which learns or compares the columns' names."""
+    if is_plain_array(X):
+        return np.asarray(validate_data(estimator, X, reset=reset, skip_check_array=True))
+    options = {"dtype": np.float32, "accept_sparse": "csc", "ensure_all_finite": False}
+    matrix = validate_data(estimator, X, reset=reset, **options)
+    if sparse.issparse(matrix):
+        if any(getattr(each, "indices", np.intc(0)).dtype != np.intc for each in (X, matrix)):
+            raise Uncovered("X has 64-bit indices")
+        if not matrix.has_canonical_format:
+            matrix = matrix.sorted_indices()
+        if not matrix.has_canonical_format:
+            raise Uncovered("X stores an entry twice")
+        if np.isnan(matrix.data).any():
+            raise Uncovered("X is sparse and holds NaN")
+        if reset:
+            check_density(matrix)
+    return matrix
+
+
+def rank_columns(
+    parts: Sequence[Part],
+    n_threads: int = 1,
+    pulse: Pulse = no_pulse,
+    allocate: Callable[..., Array] = np.empty,
+) -> Ranks:
+    """Rank the training rows, which are the first part, together with the other parts."""
+    n_rows, n_columns = sum(part.n_rows for part in parts), parts[0].matrix.shape[1]
+    if not n_columns or not all(part.n_rows for part in parts) or n_rows > MAX_ROWS:
+        raise Uncovered(f"X is empty, or has over {MAX_ROWS:,} rows")
+    width = max(1, BLOCK_CELLS // n_rows)
+    blocks = [slice(first, first + width) for first in range(0, n_columns, width)]
+    codes: list[Array] = []
+    values: list[Array] = []
+    for block in map_in_threads(partial(_rank_block, parts), blocks, n_threads):
+        codes += [own_codes for own_codes, _ in block]
+        values += [own_values for _, own_values in block]
+        pulse(Activity.COLUMNS, len(codes), n_columns)
+    shifts = np.array([(each.size // n_rows).bit_length() - 1 for each in codes])
+    n_levels = np.array([len(each) for each in values])
+    codes.append(np.zeros(4, np.uint8))
+    is_sparse = sparse.issparse(parts[0].matrix)
+    joined = _join(codes, allocate), _join(values, allocate)
+    return Ranks(parts[0].n_rows, n_rows, is_sparse, *joined, shifts, n_levels)
+
+
+def _rank_block(parts: Sequence[Part], columns: slice) -> list[tuple[Array, Array]]:
+    """Return each column's levels, as bytes, and its distinct values."""
+    with np.errstate(over="ignore"):
+        blocks = [_read_block(part, columns).T for part in parts]
+        block = np.concatenate(blocks, axis=1, dtype=np.float32, casting="unsafe")
+    del blocks
+    if np.isinf(block).any():
+        raise Uncovered("X holds inf, or a value too large for float32")
+    block = np.ascontiguousarray(block)
+    order = block.argsort(axis=1)
+    block.sort(axis=1)
+    is_new = np.ones(block.shape, bool)
+    is_new[:, 1:] = (block[:, 1:] != block[:, :-1]) & ~np.isnan(block[:, :-1])
+    in_order = is_new.cumsum(axis=1, dtype=np.uint32) - 1
+    levels = np.empty_like(in_order)
+    np.put_along_axis(levels, order, in_order, axis=1)
+    return [
+        (own.astype(np.min_scalar_type(last)).view(np.uint8), values[new])
+        for own, last, values, new in zip(levels, in_order[:, -1], block, is_new, strict=True)
+    ]
+
+
+def _read_block(part: Part, columns: slice) -> Array:
+    block = part.matrix[:, columns]
+    if sparse.issparse(block):
+        return block.toarray()
+    return block if part.rows is None else block[part.rows]
+
+
+def _join(pieces: list[Array], allocate: Callable[..., Array]) -> Array:
+    """Concatenate the pieces and empty the list, so that they are not held twice for long."""
+    joined = allocate((sum(map(len, pieces)),), pieces[0].dtype)
+    end = len(joined)
+    while pieces:
+        piece = pieces.pop()
+        joined[end - len(piece) : end], end = piece, end - len(piece)
+    return joined

@@ -1,0 +1,130 @@
+"""The private parts of scikit-learn's trees and ensembles that the engine calls or imitates."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.ensemble._bootstrap import _get_n_samples_bootstrap
+from sklearn.ensemble._forest import _generate_sample_indices as draw_rows
+from sklearn.ensemble._gb import _init_raw_predictions, set_huber_delta
+from sklearn.ensemble._gradient_boosting import _random_sample_mask as draw_mask
+from sklearn.tree._tree import NODE_DTYPE, Tree
+from sklearn.utils import check_array, compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight
+
+from shmtune.trees.recipe import VERSION, Array, Uncovered, count_features
+
+__all__ = [
+    "NODE_DTYPE",
+    "begin_boosting",
+    "begin_forest",
+    "begin_tree",
+    "draw_mask",
+    "draw_rows",
+    "finish_forest",
+    "install_tree",
+    "set_huber_delta",
+]
+
+_NO_CATEGORIES = ("is_categorical_", "_categorical_encoder", "_preprocessor", "_categorical_counts")
+
+
+def _note_no_categories(model: Any) -> None:
+    if VERSION >= (1, 10):
+        vars(model).update(dict.fromkeys(_NO_CATEGORIES))
+
+
+def _read_y(y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise Uncovered("there is no y")
+    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    if y.shape != (n_rows,):
+        raise Uncovered("y is not one vector with a value for each row")
+    return y
+
+
+def _read_weights(weights: Any, y: Array, dtype: Any = None) -> Array | None:
+    return None if weights is None else _check_sample_weight(weights, y, dtype=dtype)
+
+
+def _times(first: Array | None, second: Array | None) -> Array | None:
+    return second if first is None else first if second is None else first * second
+
+
+def begin_tree(tree: Any, y: Any, weights: Any, n_rows: int) -> tuple[Array, Array | None]:
+    """Do what `fit` does before a tree grows. Return the encoded y and the rows' weights."""
+    y = _read_y(y, n_rows)
+    weights = _read_weights(weights, y, np.float64)
+    if is_classifier(tree):
+        check_classification_targets(y[:, None])
+        if tree.class_weight is not None:
+            weights = _times(weights, compute_sample_weight(tree.class_weight, y[:, None]))
+        tree.classes_, y = np.unique(y, return_inverse=True)
+    return y.astype(np.float64), weights
+
+
+def begin_forest(forest: Any, y: Any, weights: Any, n_rows: int) -> tuple[Array, Array | None]:
+    """Do what `fit` does before a forest grows. Return the encoded y and the rows' weights."""
+    y = _read_y(y, n_rows)
+    weights = _read_weights(weights, y)
+    _note_no_categories(forest)
+    forest._n_samples, forest.n_outputs_ = n_rows, 1
+    y, by_class = forest._validate_y_class_weight(y[:, None], weights)
+    forest._sample_weight = weights = _times(weights, by_class)
+    n_draws = _get_n_samples_bootstrap(n_rows, forest.max_samples, weights)
+    forest._n_samples_bootstrap = n_draws if forest.bootstrap else None
+    forest._validate_estimator()
+    if is_classifier(forest):
+        (forest.classes_,), (forest.n_classes_,) = forest.classes_, forest.n_classes_
+    return y[:, 0].astype(np.float64), weights
+
+
+def finish_forest(forest: Any, X: Any, y: Array) -> None:
+    """Set the out-of-bag attributes. scikit-learn does so while `n_classes_` is still a list."""
+    if is_classifier(forest):
+        forest.n_classes_ = [forest.n_classes_]
+    forest._set_oob_score_and_attributes(X, y[:, None])
+    if is_classifier(forest):
+        (forest.n_classes_,) = forest.n_classes_
+
+
+def begin_boosting(
+    model: Any, y: Any, weights: Any, shape: tuple[int, int]
+) -> tuple[Array, Array, Array]:
+    """Do what `fit` does before the first round.
+
+    Return the encoded y, the rows' weights, and the raw prediction that every row starts from.
+    """
+    y = _read_y(y, shape[0])
+    given, weights = weights is not None, _check_sample_weight(weights, y)
+    if weights.dtype != np.float64:
+        raise Uncovered("boosting with float32 weights is not covered")
+    y = model._encode_y(y=y, sample_weight=weights if given else None)
+    model.max_features_ = count_features(model.max_features, shape[1])
+    model._loss = model._get_loss(sample_weight=weights)
+    model._init_state()
+    X = np.broadcast_to(np.float32(0), shape)  # the first guess reads only its shape
+    model.init_.fit(X, y, sample_weight=weights if given else None)
+    start = _init_raw_predictions(X[:1], model.init_, model._loss, is_classifier(model))
+    return np.ascontiguousarray(y), weights, start
+
+
+def install_tree(tree: Any, nodes: Array, values: Array, depth: int, n_columns: int) -> None:
+    """Give an unfitted tree what its `fit` would, but for `classes_` and the columns' names."""
+    n_classes, categories = np.array([values.shape[1]], np.intp), []
+    if VERSION >= (1, 10):
+        categories.append(np.full(n_columns, -1, np.intp))
+    _note_no_categories(tree)
+    tree.n_features_in_, tree.n_outputs_ = n_columns, 1
+    if hasattr(tree, "predict_proba"):
+        tree.n_classes_ = n_classes[0]
+    tree.max_features_ = count_features(tree.max_features, n_columns)
+    tree.tree_ = Tree(n_columns, n_classes, 1, *categories)
+    state = {
+        "max_depth": depth,
+        "node_count": len(nodes),
+        "nodes": nodes,
+        "values": values[:, None],
+    }
+    tree.tree_.__setstate__(state)

@@ -1,0 +1,97 @@
+"""The engine's trees, predictions and fitted attributes equal scikit-learn's, bit for bit."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils import resample
+from tree_problems import KINDS, Problem, random_grid, random_problem
+
+from shmtune.records import no_pulse
+from shmtune.trees.kernels import growing
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SHARING_KINDS = [kind for kind in KINDS if "Gradient" not in kind.__name__]
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_a_random_estimator_on_awkward_columns_equals_its_own_fit(first):
+    for seed in range(first, first + 50):
+        random_problem(seed).assert_equal(n_threads=1 + (seed % 7 == 0))
+
+
+@pytest.mark.parametrize("first", range(0, 120, 40))
+def test_candidates_that_share_trees_predict_as_their_own_fits(first):
+    for seed in range(first, first + 40):
+        problem = random_problem(seed, SHARING_KINDS[seed % len(SHARING_KINDS)])
+        problem.assert_predictions(random_grid(seed, problem.estimator), 1 + (seed % 7 == 0))
+
+
+@pytest.mark.parametrize("name", ["adult", "letter", "housing", "casp"])
+def test_a_public_table_gets_equal_trees(name, real_table):
+    X, y = resample(*real_table(name), replace=False, n_samples=2500, random_state=0)
+    kinds = RandomForestClassifier, ExtraTreesClassifier, GradientBoostingClassifier
+    if y.dtype.kind == "f":
+        kinds = RandomForestRegressor, ExtraTreesRegressor, GradientBoostingRegressor
+    for kind in kinds:
+        rows = np.nan_to_num(X) if "Gradient" in kind.__name__ else X
+        estimator = kind(n_estimators=2, random_state=0)
+        Problem(estimator, rows[:2000], y[:2000], None, rows[2000:]).assert_equal()
+
+
+@pytest.mark.parametrize("decimals", [4, 6])
+def test_a_column_too_wide_to_pack_is_sorted_alike(decimals):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((70_100, 2)).round(decimals)
+    y = X[:70_000, 0] + random.standard_normal(70_000)
+    tree = DecisionTreeRegressor(max_depth=3, random_state=0)
+    Problem(tree, X[:70_000], y, None, X[70_000:]).assert_equal()
+
+
+@pytest.mark.parametrize("n_classes", [1, 40, 300])
+def test_any_number_of_classes_gets_equal_trees(n_classes):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((900, 4)).round(1), np.arange(800) % n_classes
+    for criterion in ("gini", "entropy"):
+        forest = RandomForestClassifier(2, criterion=criterion, random_state=0)
+        Problem(forest, X[:800], y, None, X[800:]).assert_equal()
+
+
+def test_a_tree_that_is_one_long_branch_is_equal():
+    X = np.arange(700.0)[:, None] // 2
+    y = 1.3 ** np.arange(600.0) / 1e60
+    Problem(DecisionTreeRegressor(random_state=0), X[:600], y, None, X[600:]).assert_equal()
+
+
+@pytest.mark.parametrize("kind", [RandomForestClassifier, RandomForestRegressor])
+def test_out_of_bag_scores_are_equal(kind):
+    problem = random_problem(3, kind, n_rows=90)
+    problem.estimator = kind(25, oob_score=True, random_state=0)
+    problem.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("grid", "n_grown"),
+    [
+        ([{"max_depth": None}, {"max_depth": 50}, {"max_depth": 60}], 1),
+        ([{"ccp_alpha": alpha} for alpha in (0, 0.001, 0.01)], 1),
+        ([{"max_leaf_nodes": count} for count in (4, 9, 30)], 1),
+        ([{"max_depth": None}, {"max_depth": 50}, {"max_depth": 2}], 2),
+    ],
+)
+def test_limits_that_a_tree_never_met_share_it(grid, n_grown, monkeypatch):
+    problem, calls, grow = random_problem(0, DecisionTreeClassifier, 300), [], growing.grow
+    monkeypatch.setattr(growing, "grow", lambda address: calls.append(1) or grow(address))
+    problem.estimator = DecisionTreeClassifier(random_state=0)
+    run = problem.start([clone(problem.estimator).set_params(**params) for params in grid])
+    assert len(list(run.predict(range(300), 1, no_pulse))) == 3
+    assert len(calls) == n_grown
