@@ -48,6 +48,7 @@ nav:
   - Reference:
       - reference.md
       - booster.md
+      - trees.md
       - shortcuts.md
       - benchmarks.md
       - limits.md

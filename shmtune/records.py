@@ -187,13 +187,15 @@ class Work:
     params: Params = field(default_factory=dict)  # of the costliest candidate; empty for a stage
 
 
-class Listener(Protocol):
+class Listener:
     """What the engine tells whoever shows progress. Calls come from the searching thread.
 
-    Worker -1 is the calling process while it shares the data or refits.
+    Worker -1 is the calling process while it shares the data or refits. This base class
+    ignores all that it is told.
     """
 
-    def phase(self, name: Literal["sharing", "fitting", "refitting"]) -> None: ...
+    def phase(self, name: Literal["sharing", "fitting", "refitting"]) -> None:
+        """The search has entered a new phase."""
 
     def expect(self, works: Sequence[Work], n_fits: int, n_workers: int) -> None:
         """Add jobs to come, and `n_fits` to the total number of fits."""
@@ -201,20 +203,20 @@ class Listener(Protocol):
     def forget(self, work: Work, n_jobs: int) -> None:
         """Some jobs that were expected will never begin."""
 
-    def begin(self, worker: int, work: Work, split: int) -> None: ...
+    def begin(self, worker: int, work: Work, split: int) -> None:
+        """The worker has begun one of the work's jobs."""
 
-    def beat(self, worker: int, activity: Activity, done: int, total: int) -> None: ...
+    def beat(self, worker: int, activity: Activity, done: int, total: int) -> None:
+        """The worker's job has come this far."""
 
     def end(self, worker: int, seconds: float | None) -> None:
         """The worker's job is over. `seconds` is None if it was cut short."""
 
-    def trial(self, trial: Trial) -> None: ...
+    def trial(self, trial: Trial) -> None:
+        """A candidate is done with one split."""
 
-    def result(self, result: Result) -> None: ...
+    def result(self, result: Result) -> None:
+        """A candidate is done with all its splits."""
 
     def note(self, text: str) -> None:
         """Something the user should know now, such as a crash or a resumed checkpoint."""
-
-
-class SilentListener(Listener):
-    """Ignores all that it is told. A listener that wants only some of it derives from this."""

@@ -6,6 +6,11 @@ import pytest
 from hypothesis import settings
 from public_tables import frame_of, table_of
 
+from shmtune.trees import first_use
+
+# Which shortcut serves a small search must not depend on what earlier runs have compiled.
+first_use.COMPILE_SECONDS = 0.0
+
 # OpenMP threads that spin while they wait crawl when other tests have the cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 

@@ -19,13 +19,15 @@ from shmtune.cli import destination, results
 from shmtune.cli.console import FAILED, as_json, explained, say, show
 from shmtune.cli.job import TuningJob, open_job
 from shmtune.folds import fitting
-from shmtune.folds.fitting import fit_estimator
 from shmtune.model.tuned import TunedModel
 from shmtune.report import watch
 from shmtune.report.history import History
 from shmtune.report.html import write_html
 from shmtune.report.standings import standings_of
+from shmtune.search.base import refit_threads
 from shmtune.search.reporting import history_of
+from shmtune.shortcuts.choose import fit_whole
+from shmtune.shortcuts.contract import RefitOptions
 
 _NO_SCORES = "no candidate has all its scores."
 _FLAGS = {
@@ -117,7 +119,8 @@ def _refitted(job: TuningJob, X: Any, y: Any) -> Any:
     best = fitting.build(job.search.estimator, job.search.best_params_)
     with watch("auto", job.title) as listener:
         listener.phase("refitting")
-        fit_estimator(best, X, y, {}, partial(listener.beat, -1))
+        options = RefitOptions(refit_threads(best, job.search.n_jobs), job.search.shortcuts)
+        fit_whole(best, X, y, {}, options, partial(listener.beat, -1))
     return best
 
 

@@ -21,13 +21,12 @@ from shmtune.engine.grouping import Grouper, Pair
 from shmtune.engine.jobs import JobQueue
 from shmtune.engine.plan import Plan
 from shmtune.fingerprint.hashing import fingerprint
-from shmtune.folds.fitting import fit_estimator
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
 from shmtune.memory import Parcel, free_bytes
 from shmtune.records import Params, Pulse
-from shmtune.shortcuts.choose import choose
-from shmtune.shortcuts.contract import Candidate, Choice, Setting
+from shmtune.shortcuts.choose import choose, fit_whole
+from shmtune.shortcuts.contract import Candidate, Choice, RefitOptions, Setting
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
 from shmtune.workers.supervisor import Supervisor
 
@@ -155,14 +154,11 @@ class Backend(ABC):
         return ()
 
     def refit(
-        self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
+        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
     ) -> None:
-        """Fit the estimator in place on all the data.
-
-        `given` is the user's own X and y. `n_calls` is as for `fit_estimator`.
-        """
+        """Fit the estimator in place on all the data. `given` is the user's own X and y."""
         X, y = given
-        fit_estimator(estimator, X, y, problem.data.fit_params, pulse, n_calls)
+        fit_whole(estimator, X, y, problem.data.fit_params, options, pulse)
 
 
 @contextmanager

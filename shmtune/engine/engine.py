@@ -25,7 +25,7 @@ from shmtune.engine.grouping import cheapest, job_order, one_by_one
 from shmtune.engine.plan import Plan
 from shmtune.engine.trials import Stopped, TrialStore
 from shmtune.folds.problem import Problem, Split
-from shmtune.records import Listener, Options, Params, SilentListener, Trial
+from shmtune.records import Listener, Options, Params, Trial
 from shmtune.shortcuts.contract import Group
 from shmtune.usercode.snapshot import examine
 
@@ -208,7 +208,7 @@ class Engine:
         self.drain()
         quiet = replace(self.options, on_result=None, time_budget=None)
         options = replace(quiet, racing=False, resource=None, n_later=0)
-        aside = Engine(replace(self.problem, verbose=0), options, self._backend, SilentListener())
+        aside = Engine(replace(self.problem, verbose=0), options, self._backend, Listener())
         aside.context = context = copy.copy(self.context)
         context.problem, context.options, context.listener = aside.problem, options, aside.listener
         candidates = [self.trials.candidates[member] for member, _ in fits]

@@ -225,6 +225,7 @@ class Executor:
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
         fold = self._problem.fold(self._splits[order.split], estimator)
+        fold.number = order.split
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
         if isinstance(order, FitOrder):

@@ -11,7 +11,7 @@ from shmtune.engine.engine import Engine
 from shmtune.engine.plan import Plan, Timing
 from shmtune.engine.trials import Stopped
 from shmtune.folds.problem import Problem, Split
-from shmtune.records import Activity, Options, Params, SilentListener, Trial, Work
+from shmtune.records import Activity, Listener, Options, Params, Trial, Work
 from shmtune.workers.machine import Machine
 
 SAMPLE_SECONDS = 2.0  # of fitting at each setting, or as long as it takes to learn anything
@@ -46,7 +46,7 @@ def measure(
     return replace(plan, timings=tuple(sorted(timings, key=lambda timing: timing.seconds)))
 
 
-class Stopwatch(SilentListener):
+class Stopwatch(Listener):
     """A listener that ends the search once it can tell how long all the jobs would take."""
 
     def __init__(self) -> None:

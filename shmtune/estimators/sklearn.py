@@ -22,7 +22,6 @@ from shmtune.estimators import (
 )
 from shmtune.records import Params, Pulse
 
-UNSEEDED = "without a random_state, each fit draws trees of its own"
 WARM = "warm_start is set"
 
 
@@ -112,8 +111,6 @@ class ForestAdapter(WarmStartAdapter):
     def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
         if params["warm_start"]:
             return WARM
-        if params["random_state"] is None:
-            return UNSEEDED
         if params["oob_score"] and search.needs_estimator:
             return "the scorer may read oob_score_, which depends on every tree"
         return objection_to_unknown(search.fit_params, {"sample_weight"})
@@ -132,8 +129,6 @@ class GradientBoostingAdapter(WarmStartAdapter):
             return WARM
         if params["n_iter_no_change"] is not None:
             return STOPS_EARLY
-        if params["random_state"] is None:  # even without sampling, it breaks ties at random
-            return UNSEEDED
         if not (params["init"] is None or isinstance(params["init"], str)):
             return "init is an estimator"
         return objection_to_unknown(search.fit_params, {"sample_weight"})
@@ -157,7 +152,6 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
     own_rows = ("X_val", "y_val", "sample_weight_val")
 
     AUTO_STOP_ROWS = 10_000  # above this, early_stopping="auto" is on
-    BINNED_ROWS = 200_000  # above this, bins come from a random sample
 
     def space(self) -> dict[str, Any]:
         return {
@@ -177,9 +171,6 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
             return f"{STOPS_EARLY} on this many rows, unless early_stopping=False"
         if stopping not in ("auto", False):
             return STOPS_EARLY
-        samples = params["max_features"] != 1 or search.n_train > self.BINNED_ROWS
-        if samples and params["random_state"] is None:
-            return UNSEEDED
         return objection_to_unknown(search.fit_params, {"sample_weight"})
 
     def shorten(self, model: Any, size: int) -> None:

@@ -53,6 +53,7 @@ class Fold:
         self, data: Data, train: Rows, test: Rows, estimator: Any, stopping: Stopping | None = None
     ) -> None:
         self.data, self.train, self.test, self.stopping = data, train, test, stopping
+        self.number = 0  # of its split in the search
         self.keeps = False  # the same candidate may come again, and wants a `Fitted.carry`
         self.carried: Any = None  # the `carry` of its earlier fit on this split, by any method
         self.n_calls: int | None = None  # of `partial_fit`, if a fit is to consist of those

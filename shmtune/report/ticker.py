@@ -40,7 +40,7 @@ def watch(
     `budget` is the most seconds that it may take. If not `foreseen`, it plans jobs as it goes.
     """
     if not progress:
-        yield cast(Listener, _Recorder(deque(maxlen=0)))
+        yield Listener()
         return
     make_view, silence = _choose_view()
     make_board = partial(Board, title, monotonic(), budget, foreseen)

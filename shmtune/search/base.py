@@ -6,7 +6,9 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
+from statistics import median
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +16,22 @@ from numpy.typing import NDArray
 
 from shmtune.engine.engine import Engine
 from shmtune.engine.measure import measure as measure_plan
-from shmtune.engine.plan import Plan
+from shmtune.engine.plan import Plan, count_asked
 from shmtune.engine.trials import Stopped
+from shmtune.estimators import final_step
 from shmtune.folds import fitting
+from shmtune.folds.stopping import stopped_params
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
-from shmtune.search.refit import fit_winner, winning_params
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
-from shmtune.workers.machine import configured_n_jobs
+from shmtune.shortcuts.contract import RefitOptions
+from shmtune.shortcuts.draws import keeping_global_state
+from shmtune.workers.machine import Machine, configured_n_jobs
 
 MAX_FITS = 10_000_000
 FITTED = (
@@ -130,6 +135,7 @@ class Search:
         with (
             watch(False, "") as listener,
             Task.open(self, (X, y, params), listener, measure) as task,
+            keeping_global_state(),
         ):
             search, problem = copy.copy(self), task.problem
             search._check(task)
@@ -208,9 +214,6 @@ class Search:
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
             raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
-        inner = (
-            self.estimator.get_params().values() if hasattr(self.estimator, "get_params") else ()
-        )
         limit = self.memory_limit
         return Options(
             n_jobs=self.n_jobs or (configured_n_jobs() if task.backend.is_local else None),
@@ -224,7 +227,7 @@ class Search:
             title=self._title,
             memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
             metric=self.refit if isinstance(self.refit, str) else None,
-            callbacks=private.callbacks_of(self, self.estimator, *inner),
+            callbacks=private.callbacks_of(self),
         )
 
     def _search(self, evaluation: Evaluation, context: Any) -> None:
@@ -262,7 +265,7 @@ class Search:
         self.best_index_ = self._winner = best  # halving may renumber the first
         if not callable(self.refit):
             self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-        self.best_params_ = dict(fitting.own_params(winning_params(evaluation.engine, best)))
+        self.best_params_ = dict(fitting.own_params(_winning_params(evaluation.engine, best)))
 
     def _eligible(self) -> NDArray[np.bool_]:
         """The candidates that may win."""
@@ -282,14 +285,46 @@ class Search:
                 self._choose(evaluation)
 
     def _refit(self, task: Task, engine: Engine, context: Any) -> None:
-        params = winning_params(engine, self._winner)
-        best = fitting.build(task.problem.estimator, params)
+        params = _winning_params(engine, self._winner)
+        best, options = fitting.build(task.problem.estimator, params), engine.options
+        shortcuts = (
+            options.shortcuts and not options.callbacks and not engine.context.findings.patch
+        )
+        how = RefitOptions(refit_threads(best, self.n_jobs), shortcuts, params.get(fitting.PASSES))
         with (
             context.propagate_callback_context(best),
             private.on_all_data(self, context, task.given, task.metadata),
         ):
             start = time.perf_counter()
-            fit_winner(best, params, task, engine)
+            engine.listener.phase("refitting")
+            try:
+                pulse = partial(engine.listener.beat, -1)
+                task.backend.refit(best, how, task.problem, task.given, pulse)
+            except Exception as error:
+                error.add_note("The refit failed. cv_results_ and best_params_ are set.")
+                raise
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
+
+
+def _winning_params(engine: Engine, index: int) -> Params:
+    """Return the parameters with which a candidate is refitted.
+
+    They are those that were proposed and, with early stopping, its median number of rounds.
+    """
+    store = next(each for each in reversed(engine.stores) if each.first <= index)
+    member = index - store.first
+    params = store.candidates[member]
+    rounds = [trial.n_rounds for trial in store.trials_of(member) if trial.n_rounds]
+    if not engine.problem.patience or not rounds:
+        return params
+    proposed = fitting.build(engine.problem.estimator, params)
+    return {**params, **stopped_params(proposed, round(median(rounds)))}
+
+
+def refit_threads(winner: Any, n_jobs: int | None) -> int:
+    """Return the cores that a search's `n_jobs` stands for, or the winner's if they are more."""
+    cores, own = Machine.here().cores, getattr(final_step(winner), "n_jobs", None)
+    asked = count_asked(own if isinstance(own, int) else 1, cores)
+    return min(cores, max(count_asked(n_jobs or configured_n_jobs(), cores), asked))

@@ -141,9 +141,12 @@ def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context:
     _halving.BaseSuccessiveHalving._run_search(search, evaluate, callback_ctx=context)
 
 
-def callbacks_of(*estimators: Any) -> tuple[Any, ...]:
-    """Return the callbacks that `set_callbacks` has given any of the estimators."""
-    return tuple(each for one in estimators for each in getattr(one, "_skl_callbacks", None) or ())
+def callbacks_of(search: Any) -> tuple[Any, ...]:
+    """Return scikit-learn's callbacks on the search, on its estimator and on the parts of that."""
+    estimator = search.estimator
+    inner = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    holders = (search, estimator, *inner)
+    return tuple(each for one in holders for each in getattr(one, "_skl_callbacks", None) or ())
 
 
 def report_failures(search: BaseSearchCV, rows: list[dict[str, Any]]) -> None:

@@ -1,15 +1,29 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pkgutil import resolve_name
 from types import NoneType
+from typing import Any
 
 import numpy as np
 
-from shmtune.estimators import EnsembleAdapter, adapter_of
-from shmtune.shortcuts.contract import PLAIN, Candidate, Choice, Group, Refusal, Setting, Shortcut
+from shmtune.estimators import EnsembleAdapter, adapter_of, final_step, fit_final_step
+from shmtune.folds.fitting import fit_estimator
+from shmtune.records import Params, Pulse
+from shmtune.shortcuts.contract import (
+    PLAIN,
+    Candidate,
+    Choice,
+    Declined,
+    Group,
+    RefitOptions,
+    Refusal,
+    Setting,
+    Shortcut,
+)
 
 Concerns = Callable[[Sequence[Candidate]], bool]
 
@@ -51,11 +65,20 @@ def _may_repeat(candidates: Sequence[Candidate]) -> bool:
     return len(rows) > 1 and not (is_plain and len(set(rows)) == len(rows))
 
 
+_TREES = [
+    kind + task
+    for kind in ("DecisionTree", "ExtraTree", "RandomForest", "ExtraTrees", "GradientBoosting")
+    for task in ("Classifier", "Regressor")
+]
+_UNSEEDED = named(*_TREES, "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
     "booster": Listed("booster.planning:booster_groups", named("XGBClassifier", "XGBRegressor")),
     "duplicates": Listed("duplicates:duplicate_groups", _may_repeat, wraps=True),
     "pipeline": Listed("pipeline.planning:pipeline_groups", named("Pipeline"), wraps=True),
+    "seeded": Listed("seeded:seeded_groups", _UNSEEDED, wraps=True),
+    "trees": Listed("trees.planning:tree_groups", named(*_TREES)),
     "rounds": Listed("rounds.shortened:rounds_groups", _have_rounds),
     "continued": Listed("rounds.continued:continued_groups", _have_rounds),
     "ridge": Listed("ridge:ridge_groups", named("Ridge", "RidgeClassifier")),
@@ -65,6 +88,10 @@ SHORTCUTS: dict[str, Shortcut] = {
     ),
     "kernel": Listed("kernel.solving:kernel_groups", named("SVC", "SVR")),
 }
+# By the name of an estimator's class, the path of a function that can refit it. That takes the
+# model, X, y, the parameters of `fit`, a number of threads and a progress callback. It leaves the
+# model as its own `fit` would, or untouched with `Declined`.
+REFITS = dict.fromkeys(_TREES, "trees.refit:refit")
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:
@@ -90,6 +117,24 @@ def offer(
                 refusals.append(Refusal(answer.members, f"{name}: {answer.reason}"))
         candidates = [candidate for candidate in candidates if candidate.index not in taken]
     return Choice([*groups, *plain_groups(candidates)], refusals)
+
+
+def fit_whole(
+    estimator: Any, X: Any, y: Any, params: Params, options: RefitOptions, pulse: Pulse
+) -> None:
+    """Leave the unfitted estimator as its own `fit` would, sooner where a shortcut can."""
+    path = REFITS.get(type(final_step(estimator)).__name__)
+    if path is None or not options.shortcuts or options.n_calls is not None:
+        fit_estimator(estimator, X, y, params, pulse, options.n_calls)
+        return
+
+    def fit(model: Any, X: Any, y: Any, params: Params) -> None:
+        with suppress(Declined):
+            refit = resolve_name(f"shmtune.shortcuts.{path}")
+            return refit(model, X, y, params, options.n_threads, pulse)
+        fit_estimator(model, X, y, params, pulse)
+
+    fit_final_step(estimator, X, y, params, fit)
 
 
 def plain_groups(candidates: Sequence[Candidate]) -> list[Group]:

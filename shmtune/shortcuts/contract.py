@@ -10,9 +10,9 @@ and in the end get plain fits. So a shortcut never handles bad input: it only ha
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Setting:
     resource: str | None = None  # a parameter that will be larger when a candidate comes again
     open_ended: bool = False  # more candidates will follow, and `lasting` stages are kept for them
     per_class: bool = True  # a scorer may ask for a probability or a decision value for each class
+    kept: dict[type, Any] = field(default_factory=dict)  # by shortcuts, for later candidates
 
     @cached_property
     def n_targets(self) -> int:
@@ -152,6 +153,14 @@ class Choice:
 
 class Declined(Exception):
     """Raised in a worker by a shortcut that finds it cannot be exact. The message says why."""
+
+
+class RefitOptions(NamedTuple):
+    """How the winner is fitted on all the data."""
+
+    n_threads: int  # that a shortcut may use; the estimator's own `fit` keeps its `n_jobs`
+    shortcuts: bool  # whether one may do it
+    n_calls: int | None = None  # of `partial_fit`, in place of one of `fit`
 
 
 Shortcut = Callable[[Sequence[Candidate], Setting], Iterable[Group | Refusal]]

@@ -3,11 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from types import NoneType
 from typing import Any
-
-import numpy as np
 
 from shmtune.folds.fold import Fold
 from shmtune.records import Pulse
@@ -55,28 +51,11 @@ def _equal(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     found: dict[Hashable, list[Candidate]] = defaultdict(list)
     # Only where grids name different parameters can one spell out what another leaves as it is.
     mixed = len({tuple(each.params) for each in candidates}) > 1
-    if len(candidates) < 2 or (not mixed and _plainly_differ(candidates)):
-        return []
     for each in candidates:
-        changes = likeness.of_params(each.params)
-        if mixed:
-            changes -= likeness.of_params(_present(each))
+        params = each.params
+        changes = likeness.of_changes(each.base, params) if mixed else likeness.of_params(params)
         found[likeness.of(each.base), changes].append(each)
     return [equal for equal in found.values() if len(equal) > 1]
-
-
-def _plainly_differ(candidates: Sequence[Candidate]) -> bool:
-    """A quick look that settles most searches, whose values are numbers and words."""
-    rows = [tuple(each.params.values()) for each in candidates]
-    kinds = set(map(type, chain.from_iterable(rows)))
-    is_plain = all(issubclass(kind, (int, float, str, NoneType, np.number)) for kind in kinds)
-    return is_plain and len(set(rows)) == len(rows)
-
-
-def _present(candidate: Candidate) -> dict[str, Any]:
-    """What the base has now, for the candidate's parameters that are no other estimator's."""
-    own = getattr(candidate.base, "__dict__", {})
-    return {name: own[name] for name in candidate.params if name in own}
 
 
 def _objection(candidate: Candidate, setting: Setting) -> str | None:

@@ -35,6 +35,11 @@ class Likeness:
     def of_params(self, params: Params, but: str = "") -> frozenset[tuple[str, Hashable]]:
         return frozenset([(name, self.of(value)) for name, value in params.items() if name != but])
 
+    def of_changes(self, base: Any, params: Params) -> frozenset[tuple[str, Hashable]]:
+        """Return the key of those parameters that `base` does not have already."""
+        own = getattr(base, "__dict__", {})
+        return self.of_params(params) - self.of_params({n: own[n] for n in params if n in own})
+
     def of_estimator(self, base: Any, params: Params, but: str = "") -> Hashable:
         """The key of `base` with `params` set on it, leaving the parameter `but` aside."""
         return self.of(base), self.of_params(params, but)

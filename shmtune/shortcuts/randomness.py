@@ -1,14 +1,11 @@
-"""Whether two fits of one estimator come out the same. Unseeded draws are never shared."""
+"""Tells whether two fits of one estimator come out the same."""
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
-
-from shmtune.shortcuts.contract import Declined
 
 LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
@@ -51,7 +48,7 @@ def parts(value: Any) -> Iterator[Any]:
             yield from parts(value.get_params(deep=False))
 
 
-def lacks_seed(part: Any, n_rows: int) -> bool:
+def _lacks_seed(part: Any, n_rows: int) -> bool:
     """Whether it takes a `random_state`, may use it, and has no number there."""
     seed = getattr(part, "random_state", 0)
     if isinstance(seed, Integral):
@@ -65,7 +62,7 @@ def lacks_seed(part: Any, n_rows: int) -> bool:
 def is_repeatable(part: Any, n_rows: int) -> bool:
     """Whether it is seeded, or known to draw nothing."""
     if hasattr(part, "random_state"):
-        return not lacks_seed(part, n_rows)
+        return not _lacks_seed(part, n_rows)
     if getattr(part, "__name__", None) in _PURE_FUNCTIONS:
         return part.__module__.startswith("sklearn.")
     return library(part) in LIBRARIES or isinstance(part, (np.ndarray, np.ufunc))
@@ -73,19 +70,6 @@ def is_repeatable(part: Any, n_rows: int) -> bool:
 
 def library(part: Any) -> str:
     return type(part).__module__.partition(".")[0]
-
-
-@contextmanager
-def drawing_nothing(what: str) -> Iterator[None]:
-    """Declines if the block draws from the generators that unseeded code falls back on."""
-    before = global_state()
-    try:
-        yield
-    except Declined:
-        if global_state() == before:  # otherwise the reason below is the one to act on
-            raise
-    if global_state() != before:
-        raise Declined(f"{what} draws random numbers without a seed; give it a random_state")
 
 
 def global_state() -> tuple[Any, ...]:

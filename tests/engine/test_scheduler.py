@@ -11,7 +11,7 @@ from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Made
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.scheduler import FitJob, Load, MemoryBudget, Scheduler, StageCache, StageJob
-from shmtune.records import Ended, Options, SilentListener, Trial, Work
+from shmtune.records import Ended, Listener, Options, Trial, Work
 from shmtune.shortcuts.contract import Group, Plain
 from shmtune.workers.supervisor import Lost
 
@@ -25,7 +25,7 @@ def queue_of(*members):
     def regroup(left, excluded):
         return SimpleNamespace(groups=[Group(Plain(), (member,), ()) for member in left])
 
-    context = RunContext(Mock(verbose=0), Options(), SilentListener(), 10**9)
+    context = RunContext(Mock(verbose=0), Options(), Listener(), 10**9)
     context.begin_run([None], 0)
     context.trials.add([{} for group in members for _ in group], 0)
     grouper = SimpleNamespace(context=context, group=regroup, job_bytes=lambda _: 0)

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 SEEDED = {"random_state": 0, "max_depth": 3}
 QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 5}
 SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.6, "colsample_bynode": 0.8}
-NO_BOOSTER = {"excluded": frozenset({"booster"})}
+NO_KERNELS = {"excluded": frozenset({"booster", "trees"})}
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -107,7 +107,7 @@ def test_the_booster_may_go_on_with_other_threads():
 )
 def test_warm_starts_equal_fits_from_scratch(estimator, kind, weighted):
     resource = "max_iter" if hasattr(estimator, "max_iter") else "n_estimators"
-    continued, scratch = climb(problem(estimator, kind, weighted), resource, **NO_BOOSTER)
+    continued, scratch = climb(problem(estimator, kind, weighted), resource, **NO_KERNELS)
     assert (continued.method, scratch.method, continued.n_rounds) == ("continued", "plain", 12)
     assert_array_equal(continued.predictions, scratch.predictions)
 
@@ -124,19 +124,20 @@ def test_warm_starts_equal_fits_from_scratch(estimator, kind, weighted):
     ids=lambda model: type(model).__name__,
 )
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-def test_carried_trees_are_used_also_behind_a_pipeline(model):
+@pytest.mark.parametrize("changes", [{}, NO_KERNELS], ids=["kernels", "warm starts"])
+def test_carried_trees_are_used_also_behind_a_pipeline(model, changes):
     """Trees grown for other labels show in the predictions only if they are kept."""
     one, name = problem(scaled(model)), "model__n_estimators"
-    continued, scratch = climb(one, name)
-    assert continued.method in ("pipeline+continued", "pipeline+booster")
+    continued, scratch = climb(one, name, **changes)
+    assert continued.method in ("pipeline+continued", "pipeline+booster", "pipeline+trees")
     assert_array_equal(continued.predictions, scratch.predictions)
-    foreign = OneFold(one.base, one.X, one.y + 100).fit({name: 5}, resource=name).carry
-    misled = one.fit({name: 12}, foreign, resource=name)
+    foreign = OneFold(one.base, one.X, one.y + 100).fit({name: 5}, resource=name, **changes).carry
+    misled = one.fit({name: 12}, foreign, resource=name, **changes)
     assert misled.predictions.mean() > scratch.predictions.mean() + 1
 
 
 def test_xgboost_continues_under_sampling_only_where_that_is_exact():
-    continued, scratch = climb(problem(XGBClassifier(**SAMPLING)), "n_estimators", **NO_BOOSTER)
+    continued, scratch = climb(problem(XGBClassifier(**SAMPLING)), "n_estimators", **NO_KERNELS)
     assert continued.method == ("plain" if xgboost_version() < (3, 4) else "continued")
     assert_array_equal(continued.predictions, scratch.predictions)
 
@@ -144,7 +145,6 @@ def test_xgboost_continues_under_sampling_only_where_that_is_exact():
 @pytest.mark.parametrize(
     ("one", "reason"),
     [
-        (problem(ensemble.RandomForestRegressor()), "without a random_state"),
         (problem(ensemble.ExtraTreesRegressor(random_state=np.random.RandomState(0))), "generator"),
         (problem(ensemble.GradientBoostingRegressor(**SEEDED, n_iter_no_change=2)), "stops early"),
         (problem(LGBMRegressor(**QUIET, colsample_bytree=0.5), "frame"), "samples otherwise"),
@@ -152,7 +152,7 @@ def test_xgboost_continues_under_sampling_only_where_that_is_exact():
     ],
 )
 def test_inexact_warm_starts_are_refused(one, reason):
-    outcome = one.fit({"n_estimators": 3}, resource="n_estimators")
+    outcome = one.fit({"n_estimators": 3}, resource="n_estimators", **NO_KERNELS)
     assert (outcome.method, outcome.carry) == ("plain", None)
     assert reason in outcome.reasons
 
@@ -161,11 +161,11 @@ def test_a_carry_from_another_method_or_a_longer_fit_is_left_aside():
     one, options = problem(XGBRegressor()), {"resource": "n_estimators"}
     carries = [
         one.fit({"n_estimators": size, "max_depth": depth}, **options, **which).carry
-        for size, depth, which in [(9, 6, {}), (2, 1, {}), (9, 6, NO_BOOSTER)]
+        for size, depth, which in [(9, 6, {}), (2, 1, {}), (9, 6, NO_KERNELS)]
     ]
     expected = one.fit({"n_estimators": 4}).predictions
     for carry in (*carries, "anything"):
-        for which in ({}, NO_BOOSTER):
+        for which in ({}, NO_KERNELS):
             outcome = one.fit({"n_estimators": 4}, carry, **options, **which)
             assert_array_equal(outcome.predictions, expected)
 
@@ -231,7 +231,8 @@ def test_passes_need_a_partial_fit():
     [
         (XGBRegressor(**SAMPLING), None, "pipeline+booster"),
         (XGBRegressor(**SAMPLING, learning_rate=0.7), 2, "pipeline+booster"),
-        (ensemble.GradientBoostingRegressor(**SEEDED, subsample=0.7), None, "pipeline+continued"),
+        (ensemble.GradientBoostingRegressor(**SEEDED, subsample=0.7), None, "pipeline+trees"),
+        (ensemble.GradientBoostingRegressor(**SEEDED, init="zero"), None, "pipeline+continued"),
     ],
 )
 def test_halving_on_workers_equals_halving_by_plain_fits(model, patience, method):

@@ -26,7 +26,7 @@ from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.rounds.families import family_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-NO_BOOSTER = frozenset({"booster"})
+NO_KERNELS = frozenset({"booster", "trees"})
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -39,12 +39,12 @@ def climb(one, resource, sizes=(1, 4, 9)):
     outcome = None
     for size in sizes:
         carried = outcome and outcome.carry
-        outcome = one.fit({resource: size}, carried, resource=resource, excluded=NO_BOOSTER)
+        outcome = one.fit({resource: size}, carried, resource=resource, excluded=NO_KERNELS)
     return outcome
 
 
 def fresh(one, resource, size=9):
-    return one.fit({resource: size}, excluded=NO_BOOSTER).predictions
+    return one.fit({resource: size}, excluded=NO_KERNELS).predictions
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -84,7 +84,7 @@ def test_xgboost_continues_only_under_known_settings(params, reason):
     model = XGBRegressor()
     vars(model).update(params)  # as a later version's constructor would
     setting = Setting(
-        None, None, {}, 9, 9, 2, 2, False, False, 2**30, NO_BOOSTER, None, "n_estimators"
+        None, None, {}, 9, 9, 2, 2, False, False, 2**30, NO_KERNELS, None, "n_estimators"
     )
     choice = choose([Candidate(0, model, {"n_estimators": 2})], setting)
     assert [group.method.name for group in choice.groups] == ["plain"]

@@ -101,7 +101,7 @@ def test_after_an_iteration_from_the_checkpoint_fits_still_get_their_workers(n_j
 
 def test_the_plan_numbers_candidates_as_the_trials_do():
     search = HalvingGridSearchCV(TREE, GRID, n_jobs=1).fit(X, y)
-    assert search.plan_.shortcuts == {"plain": list(range(sum(search.n_candidates_)))}
+    assert search.plan_.shortcuts == {"trees": list(range(sum(search.n_candidates_)))}
 
 
 def test_a_plan_leaves_the_search_unfitted():

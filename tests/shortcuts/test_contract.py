@@ -15,6 +15,7 @@ from sklearn.utils import resample
 from threadpoolctl import threadpool_limits
 
 import shmtune
+from shmtune.shortcuts import choose
 from shmtune.shortcuts.choose import SHORTCUTS
 
 CASES = {
@@ -22,6 +23,7 @@ CASES = {
     for path in sorted(Path(__file__).with_name("cases").glob("*.py"))
     for case in runpy.run_path(str(path))["CASES"]
 }
+OWN_SUITE = {"booster", "seeded"}
 RUNS = [pytest.param(case, 1, id=name) for name, case in CASES.items()]
 RUNS += [pytest.param(c, 2, id=f"{name}, on workers") for name, c in CASES.items() if c.on_workers]
 
@@ -71,7 +73,9 @@ def methods_of(case):
 
 
 @pytest.mark.parametrize(("case", "n_jobs"), RUNS)
-def test_a_search_with_shortcuts_equals_plain_fits(case, n_jobs, real_table):
+def test_a_search_with_shortcuts_equals_plain_fits(case, n_jobs, real_table, monkeypatch):
+    offered = {name: each for name, each in SHORTCUTS.items() if name not in case.without}
+    monkeypatch.setattr(choose, "SHORTCUTS", offered)
     theirs = outcome(model_selection, case, *data_of(case, real_table))
     options = {"n_jobs": n_jobs, "progress": False, **case.options}
     ours = outcome(shmtune, case, *data_of(case, real_table), **options)
@@ -95,7 +99,7 @@ def test_a_search_with_shortcuts_equals_plain_fits(case, n_jobs, real_table):
             )
 
 
-@pytest.mark.parametrize("name", sorted(set(SHORTCUTS) - {"booster"}))  # it has its own suite
+@pytest.mark.parametrize("name", sorted(set(SHORTCUTS) - OWN_SUITE))
 def test_every_shortcut_has_a_case_on_workers(name):
     methods = [m for case in CASES.values() if case.on_workers for m in methods_of(case) or ()]
     assert any(name in method.split("+") for method in methods)

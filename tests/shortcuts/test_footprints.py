@@ -5,7 +5,11 @@ import pytest
 from footprints import footprints, private_peak, rows_of
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import Lasso, Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
@@ -42,6 +46,8 @@ def case(name, base, grid, n_rows, n_columns, options=None, **table):
 
 
 VOTE, MEAN = KNeighborsClassifier(), KNeighborsRegressor()
+FOREST, MEANS = RandomForestClassifier(), RandomForestRegressor()
+STUMPS = {**TWO_ROUNDS, "max_depth": [1, 2, 3]}
 CASES = [
     case("neighbours: rows", VOTE, ks(3, 5), 200_000, 2, classes=3),
     case("neighbours: columns", MEAN, ks(3, 5), 1500, 2000, TRAIN, form="tied"),
@@ -67,6 +73,14 @@ CASES = [
     case("kernel: rows", SVR(), COSTS, 2000, 5, TRAIN),
     case("kernel: columns", SVR(), COSTS, 500, 5000, TRAIN),
     case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=60),
+    case("trees: rows", MEANS, STUMPS, 300_000, 2, TRAIN),
+    case("trees: columns", FOREST, {"n_estimators": [1, 30]}, 500, 5000, classes=2),
+    case("trees: frame", FOREST, STUMPS, 50_000, 40, classes=2, form="frame"),
+    case("trees: sparse", FOREST, {"n_estimators": [3]}, 20_000, 200, classes=2, form="sparse"),
+    case("trees: leaves", MEANS, {**TWO_ROUNDS, "min_samples_split": [2, 5]}, 100_000, 2),
+    case("trees: classes", FOREST, TWO_ROUNDS, 10_000, 2, TRAIN | LOG_LOSS, classes=200),
+    case("trees: boosting", GradientBoostingClassifier(), TWO_ROUNDS, 50_000, 2, classes=8),
+    case("trees: models", MEANS, {"n_estimators": [15]}, 30_000, 1, {"needs_estimator": True}),
     case("booster: rows", XGBRegressor(), TWO_ROUNDS, 500_000, 4, TRAIN),
     case("booster: columns", XGBRegressor(), TWO_ROUNDS, 1000, 3000),
     case("booster: gaps", XGBRegressor(), TWO_ROUNDS, 100_000, 30, form="gaps"),
@@ -138,7 +152,9 @@ def test_votes_among_many_classes_are_scikit_learns(seed):
 
 def test_shared_rounds_need_no_more_than_the_longest_plain_fit():
     forest, rows = RandomForestRegressor(random_state=0), rows_of(10_000, 2)
-    shared, (ours,) = footprints(forest, {"n_estimators": range(1, 31, 3)}, *rows)
-    alone, (plain,) = footprints(forest, {"n_estimators": [28]}, *rows)
+    shared, (ours,) = footprints(
+        forest, {"n_estimators": range(1, 31, 3)}, *rows, excluded={"trees"}
+    )
+    alone, (plain,) = footprints(forest, {"n_estimators": [28]}, *rows, excluded={"trees"})
     assert (shared, alone) == ("rounds", "plain")
     assert ours.measured <= plain.measured + SLACK

@@ -80,20 +80,49 @@ def test_the_start_of_each_branch_is_fitted_once_a_fold(fits, smoothings):
     assert fits() == {"start": 2, "fixed": 2, "first": 2, "second": 4}
 
 
+def with_noise(X):
+    return X + np.random.standard_normal(X.shape)
+
+
 @pytest.mark.parametrize(
     "step",
     [
         GaussianRandomProjection(2),
         PCA(2, svd_solver="randomized", n_oversamples=1, iterated_power=0),
-        FunctionTransformer(lambda X: X + np.random.standard_normal(X.shape)),
         ColumnTransformer([("a", GaussianRandomProjection(2), [0, 1, 2]), ("b", PCA(), [3])]),
     ],
 )
-def test_each_fit_of_an_unseeded_step_draws_its_own_numbers(step):
+def test_an_unseeded_step_draws_once_a_fold_and_again_for_an_equal_candidate(step):
+    def run(**options):
+        pipeline, split = make_pipeline(step, GaussianNB()), (np.arange(150), np.arange(150, 240))
+        grid = {"gaussiannb__var_smoothing": [1e-30, 2e-30, 1e-30, 2e-30]}
+        found = search(pipeline, grid, cv=[split] * 2, **options)
+        assert set(found.trials_["method"]) == {"pipeline"}
+        return [*found.cv_results_["split0_test_score"], *found.cv_results_["split1_test_score"]]
+
+    np.random.seed(0)
+    first, second = run(), run()
+    assert first[::2] == first[1::2]
+    assert len({*first, *second}) == 8
+    for n_jobs in (None, 2):
+        np.random.seed(0)
+        assert run(n_jobs=n_jobs) == first
+
+
+def test_two_unseeded_steps_draw_other_numbers():
+    def overlap(pipeline, X, y):
+        return np.abs(pipeline[0].components_ - pipeline[1].components_).min()
+
+    steps = GaussianRandomProjection(8), GaussianRandomProjection(8), GaussianNB()
+    grid = {"gaussianrandomprojection-2__eps": [0.1, 0.2], "gaussiannb__var_smoothing": [1, 2]}
+    assert scores(search(make_pipeline(*steps), grid, scoring=overlap)).min() > 0
+
+
+def test_a_step_that_draws_whenever_it_transforms_is_not_shared():
     grid = {"gaussiannb__var_smoothing": [1e-30, 2e-30, 3e-30]}
-    found = search(make_pipeline(StandardScaler(), step, GaussianNB()), grid)
+    found = search(make_pipeline(FunctionTransformer(with_noise), GaussianNB()), grid)
     assert len(set(scores(found))) == 3
-    assert "random_state" in str(found.plan_)
+    assert "does not repeat itself" in str(found.plan_)
 
 
 @pytest.mark.parametrize("seed", [None, np.random.RandomState(0)])
@@ -103,15 +132,9 @@ def test_equal_candidates_without_a_seed_are_each_fitted(seed):
     assert "DummyClassifier has no seed" in str(found.plan_)
 
 
-@pytest.mark.parametrize("kind", [RandomForestClassifier, GradientBoostingClassifier])
-def test_unseeded_ensembles_share_no_trees(kind):
-    found = search(kind(), {"n_estimators": [1, 2]})
-    assert set(found.trials_["method"]) == {"plain"}
-    assert "without a random_state" in str(found.plan_)
-
-
-def test_a_short_ensemble_is_scored_although_the_long_one_times_out():
-    booster = GradientBoostingClassifier(random_state=0, learning_rate=1e-6)
+@pytest.mark.parametrize("init", [None, "zero"])  # on the tree engine, and off it
+def test_a_short_ensemble_is_scored_although_the_long_one_times_out(init):
+    booster = GradientBoostingClassifier(random_state=0, learning_rate=1e-6, init=init)
     one_split = [(np.arange(100), np.arange(100, 200))]
     with pytest.warns(Warning):
         found = search(booster, {"n_estimators": [2, 10**6]}, cv=one_split, fit_timeout=1)
@@ -121,11 +144,13 @@ def test_a_short_ensemble_is_scored_although_the_long_one_times_out():
 def test_only_steps_of_a_known_cost_may_begin_in_the_calling_process():
     def stage_seconds(*steps):
         pipeline = make_pipeline(*steps)
-        candidates = [Candidate(index, pipeline, {}) for index in range(2)]
+        name = "gaussiannb__var_smoothing"
+        name = name if isinstance(steps[-1], GaussianNB) else "randomforestclassifier__max_depth"
+        candidates = [Candidate(at, pipeline, {name: at + 1}) for at in range(2)]
         setting = Setting(
             X, y, {}, 120, 120, 8, 2, False, False, 1 << 30, frozenset({"duplicates"})
         )
-        return choose(candidates, setting).groups[0].stages[0].seconds
+        return sum(stage.seconds for stage in choose(candidates, setting).groups[0].stages)
 
     assert stage_seconds(StandardScaler(), GaussianNB()) < 0.1
     assert stage_seconds(Counted(), GaussianNB()) == np.inf

@@ -28,6 +28,7 @@ class Case:
     options: dict = field(default_factory=dict)  # for shmtune's search alone
     halving: dict = field(default_factory=dict)  # arguments that make it a halving search
     on_workers: bool = False  # also runs with n_jobs=2
+    without: tuple = ()  # shortcuts that would otherwise take the candidates first
 
 
 def table(kind="ordinary", target="number", rows=240, columns=8):

@@ -35,7 +35,7 @@ from shmtune.memory import Parcel
 from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts.choose import SHORTCUTS, choose, offer
-from shmtune.shortcuts.contract import Candidate, Choice, Group, Setting
+from shmtune.shortcuts.contract import Candidate, Choice, Group, RefitOptions, Setting
 from shmtune.workers.machine import Machine
 from shmtune.workers.supervisor import Worker
 
@@ -80,10 +80,10 @@ class CudaBackend(LocalBackend):
         return ("no GPU",) if request_after(request_in(base), params) and self._has_none else ()
 
     def refit(
-        self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
+        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
     ) -> None:
         with _no_gpu() if request_in(estimator) and self._has_none else nullcontext():
-            super().refit(estimator, n_calls, problem, given, pulse)
+            super().refit(estimator, options, problem, given, pulse)
 
     @cached_property
     def _has_none(self) -> bool:

@@ -30,7 +30,7 @@ OUT_OF_MEMORY = re.compile(
     r"|CU[A-Z]+_STATUS_ALLOC_FAILED"
 )
 
-_NEED_HOST_MEMORY = frozenset({"gather", *SHORTCUTS}) - {"duplicates", "rounds"}
+_NEED_HOST_MEMORY = frozenset({"gather", *SHORTCUTS}) - {"duplicates", "seeded", "rounds"}
 _PREDICTIONS = frozenset({"predict", "predict_proba", "predict_log_proba", "decision_function"})
 
 

@@ -32,6 +32,7 @@ from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
 from shmtune.records import Activity, Listener, Params, Pulse, no_pulse
+from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
 from shmtune.workers.surroundings import Surroundings
 
@@ -142,12 +143,12 @@ class ReplicatedBackend(ClusterBackend):
         return self._consult(data.y, serving.fingerprint_data)
 
     def refit(
-        self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
+        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
     ) -> None:
         n_threads = self._membership.largest_host().n_threads
         with _refusing():
             shared = self._share_problem(problem, [])
-            work = partial(serving.refit, estimator, n_calls, n_threads)
+            work = partial(serving.refit, estimator, options._replace(n_threads=n_threads))
             fitted = self._ask(shared, work, pulse)
         # In place, as scikit-learn's callbacks have attached themselves to this very object.
         vars(estimator).clear()
@@ -210,7 +211,7 @@ class PartitionedBackend(ClusterBackend):
         return fingerprint(connection.client.gather(futures), data.y)
 
     def refit(
-        self, estimator: Any, n_calls: int | None, problem: Problem, given: Any, pulse: Pulse
+        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
     ) -> None:
         trainer, rows = self._trainer(problem), np.arange(sum(self.first.sizes))
 

@@ -15,8 +15,9 @@ from shmtune.backends.dask.sealed import HostSurroundings, ObjectReference
 from shmtune.engine import execution
 from shmtune.engine.execution import Brief, Kept, Made
 from shmtune.fingerprint.hashing import fingerprint
-from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Activity, Ended, Link, Pulse, Raised
+from shmtune.shortcuts.choose import fit_whole
+from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.pickling import dumps
 from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot
 from shmtune.workers.child import pickled
@@ -69,15 +70,13 @@ def fingerprint_data(y: Any, X: Any, pulse: Pulse) -> str:
     return fingerprint(X, y)
 
 
-def refit(
-    estimator: Any, n_calls: int | None, n_threads: int, shared: Any, X: Any, pulse: Pulse
-) -> Any:
+def refit(estimator: Any, options: RefitOptions, shared: Any, X: Any, pulse: Pulse) -> Any:
     """Fit on all the data with the host's cores, as a refit in the caller has its machine's."""
     problem, _candidates = shared
     data = problem.data if X is None else replace(problem.data, X=X)
-    os.environ["LOKY_MAX_CPU_COUNT"] = str(n_threads)  # until the next call sets the environment
-    with config_context(**problem.config), threadpool_limits(n_threads):
-        fit_estimator(estimator, data.X, data.y, data.fit_params, pulse, n_calls)
+    os.environ["LOKY_MAX_CPU_COUNT"] = str(options.n_threads)  # until the next call
+    with config_context(**problem.config), threadpool_limits(options.n_threads):
+        fit_whole(estimator, data.X, data.y, data.fit_params, options, pulse)
     return estimator
 
 

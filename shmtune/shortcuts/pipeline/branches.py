@@ -1,7 +1,7 @@
 """Where candidates differ inside a `ColumnTransformer`, the branches' common starts are shared."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from shmtune.records import Pulse
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Transformed, transform
 from shmtune.shortcuts.pipeline.steps import Step, branches_of
-from shmtune.shortcuts.randomness import drawing_nothing
 
 
 class Head(NamedTuple):
@@ -39,30 +38,27 @@ class Branches(Stage):
         room = self.needs.memory
         for number, head in enumerate(self.heads):
             with suppress(Exception):
-                with drawing_nothing("a branch"):
-                    out = transform(
-                        head.steps, _narrowed(fold, head.columns, self.needs), self.needs
-                    )
+                out = transform(head.steps, _narrowed(fold, head.columns, self.needs), self.needs)
                 out.check_size(room)
                 made[number], room = out, room - 2 * out.nbytes
         return made
 
 
 def common_heads(
-    joiners: Sequence[tuple[Step, int]], likeness: Likeness, seeded: Callable[[Step], bool]
+    joiners: Sequence[Step], likeness: Likeness
 ) -> tuple[dict[Hashable, Head], list[tuple[int, ...]]]:
-    """Given steps and how often each is fitted: the heads worth sharing, and each step's own."""
-    starts = [[list(_starts(*each, likeness)) for each in branches_of(step)] for step, _ in joiners]
+    """Return the heads that several of the steps have, and each step's own among them."""
+    starts = [[list(_starts(*each, likeness)) for each in branches_of(step)] for step in joiners]
     uses: Counter[Hashable] = Counter()
-    for branches, (_, n_fits) in zip(starts, joiners, strict=True):
-        uses.update({key: n_fits for branch in branches for key, _ in branch})
+    for branches in starts:
+        uses.update({key for branch in branches for key, _ in branch})
     heads: dict[Hashable, Head] = {}
     chosen = []
     for branches in starts:
         longest = [
             shared[-1]
             for branch in branches
-            if (shared := [(k, h) for k, h in branch if uses[k] > 1 and all(map(seeded, h.steps))])
+            if (shared := [(k, h) for k, h in branch if uses[k] > 1])
         ]
         heads.update(longest)
         chosen.append([key for key, _ in longest])

@@ -21,6 +21,7 @@ from shmtune.folds.fold import Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Declined, Group, Refusal, Setting
+from shmtune.shortcuts.draws import Seed, SeedSource
 from shmtune.shortcuts.footprint import holds_integers
 from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.branches import Branches, common_heads
@@ -50,7 +51,7 @@ class _Node:
 
 def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Setting) -> Answers:
     likeness = Likeness()
-    trees: dict[str, _Node] = defaultdict(_Node)  # by the path of the last step
+    trees: dict[tuple[str, Seed], _Node] = defaultdict(_Node)  # by the path of the last step
     for candidate in (each for each in candidates if type(each.base) is Pipeline):
         try:
             steps, last = steps_of(candidate.base, candidate.params)
@@ -58,15 +59,18 @@ def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Se
         except Declined as reason:
             yield Refusal((candidate.index,), str(reason))
             continue
-        node = trees[last.path]
+        node = trees[
+            last.path,
+            SeedSource.of(setting).seed_of(candidate.index, candidate.base, candidate.params),
+        ]
         for depth, step in enumerate(steps, start=1):
             if (key := step.key(likeness)) not in node.children:
                 node.children[key] = _Node(tuple(steps[:depth]))
             node = node.children[key]
             node.members.append(candidate.index)
         node.ends.append(Candidate(candidate.index, last.base, last.params))
-    for path, root in trees.items():
-        yield from _Planner(choose, setting, path, likeness).shared(root, (), ())
+    for (path, seed), root in trees.items():
+        yield from _Planner(choose, setting, path, seed, likeness).shared(root, (), ())
 
 
 def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> None:
@@ -81,11 +85,12 @@ def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> No
 
 
 class _Planner:
-    def __init__(self, choose: Choose, setting: Setting, last: str, likeness: Likeness) -> None:
+    def __init__(
+        self, choose: Choose, setting: Setting, last: str, seed: Seed, likeness: Likeness
+    ) -> None:
         self._choose, self._last, self._likeness = choose, last, likeness
-        self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory)
+        self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory, seed)
         self._nbytes = _guess_bytes(setting)
-        self._seeded: dict[Hashable, bool] = {}
         path, _, name = (setting.resource or "").rpartition("__")
         resource = name if path == last else None
         self._bare = replace(setting, excluded=setting.excluded | {NAME}, resource=resource)
@@ -103,20 +108,17 @@ class _Planner:
             yield Refusal(members, "memory_limit leaves no room for a transformed fold")
             return
         children = list(node.children.values())
-        sharing = [self._recurs(child) and self._is_seeded(child.steps[-1]) for child in children]
+        sharing = [self._recurs(child) for child in children]
         if run and (node.ends or sharing != [True]):
             stages, run = (*stages, self._prefix(run)), ()
         yield from self._ends(node, stages)
-        branches, heads = self._branches(children, sharing)
+        branches, heads = self._branches(children)
         for child, shares, own_heads in zip(children, sharing, heads, strict=True):
             step = child.steps[-1]._replace(heads=own_heads)
             before = (*stages, *branches) if own_heads else stages
             if shares:
                 yield from self.shared(child, before, (*run, step))
                 continue
-            if len(child.members) > 1:
-                reason = f"the step {step.path} has no random_state, so each fit draws its own"
-                yield Refusal(tuple(child.members), reason)
             for steps, end in child.below():
                 yield from self._alone(steps, end, before, (step, *steps[len(child.steps) :]))
 
@@ -162,35 +164,28 @@ class _Planner:
         return self._behind
 
     def _prefix(self, steps: Steps, only: int | None = None) -> Prefix:
-        key = (self._last, only, *(step.key(self._likeness) for step in steps))
+        key = (self._last, self._needs.seed, only, *(step.key(self._likeness) for step in steps))
         sizes = self._nbytes, 3 * self._nbytes
-        prefix = Prefix(steps, self._last, only is None, self._needs, key, *sizes)
+        prefix = Prefix(steps, self._last, self._needs, key, *sizes)
         prefix.seconds = guess_seconds([step.base for step in steps], self._bare)
         prefix.lasting = only is None and not any(step.heads for step in steps)
         return prefix
 
     def _branches(
-        self, children: Sequence[_Node], sharing: Sequence[bool]
+        self, children: Sequence[_Node]
     ) -> tuple[tuple[Stage, ...], list[tuple[int, ...]]]:
         if self._needs.estimators:  # a joiner with replays in it is not for a scorer's eyes
             return (), [() for _ in children]
-        fits = [
-            (c.steps[-1], 1 if one else len(c.members))
-            for c, one in zip(children, sharing, strict=True)
-        ]
-        heads, chosen = common_heads(fits, self._likeness, self._is_seeded)
+        heads, chosen = common_heads([child.steps[-1] for child in children], self._likeness)
         needs = self._needs._replace(estimators=True)  # for the names of their columns
-        stage = Branches(list(heads.values()), needs, tuple(heads), self._nbytes, 3 * self._nbytes)
+        stage = Branches(
+            list(heads.values()), needs, (needs.seed, *heads), self._nbytes, 3 * self._nbytes
+        )
         return (stage,), chosen
 
     def _recurs(self, node: _Node) -> bool:
         """Candidates yet to come will also have a step that the search leaves as it is."""
         return len(node.members) > 1 or (self._bare.open_ended and not node.steps[-1].params)
-
-    def _is_seeded(self, step: Step) -> bool:
-        if (key := step.key(self._likeness)) not in self._seeded:
-            self._seeded[key] = step.is_seeded(self._bare.n_train)
-        return self._seeded[key]
 
 
 def _guess_bytes(setting: Setting) -> int:

@@ -13,11 +13,18 @@ from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.records import Pulse
 from shmtune.shortcuts.contract import Declined
+from shmtune.shortcuts.draws import Seed, drawing_from
 from shmtune.shortcuts.likeness import digest
-from shmtune.shortcuts.pipeline.repeating import WRITES, Chain, Input, may_write
+from shmtune.shortcuts.pipeline.repeating import (
+    WRITES,
+    Chain,
+    Input,
+    is_foreign,
+    may_draw,
+    may_write,
+)
 from shmtune.shortcuts.pipeline.replay import replay
 from shmtune.shortcuts.pipeline.steps import Step, params_under
-from shmtune.shortcuts.randomness import drawing_nothing
 
 NAME = "pipeline"
 
@@ -28,6 +35,7 @@ class Needs(NamedTuple):
     train_scores: bool
     estimators: bool
     memory: int  # bytes that one stage may make
+    seed: Seed  # for steps that draw from the global generators
 
 
 class Transformed(NamedTuple):
@@ -65,7 +73,6 @@ class Transformed(NamedTuple):
 class Prefix(Stage):
     steps: Sequence[Step]
     last: str  # the path of the pipeline's last step
-    shared: bool  # by several candidates
     needs: Needs
     key: Hashable
     nbytes: int
@@ -75,9 +82,7 @@ class Prefix(Stage):
     replaces_X = True
 
     def make(self, fold: Fold, pulse: Pulse) -> Transformed:
-        names = " or ".join(step.path for step in self.steps)
-        with drawing_nothing(f"the step {names}") if self.shared else nullcontext():
-            made = transform(self.steps, fold, self.needs)
+        made = transform(self.steps, fold, self.needs)
         made.check_size(self.needs.memory)
         return made
 
@@ -88,6 +93,17 @@ class Prefix(Stage):
 def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
     """Fit the steps and pass each side of the fold through them, or decline if that is inexact."""
     fitted = {step.path: step.build() for step in steps}
+    if not any(may_draw(each, len(fold.train)) for each in fitted.values()):
+        return _transform(steps, fitted, fold, needs, False)
+    # The user's code is never run on the caller's threads, and may itself run a search on some.
+    is_known = not any(map(is_foreign, fitted.values()))
+    with drawing_from(needs.seed.on(fold, steps[0].path), may_be_on_threads=is_known):
+        return _transform(steps, fitted, fold, needs, True)
+
+
+def _transform(
+    steps: Sequence[Step], fitted: dict[str, Any], fold: Fold, needs: Needs, draws: bool
+) -> Transformed:
     side = "train"
 
     def replayed(head: Transformed) -> Any:
@@ -101,7 +117,7 @@ def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
     given, writes = Input(holds_copies(fold), is_seen), any(map(may_write, fitted.values()))
     with _unchanged(fold.X_train) if writes and is_seen and not given.is_copy else nullcontext():
         train = _fit(steps, fitted, fold)
-    chain = Chain(list(fitted.values()), given)
+    chain = Chain(list(fitted.values()), given, draws)
     side = "test"
     test = chain.transform(fold.X_test)
     side = "stop"

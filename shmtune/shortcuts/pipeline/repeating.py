@@ -15,7 +15,7 @@ from shmtune.folds.contents import objects_in
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import digest, digest_if_known
 from shmtune.shortcuts.pipeline.replay import Replay
-from shmtune.shortcuts.randomness import LIBRARIES, global_state, library, parts
+from shmtune.shortcuts.randomness import LIBRARIES, global_state, is_repeatable, library, parts
 
 WRITES = "a step writes into its input"
 VARIES = "a step's transform does not repeat itself"
@@ -30,6 +30,11 @@ def is_foreign(estimator: Any) -> bool:
         or str(getattr(part, "__module__", "")).startswith("sklearn.")
         for part in parts(estimator)
     )
+
+
+def may_draw(estimator: Any, n_rows: int) -> bool:
+    """Tell whether the estimator could draw from the global generators."""
+    return is_foreign(estimator) or not all(is_repeatable(p, n_rows) for p in parts(estimator))
 
 
 def may_write(estimator: Any) -> bool:
@@ -49,8 +54,8 @@ class Input(NamedTuple):
 class Chain:
     """Passes rows through fitted steps, and declines unless further calls would give the same."""
 
-    def __init__(self, steps: Sequence[Any], given: Input) -> None:
-        self._steps, self._given = steps, given
+    def __init__(self, steps: Sequence[Any], given: Input, draws: bool) -> None:
+        self._steps, self._given, self._draws = steps, given, draws
         self._foreign = [step for step in steps if is_foreign(step)]
         self._may_write = any(map(may_write, steps))
         inside = objects_in([step for step in steps if not is_foreign(step)]) or ()
@@ -92,7 +97,8 @@ class Chain:
 
     def _state(self) -> tuple[Any, ...]:
         """Of scikit-learn's steps only the generators count, since a k-d tree counts its calls."""
-        return global_state(), digest(self._generators), *map(digest_if_known, self._foreign)
+        shared = global_state() if self._draws else None  # another thread may be drawing
+        return shared, digest(self._generators), *map(digest_if_known, self._foreign)
 
 
 class Unwritten(BaseEstimator):

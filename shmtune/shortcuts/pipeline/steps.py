@@ -13,7 +13,7 @@ from shmtune.folds.fitting import PASSES, limit_threads, own_params
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.likeness import Likeness
-from shmtune.shortcuts.randomness import lacks_seed, parts
+from shmtune.shortcuts.randomness import parts
 
 _DEFAULTS = {name: value for name, value in Pipeline([]).get_params().items() if name != "steps"}
 _ONLY_PASS_ON = ("TransformerMixin", "Pipeline", "ColumnTransformer", "FeatureUnion")
@@ -36,14 +36,6 @@ class Step(NamedTuple):
 
     def key(self, likeness: Likeness) -> Hashable:
         return self.path, self.closes, likeness.of_estimator(self.base, self.params)
-
-    def is_seeded(self, n_rows: int) -> bool:
-        """As far as its parameters tell. PCA picks a solver by its input, so a stage finds out."""
-        try:
-            unseeded = [part for part in parts(self.build()) if lacks_seed(part, n_rows)]
-        except Exception:  # the candidate's own fit will report it
-            return False
-        return all(getattr(part, "svd_solver", None) == "auto" for part in unseeded)
 
     def has_own_fit_transform(self) -> bool:
         """Whether the rows that it hands on in `fit` may not be those from `transform`."""

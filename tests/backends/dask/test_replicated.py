@@ -26,6 +26,7 @@ from leaks import eventually
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold
 from sklearn.tree import DecisionTreeClassifier
@@ -105,7 +106,8 @@ by_value(Witness)
 @pytest.mark.parametrize(
     ("estimator", "space", "method", "atol"),
     [
-        (TREE, DEPTHS, "plain", 0),
+        (TREE, DEPTHS, "trees", 0),
+        (RandomForestClassifier(2, random_state=0, warm_start=True), DEPTHS, "plain", 0),
         (Ridge(), {"alpha": [0.1, 1, 10, 100]}, "ridge", 1e-9),
         (XGBClassifier(subsample=0.8), BOOSTS, "booster", 0),
     ],
@@ -218,7 +220,7 @@ def test_a_checkpoint_moves_between_a_machine_and_a_cluster(client, tmp_path):
     here = shmtune.GridSearchCV(TREE, DEPTHS, checkpoint=path, n_jobs=1).fit(frame, y)
     there = shmtune.GridSearchCV(TREE, {"max_depth": [1, 2, 4, 5]}, checkpoint=path, client=client)
     there.fit(dd.from_pandas(frame, npartitions=3), y)
-    assert list(there.trials_["method"]) == ["resumed"] * 15 + ["plain"] * 5
+    assert list(there.trials_["method"]) == ["resumed"] * 15 + ["trees"] * 5
     assert_array_equal(there.trials_["test_score"][:15], here.trials_["test_score"])
     there.fit(dd.from_pandas(frame + 1, npartitions=3), y)
     assert "resumed" not in there.trials_["method"]

@@ -1,4 +1,7 @@
-from shortcut_cases import Case, table
+from functools import partial
+
+import shortcut_cases
+from shortcut_cases import table
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -6,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+Case = partial(shortcut_cases.Case, without=("trees",))
 BINARY = table(target="binary")
 TREE = DecisionTreeClassifier(random_state=0)
 SOME = {"duplicates", "plain"}

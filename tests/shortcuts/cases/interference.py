@@ -73,6 +73,15 @@ CASES = [
         table(),
         "rounds",
         scoring=scribbling_scorer,
+        without=("trees",),
+    ),
+    Case(
+        "a scorer that writes, trees",
+        RandomForestRegressor(random_state=0),
+        SIZES,
+        table(),
+        "trees",
+        scoring=scribbling_scorer,
     ),
     Case(
         "the grid makes the kernel precomputed",

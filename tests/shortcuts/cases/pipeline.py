@@ -225,8 +225,6 @@ CASES = [
     case(
         "an unseeded function",
         chain(pick=SelectKBest(mutual_info_classif, k="all")),
-        methods="plain",
-        reason="draws random numbers",
     ),
     case(
         "no room",
@@ -240,13 +238,22 @@ CASES = [
         chain(FOREST, scale=MinMaxScaler()),
         SIZES,
         methods="pipeline+rounds",
+        without=("trees",),
     ),
-    case("rounds behind nothing", chain(FOREST), SIZES, methods="pipeline+rounds"),
+    case("trees behind nothing", chain(FOREST), SIZES, methods="pipeline+trees"),
     case(
         "rounds for a scorer that looks inside",
         chain(FOREST, scale=StandardScaler()),
         SIZES,
         methods="pipeline+rounds",
+        scoring=looks_inside,
+        without=("trees",),
+    ),
+    case(
+        "trees for a scorer that looks inside",
+        chain(FOREST, scale=StandardScaler()),
+        SIZES,
+        methods="pipeline+trees",
         scoring=looks_inside,
     ),
     case(

@@ -1,12 +1,11 @@
 from shortcut_cases import Case, table
-from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.linear_model import HuberRegressor, Ridge
 
 CASES = [
     Case(
         "an estimator that no shortcut knows",
-        DecisionTreeRegressor(random_state=0),
-        {"max_depth": [2, 4]},
+        HuberRegressor(),
+        {"alpha": [0.1, 4]},
         table(),
         "plain",
         reason="No shortcut knows",

@@ -16,7 +16,8 @@ QUIET = {"verbose": -1, "n_jobs": 1}
 
 def case(name, estimator, grid=SIZES, data=CLASSES, methods="rounds", **options):
     scoring = "neg_log_loss" if hasattr(estimator, "predict_proba") else None
-    return Case(name, estimator, grid, data, methods, **{"scoring": scoring, **options})
+    options = {"scoring": scoring, "without": ("trees",), **options}
+    return Case(name, estimator, grid, data, methods, **options)
 
 
 def refused(name, estimator, reason, grid=SIZES, **options):

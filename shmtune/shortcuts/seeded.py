@@ -1,0 +1,74 @@
+"""Gives scikit-learn's unseeded trees and ensembles one seed a fold, so they can share trees."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shmtune.estimators import adapter_of
+from shmtune.estimators.sklearn import HistGradientBoostingAdapter
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.draws import Seed, SeedSource
+from shmtune.shortcuts.wrapper import Wrapper
+from shmtune.trees import recipe
+
+NAME = "seeded"
+
+
+@dataclass(frozen=True)
+class Seeded(Wrapper):
+    """Runs another method with the fold's seed as every member's `random_state`."""
+
+    seed: Seed
+    shortcut = NAME
+
+    @property
+    def name(self) -> str:
+        return NAME if self.inner.name == PLAIN.name else self.inner.name
+
+    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+        seed = self.seed.on(fold)
+        for estimator in estimators:
+            estimator.random_state = seed
+        return self.inner.fit(estimators, fold, pulse)
+
+
+def seeded_groups(
+    choose: Choose, candidates: Sequence[Candidate], setting: Setting
+) -> Iterator[Group | Refusal]:
+    """Plan the unseeded candidates that have one seed together, and apart from all others."""
+    by_seed: dict[Seed, dict[int, Candidate]] = defaultdict(dict)
+    for each in filter(_is_unseeded, candidates):
+        by_seed[SeedSource.of(setting).seed_of(each.index, each.base, each.params)][each.index] = (
+            each
+        )
+    for seed, sharing in by_seed.items():
+        choice = choose(
+            list(sharing.values()), replace(setting, excluded=setting.excluded | {NAME})
+        )
+        yield from choice.refusals
+        for group in choice.groups:
+            # Whether the tree engine is compiled yet must not change a score.
+            if group.method is PLAIN and not _is_covered(sharing[group.members[0]]):
+                yield group
+            else:
+                SeedSource.of(setting).move_on()
+                yield replace(group, method=Seeded(group.method, seed))
+
+
+def _is_unseeded(candidate: Candidate) -> bool:
+    base = candidate.base
+    is_ensemble = isinstance(adapter_of(base, exact=True), HistGradientBoostingAdapter)
+    if not (is_ensemble or recipe.family_of(base)):
+        return False
+    return candidate.params.get("random_state", base.random_state) is None
+
+
+def _is_covered(candidate: Candidate) -> bool:
+    try:
+        recipe.check_covered(candidate.estimator)
+    except (recipe.Uncovered, ValueError):
+        return False
+    return True

@@ -1,0 +1,91 @@
+"""Guesses at the time and the memory that trees take, on the engine and in scikit-learn."""
+
+import math
+from typing import Any, NamedTuple
+
+from sklearn.base import is_classifier
+
+from shmtune.trees.ranking import BLOCK_CELLS
+from shmtune.trees.recipe import BOOSTING, Limits, count_trees, family_of
+
+_RANKING_PER_CELL = 5e-8  # seconds
+_NODE_BYTES = 104  # of the engine's; scikit-learn's take 64 or more
+_ROW_BYTES = 200  # of one thread's arrays that are by training row
+
+
+class Table(NamedTuple):
+    """The size of a fit. `n_classes` is a guess that only classifiers use."""
+
+    n_train: int
+    n_held: int
+    n_columns: int
+    n_classes: int
+
+    @property
+    def n_cells(self) -> int:
+        return (self.n_train + self.n_held) * self.n_columns
+
+
+def ranking_seconds(table: Table) -> float:
+    """Guess the time that ranking the columns takes."""
+    return _RANKING_PER_CELL * table.n_cells
+
+
+def ranks_bytes(table: Table) -> int:
+    """Bound the size of the ranks: a level and a distinct value for each cell."""
+    return (6 if table.n_train + table.n_held <= 2**16 else 8) * table.n_cells + 2**12
+
+
+def ranking_bytes(table: Table) -> int:
+    """Guess the private peak of ranking an array, which is read in blocks."""
+    return 40 * min(table.n_cells, max(BLOCK_CELLS, table.n_train + table.n_held))
+
+
+def plain_seconds(estimator: Any, table: Table) -> float:
+    """Guess the time of scikit-learn's own fit, on one thread."""
+    return _n_trees(estimator, table) * (1e-3 + 2e-8 * _n_steps(estimator, table))
+
+
+def engine_seconds(estimator: Any, table: Table) -> float:
+    """Guess the time of the engine's fit, on one thread."""
+    per_step = 3e-9 if is_classifier(estimator) else 7e-9
+    return _n_trees(estimator, table) * (6e-5 + per_step * _n_steps(estimator, table))
+
+
+def growing_bytes(estimator: Any, table: Table) -> int:
+    """Guess the peak of growing the estimator's trees one at a time."""
+    n_outputs, is_boosting = count_outputs(estimator, table), family_of(estimator) == BOOSTING
+    node_bytes = _NODE_BYTES + 8 * (1 if is_boosting else n_outputs)
+    per_row = _ROW_BYTES + is_boosting * (80 + 32 * n_outputs)
+    return 2 * _n_leaves(estimator, table) * node_bytes + per_row * (table.n_train + table.n_held)
+
+
+def model_bytes(estimator: Any, table: Table) -> int:
+    """Guess the size of the fitted estimator."""
+    n_values = 1 if family_of(estimator) == BOOSTING else count_outputs(estimator, table)
+    n_nodes = 2 * _n_leaves(estimator, table)
+    return _n_trees(estimator, table) * (1000 + n_nodes * (64 + 8 * n_values))
+
+
+def count_outputs(estimator: Any, table: Table) -> int:
+    """Return how many numbers the estimator adds up for each row."""
+    if not is_classifier(estimator):
+        return 1
+    return 1 if family_of(estimator) == BOOSTING and table.n_classes == 2 else table.n_classes
+
+
+def _n_trees(estimator: Any, table: Table) -> int:
+    per_round = count_outputs(estimator, table) if family_of(estimator) == BOOSTING else 1
+    return count_trees(estimator) * per_round
+
+
+def _n_leaves(estimator: Any, table: Table) -> int:
+    limits = Limits.of(estimator, table.n_train, table.n_columns)
+    by_rows = table.n_train // max(limits.min_leaf, limits.min_split // 4)
+    return max(1, min(2 ** min(limits.max_depth, 40), limits.max_leaves or by_rows, by_rows))
+
+
+def _n_steps(estimator: Any, table: Table) -> float:
+    """Count how often one tree reads a row."""
+    n_drawn = Limits.of(estimator, table.n_train, table.n_columns).max_features
+    return table.n_train * math.log2(_n_leaves(estimator, table) + 1) * (n_drawn + 2)

@@ -1,0 +1,137 @@
+"""The tree engine's stage and methods, in a worker: a fold is ranked once, and then grown on."""
+
+import copy
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+
+from shmtune import memory
+from shmtune.compiled import announcing_compiles
+from shmtune.folds.fold import Fold
+from shmtune.records import Pulse
+from shmtune.shortcuts.contract import Declined, Fitted
+from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
+from shmtune.shortcuts.trees import costs
+from shmtune.trees import probe
+from shmtune.trees.ensemble import Ensemble, Snapshot
+from shmtune.trees.fitting import start_ensemble
+from shmtune.trees.grower import load_kernels
+from shmtune.trees.ranking import Part, Ranks, is_plain_array, rank_columns, read_matrix
+from shmtune.trees.recipe import Array, Uncovered, count_trees
+
+
+class Ranked(NamedTuple):
+    """A fold's ranks, and the attributes that an estimator learns from its X."""
+
+    ranks: Ranks
+    learnt: dict[str, Any]
+
+
+@contextmanager
+def _declining(pulse: Pulse) -> Iterator[None]:
+    try:
+        with announcing_compiles(pulse):
+            yield
+    except Uncovered as reason:
+        raise Declined(str(reason)) from reason
+
+
+def rank_fold(example: Any, room: int, fold: Fold, pulse: Pulse) -> Ranked:
+    """Rank the training rows and the test rows together, into shared memory."""
+    reader = copy.copy(example)
+    with _declining(pulse):
+        if fold.whole and is_plain_array(fold.data.X):
+            X = read_matrix(reader, fold.data.X, reset=True)
+            train, test = Part(X, fold.train), Part(X, fold.test)
+        else:
+            train = Part(read_matrix(reader, fold.X_train, reset=True))
+            test = Part(read_matrix(reader, fold.X_test, reset=False))
+        # Only now is the width behind a transformer known.
+        table = costs.Table(train.n_rows, test.n_rows, train.matrix.shape[1], 0)
+        if 2 * costs.ranks_bytes(table) > room:
+            raise Uncovered("a fold's ranks would not fit in memory")
+        load_kernels()  # here, or every worker would compile them
+        ranks = rank_columns([train, test], 1, pulse, memory.empty)
+    return Ranked(
+        ranks, {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
+    )
+
+
+def predictions(
+    estimators: Sequence[Any], fold: Fold, train_scores: bool, keeps: bool, pulse: Pulse
+) -> Iterator[Fitted]:
+    """Yield each member's predictions as soon as it has its trees, none of which is kept."""
+    clock = _Clock()
+    with _declining(pulse):
+        ensemble = _start(estimators, fold)
+        n_train, n_rows = ensemble.ranks.n_train, ensemble.ranks.n_rows
+        rows = range(0 if train_scores else n_train, n_rows)
+        sides = {Side.TRAIN: slice(n_train), Side.TEST: slice(n_train - rows.start, None)}
+        earlier = fold.carried if isinstance(fold.carried, Snapshot) else None
+        for found in ensemble.predict(rows, _count_threads(estimators), pulse, earlier):
+            first, *twins = found.positions
+            with clock.stopped():
+                yield Fitted(
+                    first,
+                    _stand_in(ensemble, {side: found.outputs[at] for side, at in sides.items()}),
+                    n_rounds=_count_rounds(estimators[first]),
+                    seconds=clock.seconds / len(ensemble.wanted),
+                    twins=tuple(twins),
+                    carry=found.snapshot if keeps else None,
+                )
+
+
+def real_models(estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    """Yield each member as its own `fit` would leave it."""
+    clock = _Clock()
+    with _declining(pulse):
+        ensemble = _start(estimators, fold)
+        models = ensemble.export(lambda: fold.X_train, _count_threads(estimators), pulse)
+        for position, model in models:
+            vars(model).update(fold.derived.learnt)
+            with clock.stopped():
+                yield Fitted(position, model, n_rounds=_count_rounds(model), seconds=clock.seconds)
+
+
+class _Clock:
+    """Counts the time of a job, less that of scoring its members."""
+
+    def __init__(self) -> None:
+        self.seconds, self._since = 0.0, time.perf_counter()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        self.seconds += time.perf_counter() - self._since
+        yield
+        self._since = time.perf_counter()
+
+
+def _start(estimators: Sequence[Any], fold: Fold) -> Ensemble:
+    weights = fold.fit_params.get("sample_weight")
+    generator = check_random_state(estimators[0].random_state)
+    ensemble = start_ensemble(estimators, fold.derived.ranks, fold.y_train, weights, generator)
+    probe.check(ensemble, weights is not None)
+    return ensemble
+
+
+def _count_threads(estimators: Sequence[Any]) -> int:
+    return getattr(estimators[0], "n_jobs", None) or 1
+
+
+def _count_rounds(estimator: Any) -> int | None:
+    return count_trees(estimator) if hasattr(estimator, "n_estimators") else None
+
+
+def _stand_in(ensemble: Ensemble, outputs: dict[Side, Array]) -> StandIn:
+    def answer(method: Callable[[Array], Array], side: Side) -> Array:
+        return method(outputs[side])
+
+    answers = {name: partial(answer, method) for name, method in ensemble.answers().items()}
+    if is_classifier(ensemble.model):
+        return StandInClassifier(ensemble.model.classes_, **answers)
+    return StandInRegressor(**answers)

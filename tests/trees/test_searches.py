@@ -1,0 +1,236 @@
+"""What a search gets from the tree engine: its refit, its seeds, its progress and its guards."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from shortcut_cases import table
+from sklearn.base import clone
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+import shmtune
+from shmtune.records import Activity
+from shmtune.shortcuts import refit
+from shmtune.trees import first_use, probe
+from shmtune.trees.grower import load_kernels
+from shmtune.trees.kernels import growing
+from shmtune.trees.probe import first_difference
+
+X, y = table("frame", "names")()
+FOREST, SIZES = RandomForestClassifier(random_state=0), {"n_estimators": [2, 5]}
+ONE_SPLIT = (np.arange(150), np.arange(150, 240))
+
+
+@pytest.fixture(autouse=True)
+def loaded():
+    load_kernels()
+
+
+@pytest.fixture
+def own_fits(monkeypatch):
+    """Lists the estimators whose refit was their own `fit`."""
+    seen, fit = [], refit.fit_estimator
+    monkeypatch.setattr(refit, "fit_estimator", lambda *given: seen.append(given[0]) or fit(*given))
+    return seen
+
+
+def search(estimator, grid, params=None, **options):
+    options = {"cv": 2, "n_jobs": 1, "scoring": "neg_brier_score", "progress": False} | options
+    return shmtune.GridSearchCV(estimator, grid, **options).fit(X, y, **params or {})
+
+
+def scores(found):
+    return found.trials_["test_score"].tolist()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(7, random_state=0, class_weight="balanced", n_jobs=2),
+        ExtraTreesClassifier(3, random_state=np.random.RandomState(0)),
+        GradientBoostingClassifier(n_estimators=3, subsample=0.7, random_state=0),
+        DecisionTreeClassifier(random_state=0, ccp_alpha=0.01),
+    ],
+)
+def test_the_refit_equals_the_estimators_own_fit(estimator, own_fits):
+    weights = {"sample_weight": 1 + np.arange(len(y)) % 3}
+    found = search(estimator, {"max_depth": [2, 6]}, weights)
+    expected = clone(estimator).set_params(**found.best_params_).fit(X, y, **weights)
+    assert not own_fits
+    assert first_difference(found.best_estimator_, expected) is None
+
+
+def test_the_refit_behind_a_pipeline_gets_each_steps_fit_parameters(own_fits):
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), FOREST)
+    weights = np.arange(len(y)) % 3
+    params = {
+        f"{name}__sample_weight": weights + at for at, name in enumerate(pipeline.named_steps)
+    }
+    found = search(pipeline, {"randomforestclassifier__n_estimators": [2, 5]}, params)
+    expected = clone(pipeline).set_params(**found.best_params_).fit(X, y, **params)
+    assert not own_fits
+    for ours, theirs in zip(found.best_estimator_, expected, strict=True):
+        assert first_difference(ours, theirs) is None
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options"),
+    [(FOREST, {"shortcuts": False}), (clone(FOREST).set_params(warm_start=True), {})],
+)
+def test_any_other_refit_is_the_estimators_own(estimator, options, own_fits):
+    assert [search(estimator, SIZES, **options).best_estimator_] == own_fits
+
+
+def test_an_unseeded_refit_draws_as_its_own_fit_does():
+    ours, theirs = (RandomForestClassifier(3) for _ in range(2))
+    np.random.seed(0)
+    refit.fit_whole(ours, X, y, {}, 2, lambda *_: None, True)
+    following = np.random.random()
+    np.random.seed(0)
+    assert first_difference(ours, theirs.fit(X, y)) is None
+    assert np.random.random() == following
+
+
+def test_a_refit_reports_each_tree():
+    beats = []
+    refit.fit_whole(
+        clone(FOREST).set_params(n_estimators=3), X, y, {}, 1, lambda *b: beats.append(b), True
+    )
+    assert [beat[1:] for beat in beats if beat[0] == Activity.ROUNDS] == [(1, 3), (2, 3), (3, 3)]
+
+
+def test_the_winner_loads_without_shmtune():
+    best = search(FOREST, SIZES).best_estimator_
+    code = "import pickle, sys; sys.modules['shmtune'] = None\n"
+    code += "model, X = pickle.load(sys.stdin.buffer); print(model.predict_proba(X)[:, 0].sum())"
+    printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps((best, X)))
+    assert float(printed) == best.predict_proba(X)[:, 0].sum()
+
+
+@pytest.mark.parametrize("kind", [shmtune.HyperbandSearchCV, shmtune.BayesSearchCV])
+def test_adaptive_searches_get_the_scores_of_plain_fits(kind):
+    options = {"n_iter": 4}
+    if kind is shmtune.HyperbandSearchCV:
+        options = {"resource": "n_estimators", "min_resources": 1, "max_resources": 9}
+    forest, space = clone(FOREST).set_params(n_estimators=3), {"max_depth": [1, 2, 3, 5, 8]}
+    found = kind(forest, space, cv=2, n_jobs=1, random_state=0, progress=False, **options).fit(X, y)
+    assert {method.split("+")[-1] for method in found.trials_["method"]} == {"trees"}
+    expected = [
+        cross_val_score(clone(forest).set_params(**params), X, y, cv=2).mean()
+        for params in found.cv_results_["params"]
+    ]
+    assert_array_equal(found.cv_results_["mean_test_score"], expected)
+
+
+def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
+    fit = DecisionTreeClassifier._fit
+
+    def fit_otherwise(tree, *arguments, **options):
+        fit(tree, *arguments, **options)
+        tree.tree_.impurity[0] += 1e-15
+        return tree
+
+    monkeypatch.setattr(DecisionTreeClassifier, "_fit", fit_otherwise)
+    monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
+    found = search(FOREST, SIZES)
+    assert set(found.trials_["method"]) == {"rounds"}
+    assert "otherwise than the tree engine" in str(found.plan_)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch, tmp_path):
+    """Makes the planner see a machine that has not compiled the kernels."""
+    monkeypatch.setattr(first_use, "COMPILE_SECONDS", 20.0)
+    monkeypatch.setattr(first_use, "_find_cache", lambda: (False, tmp_path / "seconds"))
+
+
+def test_the_kernels_compile_once_the_searches_so_far_would_have_paid_for_it(uncompiled):
+    found = search(FOREST, SIZES)
+    assert set(found.trials_["method"]) == {"rounds"}
+    assert "compiling the tree engine would take longer" in str(found.plan_)
+    with pytest.raises(Exception, match="compiling"):
+        first_use.check_worth_compiling(19.9, remember=True)
+    first_use.check_worth_compiling(0.1, remember=True)
+    assert set(search(FOREST, SIZES).trials_["method"]) == {"trees"}
+
+
+def test_another_process_finds_the_compiled_kernels():
+    assert growing.grow.signatures
+    code = "from shmtune.trees import first_use; first_use.check_worth_compiling(0, False)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+UNSEEDED = [
+    (RandomForestClassifier(), {"n_estimators": [2, 4], "max_depth": [2, 3]}),
+    (GradientBoostingClassifier(subsample=0.5), {"n_estimators": [1, 2]}),
+    (DecisionTreeClassifier(max_features=1), {"max_depth": [2, 3]}),
+]
+
+
+@pytest.mark.parametrize(("estimator", "grid"), UNSEEDED)
+def test_the_global_seed_repeats_a_search_whoever_grows_its_trees(estimator, grid, request):
+    def run(**options):
+        np.random.seed(0)
+        first, second = (search(estimator, grid, **options) for _ in range(2))
+        assert scores(first) != scores(second)
+        return set(first.trials_["method"]), scores(first), scores(second), second.score(X, y)
+
+    methods, *expected = run()
+    assert methods == {"trees"}
+    assert run(n_jobs=None)[1:] == run(n_jobs=2)[1:] == tuple(expected)
+    request.getfixturevalue("uncompiled")
+    methods, *found = run()
+    assert "trees" not in methods
+    assert found == expected
+
+
+def test_unseeded_candidates_on_a_fold_share_one_seed():
+    seeds = search(
+        RandomForestClassifier(2), {"max_depth": [1, 2]}, scoring=lambda m, *_: m.random_state
+    )
+    by_split = pd.DataFrame(seeds.trials_).groupby("split")["test_score"]
+    assert by_split.nunique().tolist() == [1, 1]
+    assert by_split.first().nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid"),
+    [
+        (RandomForestClassifier(), {"n_estimators": [2, 3, 2, 3], "max_depth": [3]}),
+        (HistGradientBoostingClassifier(max_features=0.2, max_depth=1), {"max_iter": [2, 3, 2, 3]}),
+    ],
+)
+def test_equal_candidates_and_equal_splits_get_draws_of_their_own(estimator, grid):
+    np.random.seed(0)
+    found = search(estimator, grid, cv=[ONE_SPLIT] * 2, refit=False)
+    assert set(found.trials_["method"]) <= {"trees", "rounds"}
+    assert len(set(scores(found))) == 8
+
+
+def test_planning_leaves_the_global_generator_alone():
+    np.random.seed(0)
+    plan = shmtune.GridSearchCV(RandomForestClassifier(), SIZES).plan(X, y)
+    assert plan.shortcuts == {"trees": [0, 1]}
+    assert np.random.random() == np.random.RandomState(0).random()
+
+
+def test_an_unseeded_search_is_resumed(tmp_path):
+    def own_score(model, X, y):
+        return model.predict_proba(X)[:, 0].mean()
+
+    options = {"checkpoint": tmp_path / "search.db", "scoring": own_score, "refit": False}
+    first, second = (search(RandomForestClassifier(), SIZES, **options) for _ in range(2))
+    assert scores(first) == scores(second)
