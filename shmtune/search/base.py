@@ -287,9 +287,8 @@ class Search:
     def _refit(self, task: Task, engine: Engine, context: Any) -> None:
         params = _winning_params(engine, self._winner)
         best, options = fitting.build(task.problem.estimator, params), engine.options
-        shortcuts = (
-            options.shortcuts and not options.callbacks and not engine.context.findings.patch
-        )
+        is_usual = not options.callbacks and not engine.context.findings.patch
+        shortcuts = bool(options.shortcuts) and is_usual
         how = RefitOptions(refit_threads(best, self.n_jobs), shortcuts, params.get(fitting.PASSES))
         with (
             context.propagate_callback_context(best),

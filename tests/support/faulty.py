@@ -16,7 +16,7 @@ ONE_HANGS = [{"act": ["await_hang"], "value": [1]}, {"act": ["hang"]}]
 
 
 class Faulty(Trouble):
-    """Leaves its process's number in `folder`. With `device="cuda"` it is fitted by a GPU worker."""
+    """Leaves its process's number in `folder`. With `device="cuda"` a GPU worker fits it."""
 
     def __init__(self, act=None, value=0.0, folder=None, seconds=0.0, device="cpu"):
         super().__init__(act, value, folder, seconds)

@@ -19,6 +19,10 @@ def timed_fit(search: Any, X: Any, y: Any) -> dict[str, Any]:
         "began": began,
         "seconds": seconds,
         "scores": [search.cv_results_[f"split{i}_test_score"] for i in range(search.n_splits_)],
+        "busy_seconds": search.n_splits_
+        * float(
+            (search.cv_results_["mean_fit_time"] + search.cv_results_["mean_score_time"]).sum()
+        ),
         "winner": int(search.best_index_),
         "methods": dict(Counter(map(str, getattr(search, "trials_", {}).get("method", ())))),
     }

@@ -9,7 +9,11 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -86,7 +90,16 @@ _SPACE: dict[str, list[Any]] = {
     "colsample_bytree": [0.8, 1.0],
     "n_estimators": [100, 150, 200],
 }
-_TREES: dict[str, list[Any]] = {"max_depth": [3, 6, 9, 12], "min_samples_leaf": [1, 10, 100]}
+_BAGGED: dict[str, list[Any]] = {
+    "estimator__max_depth": [3, 6, 9, 12],
+    "estimator__min_samples_leaf": [1, 10, 100],
+}
+FOREST_GRID: dict[str, list[Any]] = {
+    "n_estimators": [50, 100, 200],
+    "max_depth": [None, 10, 20, 30],
+    "min_samples_split": [2, 5, 10],
+    "min_samples_leaf": [1, 2, 4],
+}
 
 DEFAULT = {"cpu": ("digits", "wide"), "cuda": ("gpu",)}  # by device
 
@@ -125,6 +138,15 @@ WORKLOADS = {
         100_000,
         3000,
         _xgboost({"max_depth": [4, 6], "n_estimators": [100, 150, 200]}, scoring="neg_log_loss"),
+    ),
+    "forest": Workload(
+        "the usual grid of 108 random forests on scikit-learn's digits, with its refit",
+        digits,
+        1797,
+        64,
+        SearchSpec(
+            RandomForestClassifier(random_state=0), FOREST_GRID, cv=5, refit=True, peer_jobs=2
+        ),
     ),
     "ridge": Workload(
         "40 alphas of Ridge, which share the normal equations",
@@ -167,11 +189,11 @@ WORKLOADS = {
         ),
     ),
     "rounds": Workload(
-        "five sizes of a random forest, which share the largest one's trees",
+        "five sizes of histogram gradient boosting, which share the largest one's trees",
         classification,
         5000,
         30,
-        _sharing(RandomForestClassifier(random_state=0), n_estimators=range(40, 201, 40)),
+        _sharing(HistGradientBoostingClassifier(early_stopping=False), max_iter=range(40, 201, 40)),
     ),
     "tiny": Workload(
         "1,500 candidates of DummyClassifier, whose fits take next to no time",
@@ -181,10 +203,15 @@ WORKLOADS = {
         _sharing(DummyClassifier(), random_state=range(1500)),
     ),
     "plain": Workload(
-        "a grid of decision trees, which no shortcut serves",
+        "a grid of bagged decision trees, which no shortcut serves",
         generated,
         15_000,
         50,
-        SearchSpec(DecisionTreeClassifier(random_state=0), _TREES, cv=5, peer_jobs=-1),
+        SearchSpec(
+            BaggingClassifier(DecisionTreeClassifier(), 1, random_state=0),
+            _BAGGED,
+            cv=5,
+            peer_jobs=-1,
+        ),
     ),
 }
