@@ -7,6 +7,7 @@ others, a worker compares its copies of those objects with what it was sent.
 import dis
 import inspect
 import io
+import sys
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -137,6 +138,7 @@ def readers_of(definitions: Iterable[Any]) -> Iterator[tuple[str, Reader]]:
         if isinstance(each, FunctionType):
             if is_own_module(name := each.__globals__.get("__name__", "")):
                 spaces[id(each.__globals__)] = name, each.__globals__
+            if name.partition(".")[0] not in sys.stdlib_module_names or is_own_module(name):
                 yield f"a variable of {each.__qualname__}", partial(_function_state, each)
         else:
             spaces[id(each)] = getattr(each, "__qualname__", each.__name__), vars(each)
