@@ -191,7 +191,7 @@ def costs(n_workers=16):
             after = [time.process_time(), client.run_on_scheduler(time.process_time)]
             return np.array([wall, *np.subtract(after, before)])
 
-        run(1, 4)  # starts the slots
+        run(1, 4)  # starts the worker processes
         print(f"{n_workers} workers; a search of one empty job each: {run(0, 1)[0]:.2f} s")
         for seconds, jobs_each in ((0.2, 40), (2, 5)):
             wall, *cpu = run(seconds, jobs_each)

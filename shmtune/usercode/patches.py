@@ -3,9 +3,10 @@
 A worker imports libraries afresh, so it would otherwise lack these changes.
 """
 
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, partial, partialmethod
 from importlib.metadata import Distribution
 from itertools import chain
@@ -27,6 +28,7 @@ _WRAPPERS = {
     partial: "func",
     partialmethod: "func",
 }
+_NAMES_SETTINGS = re.compile(r"_(\w+_)?(config|cfg|settings|options|defaults)", re.I)
 _MOST_VALUES = 10_000  # in one variable; a larger one is a table that came with the library
 
 
@@ -44,6 +46,20 @@ class Variable(NamedTuple):
     module: str
     path: tuple[str, ...]  # of attributes, from the module
     value: Any
+
+
+class Overload(NamedTuple):
+    """How compiled code calls a function of the user's, as `numba.extending.overload` was told."""
+
+    function: Callable[..., Any]
+    implement: Callable[..., Any]
+    options: Any
+    is_strict: bool
+
+    def register(self) -> None:
+        from numba.extending import overload
+
+        overload(self.function, self.options, self.is_strict)(self.implement)
 
 
 def find_patches(packages: Collection[str] = NUMERICAL) -> list[Patch]:
@@ -72,12 +88,27 @@ def modules_of(packages: Collection[str]) -> list[ModuleType]:
 def find_variables(modules: Iterable[ModuleType]) -> list[Variable]:
     """Return the plain variables of the modules, and of the classes and objects they define.
 
-    A library's private ones are left out, as they say what it has set up in this process.
+    A library's private ones say what it has set up in this process, so they are left out unless
+    their name says that they are its settings.
     """
     return [
         Variable(module.__name__, path, value)
         for module in modules
         for path, value in _variables(module, module.__name__.partition(".")[0], ())
+    ]
+
+
+def find_overloads(definitions: Iterable[Any]) -> list[Overload]:
+    """Return the overloads of these functions. Numba has no public list of them."""
+    own = {id(each) for each in definitions if is_own_module(each.__module__)}
+    if not own or (templates := sys.modules.get("numba.core.typing.templates")) is None:
+        return []
+    return [
+        Overload(function, each._overload_func, each._jit_options, each._strict)
+        for function, kind in templates.builtin_registry.globals
+        if id(function) in own
+        for each in getattr(kind, "templates", ())
+        if hasattr(each, "_overload_func")
     ]
 
 
@@ -175,8 +206,10 @@ def _variables(
     owner: Any, package: str, path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
     private = ("__", "_abc_") if _is_from_source(package) else "_"
+    # The numerical libraries' settings travel through their own functions.
+    is_named_so = (lambda _: False) if package in NUMERICAL else _NAMES_SETTINGS.fullmatch
     for name, value in list(vars(owner).items()):
-        if not isinstance(name, str) or name.startswith(private):
+        if not isinstance(name, str) or (name.startswith(private) and not is_named_so(name)):
             continue
         kind = value if issubclass(type(value), type) else type(value)
         is_settings = kind is SimpleNamespace or str(kind.__module__).partition(".")[0] == package

@@ -12,11 +12,12 @@ from shmtune.records import Logged, Pulse, no_pulse
 from shmtune.usercode import modules, pickling
 from shmtune.usercode.changes import Reader, Watch, foresee_change, handed_over, readers_of
 from shmtune.usercode.logs import forwarding, levels
-from shmtune.usercode.overloads import Overload, find_overloads
 from shmtune.usercode.patches import (
     NUMERICAL,
+    Overload,
     Patch,
     Variable,
+    find_overloads,
     find_patches,
     find_variables,
     modules_of,

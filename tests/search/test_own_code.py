@@ -32,9 +32,10 @@ LIBRARY = """
 
     CFG = SimpleNamespace(drop=[])
     DROP = []
+    _global_config = {'drop': []}
 
     def dropped():
-        return DROP
+        return DROP + _global_config['drop']
 
     class Select(TransformerMixin, BaseEstimator):
         also = []
@@ -76,6 +77,7 @@ def searched(step, data=FRAME, **options):
 CHANGES = {
     "attribute": lambda lib: setattr(lib.CFG, "drop", ["leak"]),
     "in place": lambda lib: lib.DROP.append("leak"),
+    "private settings": lambda lib: lib._global_config.update(drop=["leak"]),
     "rebound": lambda lib: setattr(lib, "DROP", ["leak"]),
     "class attribute": lambda lib: setattr(lib.Select, "also", ["leak"]),
     "function": lambda lib: setattr(lib, "dropped", lambda: ["leak"]),
