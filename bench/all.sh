@@ -33,6 +33,11 @@ part_xgboost() {
     bench stopping
 }
 
+part_trees() {
+    bench trees grid:adult grid:casp unseeded:bank random:letter random:housing boosting:bank \
+        boosting:housing tree:adult extra:letter fit memory
+}
+
 part_others() {
     run shmtune bench ridge lasso neighbours pipeline svc rounds tiny --peer-jobs 2
     run shmtune bench plain --peer-jobs -1
@@ -83,6 +88,6 @@ part_graph() {
     run python examples/node_classifier.py "$data"/facebook_{edges,target}.csv.gz
 }
 
-(($#)) || set -- xgboost others quality engine loading clusters pool linear graph
+(($#)) || set -- xgboost trees others quality engine loading clusters pool linear graph
 for part in "$@"; do "part_$part" || status=1; done
 exit $status

@@ -27,6 +27,7 @@ from shmtune.cli.bench.workloads import FOREST_GRID, generated
 from shmtune.cli.search_spec import SearchSpec
 from shmtune.records import no_pulse
 from shmtune.trees.export import fit_on_engine
+from shmtune.trees.grower import load_kernels
 from shmtune.trees.probe import first_difference
 
 CLASSES = ("adult", "bank", "letter", "iris", "wine", "breast_cancer", "digits")
@@ -37,7 +38,7 @@ APART = {
     "max_depth": [None, 10, 20, 30],
     "min_samples_split": randint(2, 21),
     "min_samples_leaf": randint(1, 5),
-    "random_state": randint(10**6),
+    "random_state": randint(0, 10**6),
 }
 RATES = {"learning_rate": [0.01, 0.1, 0.2], "max_depth": [3, 5, 7], "n_estimators": [50, 100, 200]}
 ONE_TREE = {
@@ -134,11 +135,6 @@ def show(name, table, about, theirs, ours, memory, scores):
     print(f"| {name} | {table} | {times} | {memory} | {scores} |", flush=True)
 
 
-def compile_kernels():
-    X, y = generated(100, 3)
-    fit_on_engine(ensemble.GradientBoostingClassifier(n_estimators=1), X, y)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -152,7 +148,7 @@ def main():
     for name, table in wanted:
         if name not in (*SEARCHES, "fit") or table not in ("", *TABLES):
             parser.error(f"name one of {', '.join(SEARCHES)} or fit, and of {', '.join(TABLES)}")
-    compile_kernels()
+    load_kernels(every=True)
     print(HEADER, flush=True)
     agree = True
     for name, table in wanted:

@@ -17,7 +17,6 @@ from shmtune.shortcuts.contract import (
     PLAIN,
     Candidate,
     Choice,
-    Declined,
     Group,
     RefitOptions,
     Refusal,
@@ -90,7 +89,7 @@ SHORTCUTS: dict[str, Shortcut] = {
 }
 # By the name of an estimator's class, the path of a function that can refit it. That takes the
 # model, X, y, the parameters of `fit`, a number of threads and a progress callback. It leaves the
-# model as its own `fit` would, or untouched with `Declined`.
+# model as its own `fit` would, or raises and leaves it untouched.
 REFITS = dict.fromkeys(_TREES, "trees.refit:refit")
 
 
@@ -129,7 +128,7 @@ def fit_whole(
         return
 
     def fit(model: Any, X: Any, y: Any, params: Params) -> None:
-        with suppress(Declined):
+        with suppress(Exception):  # whatever is wrong, the model's own `fit` will say it
             refit = resolve_name(f"shmtune.shortcuts.{path}")
             return refit(model, X, y, params, options.n_threads, pulse)
         fit_estimator(model, X, y, params, pulse)

@@ -3,4 +3,4 @@
 from shmtune.trees.grower import load_kernels
 
 if __name__ == "__main__":
-    load_kernels()
+    load_kernels(every=True)

@@ -21,6 +21,8 @@ _TREE_PARAMS = (*SHARING, "max_features", "min_samples_leaf", "min_weight_fracti
 
 
 class Boosting(Ensemble):
+    """Grows one round after another, and keeps every row's raw prediction."""
+
     def __init__(
         self, estimators: Sequence[Any], ranks: Ranks, y: Any, weights: Any, generator: Any
     ) -> None:

@@ -40,6 +40,6 @@ def _undone_on_failure(estimator: Any) -> Iterator[None]:
     before = generator.get_state(legacy=False)
     try:
         yield
-    except (Uncovered, ValueError, TypeError, ZeroDivisionError) as reason:
+    except Exception as reason:
         generator.set_state(before)
         raise Uncovered(str(reason)) from reason

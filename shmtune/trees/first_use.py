@@ -30,8 +30,8 @@ def check_worth_compiling(seconds: float, remember: bool) -> None:
         is_compiled, tally = _find_cache()
         if is_compiled or (remember and _add_up(tally, seconds) >= COMPILE_SECONDS):
             return
-    except (RuntimeError, OSError) as error:  # Numba has no folder to write to
-        raise Uncovered(str(error)) from error
+    except Exception as error:  # as when Numba has no folder to write to
+        raise Uncovered(f"{type(error).__name__}: {error}") from error
     raise Uncovered(
         "compiling the tree engine would take longer than these fits; it compiles for the first "
         "search that is long enough, or with `python -m shmtune.trees`"

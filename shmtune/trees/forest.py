@@ -13,6 +13,7 @@ from sklearn.utils import check_array, compute_sample_weight
 from shmtune.records import Activity, Pulse
 from shmtune.trees.ensemble import Ensemble, Prediction, Snapshot
 from shmtune.trees.grower import Grower, check_numbers
+from shmtune.trees.kernels.routing import add_votes
 from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import (
@@ -28,8 +29,12 @@ from shmtune.trees.recipe import (
 from shmtune.trees.sklearn_private import begin_forest, begin_tree, draw_rows, finish_forest
 from shmtune.trees.threads import map_in_threads
 
+_Votes = tuple[list[Limits], Array, Array]  # limits, a table of values, and each row's place in it
+
 
 class Forest(Ensemble):
+    """Grows trees that are independent of each other, on any number of threads."""
+
     def __init__(
         self, estimators: Sequence[Any], ranks: Ranks, y: Any, weights: Any, generator: Any
     ) -> None:
@@ -49,14 +54,17 @@ class Forest(Ensemble):
         sums = {limits: np.zeros((len(rows), self._n_classes)) for limits in self.wanted}
         n_done = self.resume(earlier, sums[self._loosest_first[0]])
         self._check_out_of_bag()
-        trees = map_in_threads(partial(self._votes, rows), self._seeds(n_done), n_threads)
-        for n_trees, votes in enumerate(trees, n_done + 1):
+        vote = partial(self._kept_votes if n_threads > 1 else self._votes, rows)
+        for n_trees, votes in enumerate(
+            map_in_threads(vote, self._seeds(n_done), n_threads), n_done + 1
+        ):
+            for alike, values, leaves in votes:
+                for limits in alike:
+                    add_votes(sums[limits], values, leaves)
+                    if positions := self.wanted[limits].get(n_trees):
+                        snapshot = Snapshot(limits, n_trees, sums[limits], self.generator)
+                        yield Prediction(positions, sums[limits] / n_trees, snapshot)
             pulse(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
-            for limits, own in votes.items():
-                sums[limits] += own
-                if positions := self.wanted[limits].get(n_trees):
-                    snapshot = Snapshot(limits, n_trees, sums[limits], self.generator)
-                    yield Prediction(positions, sums[limits] / n_trees, snapshot)
 
     def export(
         self, X: Callable[[], Any], n_threads: int, pulse: Pulse
@@ -122,11 +130,15 @@ class Forest(Ensemble):
         generator.seed(seed)
         return draw_rows(generator, len(self._y), self.model._n_samples_bootstrap, self._weights)
 
-    def _votes(self, rows: range, tree: tuple[int, int]) -> dict[Limits, Array]:
-        votes: dict[Limits, Array] = {}
+    def _votes(self, rows: range, tree: tuple[int, int]) -> Iterator[_Votes]:
+        """Yield views of the grower's memory, which hold until the next are asked for."""
         for grower, alike in self._grow(*tree, LEAF_VALUES):
-            votes |= dict.fromkeys(alike, grower.values.take(grower.route(alike[0], rows), axis=0))
-        return votes
+            yield alike, grower.values[: grower.n_nodes], grower.route(alike[0], rows)
+
+    def _kept_votes(self, rows: range, tree: tuple[int, int]) -> list[_Votes]:
+        """Return copies, since sums must take the trees in order whichever thread grew them."""
+        places, votes = np.arange(len(rows), dtype=np.int32), self._votes(rows, tree)
+        return [(alike, values.take(leaves, axis=0), places) for alike, values, leaves in votes]
 
     def _check_out_of_bag(self) -> None:
         """Leave a forest to scikit-learn if that would warn of rows that every tree has drawn."""

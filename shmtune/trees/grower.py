@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numba import float64, int64
+from numba import float64, int32, int64
 from scipy.special import xlogy
 
-from shmtune.trees.kernels import growing, routing, state
+from shmtune.trees.kernels import grouping, growing, routing, state
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import VERSION, Array, Limits, Uncovered
 from shmtune.trees.sklearn_private import NODE_DTYPE, install_tree
@@ -154,10 +154,16 @@ class Grower:
             self._work[name] = value
 
 
-def load_kernels() -> None:
-    """Load the kernels that every tree needs, or compile them if they are not in the cache."""
+def load_kernels(every: bool = False) -> None:
+    """Load the kernels that most trees need, or `every` one. Compile those not in the cache."""
+    table, leaves = float64[:, ::1], int32[::1]
     growing.grow.compile((int64,))
     routing.route.compile((int64, int64, int64, int64, float64))
+    routing.add_votes.compile((table, table, leaves))
+    if every:
+        routing.plan_pruning.compile((int64, int64))
+        routing.list_kept.compile((int64, int64, float64))
+        grouping.sum_by_leaf.compile((leaves, table, int64[::1], float64[::1], table))
 
 
 def check_numbers(targets: Array, weights: Array | None) -> None:
@@ -174,6 +180,7 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
     groups = {
         "columns features constants drawn": n_columns,
         "labels targets weights is_copy rows codes key_of row_weights terms": n_train,
+        "whole_weights row_classes row_codes": n_train,
         "tallies sums right_sums cut_codes proxies": n_train,
         "entries given stored packed kept filled large": n_train,
         "pairs items nodes branches pending queue": 2 * n_train,
@@ -183,7 +190,7 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
         "leaves": max(n_rows, 2 * n_train),
         "values": 2 * n_train * n_classes,
         "totals lefts present class_codes class_numbers class_totals class_lefts": n_classes,
-        "running": 8 * n_classes,
+        "class_counts running": 8 * n_classes,
         "marks used_words before": n_rows // 64 + 1,
         "words word_totals pair ranges wide_ranges": 512,
         "frames": n_frames,

@@ -3,7 +3,6 @@
 Another build of scikit-learn may sort, draw or round otherwise. Any difference at all refuses.
 """
 
-import warnings
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -75,7 +74,7 @@ def _agrees(kind: _Kind) -> bool:
     model.set_params(**dict(kind.params))
     X, y, weights = _problem(kind, model)
     train, held = X[:_N_TRAIN], X[_N_TRAIN:]
-    with warnings.catch_warnings(action="ignore"):
+    with np.errstate(divide="ignore"):  # the logarithm of a probability may be -inf
         theirs = clone(model).fit(train, y, sample_weight=weights)
         if first_difference(fit_copy(model, train, y, weights, 1, no_pulse), theirs):
             return False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -69,7 +70,8 @@ def check_covered(estimator: Any) -> None:
     except ValueError:
         raise Uncovered("a parameter has a value that the estimator rejects") from None
     values = _COVERED_VALUES | ({"criterion": ("deprecated",)} if family == BOOSTING else {})
-    for name, value in estimator.get_params(deep=False).items():
+    for name in _param_names(estimator.__class__):
+        value = getattr(estimator, name)
         is_plain = value is None or np.isscalar(value)
         if name not in _COVERED and not (is_plain and value in values.get(name, ())):
             raise Uncovered(f"{f'{name}={value!r}' if is_plain else name} is not covered")
@@ -81,6 +83,11 @@ def check_covered(estimator: Any) -> None:
         and (estimator.max_samples or estimator.oob_score)
     ):
         raise Uncovered("max_samples and oob_score need bootstrap=True")
+
+
+@cache
+def _param_names(kind: Any) -> tuple[str, ...]:
+    return tuple(kind().get_params(deep=False))
 
 
 def check_fit_params(params: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ from sklearn.utils import resample
 from tree_problems import KINDS, Problem, random_grid, random_problem
 
 from shmtune.records import no_pulse
+from shmtune.trees import probe
 from shmtune.trees.kernels import growing
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -34,6 +35,13 @@ def test_candidates_that_share_trees_predict_as_their_own_fits(first):
     for seed in range(first, first + 40):
         problem = random_problem(seed, SHARING_KINDS[seed % len(SHARING_KINDS)])
         problem.assert_predictions(random_grid(seed, problem.estimator), 1 + (seed % 7 == 0))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_probe_accepts_the_installed_build_without_a_warning():
+    for seed in range(40):
+        problem = random_problem(seed, n_rows=90)
+        probe.check(problem.start([problem.estimator]), problem.weights is not None)
 
 
 @pytest.mark.parametrize("name", ["adult", "letter", "housing", "casp"])

@@ -10,7 +10,8 @@ from shmtune.trees.recipe import BOOSTING, Limits, count_trees, family_of
 
 _RANKING_PER_CELL = 5e-8  # seconds
 _NODE_BYTES = 104  # of the engine's; scikit-learn's take 64 or more
-_ROW_BYTES = 200  # of one thread's arrays that are by training row
+_ROW_BYTES = 320  # of one thread's arrays that are by training row
+_HUGE_PAGES = 2**24  # what touching the starts of its large arrays makes resident
 
 
 class Table(NamedTuple):
@@ -57,7 +58,8 @@ def growing_bytes(estimator: Any, table: Table) -> int:
     n_outputs, is_boosting = count_outputs(estimator, table), family_of(estimator) == BOOSTING
     node_bytes = _NODE_BYTES + 8 * (1 if is_boosting else n_outputs)
     per_row = _ROW_BYTES + is_boosting * (80 + 32 * n_outputs)
-    return 2 * _n_leaves(estimator, table) * node_bytes + per_row * (table.n_train + table.n_held)
+    rows = per_row * (table.n_train + table.n_held)
+    return 2 * _n_leaves(estimator, table) * node_bytes + rows + min(rows, _HUGE_PAGES)
 
 
 def model_bytes(estimator: Any, table: Table) -> int:

@@ -38,6 +38,7 @@ NAME = "trees"
 _MOST_LIMITS = 32  # in one group, so that a grid of single trees is several jobs
 _OUTPUT_BYTES = 2**27  # of all the predictions that one group adds up side by side
 _COPIES_OF_OUTPUTS = 4  # a sum, and the votes of trees that wait to be added to it
+_LARGE_RANKS = 2**27  # bytes, from which ranking again is better than keeping every fold
 
 Members = dict[int, Any]  # unfitted estimators, by `Candidate.index`
 
@@ -107,9 +108,11 @@ def tree_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[G
         yield Refusal(tuple(covered), str(reason))
         return
     stage = Ranking(next(iter(covered.values())), table, setting)
-    for alike in _alike(covered, setting):
-        for by_limits in _batches(alike, setting, table):
-            yield _group(by_limits, stage, setting, table)
+    alike = _alike(covered, setting)
+    batches = [by_limits for each in alike for by_limits in _batches(each, setting, table)]
+    # Only two folds of a cheap stage are kept at a time, and their jobs must fill the cores.
+    stage.cheap = stage.nbytes > _LARGE_RANKS and 2 * len(batches) >= cpu_count()
+    yield from (_group(by_limits, stage, setting, table) for by_limits in batches)
 
 
 def _built(candidates: Sequence[Candidate]) -> Iterator[tuple[int, Any]]:

@@ -16,13 +16,14 @@ from shmtune.trees.kernels.postponing import (
     is_pure,
     keep_sums,
 )
-from shmtune.trees.kernels.screen import gather_words, pack_word
+from shmtune.trees.kernels.screen import gather_classes, gather_words, pack_word
 from shmtune.trees.kernels.splitting import split_node
 from shmtune.trees.kernels.state import (
     ALL_NODES,
     ENTROPY,
     FIELD,
     FIELD_MASK,
+    GINI,
     LEAF_VALUES,
     ONE_ROW,
     SQUARED_ERROR,
@@ -72,9 +73,13 @@ def _begin(work: Any) -> int:
         rows[m], count = row, np.int64(own if own < _MAX_WHOLE_WEIGHT else 0.0)
         m, weight, whole = m + (own != 0), weight + own, whole & (count == own)
         pairs[2 * row], pairs[2 * row + 1] = ONE_ROW + count, pack_word(count, labels[row])
+        work.whole_weights[row] = count
     whole &= weight < (work.n_entropies if work.criterion == ENTROPY else _MAX_WHOLE_WEIGHT)
     work.root_weight, work.screens, work.exact, work.scale = weight, whole, whole, 1.0
-    work.has_copies, work.has_words = False, whole and work.n_classes == 2 and weight < 2**FIELD
+    work.has_copies, work.has_words = (
+        False,
+        whole and work.n_classes == 2 and weight < 2**FIELD and work.criterion == GINI,
+    )
     if work.criterion == SQUARED_ERROR:
         work.n_present, work.present[0] = 1, 0
         if whole:
@@ -98,6 +103,8 @@ def _add_up_node(work: Any, node: Any, values: Any) -> None:
         work.n_present, work.present[0], work.present[1] = 2, 0, 1
         if not totals[0] or not totals[1]:
             work.n_present, work.present[0] = 1, not totals[0]
+    elif work.exact and work.criterion != SQUARED_ERROR:
+        gather_classes(work, rows, node.n_rows)
     else:
         add_up(work, rows, node.n_rows)
     node.weight = work.weight

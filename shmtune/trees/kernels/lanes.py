@@ -248,6 +248,20 @@ add_words, add_pairs = _adding_to_cells(1), _adding_to_cells(2)
 
 
 @intrinsic
+def add_at(_: Any, table: Any, places: Any, terms: Any) -> Any:
+    """Do `np.add.at(table, places, terms)`."""
+
+    def emit(builder: Any, table: Any, places: Any, terms: Any) -> None:
+        for lane in map(I32, range(LANES)):
+            cell = builder.gep(table, [builder.zext(builder.extract_element(places, lane), I64)])
+            builder.store(
+                builder.add(builder.load(cell), builder.extract_element(terms, lane)), cell
+            )
+
+    return _operation(types.void, (table, INTEGERS, INTEGERS), emit)
+
+
+@intrinsic
 def add_if_within(_: Any, sums: Any, bounds: Any, keys: Any, terms: Any, first: Any) -> Any:
     """Add four terms, each to the lanes whose bound its key does not exceed."""
 

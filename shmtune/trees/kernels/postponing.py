@@ -7,6 +7,8 @@ drew one, or that kept the order in which its rows arrived. Most large nodes are
 
 from typing import Any
 
+import numpy as np
+
 from shmtune.trees.kernels.compiling import inlined, kernel
 from shmtune.trees.kernels.criteria import add_up, rate_split, variance
 from shmtune.trees.kernels.ordering import divide_in_order
@@ -76,7 +78,7 @@ def catch_up(work: Any, node: Any, needs_impurity: bool) -> None:
         elif each.keeps_order:
             copy(rows, at(frame, each.n_sorts), m)
         for sort in range(each.n_sorts):
-            reorder(work, frame[sort], rows, m)
+            reorder(work, np.int64(frame[sort]), rows, m)
         divide_in_order(work, each)
         each.ordered_at = min(each.ordered_at, work.n_nodes)
         if each.summed:

@@ -8,6 +8,7 @@ from shmtune.trees.kernels.compiling import inlined, kernel
 from shmtune.trees.kernels.criteria import are_separable, draw, move_cut, proxy_of_cut
 from shmtune.trees.kernels.lanes import (
     LANES,
+    add_at,
     as_floats,
     bits,
     gather,
@@ -21,23 +22,27 @@ from shmtune.trees.kernels.lanes import (
 from shmtune.trees.kernels.ordering import divide_marked, mark_right, order_by_sign
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.rows import first_lanes, go_left, last_level_within, read_levels
-from shmtune.trees.kernels.state import MISSING_RIGHT, NO_MISSING, RAND_MAX, SQUARED_ERROR
+from shmtune.trees.kernels.state import (
+    FIELD,
+    FIELD_MASK,
+    MISSING_RIGHT,
+    NO_MISSING,
+    RAND_MAX,
+    SQUARED_ERROR,
+)
 
 
 @kernel
 def prepare_cuts(work: Any, rows: Any, m: int) -> None:
-    """Copy the rows' weights, and their targets or classes, for a node whose sums are exact."""
-    weights, terms, codes = work.row_weights, work.terms, work.codes
-    work.paired = work.criterion == SQUARED_ERROR or work.n_present == 2
+    """Copy the weights and weighted targets of an exact node. `gather_classes` does so itself."""
+    weights, terms, items = work.row_weights, work.terms, work.items
+    work.paired = work.criterion == SQUARED_ERROR or work.has_words
     if work.criterion == SQUARED_ERROR:
         for i in range(m):
-            weights[i] = weight = work.weights[rows[i]]
-            terms[i] = weight * work.targets[rows[i]]
-    else:
-        second = work.present[1]
+            weights[i], terms[i] = work.whole_weights[rows[i]], work.pairs[2 * rows[i] + 1]
+    elif work.has_words:
         for i in range(m):
-            weights[i], codes[i] = weight, label = work.weights[rows[i]], work.labels[rows[i]]
-            terms[i] = weight * (label == second)
+            weights[i], terms[i] = items[i] >> FIELD & FIELD_MASK, items[i] & FIELD_MASK
     store(weights, m, repeated(np.int32(0)))
     store(terms, m, repeated(0.0))
 
@@ -68,35 +73,22 @@ def _add_left(work: Any, column: Any, bound: int, missing_left: bool, m: int) ->
         work.present,
     )
     weight, total, n_left = repeated(np.int32(0)), repeated(0.0), 0
-    if not work.paired:
-        counts, codes, also, w_left = (
-            work.class_lefts,
-            work.codes,
-            column.missing if missing_left else -1,
-            0,
-        )
-        for code in range(work.n_present):
-            counts[present[code]] = 0
-        for i in range(m):
-            is_left = (keys[i] <= bound) | (keys[i] == also)
-            counts[codes[i]] += weights[i] * is_left
-            n_left, w_left = n_left + is_left, w_left + weights[i] * is_left
-        for code in range(work.n_present):
-            lefts[present[code]] = counts[present[code]]
-        work.left_weight = w_left
-        return n_left
+    counts, paired = work.class_counts, work.paired
     for i in range(0, m, LANES):
         mask = go_left(load(keys, i), column, bound, missing_left)
-        weight, total = (
-            weight + where(mask, load(weights, i), 0),
-            total + where(mask, load(terms, i), 0.0),
-        )
-        n_left += popcount(bits(mask) & first_lanes(m - i))
+        own = where(mask, load(weights, i), 0)
+        weight, n_left = weight + own, n_left + popcount(bits(mask) & first_lanes(m - i))
+        total = total + where(mask, load(terms, i), 0.0)
+        if not paired:
+            add_at(counts, load(work.row_classes, i), own)
     work.left_weight, term = total_of(weight), total_of(total)
     if work.criterion == SQUARED_ERROR:
         lefts[0] = term
+    elif paired:
+        lefts[0], lefts[1] = work.left_weight - term, term
     else:
-        lefts[present[0]], lefts[present[1]] = work.left_weight - term, term
+        for code in range(work.n_present):
+            lefts[present[code]], counts[present[code]] = counts[present[code]], 0
     return n_left
 
 

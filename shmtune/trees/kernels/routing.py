@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from shmtune.trees.kernels.compiling import entry, inlined
-from shmtune.trees.kernels.pointers import at
+from shmtune.trees.kernels.lanes import LANES, load, store
+from shmtune.trees.kernels.pointers import at, start_of
 from shmtune.trees.kernels.rows import divide_stably, last_level_within
 from shmtune.trees.kernels.state import work_at
 
@@ -75,6 +76,24 @@ def list_kept(address: int, n_nodes: int, alpha: float) -> int:
             waiting[top], waiting[top + 1] = at(work.nodes, index).right, at(work.nodes, index).left
             top += 2
     return count
+
+
+@entry
+def add_votes(sums: Any, values: Any, leaves: Any) -> None:
+    """Do `sums += values[leaves]`, for contiguous arrays."""
+    width, target, source, leaf_of = (
+        sums.shape[1],
+        start_of(sums),
+        start_of(values),
+        start_of(leaves),
+    )
+    n_whole = width & -LANES
+    for row in range(len(leaves)):
+        own, votes = at(target, row * width), at(source, leaf_of[row] * width)
+        for i in range(0, n_whole, LANES):
+            store(own, i, load(own, i) + load(votes, i))
+        for i in range(n_whole, width):
+            own[i] += votes[i]
 
 
 @entry

@@ -78,9 +78,12 @@ def divide_stably(work: Any, node: Any, bound: int, rows: Any, m: int) -> int:
     """Put the rows that go left first, and return their number. Ascending rows stay ascending."""
     column, missing_left, right = at(work.columns, node.feature), node.missing_left, work.keys
     levels, after, n_left, n_right = levels_of(column), load(rows, m), 0, 0
+    keys = gather_levels(levels, rows, 0)
     for i in range(0, m, LANES):
         own, live = load(rows, i), first_lanes(m - i)
-        left = bits(go_left(gather_levels(levels, rows, i), column, bound, missing_left)) & live
+        left = bits(go_left(keys, column, bound, missing_left)) & live
+        if i + LANES < m:  # before the stores, whose addresses come late
+            keys = gather_levels(levels, rows, i + LANES)
         store(rows, n_left, compress(own, left))
         store(right, n_right, compress(own, live ^ left))
         n_left, n_right = n_left + popcount(left), n_right + popcount(live ^ left)

@@ -99,6 +99,8 @@ def reorder(work: Any, feature: int, rows: Any, m: int) -> None:
 @inlined
 def prepare_pair(work: Any, rows: Any) -> None:
     """Rate both ways to split a node of two rows, whose sums are the same in either order."""
+    if work.random_cuts and work.exact:
+        prepare_cuts(work, rows, 2)
     for first in range(2):
         work.pair[first] = rows[0]
         move_cut(work, rows, 0, 1, 2)
@@ -117,7 +119,6 @@ def try_pair(work: Any, feature: int, rows: Any) -> bool:
     lower, upper, proxy = min(one, other), max(one, other), work.proxies[np.int64(one > other)]
     if upper == column.missing:
         if work.random_cuts:
-            prepare_cuts(work, rows, 2)
             return try_random_cut(work, feature, rows, 2)
         return try_in_order(work, feature, rows, 2, True)
     if not are_separable(column, lower, upper):

@@ -19,19 +19,25 @@ from shmtune.trees.kernels.criteria import (
 )
 from shmtune.trees.kernels.lanes import (
     LANES,
+    add_at,
     add_pairs,
     add_words,
     as_floats,
     bits,
+    compress,
+    gather,
     gather_levels,
     greatest,
+    lane_numbers,
     last_lane,
     load,
     lowest_bit,
     popcount,
     repeated,
     running_sums,
+    scatter,
     store,
+    total_of,
     where,
 )
 from shmtune.trees.kernels.pointers import as_bytes, at
@@ -46,6 +52,7 @@ from shmtune.trees.kernels.state import (
     MISSING_LEFT,
     MISSING_RIGHT,
     NO_MISSING,
+    ONE_ROW,
     SQUARED_ERROR,
 )
 
@@ -65,6 +72,32 @@ def gather_words(work: Any, rows: Any, m: int) -> int:
     return total
 
 
+@kernel
+def gather_classes(work: Any, rows: Any, m: int) -> None:
+    """Do what `add_up` does for whole weights, and copy the rows' classes and weights."""
+    counts, zero = work.class_counts, repeated(np.int32(0))
+    labels, whole_weights, classes, weights = (
+        work.labels,
+        work.whole_weights,
+        work.row_classes,
+        work.row_weights,
+    )
+    for i in range(0, m, LANES):
+        own = where(lane_numbers() < m - i, gather(whole_weights, rows, i), 0)
+        label = where(lane_numbers() < m - i, gather(labels, rows, i), labels[rows[0]])
+        store(classes, i, label)
+        store(weights, i, own)
+        add_at(counts, label, own)
+    weight, n_present, present = zero, 0, work.present
+    for first in range(0, work.n_classes, LANES):
+        own = load(counts, first)
+        store(counts, first, zero)
+        store(work.totals, first, as_floats(own))
+        store(present, n_present, compress(lane_numbers() + first, bits(own > 0)))
+        weight, n_present = weight + own, n_present + popcount(bits(own > 0))
+    work.weight, work.n_present = total_of(weight), n_present
+
+
 @inlined
 def rounding_margin(work: Any, m: int) -> float:
     """Bound how far the order of additions can move the difference of two squared-error proxies.
@@ -80,7 +113,7 @@ def rounding_margin(work: Any, m: int) -> float:
 @kernel
 def prepare_screen(work: Any, rows: Any, m: int) -> None:
     """Set `work.items` for the present node. Classes that it lacks are left out."""
-    pairs, items, labels, codes = work.pairs, work.items, work.labels, work.class_numbers
+    pairs, items, classes, codes = work.pairs, work.items, work.row_classes, work.class_numbers
     work.paired = work.n_present == 2 and work.criterion == GINI and work.weight < 2**FIELD
     if work.criterion == SQUARED_ERROR:
         total = 0
@@ -93,15 +126,15 @@ def prepare_screen(work: Any, rows: Any, m: int) -> None:
     elif work.paired:
         second = work.present[1]
         for i in range(0 if work.has_words else m):
-            items[i] = pack_word(pairs[2 * rows[i]] & LOW, labels[rows[i]] == second)
+            items[i] = pack_word(work.row_weights[i], classes[i] == second)
         work.total = np.int64(work.totals[second])
         store(items, m, repeated(0))
     else:
         for code in range(work.n_present):
             work.class_totals[code] = np.int64(work.totals[work.present[code]])
             codes[work.present[code]] = code
-        for i in range(m):
-            items[2 * i], items[2 * i + 1] = pairs[2 * rows[i]], codes[labels[rows[i]]]
+        for i in range(0, m, LANES):
+            store(work.row_codes, i, gather(codes, classes, i))
 
 
 @kernel
@@ -127,8 +160,11 @@ def _number_keys(work: Any, m: int, n_keys: int) -> int:
             count += popcount(marks[word])
     for i in range(m):
         key = keys[i]
-        codes[i] = code = before[key >> 6] + popcount(marks[key >> 6] & ((1 << (key & 63)) - 1))
-        key_of[code] = key
+        codes[i] = before[key >> 6] + popcount(marks[key >> 6] & ((1 << (key & 63)) - 1))
+    for i in range(m, m + 2 * LANES, LANES):
+        store(codes, i, repeated(np.int32(count)))
+    for i in range(0, m, 2 * LANES):
+        scatter(key_of, at(codes, i), at(keys, i))
     if n_words > 4 * m:
         for i in range(m):
             marks[keys[i] >> 6] = 0
@@ -182,10 +218,14 @@ def _accumulate_class_cells(work: Any, codes: Any, n_codes: int, m: int) -> int:
 
     A cell holds `rows << 16 | weight`.
     """
-    counts, items, earlier, spare = work.counts, work.items, work.running, work.packed
+    counts, earlier, spare = work.counts, work.running, work.packed
     width, zero, n_cuts, before = (n_codes + LANES - 1) & -LANES, repeated(np.int32(0)), 0, 0
-    for i in range(m):
-        counts[items[2 * i + 1] * width + codes[i]] += 1 << 16 | items[2 * i]
+    row_codes, weights = work.row_codes, work.row_weights
+    for i in range(0, m, LANES):
+        own = load(weights, i)
+        add_at(
+            counts, load(row_codes, i) * width + load(codes, i), where(own > 0, own | 1 << 16, 0)
+        )
     for label in range(work.n_present):
         store(earlier, LANES * label, zero)
     totals = work.class_totals
@@ -222,7 +262,7 @@ def _accumulate_class_cells(work: Any, codes: Any, n_codes: int, m: int) -> int:
 @kernel
 def _accumulate_class_rows(work: Any, codes: Any, n_codes: int, m: int) -> int:
     """Sum a function of the class counts on both sides of each cut, moving one row at a time."""
-    cells, items, ordered, table = work.cells, work.items, work.entries, work.entropies
+    cells, ordered, table = work.cells, work.entries, work.entropies
     for i in range(m):
         cells[codes[i] + 1] += 1
     count = 0
@@ -243,9 +283,9 @@ def _accumulate_class_rows(work: Any, codes: Any, n_codes: int, m: int) -> int:
     cut = earlier = -1
     for place in range(m):
         code, i = ordered[place] >> 32, ordered[place] & LOW
-        weight, label = items[2 * i] & LOW, items[2 * i + 1]
+        weight, label = work.row_weights[i], work.row_codes[i]
         left, right = lefts[label], totals[label] - lefts[label]
-        lefts[label], tally = left + weight, tally + items[2 * i]
+        lefts[label], tally = left + weight, tally + ONE_ROW + weight
         if is_entropy:
             left_sum += table[left + weight] - table[left]
             right_sum += table[right - weight] - table[right]
@@ -345,8 +385,8 @@ def screen_column(work: Any, feature: int, rows: Any, m: int) -> tuple[bool, int
             if needs_codes:
                 codes, key_of, n_codes = work.codes, work.key_of, _number_keys(work, m, n_levels)
             has_few_cells = (n_codes + LANES) * (work.n_present + 6) < 20 * m
+            store(codes, m, repeated(np.int32(0)))
             if is_added:
-                store(codes, m, repeated(np.int32(0)))
                 n_values = _accumulate_cells(
                     work, (as_bytes(codes), np.int64(2), np.int64(LOW)), work.identity, n_codes, m
                 )

@@ -90,26 +90,27 @@ def partition(work: Any, a: Any, m: int, floor: int, ceiling: int, pivot: int) -
     """
     kept, large, filled, beyond = work.kept, work.large, work.filled, load(a, m)
     store(a, m, repeated(np.int32(_LARGEST)))
-    n_kept = n_small = 0
+    # Loops that compress read ahead. Many CPUs hold a load until earlier stores have an address.
+    n_kept, n_small, entries, second = 0, 0, load(a, 0), load(a, LANES)
     for i in range(0, m, LANES):
-        entries = load(a, i)
-        stays = bits(entries <= ceiling)
+        stays, third = bits(entries <= ceiling), load(a, i + 2 * LANES)
         front, rear = compress(entries, stays), compress(entries, 255 ^ stays)
         store(kept, n_kept, front)
         store(large, i - n_kept, rear)
-        n_kept += popcount(stays)
+        n_kept, entries, second = n_kept + popcount(stays), second, third
 
     unused, back, is_first_large = n_kept, load(a, n_kept), a[n_kept] > ceiling
     for i in range(0, n_kept, LANES):
         entries = where(lane_numbers() < n_kept - i, load(a, i), floor)
         holes = bits(entries > ceiling)
-        entries = where(
-            entries > ceiling, expand_reversed(load(kept, unused - LANES), holes), entries
-        )
-        small = bits(entries < floor)
+        fills = expand_reversed(load(kept, unused - LANES), holes)
+        store(filled, i, where(entries > ceiling, fills, entries))
+        unused -= popcount(holes)
+    entries, second = load(filled, 0), load(filled, LANES)
+    for i in range(0, n_kept, LANES):
+        small, third = bits(entries < floor), load(filled, i + 2 * LANES)
         store(a, n_small, compress(entries, small))
-        store(filled, i, entries)
-        unused, n_small = unused - popcount(holes), n_small + popcount(small)
+        n_small, entries, second = n_small + popcount(small), second, third
     if n_kept - n_small > 1:
         equals = at(work.queue, _queue_equals(work, n_kept, floor)) if n_small else filled
         for i in range(0, n_kept - n_small, LANES):

@@ -184,6 +184,8 @@ WORK = Struct(
     running=[int32],
     class_totals=[int64],
     class_lefts=[int64],
+    class_counts=[int32],
+    whole_weights=[int32],  # by row
     pairs=[int64],  # by row
     items=[int64],  # by position in the node
     keys=[int32],
@@ -204,6 +206,8 @@ WORK = Struct(
     words=[int32],
     word_totals=[int32],
     row_weights=[int32],
+    row_classes=[int32],
+    row_codes=[int32],  # the classes' places in `present`
     terms=[float64],
     pair=[int32],
     # Ordering

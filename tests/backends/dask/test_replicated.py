@@ -111,7 +111,7 @@ by_value(Witness)
         (Ridge(), {"alpha": [0.1, 1, 10, 100]}, "ridge", 1e-9),
         (XGBClassifier(subsample=0.8), BOOSTS, "booster", 0),
     ],
-    ids=["plain", "ridge", "booster"],
+    ids=["trees", "plain", "ridge", "booster"],
 )
 def test_results_are_those_of_scikit_learn(client, estimator, space, method, atol):
     X, y = labelled()
