@@ -88,6 +88,7 @@ def _n_leaves(estimator: Any, table: Table) -> int:
 
 
 def _n_steps(estimator: Any, table: Table) -> float:
-    """Count how often one tree reads a row."""
+    """Count how often one tree reads a row. A read counts for more in a table beyond the caches."""
     n_drawn = Limits.of(estimator, table.n_train, table.n_columns).max_features
-    return table.n_train * math.log2(_n_leaves(estimator, table) + 1) * (n_drawn + 2)
+    n_reads = table.n_train * math.log2(_n_leaves(estimator, table) + 1) * (n_drawn + 2)
+    return n_reads * max(1, table.n_train / 10_000) ** 0.4

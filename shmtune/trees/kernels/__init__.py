@@ -3,7 +3,7 @@
     growing           the order in which nodes are added, and when one stays a leaf
       variants        the limits that share a tree, and where they part
       splitting       one node: the draw of columns, and how each is tried
-        screen, small_nodes   find a column's best cut from integer sums, without sorting
+        screen, small_nodes, entropy   find a column's best cut from integer sums, without sorting
         scanning      finds it as scikit-learn does
         random_cuts   tries one random cut
         postponing    puts off sorts until their order is needed

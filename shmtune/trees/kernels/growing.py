@@ -23,7 +23,6 @@ from shmtune.trees.kernels.state import (
     ENTROPY,
     FIELD,
     FIELD_MASK,
-    GINI,
     LEAF_VALUES,
     ONE_ROW,
     SQUARED_ERROR,
@@ -78,7 +77,7 @@ def _begin(work: Any) -> int:
     work.root_weight, work.screens, work.exact, work.scale = weight, whole, whole, 1.0
     work.has_copies, work.has_words = (
         False,
-        whole and work.n_classes == 2 and weight < 2**FIELD and work.criterion == GINI,
+        whole and work.n_classes == 2 and weight < 2**FIELD,
     )
     if work.criterion == SQUARED_ERROR:
         work.n_present, work.present[0] = 1, 0

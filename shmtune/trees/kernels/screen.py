@@ -17,6 +17,7 @@ from shmtune.trees.kernels.criteria import (
     gini,
     squared_error_proxy,
 )
+from shmtune.trees.kernels.entropy import challenge_entropy
 from shmtune.trees.kernels.lanes import (
     LANES,
     add_at,
@@ -114,7 +115,7 @@ def rounding_margin(work: Any, m: int) -> float:
 def prepare_screen(work: Any, rows: Any, m: int) -> None:
     """Set `work.items` for the present node. Classes that it lacks are left out."""
     pairs, items, classes, codes = work.pairs, work.items, work.row_classes, work.class_numbers
-    work.paired = work.n_present == 2 and work.criterion == GINI and work.weight < 2**FIELD
+    work.paired = work.n_present == 2 and work.weight < 2**FIELD
     if work.criterion == SQUARED_ERROR:
         total = 0
         for i in range(m):
@@ -399,7 +400,10 @@ def screen_column(work: Any, feature: int, rows: Any, m: int) -> tuple[bool, int
             if n_values == 1 or not are_separable(column, np.int64(lowest), np.int64(highest)):
                 return True, n_values, top
             side = MISSING_RIGHT if highest == missing else NO_MISSING
-        top = max(top, _challenge(work, feature, key_of, n_values - 1, m, side))
+        if work.paired and work.criterion == ENTROPY:
+            challenge_entropy(work, feature, key_of, n_values - 1, m, side)
+        else:
+            top = max(top, _challenge(work, feature, key_of, n_values - 1, m, side))
         if side != MISSING_RIGHT:
             return False, n_values, top
         side = MISSING_LEFT

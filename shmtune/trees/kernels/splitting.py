@@ -10,6 +10,7 @@ import numpy as np
 
 from shmtune.trees.kernels.compiling import inlined, kernel
 from shmtune.trees.kernels.criteria import LN_2, draw, rate_split, threshold_between
+from shmtune.trees.kernels.entropy import entropy_margin
 from shmtune.trees.kernels.ordering import divide_in_order
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.postponing import catch_up, is_ordered, is_rated, postpone
@@ -49,15 +50,14 @@ def _prepare(work: Any, node: Any) -> int:
         if work.postpones and not is_ordered(work, node):
             catch_up(work, node, False)
         return _IN_ORDER
-    if work.criterion == ENTROPY:
-        # Each entry of the table is off by half a unit, and scikit-learn's logarithms by far less.
-        work.margin = work.n_present * (8 + work.weight * 2.0**-24)
-    elif not work.exact:
+    if not work.exact:
         work.margin = node.margin * work.scale * work.scale
     if is_small(work, m):
         prepare_small(work, rows, m)
         return _SMALL
     prepare_screen(work, rows, m)
+    if work.criterion == ENTROPY and not work.paired:
+        work.margin = entropy_margin(work)
     return _CELLS
 
 
@@ -143,7 +143,7 @@ def _replay_sorts(work: Any, node: Any, n_drawn: int, bar: float) -> None:
 def _surely_improves(work: Any, node: Any, screened: bool) -> bool:
     """Return whether rounding cannot make the best split seem worse than none."""
     if work.criterion != SQUARED_ERROR:
-        unit = ENTROPY_UNIT * LN_2 if screened and work.criterion == ENTROPY else 1.0
+        unit = ENTROPY_UNIT * LN_2 if work.margin else 1.0
         return work.best / unit + work.weight * node.impurity > 1e-5 * work.weight
     unit, total = work.scale * work.scale if screened else 1.0, work.totals[0]
     above = at(work.nodes, max(node.parent, 0))
