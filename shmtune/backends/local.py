@@ -21,7 +21,7 @@ from shmtune.engine import execution
 from shmtune.engine.backend import Backend, WorkerPool
 from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Brief, Executor, Order
-from shmtune.engine.grouping import Pair, describe_methods, served_by, stage_keys
+from shmtune.engine.grouping import Pair, stage_keys
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Demand, Plan, Size, size
 from shmtune.engine.scheduler import MemoryBudget
@@ -31,7 +31,7 @@ from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
 from shmtune.usercode.snapshot import NotSent
 from shmtune.workers.machine import Machine
-from shmtune.workers.process import PROCESSES, start_workers
+from shmtune.workers.process import PROCESSES, ProcessWorker
 from shmtune.workers.supervisor import Worker
 from shmtune.workers.surroundings import Surroundings
 from shmtune.workers.thread import CallerWorker, ThreadWorker
@@ -73,28 +73,14 @@ class LocalPool(WorkerPool):
         self._head_start_ends: float | None = None  # while there is a head start
 
     def make_plan(self, choice: Choice) -> Plan:
-        context, grouper, machine = self.context, self.grouper, Machine.here()
-        if context.options.n_jobs is None and PROCESSES.lent:  # to other searches
+        machine = Machine.here()
+        if self.context.options.n_jobs is None and PROCESSES.lent:  # to other searches
             machine = replace(machine, affinity=max(1, machine.cores - len(PROCESSES.lent)))
         sized = self.size(machine, choice.groups)
-        per_fit = max(map(grouper.job_bytes, choice.groups), default=0)
-        memory = (
-            f"Memory: limit {format_bytes(context.limit)}, data "
-            f"{format_bytes(grouper.data_bytes)}, about {format_bytes(per_fit)} more per fit until "
-            "one is measured."
-        )
         head_start = not sized.in_process and self.suits_head_start(choice.groups, sized.n_workers)
-        why = [*sized.reasons, HEAD_START] if head_start else sized.reasons
-        return Plan(
-            n_workers=sized.n_workers,
-            n_threads=sized.n_threads,
-            in_process=sized.in_process,
-            memory_limit=context.limit,
-            memory_per_fit=per_fit,
-            shortcuts=served_by(choice),
-            reasons=(machine.describe(), *why, memory, *describe_methods(choice)),
-            head_start=head_start,
-        )
+        why = [machine.describe(), *sized.reasons, *([HEAD_START] if head_start else [])]
+        plan = self.plan_of(choice, sized.n_workers, sized.n_threads, why, "Memory")
+        return replace(plan, in_process=sized.in_process, head_start=head_start)
 
     def size(self, machine: Machine, groups: Sequence[Group]) -> Size:
         """Decide how many workers and threads the groups get."""
@@ -161,8 +147,8 @@ class LocalPool(WorkerPool):
     def start_processes(self, count: int) -> None:
         # Workers first: they import their libraries while the data is copied.
         self.check_room()
-        for worker in start_workers(count, execution.leave):
-            self.supervisor.add(worker, self.jobs)
+        for index in range(count):
+            self.supervisor.add(ProcessWorker(index, execution.leave), self.jobs)
         brief, dumps = self.share(self.jobs)
         self.jobs.ship = lambda _, orders: partial(
             execution.serve, brief=brief, orders=dumps(orders)
@@ -233,9 +219,8 @@ class LocalPool(WorkerPool):
             self.supervisor.add(worker, self.jobs)
 
         def run(worker: Worker, orders: list[Order], link: Link) -> None:
-            if isinstance(
-                worker, ThreadWorker
-            ):  # unlike BLAS's, OpenMP's limit belongs to a thread
+            # Unlike BLAS's, OpenMP's limit belongs to a thread.
+            if isinstance(worker, ThreadWorker):
                 pools.select(user_api="openmp").limit(limits=1)
             executors[worker].run(link, orders)
 

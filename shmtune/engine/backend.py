@@ -17,13 +17,13 @@ import numpy as np
 
 from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Setup
-from shmtune.engine.grouping import Grouper, Pair
+from shmtune.engine.grouping import Grouper, Pair, describe_methods, served_by
 from shmtune.engine.jobs import JobQueue
 from shmtune.engine.plan import Plan
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
-from shmtune.memory import Parcel, free_bytes
+from shmtune.memory import Parcel, format_bytes, free_bytes
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts.choose import choose, fit_whole
 from shmtune.shortcuts.contract import Candidate, Choice, RefitOptions, Setting
@@ -103,6 +103,19 @@ class WorkerPool(ABC):
             for queue in self.queues:
                 self.resources.enter_context(closing(queue.scheduler.cache))
             self.supervisor.close()
+
+    def plan_of(
+        self, choice: Choice, n_workers: int, n_threads: int, why: Sequence[str], memory: str
+    ) -> Plan:
+        """Return a plan with these reasons, a line that begins with `memory`, and the methods."""
+        limit, data_bytes = self.context.limit, self.grouper.data_bytes
+        per_fit = max(map(self.grouper.job_bytes, choice.groups), default=0)
+        memory += (
+            f": limit {format_bytes(limit)}, data {format_bytes(data_bytes)}, "
+            f"about {format_bytes(per_fit)} more per fit until one is measured."
+        )
+        reasons = (*why, memory, *describe_methods(choice))
+        return Plan(n_workers, n_threads, False, limit, per_fit, served_by(choice), reasons)
 
     def new_queue(self, kind: type[JobQueue] = JobQueue) -> Any:
         self.queues.append(kind(self.grouper, self.supervisor))

@@ -37,7 +37,14 @@ from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Beat, Ended, Read, Status, Trial, Work
 from shmtune.shortcuts.contract import Plain
 from shmtune.workers.process import ProcessGone
-from shmtune.workers.supervisor import JobSource, Lost, Supervisor, Worker, describe_death
+from shmtune.workers.supervisor import (
+    JobSource,
+    Lost,
+    Supervisor,
+    Worker,
+    describe_death,
+    likely_cause,
+)
 
 BATCH_SECONDS = 0.1  # of work in one call, where jobs are tiny
 MAX_BATCH = 256
@@ -279,21 +286,8 @@ class JobQueue(JobSource):
 
 
 def _crash(job: FitJob, exit_code: int | None, held: int) -> str:
-    faults = signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL
-    if exit_code is not None and exit_code >= 0:
-        likely = "Something in the fit or the scorer ended the process, as os._exit does."
-    elif exit_code == -signal.SIGKILL:
-        likely = (
-            "That is usually the kernel's out-of-memory killer, and it happened again when the fit "
-            "ran alone. Give the search more memory, or leave out such candidates."
-        )
-    elif -(exit_code or 0) in faults:
-        likely = (
-            "That is usually a fault in the estimator's compiled code. "
-            "Fit this candidate by itself to see it."
-        )
-    else:
-        likely = "Another program probably ended it."
+    room = "It happened again when the fit ran alone. Give the search more memory, or leave it out."
+    likely = likely_cause(exit_code, "candidate", room)
     holding = f" while holding {format_bytes(held)}" if held else ""
     return f"{describe_death(exit_code)} on split {job.split}{holding}. {likely}"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shmtune.memory.usage import format_bytes
-from shmtune.workers.machine import Machine
+from shmtune.workers.machine import Machine, count_asked
 
 WORKER_BYTES = 120 << 20  # private memory of a worker that has imported its libraries
 
@@ -80,13 +80,6 @@ def size(machine: Machine, demand: Demand) -> Size:
     n_workers, why = _workers(machine, demand)
     n_threads, why_threads = _threads(machine, n_workers, demand.threads_help)
     return Size(n_workers, n_threads, False, (*why, why_threads))
-
-
-def count_asked(n_jobs: int | None, cores: int) -> int:
-    """Return the number of workers that `n_jobs` means, as joblib counts it."""
-    if n_jobs is None:
-        return cores
-    return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
 
 
 def _why_in_process(machine: Machine, demand: Demand) -> str | None:

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmtune.engine.engine import Engine
-from shmtune.engine.measure import measure as measure_plan
-from shmtune.engine.plan import Plan, count_asked
+from shmtune.engine.plan import Plan
 from shmtune.engine.trials import Stopped
 from shmtune.estimators import final_step
 from shmtune.folds import fitting
@@ -27,11 +26,12 @@ from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
+from shmtune.search.measure import measure as measure_plan
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 from shmtune.shortcuts.contract import RefitOptions
 from shmtune.shortcuts.draws import keeping_global_state
-from shmtune.workers.machine import Machine, configured_n_jobs
+from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 
 MAX_FITS = 10_000_000
 FITTED = (

@@ -74,6 +74,13 @@ def screen_here() -> Literal["notebook", "terminal", "log"]:
     return "log"
 
 
+def count_asked(n_jobs: int | None, cores: int) -> int:
+    """Return the number of workers that `n_jobs` means, as joblib counts it."""
+    if n_jobs is None:
+        return cores
+    return n_jobs if n_jobs > 0 else max(1, cores + 1 + n_jobs)
+
+
 def configured_n_jobs() -> int | None:
     """The `n_jobs` of an enclosing `joblib.parallel_config`, which stands in for `n_jobs=None`."""
     parallel = sys.modules.get("joblib.parallel")  # a Pool need not import joblib to learn of none

@@ -186,8 +186,8 @@ class ProcessCache:
         self._modules: dict[str, Any] = {}
         self._finalizer: object = None
 
-    def borrow(self, count: int, preload: str, fresh: bool = False) -> list[WorkerProcess]:
-        """Return so many live processes. With `fresh`, none has run anything, such as CUDA."""
+    def borrow(self, preload: str, fresh: bool = False) -> WorkerProcess:
+        """Return a live process. With `fresh`, it has run nothing, such as CUDA."""
         with self._lock:
             if self._finalizer is None:
                 # Unlike atexit, this runs before a child process waits for its own children.
@@ -196,11 +196,9 @@ class ProcessCache:
             for process in [each for each in self.idle if stale or each.unfit]:
                 self.idle.remove(process)
                 process.close()
-            for _ in range(count if fresh else count - len(self.idle)):
-                self.idle.insert(0 if fresh else len(self.idle), WorkerProcess(preload))
-            processes, self.idle = self.idle[:count], self.idle[count:]
-            self.lent.update(processes)
-            return processes
+            process = self.idle.pop(0) if self.idle and not fresh else WorkerProcess(preload)
+            self.lent.add(process)
+            return process
 
     def give_back(self, process: WorkerProcess) -> None:
         with self._lock:
@@ -262,12 +260,10 @@ class ProcessWorker(Worker):
 
     fresh = False  # whether its processes must be new, and are never used again
 
-    def __init__(
-        self, index: int, leave: Callable[[Link], None], process: WorkerProcess | None = None
-    ) -> None:
+    def __init__(self, index: int, leave: Callable[[Link], None]) -> None:
         super().__init__(index)
         self._leave = leave
-        self.process = process or self._borrow()
+        self.process = PROCESSES.borrow(leave.__module__, self.fresh)
         self.served = False  # whether this process has had a call
 
     @property
@@ -280,7 +276,7 @@ class ProcessWorker(Worker):
 
     def submit(self, call: Callable[[Link], None]) -> None:
         if self.process.closed:
-            self.process = self._borrow()
+            self.process = PROCESSES.borrow(self._leave.__module__, self.fresh)
         self.served = True
         self.process.submit(call)
 
@@ -347,15 +343,6 @@ class ProcessWorker(Worker):
             return self.discard()
         self.tell(self._leave)
         PROCESSES.give_back(self.process)
-
-    def _borrow(self) -> WorkerProcess:
-        return PROCESSES.borrow(1, self._leave.__module__, self.fresh)[0]
-
-
-def start_workers(count: int, leave: Callable[[Link], None]) -> list[ProcessWorker]:
-    """Return so many workers, on warm processes as far as there are any."""
-    processes = PROCESSES.borrow(count, leave.__module__)
-    return [ProcessWorker(index, leave, process) for index, process in enumerate(processes)]
 
 
 def _semaphore_cleanups(executor: Any) -> list[Callable[[], object]]:

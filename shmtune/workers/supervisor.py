@@ -363,6 +363,19 @@ def describe_death(exit_code: int | None) -> str:
     return f"was killed by {names.get(exit_code, f'signal {-exit_code}')}"
 
 
+def likely_cause(exit_code: int | None, what: str, to_make_room: str) -> str:
+    """Say what usually ends a worker in this way, and what to do about the job, called `what`."""
+    if exit_code is None:
+        return "Its own message, if any, is on stderr."
+    if exit_code >= 0:
+        return "Something in it ended the process, as os._exit does."
+    if exit_code == -signal.SIGKILL:
+        return f"That is usually the kernel's out-of-memory killer. {to_make_room}"
+    if -exit_code in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
+        return f"That is usually a fault in compiled code. Run the {what} by itself to see it."
+    return "Another program probably ended it."
+
+
 def _cannot_start(worker: Worker, exit_code: int | None) -> str:
     return (
         f"Workers cannot start: {worker} {describe_death(exit_code)} before its first job, as "

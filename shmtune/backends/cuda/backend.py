@@ -29,14 +29,14 @@ from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Brief, FitOrder, Order
 from shmtune.engine.grouping import Pair
 from shmtune.engine.jobs import JobQueue, make_jobs
-from shmtune.engine.plan import Plan, Size, count_asked, size
+from shmtune.engine.plan import Plan, Size, size
 from shmtune.folds.problem import Problem
 from shmtune.memory import Parcel
 from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Params, Pulse
 from shmtune.shortcuts.choose import SHORTCUTS, choose, offer
 from shmtune.shortcuts.contract import Candidate, Choice, Group, RefitOptions, Setting
-from shmtune.workers.machine import Machine
+from shmtune.workers.machine import Machine, count_asked
 from shmtune.workers.supervisor import Worker
 
 NO_GPU = (

@@ -68,7 +68,7 @@ class DataServer:
         self._selector, self._room, self._lives = selector, room, LIVES
         self._X: Ticket | None = None
         self._is_paused = False
-        (self.process,) = PROCESSES.borrow(1, __name__, fresh=True)
+        self.process = PROCESSES.borrow(__name__, fresh=True)
 
     @property
     def starting(self) -> bool:
@@ -123,7 +123,7 @@ class DataServer:
 
     def _restart(self) -> None:
         self.failure, self._is_paused = None, False
-        (self.process,) = PROCESSES.borrow(1, __name__, fresh=True)
+        self.process = PROCESSES.borrow(__name__, fresh=True)
         self._submit()
 
     def _submit(self) -> None:

@@ -140,7 +140,7 @@ class _AgentProcess(ProcessWorker):
             daemon, trim = parent.daemon, os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
             parent.daemon = False
             try:
-                return PROCESSES.borrow(1, f"{__package__}.serving")[0]
+                return PROCESSES.borrow(f"{__package__}.serving")
             finally:
                 parent.daemon = daemon
                 if trim is not None:

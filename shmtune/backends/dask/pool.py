@@ -20,7 +20,7 @@ from shmtune.backends.dask.worker import DaskWorker, RemoteCall
 from shmtune.engine.backend import WorkerPool
 from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Brief, Order
-from shmtune.engine.grouping import Pair, describe_methods, served_by, stage_keys
+from shmtune.engine.grouping import Pair, stage_keys
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Plan
 from shmtune.engine.scheduler import FitJob, Job, MemoryBudget, StageJob, held_by, read_by
@@ -101,18 +101,12 @@ class DaskPool(WorkerPool):
         if n_processes >= 2 * n_jobs and groups and grouper.takes_threads(groups[0]):
             n_threads = min(n_processes // n_jobs, *(host.n_threads for host in hosts))
             why = f"There are only {n_jobs} job(s), so each gets {n_threads} thread(s) of its host."
-        per_fit = max(map(grouper.job_bytes, groups), default=0)
-        reasons = (
+        cluster = (
             f"Cluster: {sum(map(len, hosts))} Dask worker(s) with {n_processes} worker process(es) "
-            f"on {len(hosts)} host(s). Each host gets one copy of the data.",
-            why,
-            f"Memory of a host: limit {format_bytes(context.limit)}, data "
-            f"{format_bytes(grouper.data_bytes)}, about {format_bytes(per_fit)} more per fit until "
-            "one is measured.",
-            *describe_methods(choice),
+            f"on {len(hosts)} host(s). Each host gets one copy of the data."
         )
         n_workers = n_processes // n_threads
-        return Plan(n_workers, n_threads, False, context.limit, per_fit, served_by(choice), reasons)
+        return self.plan_of(choice, n_workers, n_threads, [cluster, why], "Memory of a host")
 
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
         if not self._objects:

@@ -13,7 +13,6 @@ import multiprocessing.util
 import numbers
 import os
 import reprlib
-import signal
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -24,11 +23,18 @@ import numpy as np
 from shmtune.memory import empty, format_bytes
 from shmtune.memory.usage import Peaks, usage
 from shmtune.records import Ended, Link
-from shmtune.workers.machine import Machine, configured_n_jobs
+from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 from shmtune.workers.pool import serving
 from shmtune.workers.pool.inputs import MapInput
 from shmtune.workers.process import ProcessGone, ProcessWorker
-from shmtune.workers.supervisor import JobSource, Lost, Supervisor, Worker, describe_death
+from shmtune.workers.supervisor import (
+    JobSource,
+    Lost,
+    Supervisor,
+    Worker,
+    describe_death,
+    likely_cause,
+)
 from shmtune.workers.surroundings import Surroundings
 
 T = TypeVar("T")
@@ -50,9 +56,7 @@ def count_workers(n_jobs: int | None) -> int:
         )
     if multiprocessing.current_process().daemon:  # it may start no children
         return 0
-    count = int(n_jobs or configured_n_jobs() or -1)
-    if count < 0:
-        count += Machine.here().cores + 1
+    count = count_asked(int(n_jobs or configured_n_jobs() or -1), Machine.here().cores)
     return count if count > 1 else 0
 
 
@@ -244,12 +248,5 @@ def _blame(error: BaseException, name: str) -> BaseException:
 
 
 def _death(lost: Lost, where: str) -> RuntimeError:
-    if lost.exit_code is None:
-        likely = "Its own message, if any, is on stderr."
-    elif lost.exit_code >= 0:
-        likely = "Something ended it, as os._exit does."
-    elif lost.exit_code == -signal.SIGKILL:
-        likely = "That is usually the kernel's out-of-memory killer. Lower n_jobs to leave it room."
-    else:
-        likely = "That is usually a fault in compiled code. Run the item by itself to see it."
+    likely = likely_cause(lost.exit_code, "item", "Lower n_jobs to leave it room.")
     return RuntimeError(f"A worker {describe_death(lost.exit_code)} on {where}. {likely}")
