@@ -201,8 +201,8 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
 
 
 def _describe_columns(ranks: Ranks, columns: Array) -> None:
-    code_bytes, value_bytes = ranks.n_rows << ranks.shifts, ranks.values.itemsize * ranks.n_levels
-    columns["codes"] = ranks.codes.ctypes.data + code_bytes.cumsum() - code_bytes
+    value_bytes = ranks.values.itemsize * ranks.n_levels
+    columns["codes"] = ranks.codes.ctypes.data + ranks.starts
     columns["values"] = ranks.values.ctypes.data + value_bytes.cumsum() - value_bytes
     columns["shift"], columns["n_levels"] = ranks.shifts, ranks.n_levels
     columns["missing"] = ranks.missing

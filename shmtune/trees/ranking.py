@@ -56,14 +56,22 @@ class Ranks:
         return np.where(np.isnan(self.values[self.n_levels.cumsum() - 1]), self.n_levels - 1, -1)
 
     @cached_property
+    def starts(self) -> Array:
+        """Where each column begins in `codes`."""
+        sizes = self.n_rows << self.shifts
+        return sizes.cumsum() - sizes
+
+    def levels(self, column: int) -> Array:
+        """Return a view of a column's level for each row."""
+        shift, start = self.shifts[column], self.starts[column]
+        return self.codes[start : start + (self.n_rows << shift)].view(f"u{1 << shift}")
+
+    @cached_property
     def repeats(self) -> Array:
         """Pairs of a training row and the last earlier one that has the same values."""
-        sizes = self.n_rows << self.shifts
-        starts, rows = sizes.cumsum() - sizes, np.arange(self.n_train)
-        kinds = np.zeros(self.n_train, np.int64)
+        rows, kinds = np.arange(self.n_train), np.zeros(self.n_train, np.int64)
         for column in np.argsort(-self.n_levels):
-            own = self.codes[starts[column] :][: sizes[column]].view(f"u{1 << self.shifts[column]}")
-            keys = kinds * self.n_levels[column] + own[rows]
+            keys = kinds * self.n_levels[column] + self.levels(column)[rows]
             _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
             rows, kinds = rows[counts[kinds] > 1], kinds[counts[kinds] > 1]
             if not len(rows):
@@ -114,40 +122,58 @@ def rank_columns(
         raise Uncovered(f"X is empty, or has over {MAX_ROWS:,} rows")
     width = max(1, BLOCK_CELLS // n_rows)
     blocks = [slice(first, first + width) for first in range(0, n_columns, width)]
-    codes: list[Array] = []
-    values: list[Array] = []
-    for block in map_in_threads(partial(_rank_block, parts), blocks, n_threads):
-        codes += [own_codes for own_codes, _ in block]
-        values += [own_values for _, own_values in block]
-        pulse(Activity.COLUMNS, len(codes), n_columns)
-    shifts = np.array([(each.size // n_rows).bit_length() - 1 for each in codes])
-    n_levels = np.array([len(each) for each in values])
-    codes.append(np.zeros(4, np.uint8))
+    # Counting the levels first lets each block be written straight to its place.
+    counts = []
+    for block, own in zip(
+        blocks, map_in_threads(partial(_count, parts), blocks, n_threads), strict=True
+    ):
+        counts.append(own)
+        pulse(Activity.COLUMNS, block.start // 2, n_columns)
+    n_levels = np.concatenate(counts)
+    shifts = np.searchsorted([2**8, 2**16], n_levels)
+    codes = allocate((int((n_rows << shifts).sum()) + 4,), np.dtype(np.uint8))
+    values = allocate((int(n_levels.sum()),), np.dtype(np.float32))
     is_sparse = sparse.issparse(parts[0].matrix)
-    joined = _join(codes, allocate), _join(values, allocate)
-    return Ranks(parts[0].n_rows, n_rows, is_sparse, *joined, shifts, n_levels)
+    ranks = Ranks(parts[0].n_rows, n_rows, is_sparse, codes, values, shifts, n_levels)
+    for done in map_in_threads(partial(_rank, parts, ranks), blocks, n_threads):
+        pulse(Activity.COLUMNS, (n_columns + done) // 2, n_columns)
+    return ranks
 
 
-def _rank_block(parts: Sequence[Part], columns: slice) -> list[tuple[Array, Array]]:
-    """Return each column's levels, as bytes, and its distinct values."""
-    with np.errstate(over="ignore"):
-        blocks = [_read_block(part, columns).T for part in parts]
-        block = np.concatenate(blocks, axis=1, dtype=np.float32, casting="unsafe")
-    del blocks
+def _count(parts: Sequence[Part], columns: slice) -> Array:
+    block = _read_columns(parts, columns)
     if np.isinf(block).any():
         raise Uncovered("X holds inf, or a value too large for float32")
-    block = np.ascontiguousarray(block)
+    return _sort_and_mark(block).sum(axis=1)
+
+
+def _rank(parts: Sequence[Part], ranks: Ranks, columns: slice) -> int:
+    """Write some columns' levels and distinct values, and return the number of the next column."""
+    block = _read_columns(parts, columns)
     order = block.argsort(axis=1)
+    is_new = _sort_and_mark(block)
+    values, first = block[is_new], ranks.n_levels[: columns.start].sum()
+    ranks.values[first : first + len(values)] = values
+    levels = is_new.cumsum(axis=1, dtype=np.uint32) - 1
+    for column, (rows, own) in enumerate(zip(order, levels, strict=True), columns.start):
+        ranks.levels(column)[rows] = own
+    return columns.start + len(block)
+
+
+def _sort_and_mark(block: Array) -> Array:
+    """Sort each row in place, and return which values differ from the one before."""
     block.sort(axis=1)
     is_new = np.ones(block.shape, bool)
     is_new[:, 1:] = (block[:, 1:] != block[:, :-1]) & ~np.isnan(block[:, :-1])
-    in_order = is_new.cumsum(axis=1, dtype=np.uint32) - 1
-    levels = np.empty_like(in_order)
-    np.put_along_axis(levels, order, in_order, axis=1)
-    return [
-        (own.astype(np.min_scalar_type(last)).view(np.uint8), values[new])
-        for own, last, values, new in zip(levels, in_order[:, -1], block, is_new, strict=True)
-    ]
+    return is_new
+
+
+def _read_columns(parts: Sequence[Part], columns: slice) -> Array:
+    """Return a new array of float32, with one row for each column."""
+    blocks = [_read_block(part, columns).T for part in parts]
+    joined = np.empty((len(blocks[0]), sum(part.n_rows for part in parts)), np.float32)
+    with np.errstate(over="ignore"):
+        return np.concatenate(blocks, axis=1, out=joined, casting="unsafe")
 
 
 def _read_block(part: Part, columns: slice) -> Array:
@@ -155,13 +181,3 @@ def _read_block(part: Part, columns: slice) -> Array:
     if sparse.issparse(block):
         return block.toarray()
     return block if part.rows is None else block[part.rows]
-
-
-def _join(pieces: list[Array], allocate: Callable[..., Array]) -> Array:
-    """Concatenate the pieces and empty the list, so that they are not held twice for long."""
-    joined = allocate((sum(map(len, pieces)),), pieces[0].dtype)
-    end = len(joined)
-    while pieces:
-        piece = pieces.pop()
-        joined[end - len(piece) : end], end = piece, end - len(piece)
-    return joined

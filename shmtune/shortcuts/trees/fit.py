@@ -53,7 +53,7 @@ def rank_fold(example: Any, room: int, fold: Fold, pulse: Pulse) -> Ranked:
             test = Part(read_matrix(reader, fold.X_test, reset=False))
         # Only now is the width behind a transformer known.
         table = costs.Table(train.n_rows, test.n_rows, train.matrix.shape[1], 0)
-        if 2 * costs.ranks_bytes(table) > room:
+        if costs.ranks_bytes(table) > room:
             raise Uncovered("a fold's ranks would not fit in memory")
         load_kernels()  # here, or every worker would compile them
         ranks = rank_columns([train, test], 1, pulse, memory.empty)

@@ -53,7 +53,7 @@ class Ranking(Stage):
         self.example, self.memory = example, setting.memory
         self.nbytes = costs.ranks_bytes(table)
         copies = 0 if is_plain_array(setting.X) else _slice_bytes(setting, table)
-        self.scratch = costs.ranking_bytes(table) + self.nbytes + copies
+        self.scratch = costs.ranking_bytes(table) + copies
         # Each group adds its fit. Behind a transformer, the number of columns is a guess.
         self.seconds = math.inf if setting.X is None else costs.ranking_seconds(table)
 
@@ -132,7 +132,7 @@ def _check_setting(setting: Setting, table: Table) -> None:
         raise Uncovered("several targets are not covered")
     if sparse.issparse(setting.X):
         check_density(setting.X)
-    if 2 * costs.ranks_bytes(table) > setting.memory:
+    if costs.ranks_bytes(table) + costs.ranking_bytes(table) > setting.memory:
         raise Uncovered("a fold's ranks would not fit in memory")
 
 
