@@ -3,7 +3,9 @@
 Spare threads go only where the scores stay equal.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+import random
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -149,3 +151,14 @@ def predict_on_one_thread(estimator: Any) -> None:
     """Take a fitted model's spare threads back, where its predictions would depend on them."""
     model = final_step(estimator)
     adapter_of(model, exact=True).prepare_to_predict(model)
+
+
+@contextmanager
+def keeping_global_state() -> Iterator[None]:
+    """Put the global generators of NumPy and Python back after the block."""
+    numpys, pythons = np.random.get_state(legacy=False), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(numpys)
+        random.setstate(pythons)

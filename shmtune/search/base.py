@@ -30,7 +30,6 @@ from shmtune.search.measure import measure as measure_plan
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
 from shmtune.shortcuts.contract import RefitOptions
-from shmtune.shortcuts.draws import keeping_global_state
 from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 
 MAX_FITS = 10_000_000
@@ -135,7 +134,7 @@ class Search:
         with (
             watch(False, "") as listener,
             Task.open(self, (X, y, params), listener, measure) as task,
-            keeping_global_state(),
+            fitting.keeping_global_state(),
         ):
             search, problem = copy.copy(self), task.problem
             search._check(task)
@@ -144,7 +143,7 @@ class Search:
             random_state = 0 if given is None else copy.deepcopy(given)  # uses up no numbers
             candidates = list(search._candidates(task, random_state))
             task.check_candidates(candidates)
-            splits = task.with_stopping_rows(task.peek_splits())
+            splits = task.with_stopping_rows(task.splits(copy.deepcopy(task.cv)))
             with Engine(problem, options, task.backend, listener) as engine:
                 engine.turn_to(splits)
                 engine.group(engine.add(candidates, 0))

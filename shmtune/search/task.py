@@ -1,12 +1,10 @@
 """The arguments of one call of `fit`, checked and sorted by where they go."""
 
-import copy
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
@@ -75,14 +73,6 @@ class Task:
                 f"Expected {self.n_splits} splits, got {len(listed)}"
             )
         return listed
-
-    def peek_splits(self) -> list[Split]:
-        """Like those that `splits` would give, with no generator moved on."""
-        state = np.random.get_state(legacy=False)
-        try:
-            return self.splits(copy.deepcopy(self.cv))
-        finally:
-            np.random.set_state(state)
 
     def with_stopping_rows(self, splits: list[Split]) -> list[Split]:
         """If the search stops fits early."""

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shmtune.folds.fitting import keeping_global_state
 from shmtune.folds.fold import Fold
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Setting
@@ -71,17 +72,6 @@ class SeedSource:
     def _search(self) -> int:
         with _GLOBAL_GENERATORS, keeping_global_state():
             return int(np.random.randint(2**32, dtype=np.int64))
-
-
-@contextmanager
-def keeping_global_state() -> Iterator[None]:
-    """Put the global generators of NumPy and Python back after the block."""
-    numpys, pythons = np.random.get_state(legacy=False), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpys)
-        random.setstate(pythons)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeRegressor
 
 from shmtune.records import Activity, Pulse
-from shmtune.trees.ensemble import Ensemble, Prediction, Snapshot
+from shmtune.trees.ensemble import Ensemble, Prediction, SumsSoFar
 from shmtune.trees.grower import Grower, check_numbers
 from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES, SHAPE
 from shmtune.trees.leaves import fit_leaves
@@ -20,7 +20,7 @@ from shmtune.trees.sklearn_private import begin_boosting, draw_mask, set_huber_d
 _TREE_PARAMS = (*SHARING, "max_features", "min_samples_leaf", "min_weight_fraction_leaf")
 
 
-class Boosting(Ensemble):
+class BoostedTrees(Ensemble):
     """Grows one round after another, and keeps every row's raw prediction."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Boosting(Ensemble):
         self._grower.weigh(self._weights)
 
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: Snapshot | None = None
+        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
     ) -> Iterator[Prediction]:
         n_done, n_rounds = self.resume(earlier, self._raw), count_trees(self.model)
         if earlier and n_done:
@@ -45,7 +45,7 @@ class Boosting(Ensemble):
             self._add_round(self._draw_sample(), None)
             pulse(Activity.ROUNDS, number - n_done, n_rounds - n_done)
             if positions := self._sizes.get(number):
-                snapshot = Snapshot(self._limits, number, self._raw, self.generator)
+                snapshot = SumsSoFar(self._limits, number, self._raw, self.generator)
                 yield Prediction(positions, self._raw[rows.start : rows.stop], snapshot)
 
     def export(

@@ -13,7 +13,7 @@ from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import Array, Limits, Uncovered, count_trees
 
 
-class Snapshot(NamedTuple):
+class SumsSoFar(NamedTuple):
     """All that lets a fit go on to more trees."""
 
     limits: Limits
@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
 
     positions: list[int]
     outputs: Array  # for each row that was asked for; `Ensemble.answers` turns them into answers
-    snapshot: Snapshot  # good if there was only one estimator
+    snapshot: SumsSoFar  # good if there was only one estimator
 
 
 class Ensemble(ABC):
@@ -50,7 +50,7 @@ class Ensemble(ABC):
 
     @abstractmethod
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: Snapshot | None = None
+        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
     ) -> Iterator[Prediction]:
         """Yield each estimator's outputs as soon as it has its trees, which are not kept."""
 
@@ -75,7 +75,7 @@ class Ensemble(ABC):
         )
         return fitted
 
-    def resume(self, earlier: Snapshot | None, sums: Array) -> int:
+    def resume(self, earlier: SumsSoFar | None, sums: Array) -> int:
         """Go on from a snapshot if it is of this very fit, and return its number of trees."""
         if earlier is None or len(self.estimators) > 1 or earlier.limits not in self.wanted:
             return 0

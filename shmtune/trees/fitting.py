@@ -7,7 +7,6 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from shmtune.records import Pulse
-from shmtune.trees.boosting import Boosting
 from shmtune.trees.ensemble import Ensemble
 from shmtune.trees.forest import Forest
 from shmtune.trees.ranking import Part, Ranks, rank_columns, read_matrix

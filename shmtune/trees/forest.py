@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import check_array, compute_sample_weight
 
 from shmtune.records import Activity, Pulse
-from shmtune.trees.ensemble import Ensemble, Prediction, Snapshot
+from shmtune.trees.ensemble import Ensemble, Prediction, SumsSoFar
 from shmtune.trees.grower import Grower, check_numbers
 from shmtune.trees.kernels.routing import add_votes
 from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES
@@ -49,7 +49,7 @@ class Forest(Ensemble):
         self._local = threading.local()
 
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: Snapshot | None = None
+        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
     ) -> Iterator[Prediction]:
         sums = {limits: np.zeros((len(rows), self._n_classes)) for limits in self.wanted}
         n_done = self.resume(earlier, sums[self._loosest_first[0]])
@@ -62,7 +62,7 @@ class Forest(Ensemble):
                 for limits in alike:
                     add_votes(sums[limits], values, leaves)
                     if positions := self.wanted[limits].get(n_trees):
-                        snapshot = Snapshot(limits, n_trees, sums[limits], self.generator)
+                        snapshot = SumsSoFar(limits, n_trees, sums[limits], self.generator)
                         yield Prediction(positions, sums[limits] / n_trees, snapshot)
             pulse(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
 

@@ -34,6 +34,11 @@ def library_settings(printing: bool = False) -> dict[str, Values]:
     return {name: values for name, values in found.items() if values}
 
 
+def has_thread_settings() -> bool:
+    """Tell whether this thread has settings that a new thread of this process would lack."""
+    return not {"numpy", "scipy", "decimal"}.isdisjoint(library_settings())
+
+
 @contextmanager
 def applied(settings: Mapping[str, Values]) -> Iterator[None]:
     """Put what `library_settings` returned into effect, and restore the old values afterwards."""

@@ -23,7 +23,7 @@ from shmtune.usercode.patches import (
     modules_of,
 )
 from shmtune.usercode.pickling import ValuePacker
-from shmtune.usercode.settings import applied, library_settings
+from shmtune.usercode.settings import applied, has_thread_settings, library_settings
 
 _ABSENT = object()
 _UNWATCHED = NUMERICAL | {"llvmlite", "numba"}  # compiling changes their variables
@@ -75,7 +75,7 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
     elif own := [type(each) for each in callbacks if not _is_built_in(type(each))]:
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
-    return Findings(unsendable, side_effect, patch, bool(library_settings()))
+    return Findings(unsendable, side_effect, patch, has_thread_settings())
 
 
 class Snapshot:

@@ -1,6 +1,8 @@
 import threading
 import warnings
 
+import numpy as np
+import pandas as pd
 import pytest
 from leaks import eventually
 from numpy.testing import assert_allclose
@@ -40,6 +42,14 @@ def test_a_brief_search_starts_no_worker():
     search = searched(Ridge(), *table()())
     assert "begin in the calling process" in str(search.plan_)
     assert len(PROCESSES.idle) == 0
+
+
+def test_only_settings_that_threads_would_lack_rule_a_head_start_out():
+    search = GridSearchCV(Ridge(), GRID)
+    with pd.option_context("compute.use_bottleneck", False):
+        assert search.plan(*table()()).head_start
+    with np.errstate(all="raise"):
+        assert not search.plan(*table()()).head_start
 
 
 def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was(monkeypatch):

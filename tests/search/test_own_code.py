@@ -139,7 +139,7 @@ def test_a_module_that_is_looked_up_by_a_computed_name_is_sent_then(module_of):
 
 
 def by_pandas_option(X):
-    return X.drop(columns=["leak"] if pd.get_option("compute.use_numexpr") else [])
+    return X.drop(columns=["leak"] if pd.get_option("compute.use_bottleneck") else [])
 
 
 def by_numpy_errors(X):
@@ -149,7 +149,7 @@ def by_numpy_errors(X):
 @pytest.mark.parametrize(
     ("select", "setting"),
     [
-        (by_pandas_option, lambda: pd.option_context("compute.use_numexpr", False)),
+        (by_pandas_option, lambda: pd.option_context("compute.use_bottleneck", False)),
         (by_numpy_errors, lambda: np.errstate(under="call", call=max)),
     ],
 )

@@ -18,7 +18,7 @@ from shmtune.shortcuts.contract import Declined, Fitted
 from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 from shmtune.shortcuts.trees import costs
 from shmtune.trees import probe
-from shmtune.trees.ensemble import Ensemble, Snapshot
+from shmtune.trees.ensemble import Ensemble, SumsSoFar
 from shmtune.trees.fitting import start_ensemble
 from shmtune.trees.grower import load_kernels
 from shmtune.trees.ranking import Part, Ranks, is_plain_array, rank_columns, read_matrix
@@ -72,7 +72,7 @@ def predictions(
         n_train, n_rows = ensemble.ranks.n_train, ensemble.ranks.n_rows
         rows = range(0 if train_scores else n_train, n_rows)
         sides = {Side.TRAIN: slice(n_train), Side.TEST: slice(n_train - rows.start, None)}
-        earlier = fold.carried if isinstance(fold.carried, Snapshot) else None
+        earlier = fold.carried if isinstance(fold.carried, SumsSoFar) else None
         for found in ensemble.predict(rows, _count_threads(estimators), pulse, earlier):
             first, *twins = found.positions
             with clock.stopped():
