@@ -17,7 +17,7 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.recipe import read_recipe
 from shmtune.booster.tables import open_table
 from shmtune.booster.training import Training
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 
 def timed(function, *args, **kwargs):
@@ -29,14 +29,14 @@ def binned(X_train, X_test):
     train, test = (RowSubset.whole(open_table(X, categorical=True)) for X in (X_train, X_test))
     source = FoldRows(train, None, 256, (test,))
     bins = Bins.private(source.shape())
-    source.write(bins, range(bins.shape.n_columns), True, no_pulse)
+    source.write(bins, range(bins.shape.n_columns), True, no_progress)
     return bins
 
 
 def boosted(estimator, bins, y):
     recipe, n_rounds = read_recipe(estimator), estimator.n_estimators
     training = Training(recipe, read_labels(recipe, y, None, len(y)), bins)
-    training.advance(n_rounds, no_pulse, n_rounds)
+    training.advance(n_rounds, no_progress, n_rounds)
     return training.held_margins.T
 
 

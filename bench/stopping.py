@@ -10,7 +10,7 @@ from sklearn.datasets import make_classification
 from xgboost import XGBClassifier
 
 from shmtune.folds.fold import Data, Fold, Stopping
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.shortcuts.booster.planning import booster_groups
 from shmtune.shortcuts.contract import PLAIN, Candidate, Setting
 
@@ -23,7 +23,7 @@ def seconds(method, model, fold, repeats):
     for _ in range(repeats):
         estimator = Candidate(0, model, {}).estimator
         start = time.process_time()
-        list(method.fit([estimator], fold, no_pulse))
+        list(method.fit([estimator], fold, no_progress))
         times.append(time.process_time() - start)
     return min(times)
 
@@ -34,9 +34,9 @@ def binned(model, fold):
     setting = Setting(X, fold.data.y, {}, *sizes, False, False, 2**40, patience=patience)
     (group,) = booster_groups([Candidate(0, model, {})], setting)
     (stage,) = group.stages
-    made = stage.make(fold, no_pulse)
+    made = stage.make(fold, no_progress)
     for part in range(stage.n_parts):
-        stage.fill(made, part, fold, no_pulse)
+        stage.fill(made, part, fold, no_progress)
     return group.method, model, stage.apply(made, fold)
 
 

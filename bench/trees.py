@@ -25,7 +25,7 @@ import shmtune
 from shmtune.cli.bench.fresh_process import run_fresh
 from shmtune.cli.bench.workloads import FOREST_GRID, generated
 from shmtune.cli.search_spec import SearchSpec
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.trees.export import fit_on_engine
 from shmtune.trees.grower import load_kernels
 from shmtune.trees.probe import first_difference
@@ -121,7 +121,7 @@ def compare_fit(n_trees):
     X, y = generated(100_000, 50)
     theirs = ensemble.RandomForestClassifier(n_trees, random_state=0)
     ours, start = clone(theirs), time.perf_counter()
-    fit_on_engine(ours, X, y, None, 1, no_pulse)
+    fit_on_engine(ours, X, y, None, 1, no_progress)
     middle = time.perf_counter()
     theirs.fit(X, y)
     seconds, difference = time.perf_counter() - middle, first_difference(ours, theirs)

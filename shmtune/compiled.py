@@ -13,7 +13,7 @@ from llvmlite import binding
 from numba import extending
 from numba.core import event
 
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 
 # Kernels allocate nothing, so they need no reference counts. Division by zero gives inf, as in C.
 _jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
@@ -57,12 +57,12 @@ def entry(function: Callable[..., Any], **options: Any) -> Any:
 
 
 @contextmanager
-def announcing_compiles(pulse: Pulse) -> Iterator[None]:
+def announcing_compiles(on_progress: ProgressCallback) -> Iterator[None]:
     """Report each real compile. Loading from the cache is not one."""
 
     class Announcer(event.Listener):
         def on_start(self, _: Any) -> None:
-            pulse(Activity.COMPILING)
+            on_progress(Activity.COMPILING)
 
         def on_end(self, _: Any) -> None:
             """The next beat of any other kind ends the announcement."""

@@ -161,7 +161,7 @@ class Link(Protocol):
         """Report progress. Raises `Cancelled` once the work is no longer wanted."""
 
 
-class Pulse(Protocol):
+class ProgressCallback(Protocol):
     """How running work reports progress. Cheap enough to call every round.
 
     Raises a BaseException once the search no longer wants the work.
@@ -170,8 +170,8 @@ class Pulse(Protocol):
     def __call__(self, activity: Activity, done: int = 0, total: int = 0) -> None: ...
 
 
-def no_pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
-    """The pulse of work that nobody watches."""
+def no_progress(activity: Activity, done: int = 0, total: int = 0) -> None:
+    """The progress callback of work that nobody watches."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

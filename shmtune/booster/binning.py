@@ -11,7 +11,7 @@ from shmtune.booster.layout import Bins, BinsShape, block_width
 from shmtune.booster.recipe import UnsupportedFit
 from shmtune.booster.sketch import Floats
 from shmtune.booster.tables import InputMatrix, Rows
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class FoldRows:
         n_held = sum(len(piece.rows) for piece in self.held)
         return BinsShape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
 
-    def write(self, bins: Bins, columns: range, own_cuts: bool, pulse: Pulse) -> None:
+    def write(
+        self, bins: Bins, columns: range, own_cuts: bool, on_progress: ProgressCallback
+    ) -> None:
         """Bin these columns into `bins`, a block at a time, and report the progress."""
         width = block_width(bins.shape.n_train + bins.shape.n_held)
         n_clamped = len(self.watched.rows) if self.watched else 0
@@ -66,7 +68,7 @@ class FoldRows:
                 write_column(
                     bins, start + at, edges if numeric else None, train[at], held[at], n_clamped
                 )
-            pulse(Activity.COLUMNS, block.stop - columns.start, len(columns))
+            on_progress(Activity.COLUMNS, block.stop - columns.start, len(columns))
 
     def _edges(self, block: Floats, own_cuts: bool) -> list[Floats]:
         counted = self.weights is None or bool((self.weights == 1).all())

@@ -20,7 +20,7 @@ from shmtune.booster.state import Array
 from shmtune.booster.stopping import StoppingMetric, objective_params
 from shmtune.booster.tables import open_table
 from shmtune.booster.training import Training
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 _N_TRAIN, _N_ROWS, _N_COLUMNS, _N_ROUNDS = 240, 320, 10, 4
 _CATEGORIES = {8: 3, 9: 12}  # by column
@@ -116,7 +116,7 @@ def _agrees(kind: _ProbeCase) -> bool:
     watched_weights = None if weights is None else weights[: _N_ROWS - _N_TRAIN]
     metric = StoppingMetric(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
     training = Training(recipe, labels, bins, metric=metric)
-    training.advance(_N_ROUNDS, no_pulse, _N_ROUNDS)
+    training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
     margins = training.snapshot().margins[:, _N_TRAIN:][:, :_N_ROWS]
 
     types = ["c" if kind.categorical and j in _CATEGORIES else "q" for j in range(_N_COLUMNS)]
@@ -151,7 +151,7 @@ def _long_shuffles_agree() -> bool:
     training = Training(
         Recipe(colsample_bytree=2**-10, max_depth=2, max_bin=_MAX_BIN), labels, bins
     )
-    training.advance(_N_ROUNDS, no_pulse, _N_ROUNDS)
+    training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
     matrix = xgboost.QuantileDMatrix(np.tile(X, n_copies), y, max_bin=_MAX_BIN, nthread=1)
     params = {"colsample_bytree": 2**-10, "max_depth": 2, "max_bin": _MAX_BIN, "nthread": 1}
     theirs = xgboost.train(params, matrix, _N_ROUNDS).predict(matrix)
@@ -205,5 +205,5 @@ def _bins(X: Array, n_train: int, weights: Array | None, categorical: bool) -> B
     bins = Bins.private(source.shape())
     if categorical:  # an array's columns can be categories for XGBoost too, without pandas
         table.categories = {column: range(size) for column, size in _CATEGORIES.items()}
-    source.write(bins, range(table.n_columns), own_cuts_agree(), no_pulse)
+    source.write(bins, range(table.n_columns), own_cuts_agree(), no_progress)
     return bins

@@ -13,9 +13,9 @@ from shmtune.booster.recipe import Recipe, UnsupportedFit
 from shmtune.booster.rounds import run_trees
 from shmtune.booster.state import Array, Draws, Record, Screen, StoppingState, TrainingSnapshot
 from shmtune.booster.stopping import StoppingMetric
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 
-_BEAT = 0.03  # seconds of compiled work between pulses
+_BEAT = 0.03  # seconds of compiled work between reports of progress
 _COLUMNS_PER_THREAD = 32  # with fewer, the work that every thread repeats outweighs their share
 _LASTING = ("n_doubts", "best_round", "best_loss")  # of a fit's record, from one tree to the next
 _NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
@@ -102,7 +102,7 @@ class Training:
     def held_margins(self) -> Array:
         return (self._best if self._metric else self._margins)[:, self._n_train :]
 
-    def advance(self, n_rounds: int, pulse: Pulse, total: int) -> None:
+    def advance(self, n_rounds: int, on_progress: ProgressCallback, total: int) -> None:
         """Train until `n_rounds` are done, reporting progress out of `total`."""
         goal = n_rounds * self._n_outputs
         outside = self._metric if self._metric and not self._metric.compiled else None
@@ -115,7 +115,7 @@ class Training:
             if outside and self._n_trees == stop:
                 loss = outside.loss(self._margins)
                 keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
-            pulse(Activity.ROUNDS, self.n_rounds, total)
+            on_progress(Activity.ROUNDS, self.n_rounds, total)
 
     def snapshot(self) -> TrainingSnapshot:
         """Return a copy of the state from which `restore` can continue this fit."""

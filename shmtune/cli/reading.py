@@ -10,7 +10,7 @@ from shmtune.files.loading import Loaded, load
 from shmtune.files.options import FileOptions
 from shmtune.files.request import Types
 from shmtune.memory.usage import format_bytes
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 
 SPELLING = ("missing", "units", "decimal", "thousands")  # how values are written; models keep it
 
@@ -29,14 +29,14 @@ def read(paths: list[str], options: FileOptions, like: Types | None = None) -> L
     return load(paths[0] if len(paths) == 1 else paths, options, progress_lines(), like)
 
 
-def progress_lines() -> Pulse:
+def progress_lines() -> ProgressCallback:
     """Return a progress callback that writes a line after 2 seconds, and then every 5."""
     due = monotonic() + _FIRST_LINE
 
-    def pulse(activity: Activity, done: int = 0, total: int = 0) -> None:
+    def on_progress(activity: Activity, done: int = 0, total: int = 0) -> None:
         nonlocal due
         if monotonic() >= due and done < total:
             due = monotonic() + _LINE_INTERVAL
             say(f"Reading: {100 * done // total}% of {format_bytes(total)}")
 
-    return pulse
+    return on_progress

@@ -23,8 +23,8 @@ from shmtune.engine.plan import Plan
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
-from shmtune.memory import Parcel, format_bytes, free_bytes
-from shmtune.records import Params, Pulse
+from shmtune.memory import SharedObject, format_bytes, free_bytes
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.choose import choose, fit_whole
 from shmtune.shortcuts.contract import Candidate, Choice, RefitOptions, Setting
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
@@ -121,17 +121,17 @@ class WorkerPool(ABC):
         self.queues.append(kind(self.grouper, self.supervisor))
         return self.queues[-1]
 
-    def share_problem(self, with_X: bool = True) -> tuple[Snapshot, Parcel]:
+    def share_problem(self, with_X: bool = True) -> tuple[Snapshot, SharedObject]:
         """Lay the problem and the user's code in shared memory, once for the whole search."""
         return self.context.resources.once("problem", partial(_sharing, self.context, with_X))
 
-    def share_setup(self, surroundings: Any, snapshot: Snapshot, watches: bool) -> Parcel:
+    def share_setup(self, surroundings: Any, snapshot: Snapshot, watches: bool) -> SharedObject:
         """Lay this run's `Setup` in shared memory."""
         # Read without drawing: a search of seeded estimators leaves the caller's stream alone.
         seed = zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
         splits, records = list(self.context.splits), self.context.options.checkpoint is not None
         setup = Setup(surroundings, snapshot.own_modules, splits, seed, records, watches)
-        return self.resources.enter_context(Parcel(setup))
+        return self.resources.enter_context(SharedObject(setup))
 
     @contextmanager
     def _or_in_caller(self) -> Iterator[None]:
@@ -167,15 +167,20 @@ class Backend(ABC):
         return ()
 
     def refit(
-        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
+        self,
+        estimator: Any,
+        options: RefitOptions,
+        problem: Problem,
+        given: Any,
+        on_progress: ProgressCallback,
     ) -> None:
         """Fit the estimator in place on all the data. `given` is the user's own X and y."""
         X, y = given
-        fit_whole(estimator, X, y, problem.data.fit_params, options, pulse)
+        fit_whole(estimator, X, y, problem.data.fit_params, options, on_progress)
 
 
 @contextmanager
-def _sharing(context: RunContext, with_X: bool) -> Iterator[tuple[Snapshot, Parcel]]:
+def _sharing(context: RunContext, with_X: bool) -> Iterator[tuple[Snapshot, SharedObject]]:
     problem, listener = context.problem, context.listener
     if context.findings.unsendable:  # which names the culprit, as the snapshot could not
         raise NeedsCaller(context.findings.unsendable)

@@ -25,20 +25,20 @@ from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import reads_predictions_only, runs_no_user_code, strict
-from shmtune.memory import Parcel, Ticket
+from shmtune.memory import SharedObject, Ticket
 from shmtune.records import (
     Activity,
     Cancelled,
     Ended,
     Link,
     Params,
-    Pulse,
+    ProgressCallback,
     Raised,
     Scores,
     Trial,
 )
+from shmtune.shortcuts.cached_predictor import CachedPredictor, Side
 from shmtune.shortcuts.contract import Declined, Fitted, Method, Plain
-from shmtune.shortcuts.stand_in import Side, StandIn
 from shmtune.usercode.pickling import KeyPacker, dumps
 from shmtune.usercode.snapshot import OpenSnapshot
 from shmtune.workers.child import free_memory
@@ -125,7 +125,7 @@ class Executor:
     ) -> None:
         self._problem, self._splits, self._seed = problem, splits, seed
         self._recorder = RecordingLink() if records else None
-        self._made: list[Parcel] = []
+        self._made: list[SharedObject] = []
         self._builder = Builder(problem.estimator)
         self._scorer = quickened(problem.scorer)
 
@@ -147,22 +147,22 @@ class Executor:
             self._made.pop().close()
 
     def _run(self, order: Order) -> None:
-        pulse = partial(self._link.beat, order.job)
-        pulse(Activity.STARTED)
+        on_progress = partial(self._link.beat, order.job)
+        on_progress(Activity.STARTED)
         first = None if self._seed is None else _seed_job(self._seed, order)
         start, failure = time.perf_counter(), None
         uses_openmp = isinstance(order, FitOrder) and not order.method.compiled
         with openmp_threads(getattr(order, "n_threads", 1) if uses_openmp else 1):
             if isinstance(order, FitOrder) and isinstance(order.method, Plain):
-                self._link.send(self._plain_trial(order, pulse))
+                self._link.send(self._plain_trial(order, on_progress))
             else:
-                failure = self._shared(order, pulse)
+                failure = self._shared(order, on_progress)
         # Reading the generator's state instead would take a tenth of a tiny fit's time.
         if first is not None and np.random.random() != first:
             self._link.send(Drew())
         self._link.send(Ended(time.perf_counter() - start, failure))
 
-    def _plain_trial(self, order: FitOrder, pulse: Pulse) -> Trial:
+    def _plain_trial(self, order: FitOrder, on_progress: ProgressCallback) -> Trial:
         ((candidate, params),) = order.members
         estimator = self._builder.build(params, order.n_threads)
         fold = self._fold(order, estimator)
@@ -171,7 +171,7 @@ class Executor:
         _ = fold.X_train, fold.y_train, fold.fit_params
         with order.hook(estimator, fold) if order.hook else nullcontext():
             try:
-                (fitted,) = order.method.fit([estimator], fold, pulse)
+                (fitted,) = order.method.fit([estimator], fold, on_progress)
             except (Exception, SystemExit):
                 if self._problem.error_score == "raise":
                     raise
@@ -181,10 +181,10 @@ class Executor:
             self._keep(order, fitted)
             return self._scored(order, fitted, fold, seconds)
 
-    def _shared(self, order: Order, pulse: Pulse) -> str | None:
+    def _shared(self, order: Order, on_progress: ProgressCallback) -> str | None:
         """Run a stage or a shortcut, and return why it failed if it did."""
         run: Any = self._stage if isinstance(order, StageOrder) else self._shared_trials
-        answers = run(order, pulse)
+        answers = run(order, on_progress)
         while True:
             try:
                 answer = next(answers, None)
@@ -196,17 +196,17 @@ class Executor:
                 return None
             self._link.send(answer)  # in the calling process, this runs `on_result`
 
-    def _stage(self, order: StageOrder, pulse: Pulse) -> Iterator[Made]:
+    def _stage(self, order: StageOrder, on_progress: ProgressCallback) -> Iterator[Made]:
         fold = self._fold(order)
         if order.made is None:
-            yield Made(self._share(order.stage.make(fold, pulse)))
+            yield Made(self._share(order.stage.make(fold, on_progress)))
         else:
-            order.stage.fill(order.made.open(private=False), order.part, fold, pulse)
+            order.stage.fill(order.made.open(private=False), order.part, fold, on_progress)
 
-    def _shared_trials(self, order: FitOrder, pulse: Pulse) -> Iterator[Trial]:
+    def _shared_trials(self, order: FitOrder, on_progress: ProgressCallback) -> Iterator[Trial]:
         estimators = [self._builder.build(params, order.n_threads) for _, params in order.members]
         fold, start = self._fold(order), time.perf_counter()
-        for fitted in order.method.fit(estimators, fold, pulse):
+        for fitted in order.method.fit(estimators, fold, on_progress):
             seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
             self._keep(order, fitted)
             yield (trial := self._scored(order, fitted, fitted.fold or fold, seconds))
@@ -214,13 +214,13 @@ class Executor:
             start = time.perf_counter()
 
     def _keep(self, order: FitOrder, fitted: Fitted) -> None:
-        if order.keeps and fitted.carry is not None:
+        if order.keeps and fitted.warm_state is not None:
             with suppress(pickle.PicklingError, TypeError):  # then the next fit starts over
-                pickled = dumps(fitted.carry, KeyPacker(local=self._seed is None))
+                pickled = dumps(fitted.warm_state, KeyPacker(local=self._seed is None))
                 self._link.send(Kept(self._share(np.frombuffer(pickled, np.uint8))))
 
     def _share(self, obj: object) -> Ticket:
-        self._made.append(Parcel.of_parts([KeyPacker(local=self._seed is None).pack(obj)]))
+        self._made.append(SharedObject.of_parts([KeyPacker(local=self._seed is None).pack(obj)]))
         return self._made[-1].ticket
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
@@ -230,7 +230,7 @@ class Executor:
             fold = stage.apply(ticket.open(), fold)
         if isinstance(order, FitOrder):
             fold.keeps, fold.n_calls = order.keeps, order.members[0][1].get(PASSES)
-            fold.carried = order.warm_start and pickle.loads(order.warm_start)
+            fold.earlier_state = order.warm_start and pickle.loads(order.warm_start)
         return fold
 
     def _scored(self, order: FitOrder, fitted: Fitted, fold: Fold, fit_time: float) -> Trial:
@@ -253,11 +253,11 @@ class Executor:
 
     def _score(self, model: Any, fold: Fold, side: Side, shared: bool) -> Scores:
         """A shortcut's scoring errors are raised, so that a plain fit decides what they mean."""
-        problem, stands_in = self._problem, isinstance(model, StandIn)
+        problem, is_cached = self._problem, isinstance(model, CachedPredictor)
         if side is Side.TEST:
-            X, y, rows = side if stands_in else fold.X_test, fold.y_test, fold.test
+            X, y, rows = side if is_cached else fold.X_test, fold.y_test, fold.test
         else:
-            X, y, rows = side if stands_in else fold.X_train, fold.y_train, fold.train
+            X, y, rows = side if is_cached else fold.X_train, fold.y_train, fold.train
         scorer, on_error = self._scorer, problem.error_score
         if shared:
             scorer, on_error = strict(scorer), "raise"

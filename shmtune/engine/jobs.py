@@ -32,7 +32,7 @@ from shmtune.engine.scheduler import (
     StageCache,
     StageJob,
 )
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Beat, Ended, Read, Status, Trial, Work
 from shmtune.shortcuts.contract import Plain
@@ -103,7 +103,7 @@ class JobQueue(JobSource):
     def adopt(self, ticket: Any) -> Any:
         """Become an owner of a stage that a worker has made, so that its death loses nothing."""
         try:
-            return Parcel.adopt(ticket)
+            return SharedObject.adopt(ticket)
         except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
             raise ProcessGone from error
 

@@ -28,7 +28,7 @@ class StageEntry:
     wanted: int = 0  # unfinished fit jobs with it in their chain
     readers: int = 0  # running jobs
     begun: bool = False
-    made: Any = None  # a `Parcel`, or the caller's record of one that another host holds
+    made: Any = None  # a `SharedObject`, or the caller's record of one that another host holds
     unfilled: int = 0
     parts: list[int] = field(default_factory=list)  # that no worker has been given
     alone: bool = False  # as a fit job's

@@ -17,7 +17,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 Fit = Callable[[Any, Any, Any, Params], object]  # takes a model, X, y and the parameters of `fit`
 Cut = Callable[[int], Any]  # from a number of rounds to the fitted estimator with that many
@@ -93,7 +93,9 @@ class Adapter:
         """Return a new search space that suits it on most tables, if the adapter has one."""
         return None
 
-    def counting_rounds(self, model: Any, pulse: Pulse) -> AbstractContextManager[list[int]]:
+    def counting_rounds(
+        self, model: Any, on_progress: ProgressCallback
+    ) -> AbstractContextManager[list[int]]:
         """Have the model report the rounds that it fits in the block, and list them."""
         return nullcontext([])
 
@@ -148,9 +150,9 @@ class EnsembleAdapter(Adapter):
         """Say why a short fit with these parameters may not be the start of a long one."""
         return "it is not known how to cut its fits short"
 
-    def grow(self, longest: Any, fold: TrainingRows, pulse: Pulse) -> Cut:
+    def grow(self, longest: Any, fold: TrainingRows, on_progress: ProgressCallback) -> Cut:
         """Fit the estimator, and return a function that makes smaller ones of it."""
-        fit_counting(longest, fold.X_train, fold.y_train, fold.fit_params, pulse)
+        fit_counting(longest, fold.X_train, fold.y_train, fold.fit_params, on_progress)
         return partial(self.cut, longest)
 
     def cut(self, longest: Any, size: int) -> Any:
@@ -168,25 +170,34 @@ class EnsembleAdapter(Adapter):
         """Say why a short fit and then more rounds may not be a long fit, even if it can be cut."""
         return "it is not known how to continue its fits"
 
-    def extend(self, model: Any, earlier: Grown | None, fold: TrainingRows, pulse: Pulse) -> Grown:
+    def extend(
+        self, model: Any, earlier: Grown | None, fold: TrainingRows, on_progress: ProgressCallback
+    ) -> Grown:
         """Fit the fresh `model`, starting from the rounds of `earlier`, which is used up."""
         if earlier is None:
-            fit_counting(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
+            fit_counting(model, fold.X_train, fold.y_train, fold.fit_params, on_progress)
         else:
-            self.add_rounds(model, earlier, fold, pulse)
+            self.add_rounds(model, earlier, fold, on_progress)
         return Grown(model, int(self.size(vars(model))))
 
-    def add_rounds(self, model: Any, earlier: Grown, fold: TrainingRows, pulse: Pulse) -> None:
+    def add_rounds(
+        self, model: Any, earlier: Grown, fold: TrainingRows, on_progress: ProgressCallback
+    ) -> None:
         """Fit only those rounds of the fresh `model` that `earlier` lacks."""
         raise NotImplementedError
 
     def fit_more(
-        self, model: Any, n_more: int, fold: TrainingRows, params: Params, pulse: Pulse
+        self,
+        model: Any,
+        n_more: int,
+        fold: TrainingRows,
+        params: Params,
+        on_progress: ProgressCallback,
     ) -> None:
         """Fit for a library that counts only the new rounds when `params` bring a model."""
         size = getattr(model, self.rounds)
         setattr(model, self.rounds, n_more)
-        fit_counting(model, fold.X_train, fold.y_train, params, pulse)
+        fit_counting(model, fold.X_train, fold.y_train, params, on_progress)
         setattr(model, self.rounds, size)
 
     def objection_to_seed(self, params: Params) -> str | None:
@@ -209,7 +220,13 @@ class BoosterAdapter(EnsembleAdapter):
         return name in self.own_rows
 
     def fit_stopping(
-        self, model: Any, X: Any, y: Any, params: Params, on: StoppingRows, pulse: Pulse
+        self,
+        model: Any,
+        X: Any,
+        y: Any,
+        params: Params,
+        on: StoppingRows,
+        on_progress: ProgressCallback,
     ) -> int:
         """Leave a model that predicts as at its best round, and return that number of rounds."""
         raise NotImplementedError
@@ -283,10 +300,12 @@ def rounds_parameter(estimator: Any) -> str | None:
     return final_prefix(estimator) + adapter.rounds if isinstance(adapter, BoosterAdapter) else None
 
 
-def fit_counting(estimator: Any, X: Any, y: Any, params: Params, pulse: Pulse) -> int | None:
+def fit_counting(
+    estimator: Any, X: Any, y: Any, params: Params, on_progress: ProgressCallback
+) -> int | None:
     """Call the estimator's own `fit`, and return its number of rounds if they can be counted."""
     model = final_step(estimator)
-    with adapter_of(model, exact=True).counting_rounds(model, pulse) as rounds:
+    with adapter_of(model, exact=True).counting_rounds(model, on_progress) as rounds:
         if y is None:
             estimator.fit(X, **params)
         else:

@@ -21,7 +21,7 @@ from shmtune.estimators import (
     TrainingRows,
     objection_to_unknown,
 )
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, ProgressCallback
 
 
 class LightGBMModelAdapter(Adapter):
@@ -87,12 +87,12 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
         reason = objection_to_unknown(extras, self.EXTRAS)
         return reason or objection_to_unknown(search.fit_params, self.FIT_PARAMS)
 
-    def grow(self, longest: Any, fold: TrainingRows, pulse: Pulse) -> Cut:
+    def grow(self, longest: Any, fold: TrainingRows, on_progress: ProgressCallback) -> Cut:
         kept: list[int] = []  # after each round: one that finds no split leaves no tree
 
         def count(round_: Any) -> None:
             kept.append(round_.model.current_iteration())
-            pulse(Activity.ROUNDS, len(kept), longest.n_estimators)
+            on_progress(Activity.ROUNDS, len(kept), longest.n_estimators)
 
         longest.fit(fold.X_train, fold.y_train, callbacks=[count], **fold.fit_params)
         return lambda size: self.cut(longest, kept[size - 1])
@@ -108,7 +108,9 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
             return "LightGBM samples otherwise when it continues"
         return objection_to_unknown(search.fit_params, self.FIT_PARAMS - {"init_score"})
 
-    def extend(self, model: Any, earlier: Grown | None, fold: TrainingRows, pulse: Pulse) -> Grown:
+    def extend(
+        self, model: Any, earlier: Grown | None, fold: TrainingRows, on_progress: ProgressCallback
+    ) -> Grown:
         """Start over unless the earlier trees predict the training rows as their own fit did.
 
         LightGBM trains on bundles of sparse columns, in which a row keeps one value of several,
@@ -127,7 +129,7 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
         params, n_more = {**fold.fit_params, "callbacks": [after_round]}, size
         if earlier and earlier.trained_on == self._predicted(earlier.model, fold):
             params["init_model"], n_more = earlier.model.booster_, size - earlier.size
-        self.fit_more(model, n_more, fold, params, pulse)
+        self.fit_more(model, n_more, fold, params, on_progress)
         return Grown(model, size, seen[-1] if seen else None)
 
     def _predicted(self, model: Any, fold: TrainingRows) -> str:
@@ -149,12 +151,18 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
         return stops or super().conflicts(name, value)
 
     def fit_stopping(
-        self, model: Any, X: Any, y: Any, params: Params, on: StoppingRows, pulse: Pulse
+        self,
+        model: Any,
+        X: Any,
+        y: Any,
+        params: Params,
+        on: StoppingRows,
+        on_progress: ProgressCallback,
     ) -> int:
         from lightgbm import early_stopping
 
         def beat(round_: Any) -> None:
-            pulse(Activity.ROUNDS, round_.iteration + 1, round_.end_iteration)
+            on_progress(Activity.ROUNDS, round_.iteration + 1, round_.end_iteration)
 
         model.set_params(**self.without_patience(model))
         stopper = early_stopping(on.patience, first_metric_only=True, verbose=False)

@@ -20,7 +20,7 @@ from shmtune.estimators import (
     fit_counting,
     objection_to_unknown,
 )
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 WARM = "warm_start is set"
 
@@ -85,13 +85,15 @@ class WarmStartAdapter(EnsembleAdapter):
     def objection_to_extending(self, params: Params, search: SearchFacts) -> str | None:
         return self.objection_to_seed(params)
 
-    def add_rounds(self, model: Any, earlier: Grown, fold: TrainingRows, pulse: Pulse) -> None:
+    def add_rounds(
+        self, model: Any, earlier: Grown, fold: TrainingRows, on_progress: ProgressCallback
+    ) -> None:
         own = model.get_params(deep=False)
         vars(model).update({**vars(earlier.model), **own, "warm_start": True})
         with warnings.catch_warnings():
             # This one is about warm starts on other rows.
             warnings.filterwarnings("ignore", "class_weight presets")
-            fit_counting(model, fold.X_train, fold.y_train, fold.fit_params, pulse)
+            fit_counting(model, fold.X_train, fold.y_train, fold.fit_params, on_progress)
         model.warm_start = False
 
 
@@ -179,7 +181,13 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
         model._predictors = model._predictors[:size]
 
     def fit_stopping(
-        self, model: Any, X: Any, y: Any, params: Params, on: StoppingRows, pulse: Pulse
+        self,
+        model: Any,
+        X: Any,
+        y: Any,
+        params: Params,
+        on: StoppingRows,
+        on_progress: ProgressCallback,
     ) -> int:
         model.set_params(early_stopping=True, n_iter_no_change=on.patience)
         weights = on.params.get("sample_weight")

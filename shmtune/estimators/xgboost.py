@@ -23,7 +23,7 @@ from shmtune.estimators import (
     fit_counting,
     objection_to_unknown,
 )
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, ProgressCallback
 
 
 def is_xgboost(estimator: Any) -> bool:
@@ -90,9 +90,11 @@ class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):
         multiclass = is_classifier(model) and len(np.unique(np.asarray(y, str))) > 2
         return self.is_threaded and model.booster != "gblinear" and not multiclass
 
-    def counting_rounds(self, model: Any, pulse: Pulse) -> AbstractContextManager[list[int]]:
+    def counting_rounds(
+        self, model: Any, on_progress: ProgressCallback
+    ) -> AbstractContextManager[list[int]]:
         # On Dask, a callback runs on other machines.
-        return _counting_rounds(model, pulse) if is_xgboost(model) else nullcontext([])
+        return _counting_rounds(model, on_progress) if is_xgboost(model) else nullcontext([])
 
     def size(self, params: Params) -> Any:
         return self.DEFAULT_SIZE if params["n_estimators"] is None else params["n_estimators"]
@@ -126,9 +128,11 @@ class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):
             return "tree_method='approx' takes its cuts from the rows that its first round samples"
         return objection_to_unknown(given, self.CONTINUING | self.SHARES | self.EXTRAS)
 
-    def add_rounds(self, model: Any, earlier: Grown, fold: TrainingRows, pulse: Pulse) -> None:
+    def add_rounds(
+        self, model: Any, earlier: Grown, fold: TrainingRows, on_progress: ProgressCallback
+    ) -> None:
         params = {**fold.fit_params, "xgb_model": earlier.model.get_booster()}
-        self.fit_more(model, self.size(vars(model)) - earlier.size, fold, params, pulse)
+        self.fit_more(model, self.size(vars(model)) - earlier.size, fold, params, on_progress)
 
     def objection_to_stopping(self, model: Any) -> str | None:
         from xgboost.callback import EarlyStopping
@@ -143,12 +147,18 @@ class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):
         return None
 
     def fit_stopping(
-        self, model: Any, X: Any, y: Any, params: Params, on: StoppingRows, pulse: Pulse
+        self,
+        model: Any,
+        X: Any,
+        y: Any,
+        params: Params,
+        on: StoppingRows,
+        on_progress: ProgressCallback,
     ) -> int:
         model.early_stopping_rounds = on.patience
         params = {"verbose": False, **params, "eval_set": [(on.X, on.y)]}
         params |= on.renamed("{}_eval_set", "sample_weight", "base_margin")
-        fit_counting(model, X, y, params, pulse)
+        fit_counting(model, X, y, params, on_progress)
         return int(model.best_iteration) + 1
 
 
@@ -163,13 +173,13 @@ class DaskXGBoostAdapter(XGBoostAdapter):
 
 
 @contextmanager
-def _counting_rounds(estimator: Any, pulse: Pulse) -> Iterator[list[int]]:
+def _counting_rounds(estimator: Any, on_progress: ProgressCallback) -> Iterator[list[int]]:
     from xgboost.callback import TrainingCallback
 
     class Counter(TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
             rounds.append(epoch)
-            pulse(Activity.ROUNDS, len(rounds), estimator.get_num_boosting_rounds())
+            on_progress(Activity.ROUNDS, len(rounds), estimator.get_num_boosting_rounds())
             return False
 
     rounds: list[int] = []

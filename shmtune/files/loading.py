@@ -22,7 +22,7 @@ from shmtune.files.paths import Paths, find_shards
 from shmtune.files.request import Request, Types
 from shmtune.files.sink import Sink
 from shmtune.files.threads import map_shards
-from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.records import Activity, ProgressCallback, no_progress
 from shmtune.workers.machine import Machine
 
 Schema = table.TableSchema | svmlight.SparseSchema | npy.ArraySchema
@@ -45,7 +45,10 @@ class Loaded(NamedTuple):
 
 
 def load(
-    path: Paths, options: FileOptions, pulse: Pulse = no_pulse, like: Types | None = None
+    path: Paths,
+    options: FileOptions,
+    on_progress: ProgressCallback = no_progress,
+    like: Types | None = None,
 ) -> Loaded:
     """Read the files into shared memory, on several threads.
 
@@ -59,7 +62,7 @@ def load(
         request, threads=-(-cores // at_once), cache=cache if request.layout else None
     )
     scan_share = 0.8 if request.cache else 0.3  # of the time, roughly
-    progress = _Progress(pulse)
+    progress = _Progress(on_progress)
 
     def each_shard(work: Callable[[int, Meter], Any], start: float, share: float) -> list[Any]:
         meter = Meter(request.shards, options)
@@ -154,13 +157,13 @@ def _steps(request: Request) -> ModuleType:
 class _Progress:
     """Both passes as one count of the files' bytes, which never goes back."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._pulse, self._done, self._total = pulse, 0, 0
+    def __init__(self, on_progress: ProgressCallback) -> None:
+        self._on_progress, self._done, self._total = on_progress, 0, 0
 
     def show(self, meter: Meter, start: float, share: float) -> None:
         self._total = meter.total
         self._done = max(self._done, int(start * meter.total + share * meter.done))
-        self._pulse(Activity.BYTES, min(self._done, self._total), self._total)
+        self._on_progress(Activity.BYTES, min(self._done, self._total), self._total)
 
     def finish(self) -> None:
-        self._pulse(Activity.BYTES, self._total, self._total)
+        self._on_progress(Activity.BYTES, self._total, self._total)

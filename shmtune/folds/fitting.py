@@ -16,7 +16,7 @@ from shmtune.estimators import adapter_of, final_step, fit_counting
 from shmtune.folds.fold import Fold
 from shmtune.folds.passes import Passes
 from shmtune.folds.stopping import fit_stopping
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
@@ -85,28 +85,37 @@ def _are_immutable(params: Params) -> bool:
 
 
 def fit_estimator(
-    estimator: Any, X: Any, y: Any, params: Params, pulse: Pulse, n_calls: int | None = None
+    estimator: Any,
+    X: Any,
+    y: Any,
+    params: Params,
+    on_progress: ProgressCallback,
+    n_calls: int | None = None,
 ) -> int | None:
     """Fit, and return the number of rounds if they can be counted.
 
     With `n_calls`, which is a candidate's `PASSES`, the fit is that many calls of `partial_fit`.
     """
     if n_calls is None:
-        return fit_counting(estimator, X, y, params, pulse)
-    return Passes(estimator, n_calls, pulse).fit(X, y, params)
+        return fit_counting(estimator, X, y, params, on_progress)
+    return Passes(estimator, n_calls, on_progress).fit(X, y, params)
 
 
-def fit_on_fold(estimator: Any, fold: Fold, pulse: Pulse) -> tuple[int | None, Any]:
+def fit_on_fold(
+    estimator: Any, fold: Fold, on_progress: ProgressCallback
+) -> tuple[int | None, Any]:
     """Fit as the fold asks. Return the number of rounds, and what a later fit can go on from."""
     if fold.stopping:
-        return fit_stopping(estimator, fold, pulse), None
+        return fit_stopping(estimator, fold, on_progress), None
     if fold.n_calls is None:
-        return fit_counting(estimator, fold.X_train, fold.y_train, fold.fit_params, pulse), None
-    passes = Passes(estimator, fold.n_calls, pulse)
-    if fold.keeps or fold.carried is not None:
-        passes.go_on_from(fold.carried)
+        return fit_counting(
+            estimator, fold.X_train, fold.y_train, fold.fit_params, on_progress
+        ), None
+    passes = Passes(estimator, fold.n_calls, on_progress)
+    if fold.keeps or fold.earlier_state is not None:
+        passes.go_on_from(fold.earlier_state)
     n_rounds = passes.fit(fold.X_train, fold.y_train, fold.fit_params)
-    return n_rounds, passes.carry() if fold.keeps else None
+    return n_rounds, passes.warm_state() if fold.keeps else None
 
 
 def may_use_threads(base: Any) -> bool:

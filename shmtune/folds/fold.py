@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from sklearn.utils import get_tags
 
 from shmtune.folds.sklearn_private import split_rows, take_params, take_rows
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 Rows = NDArray[np.intp]
 
@@ -54,8 +54,10 @@ class Fold:
     ) -> None:
         self.data, self.train, self.test, self.stopping = data, train, test, stopping
         self.number = 0  # of its split in the search
-        self.keeps = False  # the same candidate may come again, and wants a `Fitted.carry`
-        self.carried: Any = None  # the `carry` of its earlier fit on this split, by any method
+        self.keeps = False  # the same candidate may come again, and wants a `Fitted.warm_state`
+        self.earlier_state: Any = (
+            None  # the `warm_state` of its earlier fit on this split, by any method
+        )
         self.n_calls: int | None = None  # of `partial_fit`, if a fit is to consist of those
         self.whole = True
         self.derived: Any = None  # left by a stage for the method that follows it
@@ -148,9 +150,9 @@ class Stage(ABC):
     shortcut: str | None = None  # that gives way if it fails; by default the innermost
 
     @abstractmethod
-    def make(self, fold: Fold, pulse: Pulse) -> Any: ...
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Any: ...
 
-    def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
+    def fill(self, made: Any, part: int, fold: Fold, on_progress: ProgressCallback) -> None:
         raise NotImplementedError
 
     def apply(self, made: Any, fold: Fold) -> Fold:

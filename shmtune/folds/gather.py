@@ -7,7 +7,7 @@ from sklearn.utils import get_tags
 
 from shmtune.folds.fold import Fold, Rows, Stage
 from shmtune.memory import empty
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 
 # Below this many bytes of X, a private slice per fit costs less than sharing one.
 LARGE = 4 << 20
@@ -24,7 +24,7 @@ class Gather(Stage):
         self._by_kernel = _is_numeric_matrix(X) and not get_tags(estimator).input_tags.pairwise
         self.scratch = 0 if self._by_kernel else nbytes
 
-    def make(self, fold: Fold, pulse: Pulse) -> tuple[Any, Any]:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> tuple[Any, Any]:
         if self._by_kernel:
             return gathered(fold.data.X, fold.train), gathered(fold.data.X, fold.test)
         return fold.X_train, fold.X_test

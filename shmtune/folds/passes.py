@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from shmtune.estimators import final_step, fit_final_step
 from shmtune.folds.contents import hash_rows, objects_in
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, ProgressCallback
 
 _KNOWN = {"sklearn", "shmtune", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
 # These take their views anew in each call. Birch, for one, writes through those that it keeps.
@@ -30,22 +30,26 @@ class Passed(NamedTuple):
 class Passes:
     """One fit of a model, or of a pipeline that ends in it, by calls of its `partial_fit`."""
 
-    def __init__(self, estimator: Any, n_calls: int, pulse: Pulse) -> None:
-        self._estimator, self._model, self._pulse = estimator, final_step(estimator), pulse
+    def __init__(self, estimator: Any, n_calls: int, on_progress: ProgressCallback) -> None:
+        self._estimator, self._model, self._on_progress = (
+            estimator,
+            final_step(estimator),
+            on_progress,
+        )
         self._n_calls, self._carried, self._hashes = int(n_calls), None, False
         self._passed: Passed | None = None
 
-    def go_on_from(self, carried: Any) -> None:
-        """Start from `carried` if it is an earlier part of this fit. It may be anything."""
+    def go_on_from(self, earlier_state: Any) -> None:
+        """Start from `earlier_state` if it is an earlier part of this fit. It may be anything."""
         is_transformed = self._model is not self._estimator
-        self._carried, self._hashes = carried, is_transformed or _may_write(self._model)
+        self._carried, self._hashes = earlier_state, is_transformed or _may_write(self._model)
 
     def fit(self, X: Any, y: Any, params: Params) -> int:
         """Make the calls, and return their number."""
         fit_final_step(self._estimator, X, y, params, self._call)
         return self._n_calls
 
-    def carry(self) -> Passed | None:
+    def warm_state(self) -> Passed | None:
         """Return what a later fit can go on from, or None if it would not equal a fresh fit."""
         return self._passed if _survives_pickling(self._model) else None
 
@@ -56,7 +60,7 @@ class Passes:
             params = {**params, "classes": unique_labels(y)}
         for done in range(self._restore(rows), self._n_calls):
             model.partial_fit(*((X,) if y is None else (X, y)), **params)
-            self._pulse(Activity.ROUNDS, done + 1, self._n_calls)
+            self._on_progress(Activity.ROUNDS, done + 1, self._n_calls)
         # After a call that writes into its input, a later fit would go on with other rows.
         if rows is None or not _may_write(model) or hash_rows(*given) == rows:
             self._passed = Passed(model, self._n_calls, rows)

@@ -13,7 +13,7 @@ from shmtune.estimators import (
     wrappers,
 )
 from shmtune.folds.fold import Fold
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 
 def stopping_adapter(model: Any) -> BoosterAdapter:
@@ -36,7 +36,7 @@ def stopped_params(estimator: Any, n_rounds: int) -> Params:
     return {prefix + name: value for name, value in params.items()}
 
 
-def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int | None:
+def fit_stopping(estimator: Any, fold: Fold, on_progress: ProgressCallback) -> int | None:
     """Fit a booster or a pipeline that ends in one, and return its best number of rounds."""
     n_rounds = None
 
@@ -48,7 +48,7 @@ def fit_stopping(estimator: Any, fold: Fold, pulse: Pulse) -> int | None:
             X_stop = adapter_of(wrapper).transform(wrapper, X_stop)
         share = _stopping_share(params, fold)
         on = StoppingRows(X_stop, fold.y_stop, share, fold.stopping.patience)
-        n_rounds = stopping_adapter(model).fit_stopping(model, X, y, params, on, pulse)
+        n_rounds = stopping_adapter(model).fit_stopping(model, X, y, params, on, on_progress)
 
     fit_final_step(estimator, fold.X_train, fold.y_train, fold.fit_params, fit)
     return n_rounds

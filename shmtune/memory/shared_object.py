@@ -1,7 +1,8 @@
 """Lays any object in shared memory, and rebuilds it in any process without copying its buffers.
 
 A `Packer` takes the object apart into a pickle and its buffers. A `SegmentLayout` copies them into
-one new segment. A `Parcel` does both and owns the result, and its `Ticket` rebuilds the object.
+one new segment. A `SharedObject` does both and owns the result, and its `Ticket` rebuilds the
+object.
 
     own segment:    | buffer | buffer | ... | pickle | table of extents |
     lent segments:  buffers that were in shared memory already
@@ -22,7 +23,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from shmtune.memory.segment import Handle, MapIndex, Segment, SharedMap
-from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.records import Activity, ProgressCallback, no_progress
 
 _ALIGNMENT = 64  # a cache line, and what Arrow and AVX-512 ask for
 _BLOCK = 4 << 20  # bytes copied at a time: all the private memory that a strided view costs
@@ -55,14 +56,14 @@ Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """Lets any process rebuild a shared object, for as long as its `Parcel` is open."""
+    """Lets any process rebuild a shared object, for as long as its `SharedObject` is open."""
 
     handles: tuple[Handle, ...]
     payload: Extent
     table: Extent
 
     def open(self, private: bool = True) -> Any:
-        """Rebuild the object on new maps, which go when it does and may outlive the parcel.
+        """Rebuild the object on new maps, which go when it does and may outlive the shared object.
 
         Its arrays are writable. Writes stay in this object if `private`, else everyone sees them.
         """
@@ -85,37 +86,37 @@ def _map(handle: Handle, private: bool) -> memoryview:
         return memoryview(segment.map(private=True))
 
 
-class Parcel:
+class SharedObject:
     """Owns the shared copy of an object. `nbytes` is all that it keeps alive, lent or not."""
 
-    def __init__(self, obj: object, pulse: Pulse = no_pulse) -> None:
-        self._lay([Packer().pack(obj)], pulse)
+    def __init__(self, obj: object, on_progress: ProgressCallback = no_progress) -> None:
+        self._lay([Packer().pack(obj)], on_progress)
 
     @classmethod
-    def of_parts(cls, parts: Sequence[Packed], pulse: Pulse = no_pulse) -> Self:
+    def of_parts(cls, parts: Sequence[Packed], on_progress: ProgressCallback = no_progress) -> Self:
         """Lay several objects in one segment. Each of `tickets` rebuilds one of them alone."""
-        parcel = cls.__new__(cls)
-        parcel._lay(parts, pulse)
-        return parcel
+        shared_object = cls.__new__(cls)
+        shared_object._lay(parts, on_progress)
+        return shared_object
 
-    def _lay(self, parts: Sequence[Packed], pulse: Pulse) -> None:
+    def _lay(self, parts: Sequence[Packed], on_progress: ProgressCallback) -> None:
         layout = SegmentLayout([piece for _, pieces in parts for piece in pieces])
         extents, entries = iter(layout.extents), []
         for pickled, pieces in parts:
             payload = layout.add(np.frombuffer(pickled, np.uint8))
             table = layout.add(np.array([next(extents) for _ in pieces], np.int64))
             entries.append((payload, table))
-        self._hold([layout.fill(pulse), *layout.lent], entries)
+        self._hold([layout.fill(on_progress), *layout.lent], entries)
 
     @classmethod
     def adopt(cls, ticket: Ticket) -> Self:
-        """Become another owner of a parcel, without unpickling it. OSError if it is gone."""
-        parcel = cls.__new__(cls)
+        """Become another owner of a shared object, without unpickling it. OSError if it is gone."""
+        shared_object = cls.__new__(cls)
         with ExitStack() as on_failure:
             segments = [on_failure.enter_context(Segment.open(each)) for each in ticket.handles]
-            parcel._hold(segments, [(ticket.payload, ticket.table)])
+            shared_object._hold(segments, [(ticket.payload, ticket.table)])
             on_failure.pop_all()
-        return parcel
+        return shared_object
 
     def _hold(self, segments: list[Segment], entries: list[tuple[Extent, Extent]]) -> None:
         self._segments = segments
@@ -147,7 +148,7 @@ class Packer(cloudpickle.Pickler):
     def __init__(self) -> None:
         self._file = io.BytesIO()
         self._buffers: list[pickle.PickleBuffer] = []
-        self._stand_ins: dict[pickle.PickleBuffer, Piece] = {}
+        self._placeholders: dict[pickle.PickleBuffer, Piece] = {}
         self._map_index = MapIndex()
         # A bound method of self here would be a cycle, and would keep the data until a collection.
         super().__init__(self._file, protocol=5, buffer_callback=self._buffers.append)
@@ -181,13 +182,13 @@ class Packer(cloudpickle.Pickler):
         else:
             start, (piece, strides) = 0, _compact(array)
         # Pickle takes only contiguous buffers, so an empty one holds the place of the piece.
-        stand_in = pickle.PickleBuffer(bytearray())
-        self._stand_ins[stand_in] = piece
-        return _array, (stand_in, type(obj), array.dtype, array.shape, start, strides)
+        placeholder = pickle.PickleBuffer(bytearray())
+        self._placeholders[placeholder] = piece
+        return _array, (placeholder, type(obj), array.dtype, array.shape, start, strides)
 
     def _piece(self, buffer: pickle.PickleBuffer) -> Piece:
-        if buffer in self._stand_ins:
-            return self._stand_ins[buffer]
+        if buffer in self._placeholders:
+            return self._placeholders[buffer]
         array = np.frombuffer(buffer.raw(), np.uint8)
         return self._loan(array) or array
 
@@ -313,18 +314,18 @@ class SegmentLayout:
             self.lent.append(loan.segment)
         return Extent(number, loan.offset, loan.nbytes)
 
-    def fill(self, pulse: Pulse) -> Segment:
-        """Make the new segment and copy into it, with a pulse per block and one at the end."""
+    def fill(self, on_progress: ProgressCallback) -> Segment:
+        """Make the new segment and copy into it, reporting progress after each block and at the end."""
         segment = Segment(self.nbytes)
         try:
             reported = 0
             for array, offset in self._copies:
                 for block in _blocks(array):
                     if offset - reported >= _BLOCK // 2:
-                        pulse(Activity.BYTES, reported := offset, self.nbytes)
+                        on_progress(Activity.BYTES, reported := offset, self.nbytes)
                     segment.write(block, offset)
                     offset += len(block)
-            pulse(Activity.BYTES, self.nbytes, self.nbytes)
+            on_progress(Activity.BYTES, self.nbytes, self.nbytes)
         except BaseException:
             segment.close()
             raise

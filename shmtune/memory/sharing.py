@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from shmtune.memory.segment import SharedMap
 from shmtune.memory.shared_object import Packer, SegmentLayout, is_on_device
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def share(obj: T) -> T:
     packer = _LocalPacker()
     pickled, pieces = packer.pack(obj)
     layout = SegmentLayout(pieces)
-    maps = [memoryview(SharedMap(segment)) for segment in (layout.fill(no_pulse), *layout.lent)]
+    maps = [memoryview(SharedMap(segment)) for segment in (layout.fill(no_progress), *layout.lent)]
     buffers = [
         maps[segment][offset : offset + nbytes] for segment, offset, nbytes in layout.extents
     ]

@@ -296,8 +296,8 @@ class Search:
             start = time.perf_counter()
             engine.listener.phase("refitting")
             try:
-                pulse = partial(engine.listener.beat, -1)
-                task.backend.refit(best, how, task.problem, task.given, pulse)
+                on_progress = partial(engine.listener.beat, -1)
+                task.backend.refit(best, how, task.problem, task.given, on_progress)
             except Exception as error:
                 error.add_note("The refit failed. cv_results_ and best_params_ are set.")
                 raise

@@ -12,7 +12,7 @@ import numpy as np
 
 from shmtune.estimators import EnsembleAdapter, adapter_of, final_step, fit_final_step
 from shmtune.folds.fitting import fit_estimator
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import (
     PLAIN,
     Candidate,
@@ -119,19 +119,24 @@ def offer(
 
 
 def fit_whole(
-    estimator: Any, X: Any, y: Any, params: Params, options: RefitOptions, pulse: Pulse
+    estimator: Any,
+    X: Any,
+    y: Any,
+    params: Params,
+    options: RefitOptions,
+    on_progress: ProgressCallback,
 ) -> None:
     """Leave the unfitted estimator as its own `fit` would, sooner where a shortcut can."""
     path = REFITS.get(type(final_step(estimator)).__name__)
     if path is None or not options.shortcuts or options.n_calls is not None:
-        fit_estimator(estimator, X, y, params, pulse, options.n_calls)
+        fit_estimator(estimator, X, y, params, on_progress, options.n_calls)
         return
 
     def fit(model: Any, X: Any, y: Any, params: Params) -> None:
         with suppress(Exception):  # whatever is wrong, the model's own `fit` will say it
             refit = resolve_name(f"shmtune.shortcuts.{path}")
-            return refit(model, X, y, params, options.n_threads, pulse)
-        fit_estimator(model, X, y, params, pulse)
+            return refit(model, X, y, params, options.n_threads, on_progress)
+        fit_estimator(model, X, y, params, on_progress)
 
     fit_final_step(estimator, X, y, params, fit)
 

@@ -20,7 +20,7 @@ from shmtune.folds.fitting import build, fit_on_fold
 from shmtune.folds.fold import Fold, Stage, take
 from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 
 _SAMPLED_LABELS = 50_000
 
@@ -48,7 +48,7 @@ class Setting:
     n_test: int
     n_columns: int  # a guess where X is None or has no columns
     n_splits: int
-    needs_estimator: bool  # a scorer may look inside the estimator, so no stand-in will do
+    needs_estimator: bool  # a scorer may look inside the estimator, so no cached predictor will do
     train_scores: bool
     memory: int  # bytes that stages and one job may take
     excluded: frozenset[str] = frozenset()  # names of methods that have failed on these candidates
@@ -83,12 +83,12 @@ class Fitted:
     """One member, ready to be scored. The model need only last until the next is asked for."""
 
     position: int  # among the estimators that `fit` was given
-    model: Any  # a fitted estimator or a `StandIn`
+    model: Any  # a fitted estimator or a `CachedPredictor`
     fold: Fold | None = None  # whose X the model expects, if not that of the job's fold
     n_rounds: int | None = None
     seconds: float | None = None  # by default, the time since the member before
     twins: tuple[int, ...] = ()  # positions of equal members, which get the same scores
-    carry: Any = None  # if `fold.keeps`, whatever lets a later fit go on from here; picklable
+    warm_state: Any = None  # if `fold.keeps`, whatever lets a later fit go on from here; picklable
 
 
 class Method(Protocol):
@@ -108,7 +108,9 @@ class Method(Protocol):
         """Whether short members wait for the longest, so other methods may beat a timeout."""
         return False
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]: ...
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]: ...
 
 
 class Plain(Method):
@@ -116,10 +118,12 @@ class Plain(Method):
 
     name = "plain"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         for position, estimator in enumerate(estimators):
-            n_rounds, carry = fit_on_fold(estimator, fold, pulse)
-            yield Fitted(position, estimator, n_rounds=n_rounds, carry=carry)
+            n_rounds, warm_state = fit_on_fold(estimator, fold, on_progress)
+            yield Fitted(position, estimator, n_rounds=n_rounds, warm_state=warm_state)
 
 
 PLAIN = Plain()

@@ -20,7 +20,7 @@ from shmtune.folds.fitting import keeping_global_state
 from shmtune.folds.fold import Fold
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import global_state
 
 _GLOBAL_GENERATORS = threading.RLock()
@@ -42,7 +42,7 @@ class SeedSource:
     """Gives each candidate of a search its `Seed`, and the same one when it is planned again."""
 
     def __init__(self) -> None:
-        self._likeness, self._has_moved_on = Likeness(), False
+        self._equality, self._has_moved_on = EqualityKeys(), False
         self._numbers: dict[int, int] = {}
         self._seen: Counter[Hashable] = Counter()
 
@@ -56,7 +56,7 @@ class SeedSource:
     def seed_of(self, index: int, base: Any, params: Params) -> Seed:
         """Return a candidate's seed. The caller's generator stays as it is."""
         if index not in self._numbers:
-            key = self._likeness.of(base), self._likeness.of_changes(base, params)
+            key = self._equality.of(base), self._equality.of_changes(base, params)
             self._numbers[index] = self._seen[key]
             self._seen[key] += 1
         return Seed(self._search, self._numbers[index])

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Candidate, Choose, Fitted, Group, Refusal, Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import is_repeatable, parts
 from shmtune.shortcuts.wrapper import Wrapper
 
@@ -20,8 +20,10 @@ class Duplicates(Wrapper):
     twins: tuple[tuple[int, ...], ...]  # for each of the first members, where its copies are
     shortcut = NAME
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
-        for fitted in self.inner.fit(estimators[: len(self.twins)], fold, pulse):
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
+        for fitted in self.inner.fit(estimators[: len(self.twins)], fold, on_progress):
             copies = [
                 twin for each in (fitted.position, *fitted.twins) for twin in self.twins[each]
             ]
@@ -47,14 +49,14 @@ def duplicate_groups(
 
 
 def _equal(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
-    likeness = Likeness()
+    equality = EqualityKeys()
     found: dict[Hashable, list[Candidate]] = defaultdict(list)
     # Only where grids name different parameters can one spell out what another leaves as it is.
     mixed = len({tuple(each.params) for each in candidates}) > 1
     for each in candidates:
         params = each.params
-        changes = likeness.of_changes(each.base, params) if mixed else likeness.of_params(params)
-        found[likeness.of(each.base), changes].append(each)
+        changes = equality.of_changes(each.base, params) if mixed else equality.of_params(params)
+        found[equality.of(each.base), changes].append(each)
     return [equal for equal in found.values() if len(equal) > 1]
 
 

@@ -19,10 +19,16 @@ from sklearn.utils.validation import check_array, validate_data
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import check_weights
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import linear
+from shmtune.shortcuts.candidate_groups import (
+    NEEDS_ESTIMATOR,
+    NO_ROOM,
+    CandidateGroup,
+    KnownEstimators,
+    is_one_of,
+)
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.kin import NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
 
 Floats = NDArray[np.float64]
 
@@ -52,10 +58,10 @@ class MakeGram(Stage):
     label = "multiplying"
     lasting = True
 
-    def __init__(self, kin: Kin, setting: Setting) -> None:
-        self.key = ("gram", kin.key)
-        self._template, self._memory = kin.template(), setting.memory
-        self._n_members, self._n_targets = len(kin.members), setting.n_targets
+    def __init__(self, related: CandidateGroup, setting: Setting) -> None:
+        self.key = ("gram", related.key)
+        self._template, self._memory = related.template(), setting.memory
+        self._n_members, self._n_targets = len(related.members), setting.n_targets
         sizes = setting.n_train, setting.n_columns, setting.n_targets
         self.nbytes, self.scratch = _bytes(setting.X, *sizes)
         cells = setting.n_columns**2
@@ -72,7 +78,7 @@ class MakeGram(Stage):
         needed = sum(_bytes(X, n_rows, n_columns, self._n_targets))
         return NO_ROOM if needed > self._memory else None
 
-    def make(self, fold: Fold, pulse: Pulse) -> Moments:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Moments:
         model = clone(self._template)
         X, is_ours = linear.training_rows(fold)
         X, y = validate_data(
@@ -100,9 +106,11 @@ class MakeGram(Stage):
 class Descents(Method):
     name = "gram"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         solve = partial(_solve, fold.derived)
-        return linear.solve_each(estimators, solve, fold, pulse, stand_in=True)
+        return linear.solve_each(estimators, solve, fold, on_progress, cached_predictor=True)
 
 
 def _weights(given: Any, X: Any) -> Floats | None:
@@ -214,22 +222,22 @@ def _objection(params: Params, setting: Setting) -> str | None:
     return linear.objection(params, setting)
 
 
-def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
-    if len(kin.members) < linear.MIN_MEMBERS:
-        yield kin.refusal(linear.TOO_FEW)
+def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
+    if len(related.members) < linear.MIN_MEMBERS:
+        yield related.refusal(linear.TOO_FEW)
         return
-    stage = MakeGram(kin, setting)
+    stage = MakeGram(related, setting)
     if reason := stage.objection(setting.X, setting.n_train, setting.n_columns):
-        yield kin.refusal(reason)
+        yield related.refusal(reason)
         return
-    most = min(JOB_MEMBERS, 10**7 // max(1, setting.n_columns) ** 2, len(kin.members))
+    most = min(JOB_MEMBERS, 10**7 // max(1, setting.n_columns) ** 2, len(related.members))
     size = linear.job_size(setting, setting.n_targets, most)
     scratch = linear.job_bytes(setting, setting.n_targets, size)
-    for members in kin.batches(size):
+    for members in related.batches(size):
         yield Group(Descents(), members, (stage,), len(members), scratch, slices_X=False)
 
 
-gram_groups = Kinship(
+gram_groups = KnownEstimators(
     module="sklearn.linear_model",
     types=("Lasso", "ElasticNet"),
     known=frozenset(

@@ -16,11 +16,11 @@ from sklearn.utils.validation import validate_data
 from shmtune.folds.fold import Fold, take
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, ProgressCallback
 from shmtune.shortcuts import footprint
+from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
+from shmtune.shortcuts.candidate_groups import INVALID
 from shmtune.shortcuts.contract import Declined, Fitted, Setting
-from shmtune.shortcuts.kin import INVALID
-from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
 
 EPSILON = float(np.finfo(np.float64).eps)
 MIN_MEMBERS = 3  # below this, a stage costs as much as it saves on a small table
@@ -91,15 +91,15 @@ def solve_each(
     estimators: Sequence[Any],
     solve: Callable[[Any], None],
     fold: Fold,
-    pulse: Pulse,
+    on_progress: ProgressCallback,
     *,
-    stand_in: bool,
+    cached_predictor: bool,
 ) -> Iterator[Fitted]:
     """Yield those that `solve` can fit, and only then decline the others."""
     seconds: dict[int, float] = {}
     declined = None
     for position, estimator in enumerate(estimators):
-        pulse(Activity.ROUNDS, position, len(estimators))
+        on_progress(Activity.ROUNDS, position, len(estimators))
         start = time.perf_counter()
         try:
             if not has_valid_params(estimator):
@@ -110,8 +110,8 @@ def solve_each(
         else:
             seconds[position] = time.perf_counter() - start
     models = [estimators[position] for position in seconds]
-    if stand_in and models:
-        models = _Predictions(models, fold).stand_ins()
+    if cached_predictor and models:
+        models = _Predictions(models, fold).predictors()
     for position, model in zip(seconds, models, strict=True):
         yield Fitted(position, model, seconds=seconds[position])
     if declined:
@@ -128,12 +128,12 @@ class _Predictions:
         for model in models:
             vars(model).pop("feature_names_in_", None)  # checked rows have no names
 
-    def stand_ins(self) -> list[Any]:
+    def predictors(self) -> list[Any]:
         if not is_classifier(self._models[0]):
             places = range(len(self._models))
-            return [StandInRegressor(predict=partial(self._predict, place)) for place in places]
+            return [CachedRegressor(predict=partial(self._predict, place)) for place in places]
         return [
-            StandInClassifier(
+            CachedClassifier(
                 model.classes_,
                 predict=partial(self._ask, model.predict),
                 decision_function=partial(self._ask, model.decision_function),

@@ -21,10 +21,10 @@ from sklearn.utils.validation import validate_data
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import centre_and_weigh, check_weights, encode_ridge_labels
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import linear
+from shmtune.shortcuts.candidate_groups import NO_ROOM, CandidateGroup, KnownEstimators, is_one_of
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.kin import NO_ROOM, Kin, Kinship, is_one_of
 
 ITERATIVE = "its solver is iterative here, so no factorisation gives the same coefficients"
 
@@ -74,17 +74,17 @@ class Prepare(Stage):
     label = "factorising"
     lasting = True
 
-    def __init__(self, kin: Kin, setting: Setting) -> None:
-        self.key = ("ridge", kin.key)
-        self._template, self._memory = kin.template(), setting.memory
+    def __init__(self, related: CandidateGroup, setting: Setting) -> None:
+        self.key = ("ridge", related.key)
+        self._template, self._memory = related.template(), setting.memory
         self.n_outputs = linear.count_outputs(setting, is_classifier(self._template))
         self._weighs = bool(setting.fit_params) or is_classifier(self._template)
         self.nbytes, self.scratch = self._bytes(setting.X, setting.n_train, setting.n_columns)
         order, length = sorted((setting.n_train, setting.n_columns))
         product = order**2 * length * (20 if self._template.solver == "svd" else 1)
-        self.seconds = linear.guess_seconds(setting, len(kin.members), product, order**3 / 3)
+        self.seconds = linear.guess_seconds(setting, len(related.members), product, order**3 / 3)
 
-    def make(self, fold: Fold, pulse: Pulse) -> Prepared:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Prepared:
         model = clone(self._template)
         X, is_ours = linear.training_rows(fold)
         X, y, weights = _checked(model, X, fold.y_train, fold.fit_params.get("sample_weight"))
@@ -113,12 +113,16 @@ class Prepare(Stage):
 
 @dataclass(frozen=True)
 class Ridges(Method):
-    stand_in: bool
+    cached_predictor: bool
     name = "ridge"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         solve = partial(_solve, fold.derived)
-        return linear.solve_each(estimators, solve, fold, pulse, stand_in=self.stand_in)
+        return linear.solve_each(
+            estimators, solve, fold, on_progress, cached_predictor=self.cached_predictor
+        )
 
 
 def _checked(model: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -178,25 +182,25 @@ def _shared(params: Params) -> tuple[Any, ...]:
     return params["solver"], params["fit_intercept"], params.get("class_weight")
 
 
-def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
-    if len(kin.members) < linear.MIN_MEMBERS:
-        yield kin.refusal(linear.TOO_FEW)
+def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
+    if len(related.members) < linear.MIN_MEMBERS:
+        yield related.refusal(linear.TOO_FEW)
         return
-    stage = Prepare(kin, setting)
+    stage = Prepare(related, setting)
     if stage.nbytes + stage.scratch > setting.memory:
-        yield kin.refusal(NO_ROOM)
+        yield related.refusal(NO_ROOM)
         return
     order = max(1, min(setting.n_train, setting.n_columns))
     most = min(linear.MAX_MEMBERS, 10**10 // order**3)  # solves of a few tenths of a second
-    size = linear.job_size(setting, stage.n_outputs, min(most, len(kin.members)))
+    size = linear.job_size(setting, stage.n_outputs, min(most, len(related.members)))
     solving = 24 * order * (order + stage.n_outputs)  # one copy of the system here, two in SciPy
     scratch = solving + linear.job_bytes(setting, stage.n_outputs, size)
-    method = Ridges(stand_in=not setting.needs_estimator)
-    for members in kin.batches(size):
+    method = Ridges(cached_predictor=not setting.needs_estimator)
+    for members in related.batches(size):
         yield Group(method, members, (stage,), len(members), scratch, slices_X=False)
 
 
-ridge_groups = Kinship(
+ridge_groups = KnownEstimators(
     module="sklearn.linear_model",
     types=("Ridge", "RidgeClassifier"),
     known=frozenset(

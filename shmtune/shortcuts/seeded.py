@@ -8,7 +8,7 @@ from typing import Any
 from shmtune.estimators import adapter_of
 from shmtune.estimators.sklearn import HistGradientBoostingAdapter
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Fitted, Group, Refusal, Setting
 from shmtune.shortcuts.draws import Seed, SeedSource
 from shmtune.shortcuts.wrapper import Wrapper
@@ -28,11 +28,13 @@ class Seeded(Wrapper):
     def name(self) -> str:
         return NAME if self.inner.name == PLAIN.name else self.inner.name
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         seed = self.seed.on(fold)
         for estimator in estimators:
             estimator.random_state = seed
-        return self.inner.fit(estimators, fold, pulse)
+        return self.inner.fit(estimators, fold, on_progress)
 
 
 def seeded_groups(

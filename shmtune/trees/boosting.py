@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeRegressor
 
-from shmtune.records import Activity, Pulse
-from shmtune.trees.ensemble import Ensemble, Prediction, SumsSoFar
+from shmtune.records import Activity, ProgressCallback
+from shmtune.trees.ensemble import Continuation, Ensemble, Prediction
 from shmtune.trees.grower import Grower, check_numbers
 from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES, SHAPE
 from shmtune.trees.leaves import fit_leaves
@@ -36,20 +36,24 @@ class BoostedTrees(Ensemble):
         self._grower.weigh(self._weights)
 
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
+        self,
+        rows: range,
+        n_threads: int,
+        on_progress: ProgressCallback,
+        earlier: Continuation | None = None,
     ) -> Iterator[Prediction]:
         n_done, n_rounds = self.resume(earlier, self._raw), count_trees(self.model)
         if earlier and n_done:
             self.generator = earlier.generator
         for number in range(n_done + 1, n_rounds + 1):
             self._add_round(self._draw_sample(), None)
-            pulse(Activity.ROUNDS, number - n_done, n_rounds - n_done)
+            on_progress(Activity.ROUNDS, number - n_done, n_rounds - n_done)
             if positions := self._sizes.get(number):
-                snapshot = SumsSoFar(self._limits, number, self._raw, self.generator)
+                snapshot = Continuation(self._limits, number, self._raw, self.generator)
                 yield Prediction(positions, self._raw[rows.start : rows.stop], snapshot)
 
     def export(
-        self, X: Callable[[], Any], n_threads: int, pulse: Pulse
+        self, X: Callable[[], Any], n_threads: int, on_progress: ProgressCallback
     ) -> Iterator[tuple[int, Any]]:
         model, n_rounds = self.model, count_trees(self.model)
         params = {name: getattr(model, name) for name in _TREE_PARAMS}
@@ -63,7 +67,7 @@ class BoostedTrees(Ensemble):
             if sample is not None:
                 model.oob_scores_[index] = loss = self._mean_loss(~sample)
                 model.oob_improvement_[index], previous = previous - loss, loss
-            pulse(Activity.ROUNDS, index + 1, n_rounds)
+            on_progress(Activity.ROUNDS, index + 1, n_rounds)
             for position in self._sizes.get(index + 1, ()):
                 yield position, self._assemble(position, index + 1)
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import get_tags
 
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import Array, Limits, Uncovered, count_trees
 
 
-class SumsSoFar(NamedTuple):
+class Continuation(NamedTuple):
     """All that lets a fit go on to more trees."""
 
     limits: Limits
@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
 
     positions: list[int]
     outputs: Array  # for each row that was asked for; `Ensemble.answers` turns them into answers
-    snapshot: SumsSoFar  # good if there was only one estimator
+    snapshot: Continuation  # good if there was only one estimator
 
 
 class Ensemble(ABC):
@@ -50,13 +50,17 @@ class Ensemble(ABC):
 
     @abstractmethod
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
+        self,
+        rows: range,
+        n_threads: int,
+        on_progress: ProgressCallback,
+        earlier: Continuation | None = None,
     ) -> Iterator[Prediction]:
         """Yield each estimator's outputs as soon as it has its trees, which are not kept."""
 
     @abstractmethod
     def export(
-        self, X: Callable[[], Any], n_threads: int, pulse: Pulse
+        self, X: Callable[[], Any], n_threads: int, on_progress: ProgressCallback
     ) -> Iterator[tuple[int, Any]]:
         """Yield each estimator's position and a fitted copy, which shares trees with the others.
 
@@ -75,7 +79,7 @@ class Ensemble(ABC):
         )
         return fitted
 
-    def resume(self, earlier: SumsSoFar | None, sums: Array) -> int:
+    def resume(self, earlier: Continuation | None, sums: Array) -> int:
         """Go on from a snapshot if it is of this very fit, and return its number of trees."""
         if earlier is None or len(self.estimators) > 1 or earlier.limits not in self.wanted:
             return 0

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.utils import check_random_state
 
 from shmtune.compiled import announcing_compiles
-from shmtune.records import Pulse, no_pulse
+from shmtune.records import ProgressCallback, no_progress
 from shmtune.trees import probe
 from shmtune.trees.fitting import fit_copy
 from shmtune.trees.recipe import Uncovered, check_covered
@@ -19,7 +19,7 @@ def fit_on_engine(
     y: Any,
     sample_weight: Any = None,
     n_threads: int = 1,
-    pulse: Pulse = no_pulse,
+    on_progress: ProgressCallback = no_progress,
 ) -> None:
     """Leave an unfitted estimator as its own `fit` would, in every attribute.
 
@@ -29,8 +29,8 @@ def fit_on_engine(
     check_covered(estimator)
     if any(name.endswith("_") for name in vars(estimator)):
         raise Uncovered("the estimator is fitted already")
-    with announcing_compiles(pulse), _undone_on_failure(estimator):
-        fitted = fit_copy(estimator, X, y, sample_weight, n_threads, pulse, probe.check)
+    with announcing_compiles(on_progress), _undone_on_failure(estimator):
+        fitted = fit_copy(estimator, X, y, sample_weight, n_threads, on_progress, probe.check)
     vars(estimator).update(vars(fitted))
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
+from shmtune.trees.boosting import BoostedTrees
 from shmtune.trees.ensemble import Ensemble
 from shmtune.trees.forest import Forest
 from shmtune.trees.ranking import Part, Ranks, rank_columns, read_matrix
@@ -16,7 +17,7 @@ from shmtune.trees.recipe import BOOSTING, family_of
 def start_ensemble(
     estimators: Sequence[Any], ranks: Ranks, y: Any, weights: Any, generator: Any
 ) -> Ensemble:
-    kind = Boosting if family_of(estimators[0]) == BOOSTING else Forest
+    kind = BoostedTrees if family_of(estimators[0]) == BOOSTING else Forest
     return kind(estimators, ranks, y, weights, generator)
 
 
@@ -26,15 +27,15 @@ def fit_copy(
     y: Any,
     weights: Any,
     n_threads: int,
-    pulse: Pulse,
+    on_progress: ProgressCallback,
     check: Callable[[Ensemble, bool], None] | None = None,
 ) -> Any:
     """Return a fitted copy. `check` may refuse the ensemble, knowing whether rows have weights."""
     model = copy.copy(estimator)
     matrix = read_matrix(model, X, reset=True)
-    ranks = rank_columns([Part(matrix)], n_threads, pulse)
+    ranks = rank_columns([Part(matrix)], n_threads, on_progress)
     ensemble = start_ensemble([model], ranks, y, weights, check_random_state(model.random_state))
     if check:
         check(ensemble, weights is not None)
-    ((_, fitted),) = ensemble.export(lambda: matrix, n_threads, pulse)
+    ((_, fitted),) = ensemble.export(lambda: matrix, n_threads, on_progress)
     return fitted

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import check_array, compute_sample_weight
 
-from shmtune.records import Activity, Pulse
-from shmtune.trees.ensemble import Ensemble, Prediction, SumsSoFar
+from shmtune.records import Activity, ProgressCallback
+from shmtune.trees.ensemble import Continuation, Ensemble, Prediction
 from shmtune.trees.grower import Grower, check_numbers
 from shmtune.trees.kernels.routing import add_votes
 from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES
@@ -49,7 +49,11 @@ class Forest(Ensemble):
         self._local = threading.local()
 
     def predict(
-        self, rows: range, n_threads: int, pulse: Pulse, earlier: SumsSoFar | None = None
+        self,
+        rows: range,
+        n_threads: int,
+        on_progress: ProgressCallback,
+        earlier: Continuation | None = None,
     ) -> Iterator[Prediction]:
         sums = {limits: np.zeros((len(rows), self._n_classes)) for limits in self.wanted}
         n_done = self.resume(earlier, sums[self._loosest_first[0]])
@@ -62,18 +66,18 @@ class Forest(Ensemble):
                 for limits in alike:
                     add_votes(sums[limits], values, leaves)
                     if positions := self.wanted[limits].get(n_trees):
-                        snapshot = SumsSoFar(limits, n_trees, sums[limits], self.generator)
+                        snapshot = Continuation(limits, n_trees, sums[limits], self.generator)
                         yield Prediction(positions, sums[limits] / n_trees, snapshot)
-            pulse(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
+            on_progress(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
 
     def export(
-        self, X: Callable[[], Any], n_threads: int, pulse: Pulse
+        self, X: Callable[[], Any], n_threads: int, on_progress: ProgressCallback
     ) -> Iterator[tuple[int, Any]]:
         members: dict[Limits, list[Any]] = {limits: [] for limits in self.wanted}
         templates = {limits: self._template(limits) for limits in self.wanted}
         trees = map_in_threads(partial(self._members, templates), self._seeds(0), n_threads)
         for n_trees, grown in enumerate(trees, 1):
-            pulse(Activity.ROUNDS, n_trees, count_trees(self.model))
+            on_progress(Activity.ROUNDS, n_trees, count_trees(self.model))
             for limits, member in grown.items():
                 members[limits].append(member)
                 for position in self.wanted[limits].get(n_trees, ()):

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.tree._tree import Tree
 
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.trees.ensemble import Ensemble
 from shmtune.trees.fitting import fit_copy, start_ensemble
 from shmtune.trees.ranking import Part, rank_columns, read_matrix
@@ -21,7 +21,7 @@ from shmtune.trees.recipe import BOOSTING, Array, Uncovered, family_of
 _N_TRAIN, _N_ROWS, _N_COLUMNS = 400, 480, 7
 _TAKEN_AS_GIVEN = ("bootstrap", "criterion", "loss", "splitter")
 # What stands in for each parameter that is not at its default.
-_STAND_INS: dict[str, Any] = {
+_SMALL_VALUES: dict[str, Any] = {
     "ccp_alpha": 0.002,
     "class_weight": "balanced",
     "max_leaf_nodes": 40,
@@ -48,7 +48,9 @@ def check(ensemble: Ensemble, weighted: bool) -> None:
     for estimator in ensemble.estimators:
         given = vars(estimator)
         params = {name: given[name] for name in _TAKEN_AS_GIVEN if name in given}
-        params |= {name: _STAND_INS[name] for name in _STAND_INS if _is_set(name, given.get(name))}
+        params |= {
+            name: _SMALL_VALUES[name] for name in _SMALL_VALUES if _is_set(name, given.get(name))
+        }
         if given.get("class_weight") == "balanced_subsample":
             params["class_weight"] = "balanced_subsample"
         if family_of(model) == BOOSTING:
@@ -76,14 +78,14 @@ def _agrees(kind: _Kind) -> bool:
     train, held = X[:_N_TRAIN], X[_N_TRAIN:]
     with np.errstate(divide="ignore"):  # the logarithm of a probability may be -inf
         theirs = clone(model).fit(train, y, sample_weight=weights)
-        if first_difference(fit_copy(model, train, y, weights, 1, no_pulse), theirs):
+        if first_difference(fit_copy(model, train, y, weights, 1, no_progress), theirs):
             return False
         ranks = rank_columns(
             [Part(read_matrix(clone(model), part, True)) for part in (train, held)]
         )
         generator = np.random.RandomState(model.random_state)
         ensemble = start_ensemble([model], ranks, y, weights, generator)
-        (prediction,) = ensemble.predict(range(_N_TRAIN, _N_ROWS), 1, no_pulse)
+        (prediction,) = ensemble.predict(range(_N_TRAIN, _N_ROWS), 1, no_progress)
         return all(
             np.array_equal(answer(prediction.outputs), getattr(theirs, name)(held))
             for name, answer in ensemble.answers().items()

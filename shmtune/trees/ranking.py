@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.records import Activity, ProgressCallback, no_progress
 from shmtune.trees.recipe import Array, Uncovered
 from shmtune.trees.threads import map_in_threads
 
@@ -113,7 +113,7 @@ def read_matrix(estimator: Any, X: Any, reset: bool) -> Any:
 def rank_columns(
     parts: Sequence[Part],
     n_threads: int = 1,
-    pulse: Pulse = no_pulse,
+    on_progress: ProgressCallback = no_progress,
     allocate: Callable[..., Array] = np.empty,
 ) -> Ranks:
     """Rank the training rows, which are the first part, together with the other parts."""
@@ -128,7 +128,7 @@ def rank_columns(
         blocks, map_in_threads(partial(_count, parts), blocks, n_threads), strict=True
     ):
         counts.append(own)
-        pulse(Activity.COLUMNS, block.start // 2, n_columns)
+        on_progress(Activity.COLUMNS, block.start // 2, n_columns)
     n_levels = np.concatenate(counts)
     shifts = np.searchsorted([2**8, 2**16], n_levels)
     codes = allocate((int((n_rows << shifts).sum()) + 4,), np.dtype(np.uint8))
@@ -136,7 +136,7 @@ def rank_columns(
     is_sparse = sparse.issparse(parts[0].matrix)
     ranks = Ranks(parts[0].n_rows, n_rows, is_sparse, codes, values, shifts, n_levels)
     for done in map_in_threads(partial(_rank, parts, ranks), blocks, n_threads):
-        pulse(Activity.COLUMNS, (n_columns + done) // 2, n_columns)
+        on_progress(Activity.COLUMNS, (n_columns + done) // 2, n_columns)
     return ranks
 
 

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from shmtune.memory import Parcel
-from shmtune.records import Logged, Pulse, no_pulse
+from shmtune.memory import SharedObject
+from shmtune.records import Logged, ProgressCallback, no_progress
 from shmtune.usercode import modules, pickling
 from shmtune.usercode.changes import Reader, Watch, foresee_change, handed_over, readers_of
 from shmtune.usercode.logs import forwarding, levels
@@ -93,9 +93,9 @@ class Snapshot:
         self._definitions = packer.definitions  # workers name them by key for as long as they live
         self.own_modules = modules.own_modules() if packer.definitions or wanted else []
 
-    def shared(self, pulse: Pulse = no_pulse) -> Parcel:
+    def shared(self, on_progress: ProgressCallback = no_progress) -> SharedObject:
         """Lay the snapshot in shared memory, for `OpenSnapshot`. This can be done once."""
-        return Parcel.of_parts([self._packed.pop()], pulse)
+        return SharedObject.of_parts([self._packed.pop()], on_progress)
 
     def dumps(self, obj: object, what: str) -> bytes:
         """Pickle something more, for `OpenSnapshot.loads`."""

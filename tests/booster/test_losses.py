@@ -8,7 +8,7 @@ from shmtune.booster.labels import read_labels
 from shmtune.booster.recipe import read_recipe
 from shmtune.booster.stopping import StoppingMetric
 from shmtune.booster.training import Training
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 N_TRAIN, N_ROWS = 100, 1300
 
@@ -37,7 +37,7 @@ def test_compiled_losses_are_xgboosts_at_any_margins(objective, spread):
     margins = start.margins[:, -len(metric.y) :]
     margins[:] = spread * random.standard_normal(margins.shape)
     training.restore(start)
-    training.advance(1, no_pulse, 1)
+    training.advance(1, no_progress, 1)
     assert metric.compiled
     assert len(metric.y) > 2 * objectives.PIECE
     expected = plain_loss(labels.objective, labels.n_outputs, margins, *watched)

@@ -12,7 +12,7 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.recipe import read_recipe
 from shmtune.booster.tables import open_table
 from shmtune.booster.training import Training
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 
 @pytest.mark.parametrize("seed", [*range(1000, 1016), *range(1017, 1041)])  # 3.5 declines 1016
@@ -32,7 +32,7 @@ def test_three_ways_agree(seed):
     train, test = RowSubset(table, fold.train), RowSubset(table, fold.test)
     source = FoldRows(train, labels.weights, recipe.max_bin, (test,))
     bins = Bins.private(source.shape())
-    source.write(bins, range(table.n_columns), True, no_pulse)
+    source.write(bins, range(table.n_columns), True, no_progress)
     training = Training(recipe, labels, bins)
-    training.advance(2, no_pulse, 2)
+    training.advance(2, no_progress, 2)
     assert_array_equal(training.held_margins.T, expected)

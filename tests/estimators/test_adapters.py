@@ -62,11 +62,11 @@ class DescentAdapter(BoosterAdapter):
     def objection_to_extending(self, params, search):
         return None
 
-    def add_rounds(self, model, earlier, fold, pulse):
+    def add_rounds(self, model, earlier, fold, on_progress):
         params = {"start": earlier.model.path_}
-        self.fit_more(model, model.steps - earlier.size, fold, params, pulse)
+        self.fit_more(model, model.steps - earlier.size, fold, params, on_progress)
 
-    def fit_stopping(self, model, X, y, params, on, pulse):
+    def fit_stopping(self, model, X, y, params, on, on_progress):
         errors = [np.sum((on.X @ each - on.y) ** 2) for each in model.fit(X, y).path_[1:]]
         self.shorten(model, best := int(np.argmin(errors)) + 1)
         return best
@@ -146,7 +146,7 @@ print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     parts = {name.split(".")[2] for name in loaded if name.startswith("shmtune.shortcuts.")}
-    assert parts <= {"choose", "contract", "stand_in"}
+    assert parts <= {"choose", "contract", "cached_predictor"}
     assert not [name for name in loaded if name.endswith(("xgboost", "lightgbm"))]
 
 

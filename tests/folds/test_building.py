@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune.folds.fitting import Builder
-from shmtune.shortcuts.likeness import digest
+from shmtune.shortcuts.equality import digest
 
 
 @pytest.mark.parametrize(

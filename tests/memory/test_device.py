@@ -5,7 +5,7 @@ from gpus import GB, host_gpus_fixture  # noqa: F401
 from numpy.testing import assert_array_equal
 
 from shmtune import Pool, share
-from shmtune.memory import Parcel, device
+from shmtune.memory import SharedObject, device
 from shmtune.workers.process import PROCESSES
 
 
@@ -30,9 +30,9 @@ def test_a_view_of_a_shared_array_travels_as_a_ticket(host_gpus):
 
     shared = share(cupy.array(np.arange(90_000.0).reshape(300, 300)))
     assert len(pickle.dumps(device.ticket_of(shared))) < 1000
-    with Parcel(shared[200:, ::2]) as parcel:
-        assert parcel.nbytes < 10_000
-        parcel.ticket.open()[0, 1] = -1
+    with SharedObject(shared[200:, ::2]) as shared_object:
+        assert shared_object.nbytes < 10_000
+        shared_object.ticket.open()[0, 1] = -1
     assert shared.get()[200, 2] == -1
 
 

@@ -83,15 +83,15 @@ def test_memory_that_others_take_meanwhile_is_noticed(monkeypatch, held):
 def test_400_mb_reach_a_worker_past_a_64_mb_dev_shm(script):
     code = """
         import os, loky, numpy as np
-        from shmtune.memory import Parcel, Segment
+        from shmtune.memory import SharedObject, Segment
 
         crowd = [Segment(1 << 20) for _ in range(80)]
         homes = {os.readlink(f"/proc/self/fd/{each.fileno()}")[:6] for each in crowd}
         assert homes == {"/dev/s", "/memfd"}, homes
         X = np.broadcast_to(np.arange(1000.0), (50_000, 1000))
-        with Parcel(X) as parcel, loky.ProcessPoolExecutor(1) as executor:
-            total = executor.submit(lambda ticket: ticket.open().sum(), parcel.ticket).result()
-            print(parcel.nbytes // 10**6, total)
+        with SharedObject(X) as shared_object, loky.ProcessPoolExecutor(1) as executor:
+            total = executor.submit(lambda t: t.open().sum(), shared_object.ticket).result()
+            print(shared_object.nbytes // 10**6, total)
     """
     assert script(code, mounted_shm("size=64m")) == f"400 {50_000 * 499_500.0}"
 

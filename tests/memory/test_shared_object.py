@@ -11,29 +11,29 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from shmtune.memory import Parcel, empty, share
+from shmtune.memory import SharedObject, empty, share
 from shmtune.records import Activity
 
 
 def test_a_ticket_is_small_hashable_and_plainly_picklable():
-    with Parcel([np.arange(n) for n in range(500)]) as parcel:
-        pickled = pickle.dumps(parcel.ticket)
+    with SharedObject([np.arange(n) for n in range(500)]) as shared_object:
+        pickled = pickle.dumps(shared_object.ticket)
         assert len(pickled) < 400
-        assert {pickle.loads(pickled)} == {parcel.ticket}
+        assert {pickle.loads(pickled)} == {shared_object.ticket}
 
 
 def test_buffers_are_aligned_and_one_array_stays_one():
     arrays = [np.ones(n, np.uint8) for n in (1, 63, 65)]
-    with Parcel([*arrays, arrays[0]]) as parcel:
-        opened = parcel.ticket.open()
+    with SharedObject([*arrays, arrays[0]]) as shared_object:
+        opened = shared_object.ticket.open()
     assert [array.ctypes.data % 64 for array in opened] == [0] * 4
     assert opened[0] is opened[3]
 
 
 def test_100_000_candidates_come_back_with_their_types():
     candidates = [{"depth": np.int64(n), "rate": np.float64(n / 7), "n": n} for n in range(100_000)]
-    with Parcel(candidates) as parcel:
-        opened = parcel.ticket.open()
+    with SharedObject(candidates) as shared_object:
+        opened = shared_object.ticket.open()
     assert opened == candidates
     assert [type(value) for value in opened[-1].values()] == [np.int64, np.float64, int]
 
@@ -47,9 +47,9 @@ def test_a_private_view_is_writable_and_its_writes_harm_nobody(prepare, elsewher
 
     original = prepare(np.ones(5000))
     original.flags.writeable = False
-    with Parcel(original) as parcel:
-        assert elsewhere(scribble, parcel.ticket) == (-5000, 5000)
-        assert parcel.ticket.open().sum() == original.sum() == 5000
+    with SharedObject(original) as shared_object:
+        assert elsewhere(scribble, shared_object.ticket) == (-5000, 5000)
+        assert shared_object.ticket.open().sum() == original.sum() == 5000
 
 
 def test_workers_fill_one_object_side_by_side(elsewhere):
@@ -57,80 +57,80 @@ def test_workers_fill_one_object_side_by_side(elsewhere):
         ticket.open(private=False)["bins"][:, column] = column + 1
 
     bins = empty((100, 2), np.uint8)
-    with Parcel({"bins": bins}) as parcel:
-        elsewhere(fill, parcel.ticket, 0)
-        fill(parcel.ticket, 1)
+    with SharedObject({"bins": bins}) as shared_object:
+        elsewhere(fill, shared_object.ticket, 0)
+        fill(shared_object.ticket, 1)
     assert_array_equal(bins, [[1, 2]] * 100)
 
 
 def test_shared_buffers_travel_by_reference_and_count_once():
     X = share(np.zeros((1000, 100)))
-    with Parcel([X, X.T, X[::-2, :-1]]) as parcel:
-        assert X.nbytes < parcel.nbytes < X.nbytes + 2000
+    with SharedObject([X, X.T, X[::-2, :-1]]) as shared_object:
+        assert X.nbytes < shared_object.nbytes < X.nbytes + 2000
         X[-1, 0] = 7
-        whole, transposed, strided = parcel.ticket.open()
+        whole, transposed, strided = shared_object.ticket.open()
     assert whole[-1, 0] == transposed[0, -1] == strided[0, 0] == 7
 
 
-def test_a_parcel_keeps_lent_segments_alive_and_no_longer(held, elsewhere):
-    parcel = Parcel(share(np.arange(1000)))
-    assert elsewhere(lambda ticket: ticket.open().sum(), parcel.ticket) == 499_500
-    parcel.close()
+def test_a_shared_object_keeps_lent_segments_alive_and_no_longer(held, elsewhere):
+    shared_object = SharedObject(share(np.arange(1000)))
+    assert elsewhere(lambda ticket: ticket.open().sum(), shared_object.ticket) == 499_500
+    shared_object.close()
     assert not held()
 
 
-def test_closing_a_parcel_leaves_the_lender_lendable():
+def test_closing_a_shared_object_leaves_the_lender_lendable():
     X = share(np.arange(10))
-    Parcel(X).close()
-    with Parcel(X) as parcel:
-        assert_array_equal(parcel.ticket.open(), X)
+    SharedObject(X).close()
+    with SharedObject(X) as shared_object:
+        assert_array_equal(shared_object.ticket.open(), X)
 
 
 def test_a_private_view_never_travels_by_reference():
-    with Parcel(share(np.zeros(5000))) as first:
+    with SharedObject(share(np.zeros(5000))) as first:
         scaled = first.ticket.open()
         scaled += 1
-        with Parcel(scaled) as second:
+        with SharedObject(scaled) as second:
             assert second.ticket.open().sum() == 5000
 
 
-def test_an_opened_object_outlives_the_parcel_but_the_ticket_does_not(held):
-    with Parcel(np.arange(10)) as parcel:
-        opened = parcel.ticket.open(), parcel.ticket.open(private=False)
-    parcel.close()
+def test_an_opened_object_outlives_the_shared_object_but_the_ticket_does_not(held):
+    with SharedObject(np.arange(10)) as shared_object:
+        opened = shared_object.ticket.open(), shared_object.ticket.open(private=False)
+    shared_object.close()
     with pytest.raises(OSError, match="gone"):
-        parcel.ticket.open()
+        shared_object.ticket.open()
     assert_array_equal(opened, [range(10)] * 2)
     del opened
     assert not held()
 
 
-def test_a_parcel_does_not_hold_the_original():
+def test_a_shared_object_does_not_hold_the_original():
     original = np.ones(10)
     before = sys.getrefcount(original)
-    with Parcel(original):
+    with SharedObject(original):
         assert sys.getrefcount(original) == before
 
 
-def test_an_adopted_parcel_outlives_its_killed_maker(elsewhere):
+def test_an_adopted_shared_object_outlives_its_killed_maker(elsewhere):
     code = """if True:
         import pickle, sys, numpy as np
-        from shmtune.memory import Parcel, share
-        parcel = Parcel([share(np.arange(1000)), np.ones(3)])
-        pickle.dump((parcel.ticket, parcel.nbytes), sys.stdout.buffer)
+        from shmtune.memory import SharedObject, share
+        shared_object = SharedObject([share(np.arange(1000)), np.ones(3)])
+        pickle.dump((shared_object.ticket, shared_object.nbytes), sys.stdout.buffer)
         sys.stdout.flush()
         sys.stdin.read()
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as maker:
         ticket, nbytes = pickle.load(maker.stdout)
-        adopted = Parcel.adopt(ticket)
+        adopted = SharedObject.adopt(ticket)
         maker.send_signal(signal.SIGKILL)
     with adopted:
         assert adopted.nbytes == nbytes
         assert elsewhere(lambda t: [a.sum() for a in t.open()], adopted.ticket) == [499_500, 3]
     with pytest.raises(OSError, match=f"process {maker.pid}"):
-        Parcel.adopt(ticket)
+        SharedObject.adopt(ticket)
 
 
 def test_adopting_does_not_unpickle():
@@ -139,8 +139,8 @@ def test_adopting_does_not_unpickle():
             return int, ("not a number",)
 
     with (
-        Parcel(Unloadable()) as parcel,
-        Parcel.adopt(parcel.ticket) as adopted,
+        SharedObject(Unloadable()) as shared_object,
+        SharedObject.adopt(shared_object.ticket) as adopted,
         pytest.raises(ValueError, match="not a number"),
     ):
         adopted.ticket.open()
@@ -148,16 +148,16 @@ def test_adopting_does_not_unpickle():
 
 def test_a_pickling_error_leaves_nothing_behind(held):
     with pytest.raises(TypeError, match="lock") as _traceback_still_held:
-        Parcel([np.ones(1000), threading.Lock()])
+        SharedObject([np.ones(1000), threading.Lock()])
     assert not held()
 
 
-def test_a_pulse_that_cancels_leaves_nothing_behind(held):
+def test_a_progress_callback_that_cancels_leaves_nothing_behind(held):
     def cancel(activity, done, total):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt) as _traceback_still_held:
-        Parcel(np.zeros(2_000_000), cancel)
+        SharedObject(np.zeros(2_000_000), cancel)
     assert not held()
 
 
@@ -172,20 +172,20 @@ def test_a_big_array_is_copied_in_blocks_with_progress(source, tmp_path):
         X = np.arange(1e7).reshape(1, -1)[:, ::2]
     beats = []
     tracemalloc.start()
-    with Parcel(X, lambda *beat: beats.append(beat)) as parcel:
+    with SharedObject(X, lambda *beat: beats.append(beat)) as shared_object:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert np.array_equal(parcel.ticket.open(), X)
+        assert np.array_equal(shared_object.ticket.open(), X)
     assert peak < X.nbytes / 4
     activities, done, totals = zip(*beats, strict=True)
-    assert set(activities) == {Activity.BYTES} and set(totals) == {parcel.nbytes}
-    assert len(done) > 5 and sorted(done) == list(done) and done[-1] == parcel.nbytes
+    assert set(activities) == {Activity.BYTES} and set(totals) == {shared_object.nbytes}
+    assert len(done) > 5 and sorted(done) == list(done) and done[-1] == shared_object.nbytes
 
 
 def test_a_class_defined_in_main_reaches_a_worker(script):
     code = """
         import loky, numpy as np
-        from shmtune.memory import Parcel
+        from shmtune.memory import SharedObject
 
         class Model:
             def total(self):
@@ -193,8 +193,8 @@ def test_a_class_defined_in_main_reaches_a_worker(script):
 
         FACTOR, model = 2, Model()
         model.weights = np.ones(4)
-        with Parcel(model) as parcel, loky.ProcessPoolExecutor(1) as executor:
-            print(executor.submit(lambda ticket: ticket.open().total(), parcel.ticket).result())
+        with SharedObject(model) as shared_object, loky.ProcessPoolExecutor(1) as executor:
+            print(executor.submit(lambda t: t.open().total(), shared_object.ticket).result())
     """
     assert script(code) == "8.0"
 
@@ -202,8 +202,8 @@ def test_a_class_defined_in_main_reaches_a_worker(script):
 def test_threads_share_and_open_at_once_and_leak_no_descriptor():
     def churn(seed):
         for n in range(100):
-            with Parcel(share(np.full(50, seed + n))) as parcel:
-                assert set(parcel.ticket.open(private=n % 2 == 0)) == {seed + n}
+            with SharedObject(share(np.full(50, seed + n))) as shared_object:
+                assert set(shared_object.ticket.open(private=n % 2 == 0)) == {seed + n}
 
     before = len(os.listdir("/proc/self/fd"))
     with ThreadPoolExecutor(4) as threads:

@@ -13,29 +13,29 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
-from shmtune.memory import Parcel, share, shared_object
+from shmtune.memory import SharedObject, share, shared_object
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 
 
-def through_parcel(obj):
-    with Parcel(obj) as parcel:
-        return parcel.ticket.open()
+def through_shared_object(obj):
+    with SharedObject(obj) as shared_object:
+        return shared_object.ticket.open()
 
 
 def lent(obj):
-    return through_parcel(share(obj))
+    return through_shared_object(share(obj))
 
 
-trips = pytest.mark.parametrize("trip", [share, through_parcel, lent])
+trips = pytest.mark.parametrize("trip", [share, through_shared_object, lent])
 
 
 def copied_bytes(obj):
-    """How much of `obj` a parcel has to copy, because it is not in shared memory."""
-    with Parcel(obj) as parcel:
-        return parcel.ticket.table.offset
+    """How much of `obj` a shared object has to copy, because it is not in shared memory."""
+    with SharedObject(obj) as shared_object:
+        return shared_object.ticket.table.offset
 
 
 @st.composite
@@ -62,7 +62,7 @@ def test_a_copied_view_has_the_bytes_and_layout_of_numpys_own_copy(case, block):
     array, view = case
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shared_object, "_BLOCK", block)
-        actual = through_parcel(view(array))
+        actual = through_shared_object(view(array))
     expected = view(array).copy("K")
     assert_same_array(actual, expected)
     assert actual.flags.c_contiguous == expected.flags.c_contiguous
@@ -73,9 +73,9 @@ def test_a_copied_view_has_the_bytes_and_layout_of_numpys_own_copy(case, block):
 @given(arrays_and_views())
 def test_any_view_of_a_shared_array_is_lent(case):
     array, view = case
-    with Parcel(view(share(array))) as parcel:
-        assert parcel.ticket.payload.offset == 0
-        assert_same_array(parcel.ticket.open(), view(array))
+    with SharedObject(view(share(array))) as shared_object:
+        assert shared_object.ticket.payload.offset == 0
+        assert_same_array(shared_object.ticket.open(), view(array))
 
 
 @trips
@@ -99,7 +99,7 @@ def test_unusual_arrays_come_back_equal_and_writable(trip, array):
 
 def test_an_unaligned_field_of_a_shared_array_is_lent():
     records = share(np.array([(1, 2.0), (3, 4.0)], "u1,f8"))
-    assert through_parcel(records["f1"]).tolist() == [2.0, 4.0]
+    assert through_shared_object(records["f1"]).tolist() == [2.0, 4.0]
 
 
 def test_a_shared_memmap_leaves_its_file_and_still_suits_joblib(tmp_path):
@@ -168,7 +168,7 @@ def test_a_pandas_frame_keeps_dtypes_names_and_index(trip, rows):
 def test_every_column_of_a_shared_pandas_frame_is_lent_and_writable():
     frame = share(mixed_frame(20_000))
     assert copied_bytes(frame) < 5000
-    opened = through_parcel(frame)
+    opened = through_shared_object(frame)
     opened.iloc[0] = opened.iloc[1]
     pd.testing.assert_frame_equal(frame, mixed_frame(20_000))
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.memory.store import ParameterStore, SharedParameterStore
 
 ALL = slice(None)
@@ -162,8 +162,8 @@ def test_two_processes_lose_no_push(elsewhere):
         store.push([1], 1)
 
     store, pushes = SharedParameterStore(2), 0
-    with Parcel(store) as parcel:
-        other = threading.Thread(target=elsewhere, args=(hammer, parcel.ticket))
+    with SharedObject(store) as shared_object:
+        other = threading.Thread(target=elsewhere, args=(hammer, shared_object.ticket))
         other.start()
         while other.is_alive():
             store.push(np.zeros(20_000, int), 1)
@@ -171,20 +171,21 @@ def test_two_processes_lose_no_push(elsewhere):
     assert store.pull(ALL).tolist() == [(50 + pushes) * 20_000, 1]
 
 
-def through_a_private_parcel(store):
-    with Parcel(store) as parcel:
-        return parcel.ticket.open()
+def through_a_private_shared_object(store):
+    with SharedObject(store) as shared_object:
+        return shared_object.ticket.open()
 
 
 @pytest.mark.parametrize(
-    "duplicate", [copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), through_a_private_parcel]
+    "duplicate",
+    [copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s)), through_a_private_shared_object],
 )
 def test_a_copy_is_independent_and_can_be_shared_in_turn(duplicate):
     store = SharedParameterStore(2)
     store.push([0], [1])
     other = duplicate(store)
-    with Parcel(other) as parcel:
-        parcel.ticket.open(private=False).push([1], [2])
+    with SharedObject(other) as shared_object:
+        shared_object.ticket.open(private=False).push([1], [2])
     assert (store.pull(ALL).tolist(), other.pull(ALL).tolist()) == ([1, 0], [1, 2])
 
 

@@ -23,8 +23,8 @@ from shmtune import HalvingGridSearchCV, HyperbandSearchCV
 from shmtune.booster.recipe import xgboost_version
 from shmtune.folds import fitting
 from shmtune.folds.fitting import PASSES, fit_estimator
-from shmtune.records import no_pulse
-from shmtune.shortcuts.likeness import digest
+from shmtune.records import no_progress
+from shmtune.shortcuts.equality import digest
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -54,8 +54,8 @@ def climb(one, resource, sizes=(2, 5, 12), **changes):
     """The last of fits that each go on from the one before, and the same fit from scratch."""
     outcome = None
     for size in sizes:
-        carried = outcome and outcome.carry
-        outcome = one.fit({resource: size}, carried, resource=resource, **changes)
+        earlier_state = outcome and outcome.warm_state
+        outcome = one.fit({resource: size}, earlier_state, resource=resource, **changes)
     return outcome, one.fit({resource: sizes[-1]}, **changes)
 
 
@@ -83,7 +83,7 @@ def test_the_booster_may_go_on_with_other_threads():
     X, y = table(columns=70)()
     one = OneFold(XGBRegressor(**SAMPLING), X, y, patience=3)
     first = one.fit({"n_estimators": 3}, resource="n_estimators")
-    continued = one.fit({"n_estimators": 40}, first.carry, n_threads=2)
+    continued = one.fit({"n_estimators": 40}, first.warm_state, n_threads=2)
     assert_array_equal(continued.predictions, one.fit({"n_estimators": 40}).predictions)
 
 
@@ -131,7 +131,9 @@ def test_carried_trees_are_used_also_behind_a_pipeline(model, changes):
     continued, scratch = climb(one, name, **changes)
     assert continued.method in ("pipeline+continued", "pipeline+booster", "pipeline+trees")
     assert_array_equal(continued.predictions, scratch.predictions)
-    foreign = OneFold(one.base, one.X, one.y + 100).fit({name: 5}, resource=name, **changes).carry
+    foreign = (
+        OneFold(one.base, one.X, one.y + 100).fit({name: 5}, resource=name, **changes).warm_state
+    )
     misled = one.fit({name: 12}, foreign, resource=name, **changes)
     assert misled.predictions.mean() > scratch.predictions.mean() + 1
 
@@ -153,20 +155,20 @@ def test_xgboost_continues_under_sampling_only_where_that_is_exact():
 )
 def test_inexact_warm_starts_are_refused(one, reason):
     outcome = one.fit({"n_estimators": 3}, resource="n_estimators", **NO_KERNELS)
-    assert (outcome.method, outcome.carry) == ("plain", None)
+    assert (outcome.method, outcome.warm_state) == ("plain", None)
     assert reason in outcome.reasons
 
 
-def test_a_carry_from_another_method_or_a_longer_fit_is_left_aside():
+def test_a_warm_state_from_another_method_or_a_longer_fit_is_left_aside():
     one, options = problem(XGBRegressor()), {"resource": "n_estimators"}
     carries = [
-        one.fit({"n_estimators": size, "max_depth": depth}, **options, **which).carry
+        one.fit({"n_estimators": size, "max_depth": depth}, **options, **which).warm_state
         for size, depth, which in [(9, 6, {}), (2, 1, {}), (9, 6, NO_KERNELS)]
     ]
     expected = one.fit({"n_estimators": 4}).predictions
-    for carry in (*carries, "anything"):
+    for warm_state in (*carries, "anything"):
         for which in ({}, NO_KERNELS):
-            outcome = one.fit({"n_estimators": 4}, carry, **options, **which)
+            outcome = one.fit({"n_estimators": 4}, warm_state, **options, **which)
             assert_array_equal(outcome.predictions, expected)
 
 
@@ -177,11 +179,11 @@ def test_a_carry_from_another_method_or_a_longer_fit_is_left_aside():
 def test_nothing_is_carried_past_a_transformer_that_draws_anew(model, name, monkeypatch):
     one = problem(Pipeline([("draw", GaussianRandomProjection(3)), ("model", model)]))
 
-    def fit(seed, size, carried=None):
+    def fit(seed, size, earlier_state=None):
         monkeypatch.setattr(np.random.mtrand, "_rand", np.random.RandomState(seed))
-        return one.fit({name: size}, carried, resource=name)
+        return one.fit({name: size}, earlier_state, resource=name)
 
-    assert_array_equal(fit(1, 6, fit(0, 3).carry).predictions, fit(1, 6).predictions)
+    assert_array_equal(fit(1, 6, fit(0, 3).warm_state).predictions, fit(1, 6).predictions)
 
 
 INCREMENTAL = [
@@ -213,7 +215,7 @@ def test_a_refit_by_passes_leaves_the_users_estimator_and_no_trace():
     X, y = table(target="names")()
     base, weights = SGDClassifier(random_state=0), {"sample_weight": np.arange(len(y))}
     model = fitting.build(base, {"alpha": 0.1, PASSES: np.int64(3)})
-    assert fit_estimator(model, pd.DataFrame(X), y, weights, no_pulse, np.int64(3)) == 3
+    assert fit_estimator(model, pd.DataFrame(X), y, weights, no_progress, np.int64(3)) == 3
     expected = clone(base).set_params(alpha=0.1)
     for _ in range(3):
         expected.partial_fit(pd.DataFrame(X), y, classes=["a", "b", "c"], **weights)

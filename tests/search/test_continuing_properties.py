@@ -20,7 +20,7 @@ from xgboost import XGBRegressor
 
 import shmtune
 from shmtune.folds.fitting import PASSES
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.rounds.families import family_of
@@ -38,8 +38,8 @@ def one_thread():
 def climb(one, resource, sizes=(1, 4, 9)):
     outcome = None
     for size in sizes:
-        carried = outcome and outcome.carry
-        outcome = one.fit({resource: size}, carried, resource=resource, excluded=NO_KERNELS)
+        earlier_state = outcome and outcome.warm_state
+        outcome = one.fit({resource: size}, earlier_state, resource=resource, excluded=NO_KERNELS)
     return outcome
 
 
@@ -59,7 +59,7 @@ def test_continued_and_shortened_ensembles_equal_fresh_ones(name):
             continue
         continued, fold = climb(one, family.rounds), one.fold()
         assert_array_equal(continued.predictions, expected, f"seed {seed}, continued")
-        cut = family.grow(clone(one.base).set_params(**{family.rounds: 13}), fold, no_pulse)
+        cut = family.grow(clone(one.base).set_params(**{family.rounds: 13}), fold, no_progress)
         assert_array_equal(predictions(cut(9), fold.X_test), expected, f"seed {seed}, shortened")
         methods.append(continued.method)
     assert methods.count("continued") >= 10

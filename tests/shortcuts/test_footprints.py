@@ -21,7 +21,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import shmtune
 from shmtune.backends.cuda.cuts import Cuts
 from shmtune.folds.fold import Data, Fold
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.shortcuts.contract import Setting
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -116,8 +116,8 @@ def test_guesses_cover_the_cuts_for_a_gpu(shape):
     stage = Cuts(256, np.nan, Setting(X, y, {}, len(X), 1, X.shape[1], 1, False, False, 2**40))
     fold = Fold(Data(X, y, {}, {}), rows, rows[:1], XGBRegressor())
     with private_peak() as peak:
-        made = stage.make(fold, no_pulse)
-        stage.fill(made, 0, fold, no_pulse)
+        made = stage.make(fold, no_progress)
+        stage.fill(made, 0, fold, no_progress)
     assert made.nbytes <= stage.nbytes
     assert peak[0] <= 1.1 * stage.scratch + SLACK
 

@@ -22,7 +22,7 @@ from sklearn.random_projection import GaussianRandomProjection
 import shmtune
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 
 X, y = table(target="binary")()
 
@@ -180,8 +180,8 @@ def test_values_are_alike_only_if_no_fit_could_tell_them_apart():
         steps = [StandardScaler(), StandardScaler().set_output(transform="pandas"), StandardScaler]
         return [*numbers, *steps, [1], (1,), {1: 1}, np.ones(2), np.ones((2, 1)), np.log, None]
 
-    likeness = Likeness()
-    keys = [likeness.of(value) for value in values()]
-    assert keys == [likeness.of(value) for value in values()]
+    equality = EqualityKeys()
+    keys = [equality.of(value) for value in values()]
+    assert keys == [equality.of(value) for value in values()]
     strangers = [lambda: 1, lambda: 2, threading.Lock(), threading.Lock()]
-    assert len({*keys, *map(likeness.of, strangers)}) == len(keys) + len(strangers)
+    assert len({*keys, *map(equality.of, strangers)}) == len(keys) + len(strangers)

@@ -12,10 +12,10 @@ from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune.booster.recipe import xgboost_version
 from shmtune.folds.fold import Data, Fold
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.shortcuts.booster.planning import booster_groups
+from shmtune.shortcuts.cached_predictor import Side
 from shmtune.shortcuts.contract import Candidate, Declined, Refusal, Setting
-from shmtune.shortcuts.stand_in import Side
 
 
 @dataclass
@@ -47,17 +47,17 @@ class Problem:
         candidates = [Candidate(i, self.estimator, params) for i, params in enumerate(grid)]
         return candidates, list(booster_groups(candidates, Setting(**setting | changes)))
 
-    def boost(self, grid=({},), pulse=no_pulse):
+    def boost(self, grid=({},), on_progress=no_progress):
         """Yield what the booster fits for candidates of one group. A refusal raises too."""
         candidates, (group,) = self.plan(grid)
         if isinstance(group, Refusal):
             raise Declined(group.reason)
         fold, (stage,) = self.fold(), group.stages
-        made = stage.make(fold, pulse)
+        made = stage.make(fold, on_progress)
         for part in range(stage.n_parts):
-            stage.fill(made, part, fold, pulse)
+            stage.fill(made, part, fold, on_progress)
         estimators = [candidate.estimator for candidate in candidates]
-        yield from group.method.fit(estimators, stage.apply(made, fold), pulse)
+        yield from group.method.fit(estimators, stage.apply(made, fold), on_progress)
 
     def fit_plainly(self, **params):
         fold = self.fold()

@@ -17,11 +17,11 @@ from sklearn.model_selection import ParameterGrid
 from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Data, Fold
 from shmtune.folds.scoring import quickened
-from shmtune.memory import Parcel
-from shmtune.records import no_pulse
+from shmtune.memory import SharedObject
+from shmtune.records import no_progress
+from shmtune.shortcuts.cached_predictor import CachedPredictor, Side
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
-from shmtune.shortcuts.stand_in import Side, StandIn
 
 
 class Footprint(NamedTuple):
@@ -57,44 +57,46 @@ def footprints(base, grid, X, y, scoring=None, weighted=False, **changes):
     params = list(ParameterGrid(grid))
     groups = choose([Candidate(at, base, each) for at, each in enumerate(params)], setting).groups
     group = max(groups, key=lambda group: (len(group.members), group.members))
-    found, parcels = [], []
+    found, shared_objects = [], []
 
     def fold_so_far():
         fold = Fold(data, *split, base)
-        for stage, parcel in zip(group.stages, parcels, strict=False):
-            fold = stage.apply(parcel.ticket.open(), fold)
+        for stage, shared_object in zip(group.stages, shared_objects, strict=False):
+            fold = stage.apply(shared_object.ticket.open(), fold)
         return fold
 
     try:
         for stage in group.stages:
             with private_peak() as peak:
                 fold = fold_so_far()
-                made = stage.make(fold, no_pulse)
+                made = stage.make(fold, no_progress)
                 for part in range(stage.n_parts):
-                    stage.fill(made, part, fold, no_pulse)
-                parcels.append(Parcel(made))
+                    stage.fill(made, part, fold, no_progress)
+                shared_objects.append(SharedObject(made))
             del made, fold
-            found.append(Footprint(f"{stage.label} nbytes", stage.nbytes, parcels[-1].nbytes))
+            found.append(
+                Footprint(f"{stage.label} nbytes", stage.nbytes, shared_objects[-1].nbytes)
+            )
             found.append(Footprint(f"{stage.label} scratch", stage.scratch, peak[0]))
         estimators = [Builder(base).build(params[member], 1) for member in group.members]
         scorer = quickened(check_scoring(base, scoring))
         with private_peak() as peak:
             fold = fold_so_far()
             fold.keeps = setting.resource is not None
-            for fitted in group.method.fit(estimators, fold, no_pulse):
+            for fitted in group.method.fit(estimators, fold, no_progress):
                 _score(scorer, fitted.model, fitted.fold or fold, setting.train_scores)
         found.append(Footprint("job", group.scratch, peak[0]))
     finally:
-        for parcel in parcels:
-            parcel.close()
+        for shared_object in shared_objects:
+            shared_object.close()
     return group.method.name, found
 
 
 def _score(scorer, model, fold, train_scores):
-    stands_in = isinstance(model, StandIn)
-    scorer(model, Side.TEST if stands_in else fold.X_test, fold.y_test)
+    is_cached = isinstance(model, CachedPredictor)
+    scorer(model, Side.TEST if is_cached else fold.X_test, fold.y_test)
     if train_scores:
-        scorer(model, Side.TRAIN if stands_in else fold.X_train, fold.y_train)
+        scorer(model, Side.TRAIN if is_cached else fold.X_train, fold.y_train)
 
 
 def rows_of(n_rows, n_columns, *, classes=0, targets=0, form="float64"):

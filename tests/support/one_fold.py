@@ -7,11 +7,11 @@ import numpy as np
 
 from shmtune.folds.fitting import PASSES, Builder
 from shmtune.folds.fold import Data, Fold, Stopping
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.records import Activity
+from shmtune.shortcuts.cached_predictor import CachedPredictor, Side
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
-from shmtune.shortcuts.stand_in import Side, StandIn
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Outcome:
     stages: tuple
     predictions: Any
     n_rounds: int | None
-    carry: Any
+    warm_state: Any
     beats: list  # the rounds that were reported
 
 
@@ -39,25 +39,25 @@ class OneFold:
         data = Data(self.X, self.y, self.fit_params, {})
         return Fold(data, rows[rows % 4 > bool(stopping)], rows[::4], self.base, stopping)
 
-    def fit(self, params, carried=None, n_threads=1, **changes):
+    def fit(self, params, earlier_state=None, n_threads=1, **changes):
         fold, beats = self.fold(), []
 
-        def pulse(activity, done=0, total=0):
+        def on_progress(activity, done=0, total=0):
             beats.extend([done] * (activity == Activity.ROUNDS))
 
         choice = choose([Candidate(0, self.base, params)], self._setting(fold, changes))
         (group,) = choice.groups
         for stage in group.stages:
-            made = stage.make(fold, pulse)
+            made = stage.make(fold, on_progress)
             for part in range(stage.n_parts):
-                stage.fill(made, part, fold, pulse)
+                stage.fill(made, part, fold, on_progress)
             fold = stage.apply(made, fold)
-        with Parcel(carried) as parcel:
-            fold.keeps, fold.carried = True, parcel.ticket.open()
+        with SharedObject(earlier_state) as shared_object:
+            fold.keeps, fold.earlier_state = True, shared_object.ticket.open()
         fold.n_calls = params.get(PASSES)
         estimator = Builder(self.base).build(params, n_threads)
-        (fitted,) = group.method.fit([estimator], fold, pulse)
-        X = Side.TEST if isinstance(fitted.model, StandIn) else (fitted.fold or fold).X_test
+        (fitted,) = group.method.fit([estimator], fold, on_progress)
+        X = Side.TEST if isinstance(fitted.model, CachedPredictor) else (fitted.fold or fold).X_test
         reasons = "\n".join(refusal.reason for refusal in choice.refusals)
         predicted = predictions(fitted.model, X)
         return Outcome(
@@ -66,7 +66,7 @@ class OneFold:
             group.stages,
             predicted,
             fitted.n_rounds,
-            fitted.carry,
+            fitted.warm_state,
             beats,
         )
 

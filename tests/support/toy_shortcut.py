@@ -27,12 +27,12 @@ class Sums(Stage):
     def __init__(self, fault, folder, nbytes):
         self.fault, self.folder, self.nbytes = fault, folder, nbytes
 
-    def make(self, fold, pulse):
+    def make(self, fold, on_progress):
         misbehave(self.fault, "make")
         (self.folder / f"made-{fold.test[0]}-{os.urandom(4).hex()}").touch()
         return empty((self.nbytes // 8,), np.float64)
 
-    def fill(self, made, part, fold, pulse):
+    def fill(self, made, part, fold, on_progress):
         if part:
             misbehave(self.fault, "fill")
         made[part] = fold.data.X[fold.train, part].sum()
@@ -43,7 +43,7 @@ class Toy(Method):
     fault: str | None
     name = "toy"
 
-    def fit(self, estimators, fold, pulse):
+    def fit(self, estimators, fold, on_progress):
         for position, estimator in enumerate(estimators):
             if position:
                 misbehave(self.fault, "fit")

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.base import clone, is_classifier
 
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.trees.fitting import fit_copy, start_ensemble
 from shmtune.trees.probe import first_difference
 from shmtune.trees.ranking import Part, rank_columns, read_matrix
@@ -70,7 +70,7 @@ class Problem:
     def assert_equal(self, n_threads=1):
         with warnings.catch_warnings(action="ignore"):
             theirs = self.fit_theirs(self.estimator)
-            ours = fit_copy(self.estimator, self.X, self.y, self.weights, n_threads, no_pulse)
+            ours = fit_copy(self.estimator, self.X, self.y, self.weights, n_threads, no_progress)
             difference = first_difference(ours, theirs)
             assert difference is None, (difference, self.estimator)
             self.assert_predictions([self.estimator], n_threads, [theirs])
@@ -85,7 +85,7 @@ class Problem:
     def assert_predictions(self, estimators, n_threads=1, fitted=None):
         fitted = fitted or [self.fit_theirs(each) for each in estimators]
         run, seen = self.start(estimators), []
-        for prediction in run.predict(range(run.ranks.n_rows), n_threads, no_pulse):
+        for prediction in run.predict(range(run.ranks.n_rows), n_threads, no_progress):
             seen += prediction.positions
             for name, answer in run.answers().items():
                 for position in prediction.positions:

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import resample
 from tree_problems import KINDS, Problem, random_grid, random_problem
 
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.trees import probe
 from shmtune.trees.kernels import growing
 
@@ -101,5 +101,5 @@ def test_limits_that_a_tree_never_met_share_it(grid, n_grown, monkeypatch):
     monkeypatch.setattr(growing, "grow", lambda address: calls.append(1) or grow(address))
     problem.estimator = DecisionTreeClassifier(random_state=0)
     run = problem.start([clone(problem.estimator).set_params(**params) for params in grid])
-    assert len(list(run.predict(range(300), 1, no_pulse))) == 3
+    assert len(list(run.predict(range(300), 1, no_progress))) == 3
     assert len(calls) == n_grown

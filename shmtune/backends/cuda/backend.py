@@ -31,9 +31,9 @@ from shmtune.engine.grouping import Pair
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Plan, Size, size
 from shmtune.folds.problem import Problem
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.memory.shared_object import is_on_device
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.choose import SHORTCUTS, choose, offer
 from shmtune.shortcuts.contract import Candidate, Choice, Group, RefitOptions, Setting
 from shmtune.workers.machine import Machine, count_asked
@@ -80,10 +80,15 @@ class CudaBackend(LocalBackend):
         return ("no GPU",) if request_after(request_in(base), params) and self._has_none else ()
 
     def refit(
-        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
+        self,
+        estimator: Any,
+        options: RefitOptions,
+        problem: Problem,
+        given: Any,
+        on_progress: ProgressCallback,
     ) -> None:
         with _no_gpu() if request_in(estimator) and self._has_none else nullcontext():
-            super().refit(estimator, options, problem, given, pulse)
+            super().refit(estimator, options, problem, given, on_progress)
 
     @cached_property
     def _has_none(self) -> bool:
@@ -183,7 +188,9 @@ class CudaPool(LocalPool):
         is_apart = context.problem.X_on_device or _is_plain_matrix(X)
         self.share_problem(with_X=not is_apart)
         if is_apart:
-            X = context.resources.once("X", partial(Parcel, X, partial(context.listener.beat, -1)))
+            X = context.resources.once(
+                "X", partial(SharedObject, X, partial(context.listener.beat, -1))
+            )
         brief, dumps = super().share(queue)
         queue.shared_bytes += X.nbytes if is_apart else 0
         if self._n_cpu_workers:  # each queue minds its own workers' memory, so the two divide it

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.memory import empty
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 from shmtune.shortcuts.contract import Declined, Setting
 
 Floats = NDArray[np.float32]
@@ -38,10 +38,10 @@ class Cuts(Stage):
         sketch = 2048 + 16 * min(setting.n_train, 8 * max_bin)  # XGBoost's, of one column
         self.scratch = (32 * n_cells + sketch * setting.n_columns) // self.n_parts
 
-    def make(self, fold: Fold, pulse: Pulse) -> Floats:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Floats:
         return empty((fold.data.X.shape[1], min(self.max_bin + 1, len(fold.train))), np.float32)
 
-    def fill(self, made: Floats, part: int, fold: Fold, pulse: Pulse) -> None:
+    def fill(self, made: Floats, part: int, fold: Fold, on_progress: ProgressCallback) -> None:
         columns = slice(*(len(made) * edge // self.n_parts for edge in (part, part + 1)))
         block = np.ascontiguousarray(fold.data.X[fold.train, columns].T, np.float32)
         block[block == np.float32(self.missing)] = np.nan
@@ -52,7 +52,7 @@ class Cuts(Stage):
         made[columns] = miniature(block, edges, made.shape[1])
         if not _same(_xgboost_edges(made[columns], None, self.max_bin), edges):
             raise Declined("XGBoost takes other bin edges from a fold's miniature")
-        pulse(Activity.COLUMNS, len(block), len(block))
+        on_progress(Activity.COLUMNS, len(block), len(block))
 
 
 def miniature(block: Floats, edges: list[Floats], length: int) -> Floats:

@@ -18,9 +18,9 @@ from shmtune.backends.cuda.problem import DeviceFold
 from shmtune.backends.cuda.sizing import CONTEXT_BYTES
 from shmtune.estimators.xgboost import XGBoostAdapter, is_xgboost
 from shmtune.folds.fold import Fold, take
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.likeness import Likeness, digest
+from shmtune.shortcuts.equality import EqualityKeys, digest
 from shmtune.shortcuts.rounds.families import is_count, settings_of
 
 NAME = "cuda"
@@ -53,12 +53,14 @@ class OnGpu(Method):
     name = NAME
     answers_late = True
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         if not isinstance(fold, DeviceFold):
             raise Declined("this process is not a GPU's worker")
         sizes = [int(_ADAPTER.size(vars(estimator))) for estimator in estimators]
         longest, start = estimators[sizes.index(max(sizes))], time.perf_counter()
-        self._grow(longest, fold, pulse)
+        self._grow(longest, fold, on_progress)
         per_round, scored = (time.perf_counter() - start) / max(sizes), self._scored(fold)
         for position, size in enumerate(sizes):
             model = copy.copy(longest)
@@ -66,7 +68,7 @@ class OnGpu(Method):
             _ADAPTER.shorten(model, size)
             yield Fitted(position, model, scored, n_rounds=size, seconds=per_round * size)
 
-    def _grow(self, model: Any, fold: DeviceFold, pulse: Pulse) -> None:
+    def _grow(self, model: Any, fold: DeviceFold, on_progress: ProgressCallback) -> None:
         """Fit a twin of a private subclass, and give the model the twin's fitted attributes."""
         matrix = partial(self._matrix, model, fold)
 
@@ -74,7 +76,7 @@ class OnGpu(Method):
             def _create_dmatrix(self, **given: Any) -> Any:
                 return matrix(given)
 
-        with _ADAPTER.counting_rounds(model, pulse):
+        with _ADAPTER.counting_rounds(model, on_progress):
             twin: Any = Twin.__new__(Twin)
             vars(twin).update(vars(model))
             # Without an X, a version that builds its matrix some other way can only fail.
@@ -112,14 +114,14 @@ def cuda_groups(
     source: Source, candidates: Sequence[Candidate], setting: Setting
 ) -> Iterator[Group | Refusal]:
     """Group the candidates that run in GPUs' workers. Given its `source`, this is a shortcut."""
-    likeness = Likeness()
+    equality = EqualityKeys()
     together: dict[Hashable, list[Candidate]] = defaultdict(list)
     refused: dict[str, list[int]] = defaultdict(list)
     for each in (each for each in candidates if is_xgboost(each.base)):
         if reason := _objection(each, setting):
             refused[reason].append(each.index)
         else:
-            together[likeness.of_estimator(each.base, each.params, "n_estimators")].append(each)
+            together[equality.of_estimator(each.base, each.params, "n_estimators")].append(each)
     yield from (Refusal(tuple(members), reason) for reason, members in refused.items())
     yield from (_group(alike, source, setting) for alike in together.values())
 

@@ -23,7 +23,7 @@ from distributed import Status, get_worker
 from numpy.typing import NDArray
 
 from shmtune.backends.dask.sealed import leave
-from shmtune.memory import Handle, Parcel, Segment, Ticket, free_bytes
+from shmtune.memory import Handle, Segment, SharedObject, Ticket, free_bytes
 from shmtune.memory.usage import read
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker, WorkerProcess
@@ -75,7 +75,7 @@ class Agent:
         self.name, self.worker, self._lease = uuid.uuid4().hex, worker, worker.get_current_task()
         self.surroundings = Surroundings.here()
         self.reserved: dict[str, list[Segment]] = {}  # objects that are being written
-        self.objects: dict[str, Parcel] = {}
+        self.objects: dict[str, SharedObject] = {}
         self.sending_until = 0.0  # on the monotonic clock
         self.closed, self._lock = False, threading.RLock()
         self._idle = [_AgentProcess(0, leave) for _ in range(n_processes)]
@@ -88,15 +88,15 @@ class Agent:
             for ticket in tickets:
                 if name not in self.objects:
                     with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-                        self.objects[name] = Parcel.adopt(ticket)
+                        self.objects[name] = SharedObject.adopt(ticket)
             return self.objects[name].ticket if name in self.objects else None
 
     def drop(self, name: str) -> None:
         """Let go of an object, whole or half written."""
         with self._lock:
             self.reserved.pop(name, None)
-            if parcel := self.objects.pop(name, None):
-                parcel.close()
+            if shared_object := self.objects.pop(name, None):
+                shared_object.close()
 
     @contextmanager
     def process(self) -> Iterator[ProcessWorker]:

@@ -31,7 +31,7 @@ from shmtune.estimators import final_step
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
-from shmtune.records import Activity, Listener, Params, Pulse, no_pulse
+from shmtune.records import Activity, Listener, Params, ProgressCallback, no_progress
 from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
 from shmtune.workers.surroundings import Surroundings
@@ -77,13 +77,15 @@ class ClusterBackend(Backend):
 
     def __init__(self, membership: Membership, listener: Listener, resources: ExitStack) -> None:
         self._membership, self._resources = membership, resources
-        self._pulse = partial(listener.beat, -1)
+        self._on_progress = partial(listener.beat, -1)
         self.first = Taken([], [], [], [])  # what the collections were at first, without futures
         self._taken = self.first
 
     def take(self, X: Any, others: Sequence[Any]) -> Any:
         """Compute the collections. Return the outline of X, or None if X is None."""
-        self._take_in = lambda: take_in(self._membership, X, others, self._takers(), self._pulse)
+        self._take_in = lambda: take_in(
+            self._membership, X, others, self._takers(), self._on_progress
+        )
         self._taken = persevere(self._take_in, "X and y were computed")
         self.first = first = self._taken._replace(parts=[], literals=[])
         if X is None:
@@ -143,13 +145,18 @@ class ReplicatedBackend(ClusterBackend):
         return self._consult(data.y, serving.fingerprint_data)
 
     def refit(
-        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
+        self,
+        estimator: Any,
+        options: RefitOptions,
+        problem: Problem,
+        given: Any,
+        on_progress: ProgressCallback,
     ) -> None:
         n_threads = self._membership.largest_host().n_threads
         with _refusing():
             shared = self._share_problem(problem, [])
             work = partial(serving.refit, estimator, options._replace(n_threads=n_threads))
-            fitted = self._ask(shared, work, pulse)
+            fitted = self._ask(shared, work, on_progress)
         # In place, as scikit-learn's callbacks have attached themselves to this very object.
         vars(estimator).clear()
         vars(estimator).update(vars(fitted))
@@ -168,7 +175,7 @@ class ReplicatedBackend(ClusterBackend):
         taken.literals.clear()
         host = self._membership.largest_host()
         work = partial(assemble, self._membership.connection, X.name, taken, host)
-        ticket, X.nbytes = self._membership.finish(work, host, self._pulse)
+        ticket, X.nbytes = self._membership.finish(work, host, self._on_progress)
         X.held(host[0], ticket)
 
     def _share_problem(self, problem: Problem, candidates: Any) -> Shared:
@@ -176,22 +183,24 @@ class ReplicatedBackend(ClusterBackend):
         if self._problem is None:
             problem = replace(problem, data=replace(problem.data, X=None)) if self._X else problem
             snapshot = Snapshot((problem, candidates), "X, y or a fit parameter")
-            stored = store(self._membership, snapshot.shared(self._pulse))
+            stored = store(self._membership, snapshot.shared(self._on_progress))
             self._problem = snapshot, [self._resources.enter_context(stored), *self._X]
         return self._problem
 
     def _consult(self, obj: object, function: Callable[..., Any]) -> Any:
-        """Return `function(obj, X, pulse)`, from a host that has X."""
+        """Return `function(obj, X, on_progress)`, from a host that has X."""
         with _refusing():
             snapshot = Snapshot(obj, "y or the splitter")
             with store(self._membership, snapshot.shared()) as stored:
-                return self._ask((snapshot, [stored, *self._X]), function, no_pulse)
+                return self._ask((snapshot, [stored, *self._X]), function, no_progress)
 
-    def _ask(self, shared: Shared, function: Callable[..., Any], pulse: Pulse) -> Any:
+    def _ask(
+        self, shared: Shared, function: Callable[..., Any], on_progress: ProgressCallback
+    ) -> Any:
         (snapshot, objects), filters = shared, HostSurroundings(Surroundings.here().filters)
         pickled, tickets = snapshot.dumps(function, "the estimator"), (o.ticket for o in objects)
         question = serving.Question(pickled, filters, snapshot.own_modules, *tickets)
-        asking = partial(ask, self._membership, question, objects, pulse)
+        asking = partial(ask, self._membership, question, objects, on_progress)
         return persevere(asking, "one of them was fitting")
 
 
@@ -211,12 +220,17 @@ class PartitionedBackend(ClusterBackend):
         return fingerprint(connection.client.gather(futures), data.y)
 
     def refit(
-        self, estimator: Any, options: RefitOptions, problem: Problem, given: Any, pulse: Pulse
+        self,
+        estimator: Any,
+        options: RefitOptions,
+        problem: Problem,
+        given: Any,
+        on_progress: ProgressCallback,
     ) -> None:
         trainer, rows = self._trainer(problem), np.arange(sum(self.first.sizes))
 
         def show(activity: Activity, done: int = 0, total: int = 0) -> None:
-            pulse(Activity.STARTED if activity == Activity.WAITING else activity, done, total)
+            on_progress(Activity.STARTED if activity == Activity.WAITING else activity, done, total)
 
         persevere(lambda: trainer.fit(estimator, trainer.rows(rows), None, show), "refitting")
 

@@ -19,9 +19,9 @@ from shmtune.backends.dask.connection import Connection, finished, in_lanes, res
 from shmtune.backends.dask.input import literals_of, lowered
 from shmtune.backends.dask.membership import ByteCount, Member, Membership
 from shmtune.backends.dask.tables import ColumnBlock, PartitionFacts
-from shmtune.memory import Handle, Parcel
+from shmtune.memory import Handle, SharedObject
 from shmtune.memory.segment import SharedMap
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 
 
 class Taken(NamedTuple):
@@ -46,7 +46,11 @@ class Taken(NamedTuple):
 
 
 def take_in(
-    membership: Membership, X: Any, others: Sequence[Any], takers: Sequence[Member], pulse: Pulse
+    membership: Membership,
+    X: Any,
+    others: Sequence[Any],
+    takers: Sequence[Member],
+    on_progress: ProgressCallback,
 ) -> Taken:
     """Compute all in one graph, so that their rows agree. X is None if it is no collection.
 
@@ -76,7 +80,7 @@ def take_in(
         parts, surveys = list(compress(parts, filled)), list(compress(surveys, filled))
         return Taken(parts, surveys, values, [graph.pop(key) for key in literals])
 
-    taken = membership.finish(take, takers, pulse)
+    taken = membership.finish(take, takers, on_progress)
     if X is not None and not taken.parts:
         raise ValueError("X has no rows: every partition of the Dask collection is empty.")
     # An empty partition's dtypes are a guess.
@@ -146,8 +150,8 @@ def _complete(
         (table,) = arrays
     else:
         table = tables.frame_of(blocks, arrays, tables.join(rests), head.columns)
-    with Parcel(table) as parcel:
-        return agent.agent_named(owner).hold(name, [parcel.ticket]), parcel.nbytes
+    with SharedObject(table) as shared_object:
+        return agent.agent_named(owner).hold(name, [shared_object.ticket]), shared_object.nbytes
 
 
 def _array(memory: Any, block: ColumnBlock) -> NDArray[Any]:

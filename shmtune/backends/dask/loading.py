@@ -17,7 +17,7 @@ from shmtune.backends.dask.partitions import PartitionedTable, place
 from shmtune.files.loading import Schema, allocate, fill_shard, infer_schema, scan_shard
 from shmtune.files.meter import check_room
 from shmtune.files.request import Request, Types
-from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.records import Activity, ProgressCallback, no_progress
 
 
 def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
@@ -27,7 +27,7 @@ def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
 
 
 def load_shards(
-    client: Any, request: Request, pulse: Pulse = no_pulse
+    client: Any, request: Request, on_progress: ProgressCallback = no_progress
 ) -> tuple[PartitionedTable, PartitionedTable | None, Types]:
     """Return X and y with a partition for each shard that has rows, and the columns' types."""
     with closing(Membership(client, warnings.warn)) as membership:
@@ -50,7 +50,7 @@ def load_shards(
                 if future.status != "finished":
                     break
                 done += size_of[future.key]
-                pulse(Activity.BYTES, done // 2, sum(sizes))
+                on_progress(Activity.BYTES, done // 2, sum(sizes))
             return _gather(client, futures)
 
         def scan_all(asked: Request) -> Sequence[Any]:

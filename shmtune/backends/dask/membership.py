@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from shmtune.backends.dask import agent, relay
 from shmtune.backends.dask.agent import VERSIONS, Gone, Profile
 from shmtune.backends.dask.connection import Connection, is_lost, result
-from shmtune.records import Activity, Pulse, no_pulse
+from shmtune.records import Activity, ProgressCallback, no_progress
 from shmtune.workers.supervisor import TICK
 
 T = TypeVar("T")
@@ -148,7 +148,7 @@ class Membership:
         self,
         work: Callable[[ByteCount], Coroutine[Any, Any, T]],
         needs: Sequence[Member],
-        pulse: Pulse = no_pulse,
+        on_progress: ProgressCallback = no_progress,
     ) -> T:
         """Run a coroutine and show its count. Raises Gone if a worker's leaving has spoilt it."""
         future = self.connection.start(work(counted := ByteCount()))
@@ -156,7 +156,7 @@ class Membership:
             while not future.done() and not any(member.gone for member in needs):
                 self.look()
                 if counted.total:
-                    pulse(Activity.BYTES, counted.done, counted.total)
+                    on_progress(Activity.BYTES, counted.done, counted.total)
         finally:
             future.cancel()
         if is_lost(future) or any(member.gone for member in needs):

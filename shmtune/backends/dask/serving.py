@@ -15,7 +15,7 @@ from shmtune.backends.dask.sealed import HostSurroundings, ObjectReference
 from shmtune.engine import execution
 from shmtune.engine.execution import Brief, Kept, Made
 from shmtune.fingerprint.hashing import fingerprint
-from shmtune.records import Activity, Ended, Link, Pulse, Raised
+from shmtune.records import Activity, Ended, Link, ProgressCallback, Raised
 from shmtune.shortcuts.choose import fit_whole
 from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.pickling import dumps
@@ -31,7 +31,7 @@ def serve(brief: Brief, orders: bytes, link: Link) -> None:
 
 @dataclass(frozen=True)
 class Question:
-    """A pickled `function(snapshot's object, X, pulse)`, to be run once with the user's code."""
+    """A pickled `function(snapshot's object, X, on_progress)`, to run with the user's code."""
 
     function: bytes
     surroundings: HostSurroundings
@@ -41,7 +41,7 @@ class Question:
 
     def answer(self, job: int, link: Link) -> None:
         """Send the pickle of what the function returns. Its classes are the caller's own."""
-        link, pulse = _RemoteLink(link), partial(link.beat, job)
+        link, on_progress = _RemoteLink(link), partial(link.beat, job)
         execution.leave(link)  # a process has room for one snapshot
         try:
             with (
@@ -50,14 +50,16 @@ class Question:
                 snapshot.explaining(),
             ):
                 function = snapshot.loads(self.function)
-                pulse(Activity.STARTED)
-                link.send(dumps(function(snapshot.obj, self.X and self.X.open(), pulse)))
+                on_progress(Activity.STARTED)
+                link.send(dumps(function(snapshot.obj, self.X and self.X.open(), on_progress)))
             link.send(Ended(0.0))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             link.send(Raised(portable(error, RuntimeError), traceback.format_exc()))
 
 
-def ask_splitter(method: str, state: Any, arguments: Any, X: Any, pulse: Pulse) -> tuple[Any, Any]:
+def ask_splitter(
+    method: str, state: Any, arguments: Any, X: Any, on_progress: ProgressCallback
+) -> tuple[Any, Any]:
     """Return a splitter's answer, and the state in which it leaves NumPy's global generator."""
     cv, y, params = arguments
     np.random.set_state(state)  # an unseeded splitter draws what it would draw in the caller
@@ -65,18 +67,20 @@ def ask_splitter(method: str, state: Any, arguments: Any, X: Any, pulse: Pulse) 
     return list(answer) if method == "split" else answer, np.random.get_state(legacy=False)
 
 
-def fingerprint_data(y: Any, X: Any, pulse: Pulse) -> str:
+def fingerprint_data(y: Any, X: Any, on_progress: ProgressCallback) -> str:
     """Return the fingerprint that the same data has on one machine."""
     return fingerprint(X, y)
 
 
-def refit(estimator: Any, options: RefitOptions, shared: Any, X: Any, pulse: Pulse) -> Any:
+def refit(
+    estimator: Any, options: RefitOptions, shared: Any, X: Any, on_progress: ProgressCallback
+) -> Any:
     """Fit on all the data with the host's cores, as a refit in the caller has its machine's."""
     problem, _candidates = shared
     data = problem.data if X is None else replace(problem.data, X=X)
     os.environ["LOKY_MAX_CPU_COUNT"] = str(options.n_threads)  # until the next call
     with config_context(**problem.config), threadpool_limits(options.n_threads):
-        fit_whole(estimator, data.X, data.y, data.fit_params, options, pulse)
+        fit_whole(estimator, data.X, data.y, data.fit_params, options, on_progress)
     return estimator
 
 

@@ -15,7 +15,7 @@ from shmtune.backends.dask import agent
 from shmtune.backends.dask.connection import in_lanes, is_lost, new_name
 from shmtune.backends.dask.membership import Member, Membership
 from shmtune.backends.dask.sealed import ObjectReference
-from shmtune.memory import Handle, Parcel, Ticket
+from shmtune.memory import Handle, SharedObject, Ticket
 
 CHUNK = 16 << 20  # bytes
 N_TICKETS = 4  # of other holders, that a worker may try
@@ -41,7 +41,7 @@ class StoredObject:
     remake: Callable[[], None]
 
     def __init__(
-        self, membership: Membership, nbytes: int, name: str = "", own: Parcel | None = None
+        self, membership: Membership, nbytes: int, name: str = "", own: SharedObject | None = None
     ) -> None:
         self._membership, self._connection, self._own = membership, membership.connection, own
         self.name, self.nbytes = name or new_name("object"), nbytes
@@ -162,9 +162,9 @@ class StoredObject:
         transfer.done += nbytes
 
 
-def store(membership: Membership, parcel: Parcel) -> closing[StoredObject]:
+def store(membership: Membership, shared_object: SharedObject) -> closing[StoredObject]:
     """Take over an object that the caller has shared, until the context ends."""
-    return closing(StoredObject(membership, parcel.nbytes, own=parcel))
+    return closing(StoredObject(membership, shared_object.nbytes, own=shared_object))
 
 
 def _host_of(member: Member | None) -> str | None:

@@ -31,10 +31,10 @@ from shmtune.folds.fold import Rows, take
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import reads_predictions_only, score, take_params
 from shmtune.memory.usage import format_bytes
-from shmtune.records import Activity, Ended, Link, Pulse, Scores, Trial, no_pulse
+from shmtune.records import Activity, Ended, Link, ProgressCallback, Scores, Trial, no_progress
+from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
 from shmtune.shortcuts.choose import SHORTCUTS
 from shmtune.shortcuts.contract import Choice
-from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
 from shmtune.workers.supervisor import Lost
 from shmtune.workers.thread import CallerWorker
 
@@ -79,8 +79,10 @@ class ClusterTrainer:
         )
         return LazyRows(rows, X, columns.pop("y", None), columns)
 
-    def fit(self, estimator: Any, on: LazyRows, stop: LazyRows | None, pulse: Pulse) -> int:
-        """Return the number of rounds. If `pulse` raises, the workers stop after a round."""
+    def fit(
+        self, estimator: Any, on: LazyRows, stop: LazyRows | None, on_progress: ProgressCallback
+    ) -> int:
+        """Return the number of rounds. If `on_progress` raises, the workers stop after a round."""
         # Imported here, as a cluster that fits other estimators may have no XGBoost.
         from shmtune.backends.dask.boosting import CUT_SHORT, RoundReporter, guard_locks
 
@@ -91,7 +93,9 @@ class ClusterTrainer:
         total = estimator.get_num_boosting_rounds()
 
         def tick() -> None:
-            pulse(Activity.ROUNDS, rounds[-1], total) if rounds else pulse(Activity.WAITING)
+            on_progress(Activity.ROUNDS, rounds[-1], total) if rounds else on_progress(
+                Activity.WAITING
+            )
 
         guard_locks(connection.client)
         estimator.client = connection.client
@@ -112,16 +116,16 @@ class ClusterTrainer:
         DaskXGBoostAdapter().shorten(model, size)
         return model
 
-    def score(self, model: Any, on: LazyRows, pulse: Pulse) -> Scores:
+    def score(self, model: Any, on: LazyRows, on_progress: ProgressCallback) -> Scores:
         """Score in the caller if predictions are enough, or else on the collections."""
         problem, data, X, y = self._problem, self._problem.data, on.X, on.y
-        pulse(Activity.WAITING)
+        on_progress(Activity.WAITING)
         params = take_params(data.X, data.score_params, on.rows)
         has_usual_score = type(model).score in (ClassifierMixin.score, RegressorMixin.score)
         if has_usual_score and reads_predictions_only(problem.scorer):
             model, X, y = _cached_predictor(model, on.X), Side.TEST, take(data.y, on.rows)
         work = partial(score, model, X, y, problem.scorer, params, problem.error_score)
-        scores = self._wait(work, partial(pulse, Activity.WAITING))
+        scores = self._wait(work, partial(on_progress, Activity.WAITING))
         self._check_members()  # or a worker's leaving might pass for the scorer's error
         return scores
 
@@ -130,7 +134,9 @@ class ClusterTrainer:
         if stop is None or self._problem.patience is None:
             return int(estimator.fit(on.X, on.y, **params).get_booster().num_boosted_rounds())
         watched = StoppingRows(stop.X, stop.y, stop.params, self._problem.patience)
-        return DaskXGBoostAdapter().fit_stopping(estimator, on.X, on.y, params, watched, no_pulse)
+        return DaskXGBoostAdapter().fit_stopping(
+            estimator, on.X, on.y, params, watched, no_progress
+        )
 
     def _wait(
         self, work: Callable[[], T], tick: Callable[[], None], leases: Iterable[Any] = ()
@@ -209,14 +215,14 @@ class TrainingPool(WorkerPool):
     def _fit_and_score(self, order: FitOrder, link: Link) -> str | None:
         """Send the trials, or return a shared fit's failure, so that its members run alone."""
         problem, trainer, split = self.context.problem, self._trainer, order.split
-        pulse, is_shared = partial(link.beat, order.job), len(order.members) > 1
+        on_progress, is_shared = partial(link.beat, order.job), len(order.members) > 1
         train, test, *stop = map(trainer.rows, self.context.splits[split])
         built = {at: fitting.build(problem.estimator, params) for at, params in order.members}
         fold = problem.fold(self.context.splits[split]).replace(X_train=train.X)
         last, start = order.members[-1][0], time.perf_counter()  # it has the most rounds
         with order.hook(built[last], fold) if order.hook else nullcontext():
             try:
-                n_rounds = trainer.fit(built[last], train, next(iter(stop), None), pulse)
+                n_rounds = trainer.fit(built[last], train, next(iter(stop), None), on_progress)
             except Exception as error:
                 if isinstance(error, Gone) or (problem.error_score == "raise" and not is_shared):
                     raise
@@ -231,10 +237,10 @@ class TrainingPool(WorkerPool):
                 model = built[last] if size == n_rounds else trainer.cut(built[last], size)
                 trial = Trial(member, split, "ok", fit_time=per_round * size, n_rounds=size)
                 start = time.perf_counter()
-                trial = replace(trial, test_scores=trainer.score(model, test, pulse))
+                trial = replace(trial, test_scores=trainer.score(model, test, on_progress))
                 trial = replace(trial, score_time=time.perf_counter() - start)
                 if problem.train_scores:
-                    trial = replace(trial, train_scores=trainer.score(model, train, pulse))
+                    trial = replace(trial, train_scores=trainer.score(model, train, on_progress))
                 link.send(replace(trial, method=order.method.name))
         return None
 
@@ -246,6 +252,6 @@ def _cached_predictor(model: Any, X: Any) -> Any:
         return cache(lambda _: np.asarray(model.client.compute(method(X)).result()))
 
     if not is_classifier(model):
-        return StandInRegressor(predict=computed(model.predict))
+        return CachedRegressor(predict=computed(model.predict))
     answers = {"predict": computed(model.predict), "predict_proba": computed(model.predict_proba)}
-    return StandInClassifier(model.classes_, **answers)
+    return CachedClassifier(model.classes_, **answers)

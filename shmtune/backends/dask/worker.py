@@ -17,7 +17,7 @@ from shmtune.backends.dask.serving import Question
 from shmtune.backends.dask.store import StoredObject
 from shmtune.engine.execution import Made
 from shmtune.memory.usage import Peaks
-from shmtune.records import Activity, Beat, Ended, Link, Pulse
+from shmtune.records import Activity, Beat, Ended, Link, ProgressCallback
 from shmtune.workers.supervisor import Emit, JobSource, Lost, Supervisor, Worker, describe_death
 
 INLINE_BYTES = 256 << 10  # a larger call stays out of the task graph
@@ -136,7 +136,10 @@ class DaskWorker(Worker):
 
 
 def ask(
-    membership: Membership, question: Question, objects: Sequence[StoredObject], pulse: Pulse
+    membership: Membership,
+    question: Question,
+    objects: Sequence[StoredObject],
+    on_progress: ProgressCallback,
 ) -> Any:
     """Have the largest host answer, at best one with the objects. Raises Gone if it leaves."""
 
@@ -145,9 +148,9 @@ def ask(
 
     while not has_all((host := membership.largest_host(has_all))[0].profile.host):
         done = sum(each.bring({host[0].profile.host: host}) for each in objects)
-        pulse(Activity.BYTES, done, sum(each.nbytes for each in objects))
+        on_progress(Activity.BYTES, done, sum(each.nbytes for each in objects))
         membership.look()
-    asking = _Asking(question, objects, pulse)
+    asking = _Asking(question, objects, on_progress)
     with closing(Supervisor(Peaks())) as supervisor:
         supervisor.add(DaskWorker(0, membership, host[0], lambda: True), asking)
         while asking.waiting or supervisor.busy:
@@ -161,9 +164,11 @@ def ask(
 class _Asking(JobSource):
     """Has one job, a question."""
 
-    def __init__(self, question: Question, objects: Sequence[StoredObject], pulse: Pulse) -> None:
+    def __init__(
+        self, question: Question, objects: Sequence[StoredObject], on_progress: ProgressCallback
+    ) -> None:
         self.waiting: Sequence[Question] = [question]
-        self.answers, self._objects, self._pulse = list[Any](), objects, pulse
+        self.answers, self._objects, self._on_progress = list[Any](), objects, on_progress
 
     def take(self, worker: Worker) -> Sequence[Question]:
         taken, self.waiting = self.waiting, []
@@ -174,7 +179,7 @@ class _Asking(JobSource):
         return RemoteCall(partial(question.answer, number), self._objects)
 
     def progress(self, worker: Worker, beat: Beat) -> None:
-        self._pulse(beat.activity, beat.done, beat.total)
+        self._on_progress(beat.activity, beat.done, beat.total)
 
     def answer(self, worker: Worker, job: Question, message: object) -> None:
         self.answers.append(message)

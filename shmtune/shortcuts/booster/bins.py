@@ -19,7 +19,7 @@ from shmtune.booster.stopping import StoppingMetric
 from shmtune.booster.tables import InputMatrix, Rows, open_table
 from shmtune.compiled import announcing_compiles
 from shmtune.folds.fold import Fold
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 from shmtune.shortcuts.contract import Declined
 
 
@@ -43,18 +43,20 @@ class EvalSet:
 
 
 @contextmanager
-def declining(pulse: Pulse) -> Iterator[None]:
+def declining(on_progress: ProgressCallback) -> Iterator[None]:
     """Run booster code: announce its compiles, and decline what it does not cover."""
     try:
         # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
-        with announcing_compiles(pulse), xgboost.config_context():
+        with announcing_compiles(on_progress), xgboost.config_context():
             yield
     except (UnsupportedFit, OverflowError) as reason:
         raise Declined(str(reason)) from reason
 
 
-def make_bins(spec: BinSpec, example: Recipe, room: int, fold: Fold, pulse: Pulse) -> Binned:
-    with declining(pulse):
+def make_bins(
+    spec: BinSpec, example: Recipe, room: int, fold: Fold, on_progress: ProgressCallback
+) -> Binned:
+    with declining(on_progress):
         source, weightless = _source(spec, fold)
         shape, table = source.shape(), source.train.table
         if shape.nbytes > room:  # only now is the width behind a transformer known
@@ -63,21 +65,21 @@ def make_bins(spec: BinSpec, example: Recipe, room: int, fold: Fold, pulse: Puls
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
         labels = read_labels(example, fold.y_train, source.weights, shape.n_train)
         probe.check(example, labels, bool(table.categories))
-    pulse(Activity.COLUMNS, 0, shape.n_columns)
+    on_progress(Activity.COLUMNS, 0, shape.n_columns)
     bins = Bins(shape, memory.empty((shape.nbytes,), np.dtype(np.uint8)))
     n_test, own_cuts = len(source.predicted[0].rows), probe.own_cuts_agree()
     return Binned(bins, n_test, weightless, table.names, bool(table.categories), own_cuts)
 
 
 def fill_bins(
-    spec: BinSpec, made: Binned, part: int, n_parts: int, fold: Fold, pulse: Pulse
+    spec: BinSpec, made: Binned, part: int, n_parts: int, fold: Fold, on_progress: ProgressCallback
 ) -> None:
     """Parts own whole tiles, so no two workers write to one cache line."""
     columns = range(made.bins.shape.n_columns)
     n_tiles = len(columns[::TILE])
     start, stop = (TILE * (n_tiles * at // n_parts) for at in (part, part + 1))
-    with declining(pulse):
-        _source(spec, fold)[0].write(made.bins, columns[start:stop], made.own_cuts, pulse)
+    with declining(on_progress):
+        _source(spec, fold)[0].write(made.bins, columns[start:stop], made.own_cuts, on_progress)
 
 
 def eval_sets(fold: Fold) -> list[EvalSet]:

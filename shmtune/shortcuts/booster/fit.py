@@ -14,14 +14,19 @@ from shmtune.booster.recipe import Recipe, read_recipe
 from shmtune.booster.state import Array, TrainingSnapshot
 from shmtune.booster.training import Training
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.booster.bins import Binned, declining, judges
+from shmtune.shortcuts.cached_predictor import (
+    CachedClassifier,
+    CachedPredictor,
+    CachedRegressor,
+    Side,
+)
 from shmtune.shortcuts.contract import Fitted
-from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 
 
 def fit_together(
-    estimators: Sequence[Any], fold: Fold, keeps: bool, pulse: Pulse
+    estimators: Sequence[Any], fold: Fold, keeps: bool, on_progress: ProgressCallback
 ) -> Iterator[Fitted]:
     """Recipes differ within a group only where each clone draws its seed from a generator."""
     sizes: dict[Recipe, list[tuple[int, int]]] = defaultdict(list)
@@ -30,7 +35,7 @@ def fit_together(
         sizes[recipe].append((estimator.get_num_boosting_rounds(), position))
     n_threads = estimators[0].n_jobs or 1
     for recipe, members in sizes.items():
-        yield from _fit(recipe, sorted(members), n_threads, fold, keeps, pulse)
+        yield from _fit(recipe, sorted(members), n_threads, fold, keeps, on_progress)
 
 
 def _fit(
@@ -39,36 +44,36 @@ def _fit(
     n_threads: int,
     fold: Fold,
     keeps: bool,
-    pulse: Pulse,
+    on_progress: ProgressCallback,
 ) -> Iterator[Fitted]:
     binned: Binned = fold.derived
-    with declining(pulse):
+    with declining(on_progress):
         weights = fold.fit_params.get("sample_weight")
         labels = read_labels(recipe, fold.y_train, weights, binned.bins.shape.n_train)
         probe.check(recipe, labels, binned.categorical)
         began, watching = time.perf_counter(), judges(recipe, labels, fold)
         stopping_metric = watching[-1] if recipe.early_stopping_rounds else None
         fit = Training(recipe, labels, binned.bins, binned.names, n_threads, stopping_metric)
-    if _leads_to(fold.carried, recipe, members[0][0]):
-        fit.restore(fold.carried)
+    if _leads_to(fold.earlier_state, recipe, members[0][0]):
+        fit.restore(fold.earlier_state)
     seconds = 0.0
     for n_rounds, position in members:
-        with declining(pulse):
-            fit.advance(n_rounds, pulse, members[-1][0])
+        with declining(on_progress):
+            fit.advance(n_rounds, on_progress, members[-1][0])
         seconds += time.perf_counter() - began
         yield Fitted(
             position,
             _Answers(labels, binned, fit.train_margins, fit.held_margins).model(recipe),
             n_rounds=fit.best_round if fold.stopping else fit.n_rounds,
             seconds=seconds,
-            carry=fit.snapshot() if keeps else None,
+            warm_state=fit.snapshot() if keeps else None,
         )
         began = time.perf_counter()
 
 
-def _leads_to(carried: Any, recipe: Recipe, n_rounds: int) -> bool:
-    is_same = isinstance(carried, TrainingSnapshot) and carried.recipe == recipe
-    return is_same and carried.n_rounds <= n_rounds
+def _leads_to(earlier_state: Any, recipe: Recipe, n_rounds: int) -> bool:
+    is_same = isinstance(earlier_state, TrainingSnapshot) and earlier_state.recipe == recipe
+    return is_same and earlier_state.n_rounds <= n_rounds
 
 
 class _Answers:
@@ -78,11 +83,11 @@ class _Answers:
         self._objective, self._n_classes = labels.objective, max(labels.n_outputs, 2)
         self._binned, self._train, self._held = binned, train, held
 
-    def model(self, recipe: Recipe) -> StandIn:
+    def model(self, recipe: Recipe) -> CachedPredictor:
         if not recipe.classifier:
-            return StandInRegressor(predict=self._values)
+            return CachedRegressor(predict=self._values)
         classes = np.arange(self._n_classes)
-        return StandInClassifier(classes, predict=self._classes, predict_proba=self._probabilities)
+        return CachedClassifier(classes, predict=self._classes, predict_proba=self._probabilities)
 
     def _margins(self, side: Side) -> Array:
         n_test, weightless = self._binned.n_test, self._binned.weightless

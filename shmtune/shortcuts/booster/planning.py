@@ -16,7 +16,7 @@ from shmtune.booster.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, Unsupported
 from shmtune.booster.tables import open_table
 from shmtune.estimators.xgboost import is_xgboost
 from shmtune.folds.fold import Fold, Stage, take
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 
@@ -44,15 +44,15 @@ class Binning(Stage):
         n_tiles = math.ceil(setting.n_columns / TILE)
         self.n_parts = max(min(math.ceil(n_cells / _CELLS_PER_PART), n_tiles), 1)
 
-    def make(self, fold: Fold, pulse: Pulse) -> Any:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Any:
         from shmtune.shortcuts.booster.bins import make_bins
 
-        return make_bins(self.spec, self.example, self.memory, fold, pulse)
+        return make_bins(self.spec, self.example, self.memory, fold, on_progress)
 
-    def fill(self, made: Any, part: int, fold: Fold, pulse: Pulse) -> None:
+    def fill(self, made: Any, part: int, fold: Fold, on_progress: ProgressCallback) -> None:
         from shmtune.shortcuts.booster.bins import fill_bins
 
-        fill_bins(self.spec, made, part, self.n_parts, fold, pulse)
+        fill_bins(self.spec, made, part, self.n_parts, fold, on_progress)
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,12 @@ class Boosting(Method):
     name = "booster"
     compiled = True
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         from shmtune.shortcuts.booster.fit import fit_together
 
-        return fit_together(estimators, fold, self.continues and fold.keeps, pulse)
+        return fit_together(estimators, fold, self.continues and fold.keeps, on_progress)
 
 
 def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:

@@ -17,7 +17,7 @@ from scipy.linalg.blas import ddot
 from sklearn.utils.extmath import safe_sparse_dot
 
 from shmtune.memory import empty
-from shmtune.records import Activity, Pulse
+from shmtune.records import Activity, ProgressCallback
 from shmtune.shortcuts.contract import Declined
 
 Floats = NDArray[np.float64]
@@ -94,11 +94,11 @@ class Points:
         return EPSILON * (2 + math.sqrt(self.X.shape[1]))
 
 
-def training_matrix(kernel: Kernel, points: Points, pulse: Pulse) -> Floats:
+def training_matrix(kernel: Kernel, points: Points, on_progress: ProgressCallback) -> Floats:
     n_rows = len(points.squares)
     matrix = empty((n_rows, n_rows), np.float64)
     for top in range(0, n_rows, TILE):
-        pulse(Activity.COLUMNS, top, n_rows)
+        on_progress(Activity.COLUMNS, top, n_rows)
         for left in range(0, top + 1, TILE):
             rows, columns = slice(top, top + TILE), slice(left, left + TILE)
             matrix[rows, columns] = tile = _training_tile(kernel, points, rows, columns)

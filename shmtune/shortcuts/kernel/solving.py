@@ -19,8 +19,17 @@ from sklearn.utils.validation import validate_data
 from shmtune.folds.fold import Fold, Rows, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import footprint
+from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
+from shmtune.shortcuts.candidate_groups import (
+    INVALID,
+    NEEDS_ESTIMATOR,
+    NO_ROOM,
+    CandidateGroup,
+    KnownEstimators,
+    is_one_of,
+)
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.kernel.matrix import (
     CANCELS,
@@ -31,8 +40,6 @@ from shmtune.shortcuts.kernel.matrix import (
     scoring_matrix,
     training_matrix,
 )
-from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
-from shmtune.shortcuts.stand_in import Side, StandInClassifier, StandInRegressor
 
 PARAMETERS = {  # that each kernel depends on
     "linear": (),
@@ -67,17 +74,17 @@ class Matrices:
 class MakeKernel(Stage):
     label = "kernel"
 
-    def __init__(self, kin: Kin, setting: Setting) -> None:
-        self.key, self._n_members = ("kernel", kin.key), len(kin.members)
-        by_C = sorted(kin.params, key=lambda params: params["C"])
-        self._template = kin.kind(**by_C[len(by_C) // 2])
+    def __init__(self, related: CandidateGroup, setting: Setting) -> None:
+        self.key, self._n_members = ("kernel", related.key), len(related.members)
+        by_C = sorted(related.params, key=lambda params: params["C"])
+        self._template = related.kind(**by_C[len(by_C) // 2])
         self._sides = (Side.TEST, Side.TRAIN) if setting.train_scores else (Side.TEST,)
         n_train, n_test, X = setting.n_train, setting.n_test, setting.X
         self.nbytes = 8 * n_train * (n_train * len(self._sides) + n_test)
         rows = count_bytes(X) if sparse.issparse(X) else 8 * (n_train + n_test) * setting.n_columns
         self.scratch = 4 * rows + 8 * 8 * TILE * n_train
 
-    def make(self, fold: Fold, pulse: Pulse) -> Matrices:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Matrices:
         model = clone(self._template)
         check = partial(
             validate_data,
@@ -96,7 +103,7 @@ class MakeKernel(Stage):
         rows = {Side.TRAIN: X, Side.TEST: check(fold.X_test, reset=False)}
         with np.errstate(all="ignore"):  # an overflow is declined
             scored = {side: _scored(kernel, rows[side], points) for side in self._sides}
-            return Matrices(training_matrix(kernel, points, pulse), scored, y, kept, weights)
+            return Matrices(training_matrix(kernel, points, on_progress), scored, y, kept, weights)
 
     def _pays(self, model: Any, X: Any, y: NDArray[Any]) -> bool:
         n_rows = X.shape[0]
@@ -107,14 +114,16 @@ class MakeKernel(Stage):
 class Precomputed(Method):
     name = "kernel"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         for position, estimator in enumerate(estimators):
             if not has_valid_params(estimator):
                 raise Declined(INVALID)
             if _rounding_shows(estimator, fold.derived):
                 raise Declined(CANCELS)
             _fit(estimator, fold.derived)
-            yield Fitted(position, _stand_in(estimator, fold.derived))
+            yield Fitted(position, _cached_predictor(estimator, fold.derived))
 
 
 def _fit(model: Any, made: Matrices) -> None:
@@ -135,13 +144,13 @@ def _rounding_shows(model: Any, made: Matrices) -> bool:
     return bool(rounding and rounding * model.C * np.linalg.norm(weights) > allowed)
 
 
-def _stand_in(model: Any, made: Matrices) -> Any:
+def _cached_predictor(model: Any, made: Matrices) -> Any:
     def ask(method: Callable[[Floats], NDArray[Any]], side: Side) -> NDArray[Any]:
         with config_context(assume_finite=True):
             return method(made.scored[side].matrix)[made.scored[side].places]
 
     if not is_classifier(model):
-        return StandInRegressor(predict=partial(ask, model.predict))
+        return CachedRegressor(predict=partial(ask, model.predict))
     decisions = cache(partial(ask, model.decision_function))
 
     def noise(side: Side) -> float:
@@ -162,7 +171,7 @@ def _stand_in(model: Any, made: Matrices) -> Any:
 
     names = ("decision_function", "predict_proba", "predict_log_proba")
     answers = {name: partial(ranking, name) for name in names if hasattr(model, name)}
-    return StandInClassifier(model.classes_, predict=predict, **answers)
+    return CachedClassifier(model.classes_, predict=predict, **answers)
 
 
 def _ties_by_rounding(decisions: Floats, places: Rows, noise: float) -> bool:
@@ -264,16 +273,16 @@ def _shared(params: Params) -> tuple[Any, ...]:
     return params["kernel"], *(params[name] for name in PARAMETERS[params["kernel"]])
 
 
-def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
-    if not _saves_time(len(kin.members), setting.X, max(1, setting.n_columns), share=1.0):
-        yield kin.refusal("too few candidates have the same kernel")
+def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
+    if not _saves_time(len(related.members), setting.X, max(1, setting.n_columns), share=1.0):
+        yield related.refusal("too few candidates have the same kernel")
         return
-    stage = MakeKernel(kin, setting)
+    stage = MakeKernel(related, setting)
     if stage.nbytes + stage.scratch > setting.memory:
-        yield kin.refusal(NO_ROOM)
+        yield related.refusal(NO_ROOM)
         return
-    scratch = _job_bytes(setting, is_classifier(kin.template()))
-    for member, params in zip(kin.members, kin.params, strict=True):
+    scratch = _job_bytes(setting, is_classifier(related.template()))
+    for member, params in zip(related.members, related.params, strict=True):
         # libsvm keeps the columns that it has read, in float32.
         cache = int(max(0, min(4.0 * setting.n_train**2, params["cache_size"] * 2**20)))
         yield Group(Precomputed(), (member,), (stage,), 1.0, cache + scratch, slices_X=False)
@@ -289,7 +298,7 @@ def _job_bytes(setting: Setting, classifies: bool) -> int:
     return model + decisions + footprint.scoring_bytes(setting, classifies)
 
 
-kernel_groups = Kinship(
+kernel_groups = KnownEstimators(
     module="sklearn.svm",
     types=("SVC", "SVR"),
     known=frozenset(

@@ -20,13 +20,20 @@ from sklearn.base import clone, is_classifier
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import has_valid_params
-from shmtune.records import Activity, Params, Pulse
+from shmtune.records import Activity, Params, ProgressCallback
 from shmtune.shortcuts import footprint
+from shmtune.shortcuts.cached_predictor import Side
+from shmtune.shortcuts.candidate_groups import (
+    INVALID,
+    NEEDS_ESTIMATOR,
+    NO_ROOM,
+    CandidateGroup,
+    KnownEstimators,
+    is_one_of,
+)
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.kin import INVALID, NEEDS_ESTIMATOR, NO_ROOM, Kin, Kinship, is_one_of
 from shmtune.shortcuts.neighbours.ties import Ties, ask_again
 from shmtune.shortcuts.neighbours.votes import Nearest, Voter
-from shmtune.shortcuts.stand_in import Side
 
 # A tree prunes by the triangle inequality, so with other measures its answers depend on k.
 METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
@@ -36,19 +43,19 @@ JOB_SIZES = 4  # values of k in one job, each of which may need a query of its o
 class Query(Stage):
     label = "querying"
 
-    def __init__(self, kin: Kin, setting: Setting) -> None:
-        self._sizes = sorted({int(params["n_neighbors"]) for params in kin.params})
-        self._template = kin.template().set_params(n_jobs=None)
+    def __init__(self, related: CandidateGroup, setting: Setting) -> None:
+        self._sizes = sorted({int(params["n_neighbors"]) for params in related.params})
+        self._template = related.template().set_params(n_jobs=None)
         self._sides = (Side.TEST, Side.TRAIN) if setting.train_scores else (Side.TEST,)
-        self.key = ("neighbours", kin.key, tuple(self._sizes))
+        self.key = ("neighbours", related.key, tuple(self._sizes))
         n_rows = footprint.scored_rows(setting)
         self.nbytes = 16 * n_rows * self._sizes[-1]
         self.as_plain = _query_bytes(self._template, setting)
         self.scratch = 2 * self.nbytes + self.as_plain
-        votes = len(kin.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
+        votes = len(related.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
         self.seconds = _query_seconds(self._template, self._sizes[-1], setting) + votes
 
-    def make(self, fold: Fold, pulse: Pulse) -> dict[bool, dict[Side, Nearest]]:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> dict[bool, dict[Side, Nearest]]:
         """By `_is_most`, since algorithm="auto" gives up its tree for such a k."""
         n_train = len(fold.y_train)
         largest = {_is_most(k, n_train): k for k in self._sizes if k <= n_train}
@@ -62,7 +69,9 @@ class Query(Stage):
 class Votes(Method):
     name = "neighbours"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         n_train = len(fold.y_train)
         valid = [
             (int(estimator.n_neighbors), position)
@@ -79,8 +88,8 @@ class Votes(Method):
             found = fold.derived[_is_most(k, n_train)]
             nearest = cache(_Cut(k, list(members.values()), found, ties, fold).nearest)
             for position, estimator in members.items():
-                pulse(Activity.ROUNDS, position, len(estimators))
-                yield Fitted(position, voter.stand_in(estimator.weights, nearest))
+                on_progress(Activity.ROUNDS, position, len(estimators))
+                yield Fitted(position, voter.cached_predictor(estimator.weights, nearest))
         if len(valid) < len(estimators):
             raise Declined(INVALID)
 
@@ -139,20 +148,20 @@ def _objection(params: Params, setting: Setting) -> str | None:
     return None
 
 
-def _groups(kin: Kin, setting: Setting) -> Iterator[Group | Refusal]:
-    if len(kin.members) < 2:
-        yield kin.refusal("no other candidate would share its query")
+def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
+    if len(related.members) < 2:
+        yield related.refusal("no other candidate would share its query")
         return
-    stage = Query(kin, setting)
+    stage = Query(related, setting)
     # Plain fits would be no relief from the part that each of them needs too.
     if stage.nbytes + stage.scratch - stage.as_plain > setting.memory:
-        yield kin.refusal(NO_ROOM)
+        yield related.refusal(NO_ROOM)
         return
     by_size: dict[int, list[int]] = {}
-    for member, params in zip(kin.members, kin.params, strict=True):
+    for member, params in zip(related.members, related.params, strict=True):
         by_size.setdefault(int(params["n_neighbors"]), []).append(member)
     sizes = sorted(by_size)
-    scratch = stage.as_plain + _voting_bytes(kin.template(), sizes[-1], setting)
+    scratch = stage.as_plain + _voting_bytes(related.template(), sizes[-1], setting)
     for first in range(0, len(sizes), JOB_SIZES):
         members = tuple(m for k in sizes[first : first + JOB_SIZES] for m in by_size[k])
         yield Group(Votes(), members, (stage,), len(members), scratch, slices_X=False)
@@ -201,7 +210,7 @@ def _voting_bytes(model: Any, k: int, setting: Setting) -> int:
     return 8 * footprint.scored_rows(setting) * k * copies + scoring
 
 
-neighbours_groups = Kinship(
+neighbours_groups = KnownEstimators(
     module="sklearn.neighbors",
     types=("KNeighborsClassifier", "KNeighborsRegressor"),
     known=frozenset(

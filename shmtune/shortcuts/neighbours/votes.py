@@ -10,8 +10,13 @@ from sklearn.base import is_classifier
 from sklearn.utils.extmath import weighted_mode
 
 from shmtune.folds.fold import Rows
+from shmtune.shortcuts.cached_predictor import (
+    CachedClassifier,
+    CachedPredictor,
+    CachedRegressor,
+    Side,
+)
 from shmtune.shortcuts.contract import Declined
-from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 
 LEVEL = 1e-5  # relative; above the rounding of a sum of weights, even in float32
 
@@ -33,17 +38,17 @@ class Voter:
         if is_classifier(model) and not model.outputs_2d_:
             self._labels = np.searchsorted(model.classes_, np.ravel(y))
 
-    def stand_in(self, weights: str | None, nearest: Callable[[Side], Nearest]) -> StandIn:
+    def cached_predictor(
+        self, weights: str | None, nearest: Callable[[Side], Nearest]
+    ) -> CachedPredictor:
         def answer(method: Callable[[str | None, Nearest], Any]) -> Callable[[Side], Any]:
             return lambda side: method(weights, nearest(side))
 
         if not is_classifier(self._model):
-            return StandInRegressor(predict=answer(self._predict))
+            return CachedRegressor(predict=answer(self._predict))
         probabilities = answer(partial(self._ask, "predict_proba"))
         classes = self._model.classes_
-        return StandInClassifier(
-            classes, predict=answer(self._predict), predict_proba=probabilities
-        )
+        return CachedClassifier(classes, predict=answer(self._predict), predict_proba=probabilities)
 
     def _predict(self, weights: str | None, found: Nearest) -> NDArray[Any]:
         """Counting is several times sooner than the estimator's own mode, which settles draws."""

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import take_rows
-from shmtune.records import Pulse
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.records import ProgressCallback
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Transformed, transform
 from shmtune.shortcuts.pipeline.steps import Step, branches_of
 
@@ -32,7 +32,7 @@ class Branches(Stage):
     label = "transforming"
     shortcut = NAME
 
-    def make(self, fold: Fold, pulse: Pulse) -> dict[int, Transformed]:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> dict[int, Transformed]:
         """A head that is left out is fitted by each joiner that has it, errors and all."""
         made: dict[int, Transformed] = {}
         room = self.needs.memory
@@ -45,10 +45,10 @@ class Branches(Stage):
 
 
 def common_heads(
-    joiners: Sequence[Step], likeness: Likeness
+    joiners: Sequence[Step], equality: EqualityKeys
 ) -> tuple[dict[Hashable, Head], list[tuple[int, ...]]]:
     """Return the heads that several of the steps have, and each step's own among them."""
-    starts = [[list(_starts(*each, likeness)) for each in branches_of(step)] for step in joiners]
+    starts = [[list(_starts(*each, equality)) for each in branches_of(step)] for step in joiners]
     uses: Counter[Hashable] = Counter()
     for branches in starts:
         uses.update({key for branch in branches for key, _ in branch})
@@ -66,10 +66,12 @@ def common_heads(
     return heads, [tuple(numbers[key] for key in keys) for keys in chosen]
 
 
-def _starts(steps: list[Step], columns: Any, likeness: Likeness) -> Iterator[tuple[Hashable, Head]]:
-    key = likeness.of(columns)
+def _starts(
+    steps: list[Step], columns: Any, equality: EqualityKeys
+) -> Iterator[tuple[Hashable, Head]]:
+    key = equality.of(columns)
     for count, step in enumerate(steps, start=1):
-        key = key, step.key(likeness)
+        key = key, step.key(equality)
         yield key, Head(tuple(steps[:count]), columns)
 
 

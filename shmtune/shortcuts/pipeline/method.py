@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.contents import hash_rows
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
+from shmtune.shortcuts.cached_predictor import CachedPredictor
 from shmtune.shortcuts.contract import Declined, Fitted
-from shmtune.shortcuts.likeness import digest
+from shmtune.shortcuts.equality import digest
 from shmtune.shortcuts.pipeline.prefix import NAME, Needs, holds_copies, transform
 from shmtune.shortcuts.pipeline.repeating import WRITES, Unwritten, may_write
 from shmtune.shortcuts.pipeline.steps import Step
-from shmtune.shortcuts.stand_in import StandIn
 from shmtune.shortcuts.wrapper import Wrapper
 
 
@@ -25,7 +25,7 @@ class Behind(NamedTuple):
     """A last step's carry. It holds only while the transformers give the same rows."""
 
     rows: str
-    carry: Any
+    warm_state: Any
 
 
 @dataclass(frozen=True)
@@ -35,31 +35,39 @@ class Pipelined(Wrapper):
     own: tuple[Step, ...] = ()  # transformers that the group's one member shares with nobody
     shortcut = NAME
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         if fold.data.score_params and get_config()["enable_metadata_routing"]:
             raise Declined("metadata is routed to the scorer")
         if self.own:
             fold = transform(self.own, fold, self.needs).onto(fold, self.last)
-        if not fold.keeps and fold.carried is None:
-            yield from self._fit_last(estimators, fold, pulse)
+        if not fold.keeps and fold.earlier_state is None:
+            yield from self._fit_last(estimators, fold, on_progress)
             return
-        rows, earlier = hash_rows(fold.X_train, fold.X_test, fold.X_stop), fold.carried
-        carried = earlier.carry if isinstance(earlier, Behind) and earlier.rows == rows else None
-        for fitted in self._fit_last(estimators, fold.replace(carried=carried), pulse):
-            carry = None if fitted.carry is None else Behind(rows, fitted.carry)
-            yield replace(fitted, carry=carry)
+        rows, earlier = hash_rows(fold.X_train, fold.X_test, fold.X_stop), fold.earlier_state
+        earlier_state = (
+            earlier.warm_state if isinstance(earlier, Behind) and earlier.rows == rows else None
+        )
+        for fitted in self._fit_last(
+            estimators, fold.replace(earlier_state=earlier_state), on_progress
+        ):
+            warm_state = None if fitted.warm_state is None else Behind(rows, fitted.warm_state)
+            yield replace(fitted, warm_state=warm_state)
 
-    def _fit_last(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def _fit_last(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         scored_as_fitted = cache(lambda: digest(fold.X_scored) == digest(fold.X_train))
         lasts = [self._last_of(each) for each in estimators]
         writes = any(map(may_write, lasts))
         # A plain fit's write would reach the rows that its training score starts from.
         is_seen = writes and self.needs.train_scores and not holds_copies(fold)
         before = digest(fold.X_train) if is_seen else None
-        for fitted in self.inner.fit(lasts, fold, pulse):
+        for fitted in self.inner.fit(lasts, fold, on_progress):
             if is_seen and digest(fold.X_train) != before:
                 raise Declined(WRITES)
-            if not isinstance(fitted.model, StandIn):
+            if not isinstance(fitted.model, CachedPredictor):
                 check_is_fitted(fitted.model)  # as a pipeline does before it predicts
                 if writes and not self.needs.estimators:
                     watched = Pipeline([("rows", Unwritten({})), ("model", fitted.model)])
@@ -70,7 +78,7 @@ class Pipelined(Wrapper):
                 yield replace(fitted, model=whole, fold=fold.original())
             elif fold.X_scored is None:
                 yield replace(fitted, fold=fitted.fold or fold)
-            elif fitted.fold is None and not isinstance(fitted.model, StandIn):
+            elif fitted.fold is None and not isinstance(fitted.model, CachedPredictor):
                 yield replace(fitted, fold=fold.replace(X_train=fold.X_scored))
             elif scored_as_fitted():
                 yield fitted

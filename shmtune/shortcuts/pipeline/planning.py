@@ -22,8 +22,8 @@ from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Declined, Group, Refusal, Setting
 from shmtune.shortcuts.draws import Seed, SeedSource
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.footprint import holds_integers
-from shmtune.shortcuts.likeness import Likeness
 from shmtune.shortcuts.pipeline.branches import Branches, common_heads
 from shmtune.shortcuts.pipeline.costs import guess_seconds
 from shmtune.shortcuts.pipeline.method import Pipelined
@@ -50,7 +50,7 @@ class _Node:
 
 
 def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Setting) -> Answers:
-    likeness = Likeness()
+    equality = EqualityKeys()
     trees: dict[tuple[str, Seed], _Node] = defaultdict(_Node)  # by the path of the last step
     for candidate in (each for each in candidates if type(each.base) is Pipeline):
         try:
@@ -64,13 +64,13 @@ def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Se
             SeedSource.of(setting).seed_of(candidate.index, candidate.base, candidate.params),
         ]
         for depth, step in enumerate(steps, start=1):
-            if (key := step.key(likeness)) not in node.children:
+            if (key := step.key(equality)) not in node.children:
                 node.children[key] = _Node(tuple(steps[:depth]))
             node = node.children[key]
             node.members.append(candidate.index)
         node.ends.append(Candidate(candidate.index, last.base, last.params))
     for (path, seed), root in trees.items():
-        yield from _Planner(choose, setting, path, seed, likeness).shared(root, (), ())
+        yield from _Planner(choose, setting, path, seed, equality).shared(root, (), ())
 
 
 def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> None:
@@ -86,9 +86,9 @@ def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> No
 
 class _Planner:
     def __init__(
-        self, choose: Choose, setting: Setting, last: str, seed: Seed, likeness: Likeness
+        self, choose: Choose, setting: Setting, last: str, seed: Seed, equality: EqualityKeys
     ) -> None:
-        self._choose, self._last, self._likeness = choose, last, likeness
+        self._choose, self._last, self._equality = choose, last, equality
         self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory, seed)
         self._nbytes = _guess_bytes(setting)
         path, _, name = (setting.resource or "").rpartition("__")
@@ -164,7 +164,7 @@ class _Planner:
         return self._behind
 
     def _prefix(self, steps: Steps, only: int | None = None) -> Prefix:
-        key = (self._last, self._needs.seed, only, *(step.key(self._likeness) for step in steps))
+        key = (self._last, self._needs.seed, only, *(step.key(self._equality) for step in steps))
         sizes = self._nbytes, 3 * self._nbytes
         prefix = Prefix(steps, self._last, self._needs, key, *sizes)
         prefix.seconds = guess_seconds([step.base for step in steps], self._bare)
@@ -176,7 +176,7 @@ class _Planner:
     ) -> tuple[tuple[Stage, ...], list[tuple[int, ...]]]:
         if self._needs.estimators:  # a joiner with replays in it is not for a scorer's eyes
             return (), [() for _ in children]
-        heads, chosen = common_heads([child.steps[-1] for child in children], self._likeness)
+        heads, chosen = common_heads([child.steps[-1] for child in children], self._equality)
         needs = self._needs._replace(estimators=True)  # for the names of their columns
         stage = Branches(
             list(heads.values()), needs, (needs.seed, *heads), self._nbytes, 3 * self._nbytes

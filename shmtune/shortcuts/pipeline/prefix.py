@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.draws import Seed, drawing_from
-from shmtune.shortcuts.likeness import digest
+from shmtune.shortcuts.equality import digest
 from shmtune.shortcuts.pipeline.repeating import (
     WRITES,
     Chain,
@@ -81,7 +81,7 @@ class Prefix(Stage):
     shortcut = NAME
     replaces_X = True
 
-    def make(self, fold: Fold, pulse: Pulse) -> Transformed:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Transformed:
         made = transform(self.steps, fold, self.needs)
         made.check_size(self.needs.memory)
         return made

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 from shmtune.folds.contents import objects_in
 from shmtune.shortcuts.contract import Declined
-from shmtune.shortcuts.likeness import digest, digest_if_known
+from shmtune.shortcuts.equality import digest, digest_if_known
 from shmtune.shortcuts.pipeline.replay import Replay
 from shmtune.shortcuts.randomness import LIBRARIES, global_state, is_repeatable, library, parts
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from shmtune.folds.fitting import PASSES, limit_threads, own_params
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import parts
 
 _DEFAULTS = {name: value for name, value in Pipeline([]).get_params().items() if name != "steps"}
@@ -34,8 +34,8 @@ class Step(NamedTuple):
         limit_threads(estimator, 1)
         return estimator
 
-    def key(self, likeness: Likeness) -> Hashable:
-        return self.path, self.closes, likeness.of_estimator(self.base, self.params)
+    def key(self, equality: EqualityKeys) -> Hashable:
+        return self.path, self.closes, equality.of_estimator(self.base, self.params)
 
     def has_own_fit_transform(self) -> bool:
         """Whether the rows that it hands on in `fit` may not be those from `transform`."""

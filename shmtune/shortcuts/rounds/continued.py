@@ -7,7 +7,7 @@ from typing import Any
 
 from shmtune.estimators import EnsembleAdapter, Grown
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.rounds.families import family_of, is_count, settings_of
 
@@ -17,16 +17,18 @@ class Continued(Method):
     family: EnsembleAdapter
     name = "continued"
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
-        (model,), earlier = estimators, fold.carried
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
+        (model,), earlier = estimators, fold.earlier_state
         size = int(self.family.size(vars(model)))
         is_start = (
             isinstance(earlier, Grown)
             and type(earlier.model) is type(model)
             and earlier.size < size
         )
-        grown = self.family.extend(model, earlier if is_start else None, fold, pulse)
-        yield Fitted(0, model, n_rounds=size, carry=grown if fold.keeps else None)
+        grown = self.family.extend(model, earlier if is_start else None, fold, on_progress)
+        yield Fitted(0, model, n_rounds=size, warm_state=grown if fold.keeps else None)
 
 
 def continued_groups(

@@ -8,9 +8,9 @@ from typing import Any
 
 from shmtune.estimators import EnsembleAdapter
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.rounds.families import family_of, is_count, settings_of
 
 
@@ -20,10 +20,12 @@ class Rounds(Method):
     name = "rounds"
     answers_late = True
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         sizes = [int(self.family.size(vars(estimator))) for estimator in estimators]
         start = time.perf_counter()
-        cut = self.family.grow(estimators[sizes.index(max(sizes))], fold, pulse)
+        cut = self.family.grow(estimators[sizes.index(max(sizes))], fold, on_progress)
         per_round = (time.perf_counter() - start) / max(sizes)
         for position, size in enumerate(sizes):
             yield Fitted(position, cut(size), n_rounds=size, seconds=per_round * size)
@@ -45,10 +47,10 @@ def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator
 
 
 def _alike(candidates: Sequence[Candidate]) -> Iterator[tuple[EnsembleAdapter, list[Candidate]]]:
-    likeness = Likeness()
+    equality = EqualityKeys()
     found: dict[tuple[EnsembleAdapter, Hashable], list[Candidate]] = defaultdict(list)
     for each in candidates:
         if family := family_of(each.base):
-            key = likeness.of_estimator(each.base, each.params, but=family.rounds)
+            key = equality.of_estimator(each.base, each.params, but=family.rounds)
             found[family, key].append(each)
     return ((family, alike) for (family, _), alike in found.items() if len(alike) > 1)

@@ -13,12 +13,17 @@ from sklearn.utils import check_random_state
 from shmtune import memory
 from shmtune.compiled import announcing_compiles
 from shmtune.folds.fold import Fold
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
+from shmtune.shortcuts.cached_predictor import (
+    CachedClassifier,
+    CachedPredictor,
+    CachedRegressor,
+    Side,
+)
 from shmtune.shortcuts.contract import Declined, Fitted
-from shmtune.shortcuts.stand_in import Side, StandIn, StandInClassifier, StandInRegressor
 from shmtune.shortcuts.trees import costs
 from shmtune.trees import probe
-from shmtune.trees.ensemble import Ensemble, SumsSoFar
+from shmtune.trees.ensemble import Continuation, Ensemble
 from shmtune.trees.fitting import start_ensemble
 from shmtune.trees.grower import load_kernels
 from shmtune.trees.ranking import Part, Ranks, is_plain_array, rank_columns, read_matrix
@@ -33,18 +38,18 @@ class Ranked(NamedTuple):
 
 
 @contextmanager
-def _declining(pulse: Pulse) -> Iterator[None]:
+def _declining(on_progress: ProgressCallback) -> Iterator[None]:
     try:
-        with announcing_compiles(pulse):
+        with announcing_compiles(on_progress):
             yield
     except Uncovered as reason:
         raise Declined(str(reason)) from reason
 
 
-def rank_fold(example: Any, room: int, fold: Fold, pulse: Pulse) -> Ranked:
+def rank_fold(example: Any, room: int, fold: Fold, on_progress: ProgressCallback) -> Ranked:
     """Rank the training rows and the test rows together, into shared memory."""
     reader = copy.copy(example)
-    with _declining(pulse):
+    with _declining(on_progress):
         if fold.whole and is_plain_array(fold.data.X):
             X = read_matrix(reader, fold.data.X, reset=True)
             train, test = Part(X, fold.train), Part(X, fold.test)
@@ -56,42 +61,50 @@ def rank_fold(example: Any, room: int, fold: Fold, pulse: Pulse) -> Ranked:
         if costs.ranks_bytes(table) > room:
             raise Uncovered("a fold's ranks would not fit in memory")
         load_kernels()  # here, or every worker would compile them
-        ranks = rank_columns([train, test], 1, pulse, memory.empty)
+        ranks = rank_columns([train, test], 1, on_progress, memory.empty)
     return Ranked(
         ranks, {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
     )
 
 
 def predictions(
-    estimators: Sequence[Any], fold: Fold, train_scores: bool, keeps: bool, pulse: Pulse
+    estimators: Sequence[Any],
+    fold: Fold,
+    train_scores: bool,
+    keeps: bool,
+    on_progress: ProgressCallback,
 ) -> Iterator[Fitted]:
     """Yield each member's predictions as soon as it has its trees, none of which is kept."""
     clock = _Clock()
-    with _declining(pulse):
+    with _declining(on_progress):
         ensemble = _start(estimators, fold)
         n_train, n_rows = ensemble.ranks.n_train, ensemble.ranks.n_rows
         rows = range(0 if train_scores else n_train, n_rows)
         sides = {Side.TRAIN: slice(n_train), Side.TEST: slice(n_train - rows.start, None)}
-        earlier = fold.carried if isinstance(fold.carried, SumsSoFar) else None
-        for found in ensemble.predict(rows, _count_threads(estimators), pulse, earlier):
+        earlier = fold.earlier_state if isinstance(fold.earlier_state, Continuation) else None
+        for found in ensemble.predict(rows, _count_threads(estimators), on_progress, earlier):
             first, *twins = found.positions
             with clock.stopped():
                 yield Fitted(
                     first,
-                    _stand_in(ensemble, {side: found.outputs[at] for side, at in sides.items()}),
+                    _cached_predictor(
+                        ensemble, {side: found.outputs[at] for side, at in sides.items()}
+                    ),
                     n_rounds=_count_rounds(estimators[first]),
                     seconds=clock.seconds / len(ensemble.wanted),
                     twins=tuple(twins),
-                    carry=found.snapshot if keeps else None,
+                    warm_state=found.snapshot if keeps else None,
                 )
 
 
-def real_models(estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+def real_models(
+    estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+) -> Iterator[Fitted]:
     """Yield each member as its own `fit` would leave it."""
     clock = _Clock()
-    with _declining(pulse):
+    with _declining(on_progress):
         ensemble = _start(estimators, fold)
-        models = ensemble.export(lambda: fold.X_train, _count_threads(estimators), pulse)
+        models = ensemble.export(lambda: fold.X_train, _count_threads(estimators), on_progress)
         for position, model in models:
             vars(model).update(fold.derived.learnt)
             with clock.stopped():
@@ -127,11 +140,11 @@ def _count_rounds(estimator: Any) -> int | None:
     return count_trees(estimator) if hasattr(estimator, "n_estimators") else None
 
 
-def _stand_in(ensemble: Ensemble, outputs: dict[Side, Array]) -> StandIn:
+def _cached_predictor(ensemble: Ensemble, outputs: dict[Side, Array]) -> CachedPredictor:
     def answer(method: Callable[[Array], Array], side: Side) -> Array:
         return method(outputs[side])
 
     answers = {name: partial(answer, method) for name, method in ensemble.answers().items()}
     if is_classifier(ensemble.model):
-        return StandInClassifier(ensemble.model.classes_, **answers)
-    return StandInRegressor(**answers)
+        return CachedClassifier(ensemble.model.classes_, **answers)
+    return CachedRegressor(**answers)

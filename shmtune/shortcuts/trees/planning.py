@@ -15,10 +15,10 @@ from scipy import sparse
 from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.records import Pulse
+from shmtune.records import ProgressCallback
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.trees import costs
 from shmtune.shortcuts.trees.costs import Table
 from shmtune.trees import first_use
@@ -57,10 +57,10 @@ class Ranking(Stage):
         # Each group adds its fit. Behind a transformer, the number of columns is a guess.
         self.seconds = math.inf if setting.X is None else costs.ranking_seconds(table)
 
-    def make(self, fold: Fold, pulse: Pulse) -> Any:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> Any:
         from shmtune.shortcuts.trees.fit import rank_fold
 
-        return rank_fold(self.example, self.memory, fold, pulse)
+        return rank_fold(self.example, self.memory, fold, on_progress)
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,15 @@ class Growing(Method):
     def answers_late(self) -> bool:
         return self.n_limits > 1  # small trees take turns with large ones
 
-    def fit(self, estimators: Sequence[Any], fold: Fold, pulse: Pulse) -> Iterator[Fitted]:
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
         from shmtune.shortcuts.trees import fit
 
         if self.exports:
-            return fit.real_models(estimators, fold, pulse)
+            return fit.real_models(estimators, fold, on_progress)
         keeps = self.continues and fold.keeps
-        return fit.predictions(estimators, fold, self.train_scores, keeps, pulse)
+        return fit.predictions(estimators, fold, self.train_scores, keeps, on_progress)
 
 
 def tree_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
@@ -145,13 +147,13 @@ def _check_gain(covered: Members, setting: Setting, table: Table) -> None:
 
 def _alike(covered: Members, setting: Setting) -> list[Members]:
     """Sort out the estimators that agree on all but their size and the limits that may share."""
-    likeness, found = Likeness(), defaultdict[Any, Members](dict)
+    equality, found = EqualityKeys(), defaultdict[Any, Members](dict)
     for index, estimator in covered.items():
         # Real models keep their trees, so one job holds only one ensemble.
         shares = family_of(estimator) != BOOSTING and not setting.needs_estimator
         free = {"n_estimators", "n_jobs", *(SHARING if shares else ())}
         params = {name: value for name, value in vars(estimator).items() if name not in free}
-        found[type(estimator), likeness.of_params(params)][index] = estimator
+        found[type(estimator), equality.of_params(params)][index] = estimator
     return list(found.values())
 
 

@@ -4,14 +4,16 @@ from typing import Any
 
 from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.records import Params, Pulse
+from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.trees import costs
 from shmtune.trees import first_use
 from shmtune.trees.recipe import Uncovered, check_covered, check_fit_params
 
 
-def refit(model: Any, X: Any, y: Any, params: Params, n_threads: int, pulse: Pulse) -> None:
+def refit(
+    model: Any, X: Any, y: Any, params: Params, n_threads: int, on_progress: ProgressCallback
+) -> None:
     """Rank the columns and grow a forest's trees on all the threads, or raise `Declined`."""
     try:
         check_covered(model)
@@ -19,7 +21,7 @@ def refit(model: Any, X: Any, y: Any, params: Params, n_threads: int, pulse: Pul
         _check_gain(model, X)
         from shmtune.trees.export import fit_on_engine
 
-        fit_on_engine(model, X, y, params.get("sample_weight"), n_threads, pulse)
+        fit_on_engine(model, X, y, params.get("sample_weight"), n_threads, on_progress)
     except Uncovered as reason:
         raise Declined(str(reason)) from reason
 

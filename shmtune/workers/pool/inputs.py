@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from shmtune.memory import Handle, Parcel, Ticket
+from shmtune.memory import Handle, SharedObject, Ticket
 from shmtune.memory.segment import private_view, shared_view
 from shmtune.memory.shared_object import Loan, Packed, Packer, SegmentLayout
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 from shmtune.usercode.caches import LRU_CACHE
 from shmtune.usercode.pickling import reduce_lru_cache
 
@@ -67,7 +67,7 @@ class MapInput:
         if self._overlaps.segment:
             parts = self._pack_work(function, items)
         _SENT_CLASSES.update(self._classes)
-        self._shared = Parcel.of_parts([Packer().pack(setup), *parts])
+        self._shared = SharedObject.of_parts([Packer().pack(setup), *parts])
         first, work, *self._groups = self._shared.tickets
         self.location = InputLocation(work, first, (work.handles[0], *self._overlaps.handles))
 
@@ -121,7 +121,7 @@ class _Overlaps:
         self._spans = list(_crowded_spans(arrays))
         layout = SegmentLayout([_bytes_at(low, high) for low, high in self._spans])
         self._extents = layout.extents
-        self.segment = layout.fill(no_pulse) if self._spans else None
+        self.segment = layout.fill(no_progress) if self._spans else None
         self.handles = (self.segment.handle,) if self.segment else ()
 
     def find(self, array: NDArray[Any]) -> Loan | None:

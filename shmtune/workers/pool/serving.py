@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmtune.memory import Parcel, Ticket, usage
+from shmtune.memory import SharedObject, Ticket, usage
 from shmtune.memory.segment import SharedMap, private_view, shared_view
 from shmtune.memory.shared_object import Loan, Packer
 from shmtune.records import Activity, Cancelled, Ended, Link
@@ -116,7 +116,7 @@ class _OpenMap:
 _opened: dict[InputLocation, _OpenMap] = {}  # the one map that this worker serves
 _class_keys: dict[int, int] = {}  # for each class that came by value, its id here and in the caller
 _filtering = ExitStack()  # lasts a map, as each change of filters lets a warning show once more
-_large: list[Parcel] = []  # the last job's large results, until the caller has opened them
+_large: list[SharedObject] = []  # the last job's large results, until the caller has opened them
 _warm: list[memoryview] = []  # shared objects stay mapped, or each map would fault them in again
 
 
@@ -184,7 +184,7 @@ def _pack(value: object) -> _Pickled | Ticket:
     copies = [piece for piece in pieces if not isinstance(piece, Loan)]
     if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _PIPE_BYTES:
         return _Pickled(pickled, [bytearray(copy.tobytes()) for copy in copies])
-    _large.append(Parcel.of_parts([(pickled, pieces)]))
+    _large.append(SharedObject.of_parts([(pickled, pieces)]))
     return _large[-1].ticket
 
 

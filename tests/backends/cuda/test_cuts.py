@@ -7,7 +7,7 @@ from xgboost import QuantileDMatrix, train
 
 from shmtune.backends.cuda import cuts as gpu_cuts
 from shmtune.folds.fold import Data, Fold
-from shmtune.records import no_pulse
+from shmtune.records import no_progress
 
 
 def awkward(n_rows):
@@ -34,9 +34,9 @@ def test_a_miniature_gives_the_edges_and_trees_of_its_fold(
     weights = {"sample_weight": np.linspace(0.1, 3, n_rows)} if how == "weighted" else {}
     fold = Fold(Data(X, y, weights, {}), rows, rows[:1], None)
     stage = gpu_cuts.Cuts(max_bin, missing, SimpleNamespace(n_train=len(rows), n_columns=12))
-    small = stage.make(fold, no_pulse)
+    small = stage.make(fold, no_progress)
     for part in range(stage.n_parts):
-        stage.fill(small, part, fold, no_pulse)
+        stage.fill(small, part, fold, no_progress)
 
     options = {"max_bin": max_bin, "nthread": 1}
     given = {"weight": fold.fit_params.get("sample_weight"), "missing": missing, **options}

@@ -19,7 +19,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from shmtune import GridSearchCV, Pool, share
 from shmtune.backends.cuda.devices import Gauge
 from shmtune.backends.cuda.server import DataServer, borrow_rows
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.workers.process import PROCESSES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("real_gpus")]
@@ -55,8 +55,11 @@ def test_planning_starts_no_cuda_in_the_caller():
 
 def test_a_servers_rows_open_in_another_process(real_gpus, table):
     rows = np.arange(0, 20_000, 3)
-    with closing(DataServer(real_gpus[0].selector, 10**9)) as server, Parcel(table[0]) as parcel:
-        server.upload(parcel.ticket)
+    with (
+        closing(DataServer(real_gpus[0].selector, 10**9)) as server,
+        SharedObject(table[0]) as shared_object,
+    ):
+        server.upload(shared_object.ticket)
         assert eventually(lambda: server.poll() or not server.starting, 120)
         assert server.failure is None
         assert_array_equal(borrow_rows(server.name, rows).get(), table[0][rows])

@@ -13,7 +13,7 @@ from leaks import eventually
 from numpy.testing import assert_array_equal
 
 from shmtune.backends.cuda.server import LIVES, DataServer, NoLease, borrow_rows
-from shmtune.memory import Parcel
+from shmtune.memory import SharedObject
 from shmtune.memory.device import GRAIN
 
 X = np.arange(60.0).reshape(20, 3)
@@ -26,7 +26,7 @@ def start():
 
         def started(room):
             server = stack.enter_context(closing(DataServer("0", room)))
-            server.upload(stack.enter_context(Parcel(X)).ticket)
+            server.upload(stack.enter_context(SharedObject(X)).ticket)
             return settled(server)
 
         yield started

@@ -14,7 +14,7 @@ from shmtune.records import Params
 _TOLD_BY_REPR = frozenset({type(None), bool, int, float, str})
 
 
-class Likeness:
+class EqualityKeys:
     """Gives equal keys to equal values only. Unlike `==`, it keeps 1, 1.0 and True apart.
 
     It remembers values by address, since the candidates of a grid hold the same few objects.

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 
 class Side(Enum):
-    """Passed to a scorer in place of X, so that no rows have to be sliced for a stand-in."""
+    """Passed to a scorer in place of X, so that a cached predictor needs no rows sliced."""
 
     TRAIN = "train"
     TEST = "test"
@@ -19,7 +19,7 @@ class Side(Enum):
 Answer = Callable[[Side], NDArray[Any]]
 
 
-class StandIn(BaseEstimator):
+class CachedPredictor(BaseEstimator):
     """Has exactly the prediction methods that it is given, each a function of the side."""
 
     def __init__(self, **answers: Answer) -> None:
@@ -27,11 +27,11 @@ class StandIn(BaseEstimator):
             setattr(self, name, _named(name, answer))
 
 
-class StandInRegressor(RegressorMixin, StandIn):
+class CachedRegressor(RegressorMixin, CachedPredictor):
     pass
 
 
-class StandInClassifier(ClassifierMixin, StandIn):
+class CachedClassifier(ClassifierMixin, CachedPredictor):
     def __init__(self, classes: NDArray[Any], **answers: Answer) -> None:
         super().__init__(**answers)
         self.classes_ = classes

@@ -10,7 +10,7 @@ from sklearn import get_config
 
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting
-from shmtune.shortcuts.likeness import Likeness
+from shmtune.shortcuts.equality import EqualityKeys
 
 NO_ROOM = "what the candidates would share does not fit in memory"
 INVALID = "a parameter has a value that the estimator rejects"
@@ -18,7 +18,7 @@ NEEDS_ESTIMATOR = "the scorer may look inside the estimator"
 
 
 @dataclass
-class Kin:
+class CandidateGroup:
     """Candidates of one type that agree on the parameters that the shared work depends on."""
 
     kind: type
@@ -39,7 +39,7 @@ class Kin:
 
 
 @dataclass(frozen=True)
-class Kinship:
+class KnownEstimators:
     """The estimators that a shortcut knows, and how it sorts their candidates."""
 
     module: str
@@ -47,27 +47,27 @@ class Kinship:
     known: frozenset[str]  # names of parameters; a later scikit-learn may have more
     fit_params: frozenset[str]
     objection: Callable[[Params, Setting], str | None]  # to one candidate
-    shared: Callable[[Params], tuple[Any, ...]]  # the values that kin agree on
-    groups: Callable[[Kin, Setting], Iterator[Group | Refusal]]
+    shared: Callable[[Params], tuple[Any, ...]]  # the values that a group's candidates agree on
+    groups: Callable[[CandidateGroup, Setting], Iterator[Group | Refusal]]
 
     def __call__(
         self, candidates: Sequence[Candidate], setting: Setting
     ) -> Iterator[Group | Refusal]:
         refused: dict[str, list[int]] = defaultdict(list)
-        found: dict[Hashable, Kin] = {}
-        likeness, to_all = Likeness(), self._objection_to_all(setting)
+        found: dict[Hashable, CandidateGroup] = {}
+        equality, to_all = EqualityKeys(), self._objection_to_all(setting)
         for candidate, params in self._ours(candidates):
             if reason := to_all or self._unknown(params) or self.objection(params, setting):
                 refused[reason].append(candidate.index)
                 continue
             kind = type(candidate.base)
-            key = (kind.__name__, *map(likeness.of, self.shared(params)))
-            kin = found.setdefault(key, Kin(kind, key))
-            kin.members.append(candidate.index)
-            kin.params.append(params)
+            key = (kind.__name__, *map(equality.of, self.shared(params)))
+            related = found.setdefault(key, CandidateGroup(kind, key))
+            related.members.append(candidate.index)
+            related.params.append(params)
         yield from (Refusal(tuple(members), reason) for reason, members in refused.items())
-        for kin in found.values():
-            yield from self.groups(kin, setting)
+        for related in found.values():
+            yield from self.groups(related, setting)
 
     def _ours(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Params]]:
         # Nobody holds an estimator from a module that has not been imported.
