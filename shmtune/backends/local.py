@@ -145,6 +145,7 @@ class LocalPool(WorkerPool):
             self.start_processes(n_workers)
 
     def start_processes(self, count: int) -> None:
+        """Start worker processes for `jobs`, and share the search with them."""
         # Workers first: they import their libraries while the data is copied.
         self.check_room()
         for index in range(count):
@@ -165,6 +166,7 @@ class LocalPool(WorkerPool):
         return Brief(setup.ticket, problem.ticket), dumps
 
     def check_room(self) -> None:
+        """Raise if the data alone exceeds the user's `memory_limit`."""
         data_bytes, limit = self.grouper.data_bytes, self.context.options.memory_limit
         if limit is not None and data_bytes > limit:
             raise MemoryError(

@@ -167,8 +167,7 @@ class Resumption:
             self._listener.note(f"Some stored fits are made again: {objection}.")
             self._told.add(objection)
         self._n_resumed += len(trials)
-        # One total, once the checkpoint runs out. Candidates that were pruned have only some
-        # trials.
+        # One total, once the checkpoint runs out. A pruned candidate has only some trials.
         if len(trials) < (1 if self._options.n_later else len(added) * n_splits):
             self.tell_resumed()
 

@@ -118,6 +118,7 @@ class WorkerPool(ABC):
         return Plan(n_workers, n_threads, False, limit, per_fit, served_by(choice), reasons)
 
     def new_queue(self, kind: type[JobQueue] = JobQueue) -> Any:
+        """Return a new queue of this kind, which the pool will close."""
         self.queues.append(kind(self.grouper, self.supervisor))
         return self.queues[-1]
 

@@ -45,7 +45,7 @@ class RunContext:
         self.hooks: dict[int, tuple[Hooks, int]] = {}  # by candidate, with its place
         self.setbacks: dict[str, None] = {}  # what has gone otherwise than planned, in words
         self.n_workers = 1  # of the whole backend
-        self.drew = False  # whether a worker has used NumPy's global generator
+        self.drew = False  # whether a job has answered with `Drew`
 
     def hook(self, candidate: int, split: int) -> Hook | None:
         """Return what calls scikit-learn's callbacks around this fit, if there are any."""

@@ -94,11 +94,8 @@ class Engine:
         self.context.begin_run(splits, sum(len(store.candidates) for store in self.stores))
         self.context.settle = self._settle
         self.stores.append(self.trials)
-        self._pool, self._is_planned, self._is_sized = (
-            self._backend.pool(self.context),
-            False,
-            False,
-        )
+        self._pool = self._backend.pool(self.context)
+        self._is_planned = self._is_sized = False
         if self.resumption:
             self.resumption.turn_to(splits, self.trials.first)
         return True
@@ -125,14 +122,14 @@ class Engine:
         return members
 
     def group(self, members: Iterable[int]) -> list[Group]:
-        """Choose methods for the candidates that lack a trial. The first such size the run."""
+        """Choose methods for the candidates that lack a trial.
+
+        The run's plan, with its number of workers, is made for the first groups that it has.
+        """
         pool, choice = self.pool, self.pool.grouper.group(self.trials.unfinished(members))
         if not self._is_planned or (choice.groups and not self._is_sized):
-            pool.plan, self._is_planned, self._is_sized = (
-                pool.make_plan(choice),
-                True,
-                bool(choice.groups),
-            )
+            pool.plan = pool.make_plan(choice)
+            self._is_planned, self._is_sized = True, bool(choice.groups)
             self.context.n_workers = pool.plan.n_workers
             log.info("Plan: %r", pool.plan)
         for refusal in choice.refusals:

@@ -90,7 +90,7 @@ class Kept(NamedTuple):
 
 
 class Drew(NamedTuple):
-    """The job has used NumPy's global generator."""
+    """The job has used a global generator, and the caller's has not moved on by that."""
 
 
 class Setup(NamedTuple):
@@ -225,7 +225,7 @@ class Executor:
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
         fold = self._problem.fold(self._splits[order.split], estimator)
-        fold.number = order.split
+        fold.number, fold.on_draw = order.split, partial(self._link.send, Drew())
         for stage, ticket in order.inputs:
             fold = stage.apply(ticket.open(), fold)
         if isinstance(order, FitOrder):

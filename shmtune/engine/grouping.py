@@ -173,7 +173,7 @@ def one_by_one(groups: Sequence[Group], n_splits: int) -> Iterator[Pair]:
 
 
 def cheapest(groups: Sequence[Group]) -> Group:
-    """The cost of a plain fit is unknown, so any shortcut is the better bet."""
+    """Return the group that should be soonest. A plain fit's cost is unknown, so it is last."""
     return min(groups, key=lambda group: (isinstance(group.method, Plain), group.cost))
 
 

@@ -1,11 +1,13 @@
 """A search's side of the supervisor: makes jobs and orders, and acts on each answer or mishap.
 
-mishap                  a plain fit                   a shortcut or a stage
-raises                  scores `error_score`          its fits are planned again without it
-killed by SIGKILL       runs again, alone, once       the same
-dies otherwise          "crashed"                     its fits are planned again without it
-runs out of time        "timeout"                     "timeout", or planned again if it is shared
-its host leaves         runs again, up to 3 times     the same
+What follows a mishap depends on the job:
+
+    mishap              a plain fit                  a shortcut or a stage
+    raises              scores `error_score`         its fits are planned again without it
+    killed by SIGKILL   runs again, alone, once      the same
+    dies otherwise      "crashed"                    its fits are planned again without it
+    runs out of time    "timeout"                    "timeout", or planned again if it is shared
+    its host leaves     runs again, up to 3 times    the same
 """
 
 import math
@@ -17,8 +19,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
-
-import numpy as np
 
 from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Drew, FitOrder, Kept, Made, Order, StageOrder
@@ -32,6 +32,7 @@ from shmtune.engine.scheduler import (
     StageCache,
     StageJob,
 )
+from shmtune.folds.fitting import move_generator_on
 from shmtune.memory import SharedObject
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Beat, Ended, Read, Status, Trial, Work
@@ -49,7 +50,7 @@ from shmtune.workers.supervisor import (
 BATCH_SECONDS = 0.1  # of work in one call, where jobs are tiny
 MAX_BATCH = 256
 KEPT_STAGES = 4  # per split, that no job wants now
-DEPARTURES = 3  # of workers that run one job, after which the job is taken for the cause
+DEPARTURES = 3  # of hosts while they run one job, after which the job is taken for the cause
 
 Ship = Callable[[Worker, list[Order]], Any]  # makes the call that runs orders on a worker
 
@@ -97,6 +98,7 @@ class JobQueue(JobSource):
         self._pace: float | None = None  # recent seconds per fit job
 
     def resize(self, n_workers: int, n_threads: int) -> None:
+        """Set how many workers share the jobs, and the threads that each may use."""
         self.n_workers, self.n_threads = n_workers, n_threads
         self.scheduler.resize(n_workers, len(self._trials.candidates))
 
@@ -108,6 +110,7 @@ class JobQueue(JobSource):
             raise ProcessGone from error
 
     def unanswered(self, job: FitJob) -> list[int]:
+        """Return the job's members that have no trial on its split yet."""
         return [member for member in job.group.members if not self._trials.has(member, job.split)]
 
     def take(self, worker: Worker) -> list[Job]:
@@ -130,7 +133,10 @@ class JobQueue(JobSource):
         return self.ship(worker, [self._order(number, job) for number, job in worker.jobs])
 
     def time_limit(self, job: Job) -> float | None:
-        """A plain fit would pay for a whole stage, except for gathering, which is our own work."""
+        """Allow `fit_timeout` for each member, and once for a stage, which a plain fit would make.
+
+        A cheap stage, such as a gathered fold, is our own work and has no limit.
+        """
         limit = self._context.options.fit_timeout or math.inf
         if isinstance(job, FitJob):
             return limit * len(job.group.members)
@@ -156,10 +162,11 @@ class JobQueue(JobSource):
             with suppress(OSError):  # the worker has died since
                 params = self._trials.candidates[job.group.members[0]]
                 self._context.warm_starts.put(params, job.split, message.ticket.open().tobytes())
-        elif isinstance(message, Drew) and not self._context.drew:
-            # Workers derive their seeds from this generator, so a second search would repeat them.
+        elif isinstance(message, Drew):
+            # Jobs derive their seeds from this generator, so a second search would repeat them.
+            if not self._context.drew:
+                move_generator_on()
             self._context.drew = True
-            np.random.random()
         else:
             self.salvage(worker, message)
             if worker.in_caller:  # which may go on for long before the engine's next step
@@ -241,7 +248,10 @@ class JobQueue(JobSource):
         self.scheduler.put_back([job])
 
     def _forgives(self, job: Job, suspicion: int, worker: int) -> bool:
-        """Count a host's leaving against the job, and give the job up if that is once too often."""
+        """Count a host's leaving against the job, and give the job up if that is once too often.
+
+        `suspicion` is `DEPARTURES` for a job that had begun, and 1 for one that may have.
+        """
         suspect = job if isinstance(job, FitJob) else job.entry
         suspect.suspicion += suspicion
         if suspect.suspicion < DEPARTURES**2:

@@ -103,11 +103,11 @@ def _why_in_process(machine: Machine, demand: Demand) -> str | None:
 
 def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
     cores, each = machine.cores, WORKER_BYTES + demand.job_bytes
-    carried = max(1, demand.room // each)
+    n_fitting = max(1, demand.room // each)
     if demand.n_jobs is None:
         count, why = cores, [f"One worker for each of the {cores} usable cores."]
-        if carried < count:
-            count = carried
+        if n_fitting < count:
+            count = n_fitting
             why = [f"{format_bytes(demand.room)} holds {count} of {format_bytes(each)} each."]
     else:
         count = count_asked(demand.n_jobs, cores)
@@ -121,8 +121,8 @@ def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
             f"fit takes about {count / cores:.1f} times as long, and the extra workers hold "
             f"{format_bytes((count - cores) * each)}."
         )
-    if count > carried:
-        why.append(f"Memory holds only about {carried} fits at once, so the others will wait.")
+    if count > n_fitting:
+        why.append(f"Memory holds only about {n_fitting} fits at once, so the others will wait.")
     return count, why
 
 

@@ -136,7 +136,7 @@ class MemoryBudget:
         self._by_label[job.work.label] = max(private, self._by_label.get(job.work.label, 0))
 
     def finish(self, job: Job, peak: int) -> None:
-        """`peak` is 0 for a job that was over before anyone looked."""
+        """Note a finished job's peak, which is 0 if it was over before anyone looked."""
         self.observe(job, peak)
         self._measured.add(job.work.label)
         self._by_work[job.work] = max(peak, self._by_work.get(job.work, 0))
@@ -166,6 +166,7 @@ class StageCache:
         return chain
 
     def read(self, entries: Chain) -> None:
+        """Count one more reader of each entry, which makes it the most recently used."""
         for entry in entries:
             entry.readers += 1
             self.alive[entry] = self.alive.pop(entry, None)
@@ -184,13 +185,17 @@ class StageCache:
                 self.evict(entry)
 
     def evictable(self, pinned: Collection[StageEntry]) -> Iterator[StageEntry]:
-        """Cheap ones first. Jobs run in cycles over the folds, so then the most recently used."""
+        """Yield the stages that nobody reads, in the order in which they should go.
+
+        Cheap ones come first. Jobs go in cycles over the folds, so next are the most recently used.
+        """
         idle = [e for e in self.alive if e.ready and not e.readers and e not in pinned]
         yield from (entry for entry in idle if entry.stage.cheap)
         costly = [entry for entry in reversed(idle) if not entry.stage.cheap]
         yield from sorted(costly, key=lambda entry: entry.wanted > 0)
 
     def evict(self, entry: StageEntry) -> None:
+        """Free the stage's memory. It is made again if a job wants it."""
         if entry.made is not None:
             entry.made.close()
         entry.made, entry.begun, entry.unfilled, entry.parts = None, False, 0, []
@@ -203,12 +208,13 @@ class StageCache:
         self.tidy((entry,))
 
     def close(self) -> None:
+        """Free every stage."""
         for entry in list(self.alive):
             self.evict(entry)
 
 
 @dataclass(eq=False)
-class _Run:
+class _Stretch:
     """Neighbouring jobs that read the same stages."""
 
     chain: Chain
@@ -233,11 +239,12 @@ class Scheduler:
         self.cache, self.budget, self._expect, self._forget = cache, budget, expect, forget
         self.n_waiting = 0  # fit jobs
         self._n_workers, self._max_cheap = 1, 2
-        self._runs: deque[_Run] = deque()
+        self._stretches: deque[_Stretch] = deque()
         self._announced: dict[StageEntry, list[Work]] = {}  # to make and to fill, not yet begun
         self._filling: dict[StageEntry, Work] = {}
 
     def resize(self, n_workers: int, n_candidates: int) -> None:
+        """Set how many workers take jobs, and so how many cheap stages are kept at a time."""
         self._n_workers = n_workers
         # Two raw folds, unless so few candidates read one that workers would idle.
         self._max_cheap = max(2, -(-n_workers // n_candidates))
@@ -251,16 +258,18 @@ class Scheduler:
                 entry.wanted += 1
                 if not entry.begun:
                     self._announce(entry)
-        self.put_back(jobs) if first else self._append(self._runs, jobs)
+        self.put_back(jobs) if first else self._append(self._stretches, jobs)
 
     def put_back(self, jobs: Sequence[Job]) -> None:
         """Have jobs that were taken and released start again, before all others."""
-        runs: deque[_Run] = deque()
-        self._append(runs, [job for job in jobs if isinstance(job, FitJob)])
-        self._runs.extendleft(reversed(runs))
+        stretches: deque[_Stretch] = deque()
+        self._append(stretches, [job for job in jobs if isinstance(job, FitJob)])
+        self._stretches.extendleft(reversed(stretches))
         for job in jobs:
-            if isinstance(job, StageJob) and job.part is None:
+            if isinstance(job, StageJob) and job.entry.made is None:
                 self.cache.evict(job.entry)
+            elif isinstance(job, StageJob) and job.part is None:
+                self.done(job)  # its stage was adopted, and other jobs may be using it already
             elif isinstance(job, StageJob) and job.part is not None and not job.entry.failed:
                 job.entry.parts.append(job.part)
             self.cache.tidy(tuple(entry for entry in held_by(job) if entry.failed))
@@ -283,8 +292,8 @@ class Scheduler:
 
     def withdraw(self, entry: StageEntry) -> list[FitJob]:
         """Remove and return the jobs that depend on a stage that has failed."""
-        jobs = [job for run in self._runs if entry in run.chain for job in run.jobs]
-        self._runs = deque(run for run in self._runs if entry not in run.chain)
+        jobs = [job for each in self._stretches if entry in each.chain for job in each.jobs]
+        self._stretches = deque(each for each in self._stretches if entry not in each.chain)
         self.n_waiting -= len(jobs)
         if entry.parts:
             self._forget(self._filling[entry], len(entry.parts))
@@ -292,13 +301,13 @@ class Scheduler:
         return jobs
 
     def surrender(self, n_jobs: int, suits: Callable[[FitJob], bool] = bool) -> list[FitJob]:
-        """Give up the last jobs that wait and suit. One job speaks for all with the same stages."""
+        """Remove and return the last jobs that wait and suit. Only one of a stretch is asked."""
         jobs: deque[FitJob] = deque()
-        for run in reversed(self._runs):
-            if len(jobs) < n_jobs and suits(run.jobs[-1]):
-                for _ in range(min(n_jobs - len(jobs), len(run.jobs))):
-                    jobs.appendleft(run.jobs.pop())
-        self._runs = deque(run for run in self._runs if run.jobs)
+        for stretch in reversed(self._stretches):
+            if len(jobs) < n_jobs and suits(stretch.jobs[-1]):
+                for _ in range(min(n_jobs - len(jobs), len(stretch.jobs))):
+                    jobs.appendleft(stretch.jobs.pop())
+        self._stretches = deque(stretch for stretch in self._stretches if stretch.jobs)
         self.n_waiting -= len(jobs)
         for job in jobs:
             self.done(job)
@@ -318,8 +327,8 @@ class Scheduler:
         other worker has a job, the first job starts whatever it needs.
         """
         running, pinned = [load.job for load in others if load.job], set[StageEntry]()
-        for run in islice(self._runs, 2 * self._n_workers):
-            if (job := self._next_for(run, pinned)) is None:
+        for stretch in islice(self._stretches, 2 * self._n_workers):
+            if (job := self._next_for(stretch, pinned)) is None:
                 continue
             if not admits(job) or self.budget.must_wait(job, running):
                 return []  # later jobs must not starve this one
@@ -327,15 +336,15 @@ class Scheduler:
             used = sum(max(held, self.budget.need(its) if its else 0) for its, held in loads)
             if not self._make_room(job, self.budget.limit - shared - used, pinned) and running:
                 return []
-            return [self._start(job)] if isinstance(job, StageJob) else self._pop(run, batch)
-        assert running or not self._runs, "jobs wait for a stage that nobody makes"
+            return [self._start(job)] if isinstance(job, StageJob) else self._pop(stretch, batch)
+        assert running or not self._stretches, "jobs wait for a stage that nobody makes"
         return []
 
-    def _append(self, runs: deque[_Run], jobs: Iterable[FitJob]) -> None:
+    def _append(self, stretches: deque[_Stretch], jobs: Iterable[FitJob]) -> None:
         for job in jobs:
-            if not runs or runs[-1].chain != job.chain:
-                runs.append(_Run(job.chain, deque()))
-            runs[-1].jobs.append(job)
+            if not stretches or stretches[-1].chain != job.chain:
+                stretches.append(_Stretch(job.chain, deque()))
+            stretches[-1].jobs.append(job)
             self.n_waiting += 1
 
     def _announce(self, entry: StageEntry) -> list[Work]:
@@ -346,9 +355,9 @@ class Scheduler:
             self._expect(works)
         return self._announced[entry]
 
-    def _next_for(self, run: _Run, pinned: set[StageEntry]) -> Job | None:
-        """Return the run's first job, or else the stage job that brings it nearer."""
-        chain, lacking = run.chain, None
+    def _next_for(self, stretch: _Stretch, pinned: set[StageEntry]) -> Job | None:
+        """Return the stretch's first job, or else the stage job that brings it nearer."""
+        chain, lacking = stretch.chain, None
         while True:
             reads = read_by(chain)
             pinned.update(reads)
@@ -357,7 +366,7 @@ class Scheduler:
                 break
             lacking, chain = earlier, earlier.before
         if lacking is None:
-            return run.jobs[0]
+            return stretch.jobs[0]
         if not lacking.begun:
             return StageJob(lacking, None, self._announce(lacking)[0])
         if lacking.parts:
@@ -390,13 +399,13 @@ class Scheduler:
         self.cache.read(held_by(job))
         return job
 
-    def _pop(self, run: _Run, batch: int) -> list[Job]:
+    def _pop(self, stretch: _Stretch, batch: int) -> list[Job]:
         share = max(1, self.n_waiting // (2 * self._n_workers))  # leave some for the others
-        jobs = [run.jobs.popleft()]
-        while run.jobs and len(jobs) < min(batch, share) and _alike(jobs[0], run.jobs[0]):
-            jobs.append(run.jobs.popleft())
-        if not run.jobs:
-            self._runs.remove(run)
+        jobs = [stretch.jobs.popleft()]
+        while stretch.jobs and len(jobs) < min(batch, share) and _alike(jobs[0], stretch.jobs[0]):
+            jobs.append(stretch.jobs.popleft())
+        if not stretch.jobs:
+            self._stretches.remove(stretch)
         self.n_waiting -= len(jobs)
         for job in jobs:
             self.cache.read(job.reads)

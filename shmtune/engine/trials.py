@@ -43,6 +43,7 @@ class TrialStore:
         self._results: list[Result] = []
 
     def add(self, candidates: Sequence[Params], iteration: int) -> range:
+        """Append candidates that have no trials yet, and return their numbers."""
         self.candidates += candidates
         self.iterations += [iteration] * len(candidates)
         self._trials += [None] * (len(candidates) * self.n_splits)
@@ -55,6 +56,7 @@ class TrialStore:
         return list({id(value): value for value in values if type(value) not in _SIMPLE}.values())
 
     def unfinished(self, members: Iterable[int]) -> list[int]:
+        """Return those of the candidates that lack a trial on some split."""
         return [candidate for candidate in members if self._lacking[candidate]]
 
     def take_fresh(self) -> list[Trial]:
@@ -107,6 +109,7 @@ class TrialStore:
         merge(self.reads, reads)
 
     def prune(self, candidate: int) -> None:
+        """Enter the candidate's missing trials as pruned."""
         for split in range(self.n_splits):
             self.enter(Trial(candidate, split, "pruned", method=""))
 

@@ -80,6 +80,7 @@ class Adapter:
 
     classes: tuple[str, ...] = ()  # the names of the library's classes that it describes
     seed = "random_state"
+    has_fixed_seed = False  # whether its fits repeat without a seed, and leave their input alone
     devices: tuple[str, ...] = ("device", "device_type")  # parameters that can ask for a GPU
     threads: tuple[str, ...] = ()  # a parameter that takes every core unless set, then its aliases
     is_threaded = False  # whether `can_use_threads` may be true

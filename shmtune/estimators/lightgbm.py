@@ -32,6 +32,7 @@ class LightGBMModelAdapter(Adapter):
 
     classes = ("LGBMModel", "LGBMRanker")
     threads = ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads")
+    has_fixed_seed = True
     reads_raw_tables = True
     table_settings = MappingProxyType({"verbose": -1})
     extra_keywords = ("max_bin", "extra_trees", "path_smooth", "cat_smooth", "cat_l2", "device")

@@ -40,6 +40,7 @@ class XGBoostModelAdapter(Adapter):
         *("DaskXGBRFClassifier", "DaskXGBRFRegressor"),
     )
     threads = ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads")
+    has_fixed_seed = True
     memory_factor = 7
     reads_raw_tables = True
     table_settings = MappingProxyType({"enable_categorical": True})

@@ -4,6 +4,7 @@ Spare threads go only where the scores stay equal.
 """
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -19,6 +20,7 @@ from shmtune.folds.stopping import fit_stopping
 from shmtune.records import Params, ProgressCallback
 
 PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
+GLOBAL_GENERATORS = threading.RLock()  # held while a thread of ours has seeded them, or draws
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
 
 
@@ -108,9 +110,8 @@ def fit_on_fold(
     if fold.stopping:
         return fit_stopping(estimator, fold, on_progress), None
     if fold.n_calls is None:
-        return fit_counting(
-            estimator, fold.X_train, fold.y_train, fold.fit_params, on_progress
-        ), None
+        n_rounds = fit_counting(estimator, fold.X_train, fold.y_train, fold.fit_params, on_progress)
+        return n_rounds, None
     passes = Passes(estimator, fold.n_calls, on_progress)
     if fold.keeps or fold.earlier_state is not None:
         passes.go_on_from(fold.earlier_state)
@@ -160,6 +161,12 @@ def predict_on_one_thread(estimator: Any) -> None:
     """Take a fitted model's spare threads back, where its predictions would depend on them."""
     model = final_step(estimator)
     adapter_of(model, exact=True).prepare_to_predict(model)
+
+
+def move_generator_on() -> None:
+    """Draw one number from NumPy's global generator, so that later seeds are other ones."""
+    with GLOBAL_GENERATORS:
+        np.random.random()
 
 
 @contextmanager

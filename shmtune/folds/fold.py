@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,9 +55,9 @@ class Fold:
         self.data, self.train, self.test, self.stopping = data, train, test, stopping
         self.number = 0  # of its split in the search
         self.keeps = False  # the same candidate may come again, and wants a `Fitted.warm_state`
-        self.earlier_state: Any = (
-            None  # the `warm_state` of its earlier fit on this split, by any method
-        )
+        self.earlier_state: Any = None  # the `warm_state` of its last fit here, by any method
+        # Tells the search that a shortcut has drawn from the global generators and put them back.
+        self.on_draw: Callable[[], None] = lambda: None
         self.n_calls: int | None = None  # of `partial_fit`, if a fit is to consist of those
         self.whole = True
         self.derived: Any = None  # left by a stage for the method that follows it

@@ -1,8 +1,7 @@
 """Lays any object in shared memory, and rebuilds it in any process without copying its buffers.
 
 A `Packer` takes the object apart into a pickle and its buffers. A `SegmentLayout` copies them into
-one new segment. A `SharedObject` does both and owns the result, and its `Ticket` rebuilds the
-object.
+one new segment. A `SharedObject` does both and owns the result, which its `Ticket` opens.
 
     own segment:    | buffer | buffer | ... | pickle | table of extents |
     lent segments:  buffers that were in shared memory already
@@ -56,14 +55,14 @@ Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """Lets any process rebuild a shared object, for as long as its `SharedObject` is open."""
+    """Lets any process rebuild the object, for as long as its `SharedObject` is open."""
 
     handles: tuple[Handle, ...]
     payload: Extent
     table: Extent
 
     def open(self, private: bool = True) -> Any:
-        """Rebuild the object on new maps, which go when it does and may outlive the shared object.
+        """Rebuild the object on new maps, which go when it does and may outlive its owners.
 
         Its arrays are writable. Writes stay in this object if `private`, else everyone sees them.
         """
@@ -315,7 +314,7 @@ class SegmentLayout:
         return Extent(number, loan.offset, loan.nbytes)
 
     def fill(self, on_progress: ProgressCallback) -> Segment:
-        """Make the new segment and copy into it, reporting progress after each block and at the end."""
+        """Make the new segment and copy into it, reporting progress block by block."""
         segment = Segment(self.nbytes)
         try:
             reported = 0

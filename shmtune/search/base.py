@@ -177,9 +177,8 @@ class Search:
 
     def _keep_arguments(self, arguments: Mapping[str, Any]) -> None:
         """Do all that scikit-learn lets a constructor do, given its `locals()`."""
-        self.pre_dispatch = (
-            "2*n_jobs"  # scikit-learn's searches have it even if they do not take it
-        )
+        # scikit-learn's searches have it even if they do not take it.
+        self.pre_dispatch = "2*n_jobs"
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)

@@ -16,6 +16,8 @@ from shmtune.search.task import Task
 
 
 class Evaluation:
+    """Scores the candidates that a strategy proposes, and keeps the search's results."""
+
     def __init__(self, search: Any, task: Task, engine: Engine) -> None:
         self.task, self.engine, self._search = task, engine, search
         problem, data = task.problem, task.problem.data
@@ -62,10 +64,12 @@ class Evaluation:
         return self.results.gather(len(candidates))
 
     def turn_to(self, splits: Sequence[Split]) -> None:
+        """Begin a run on these splits, unless the current one has them."""
         if self.engine.turn_to(splits):
             self.failures.turn_to(splits, self._subsampled)
 
     def say(self, n_candidates: int) -> None:
+        """Print scikit-learn's line about the number of fits, if `verbose` asks for it."""
         if self._search.verbose > 0:
             print(
                 f"Fitting {self.task.n_splits} folds for each of {n_candidates} candidates, "
@@ -73,7 +77,7 @@ class Evaluation:
             )
 
     def splits(self, cv: Any = None) -> list[Split]:
-        """Survivors that go on with more of a resource do so on the same splits."""
+        """Return an iteration's splits. They stay the same if the resource is a parameter."""
         if self._constant is not None:
             return self._constant
         splits = self.task.with_stopping_rows(self.plain_splits(cv))
@@ -81,12 +85,14 @@ class Evaluation:
         return splits
 
     def plain_splits(self, cv: Any = None) -> list[Split]:
+        """Return the splitter's own splits, or those that a checkpoint has kept."""
         make = partial(self.task.splits, cv)
         if self.engine.resumption is None:
             return make()
         return self.engine.resumption.splits(make, cv or self.task.cv, self.task.split_params)
 
     def hooks(self, context: Any, n_candidates: int, first: int = 0) -> Hooks | None:
+        """Return what calls scikit-learn's callbacks around each fit, if there are any."""
         if context is None or not self.engine.options.callbacks:
             return None
         n_splits = self.task.n_splits
@@ -101,7 +107,10 @@ class Evaluation:
         )
 
     def _score(self, members: range, race_groups: Sequence[RaceGroup]) -> None:
-        """Under a budget one quick candidate goes first, so that the search may soon end."""
+        """Group the candidates, queue their jobs, and wait for all their trials.
+
+        Under a time budget one quick candidate goes first, so that the search may soon end.
+        """
         engine = self.engine
         options, groups = engine.options, engine.group(members)
         leads = options.time_budget is not None and members.start == 0

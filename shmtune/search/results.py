@@ -46,6 +46,7 @@ class Results:
             self._format(quietly=True)
 
     def trials(self) -> dict[str, Any]:
+        """Return `trials_`, as of the last `gather`."""
         return _trial_columns(self._stores, self.rows)
 
     def _format(self, quietly: bool) -> None:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 
 class Side(Enum):
-    """Passed to a scorer in place of X, so that a cached predictor needs no rows sliced."""
+    """Passed to a scorer in place of X, so that no rows are sliced for a `CachedPredictor`."""
 
     TRAIN = "train"
     TEST = "test"
@@ -28,10 +28,12 @@ class CachedPredictor(BaseEstimator):
 
 
 class CachedRegressor(RegressorMixin, CachedPredictor):
-    pass
+    """A `CachedPredictor` that scorers take for a regressor."""
 
 
 class CachedClassifier(ClassifierMixin, CachedPredictor):
+    """A `CachedPredictor` that scorers take for a classifier."""
+
     def __init__(self, classes: NDArray[Any], **answers: Answer) -> None:
         super().__init__(**answers)
         self.classes_ = classes

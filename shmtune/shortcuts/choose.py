@@ -1,7 +1,7 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pkgutil import resolve_name
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.estimators import EnsembleAdapter, adapter_of, final_step, fit_final_step
+from shmtune.estimators import EnsembleAdapter, adapter_of, final_step, fit_final_step, wrappers
 from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import (
@@ -25,6 +25,8 @@ from shmtune.shortcuts.contract import (
 )
 
 Concerns = Callable[[Sequence[Candidate]], bool]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,18 @@ def fit_whole(
 ) -> None:
     """Leave the unfitted estimator as its own `fit` would, sooner where a shortcut can."""
     path = REFITS.get(type(final_step(estimator)).__name__)
-    if path is None or not options.shortcuts or options.n_calls is not None:
+    # A subclass of a wrapper may do more with its last step than to fit it.
+    is_exact = all(adapter_of(each, exact=True).unwrap(each) for each, _, _ in wrappers(estimator))
+    if path is None or not is_exact or not options.shortcuts or options.n_calls is not None:
         fit_estimator(estimator, X, y, params, on_progress, options.n_calls)
         return
 
     def fit(model: Any, X: Any, y: Any, params: Params) -> None:
-        with suppress(Exception):  # whatever is wrong, the model's own `fit` will say it
+        try:
             refit = resolve_name(f"shmtune.shortcuts.{path}")
             return refit(model, X, y, params, options.n_threads, on_progress)
+        except Exception as reason:  # whatever is wrong, the model's own `fit` will say it
+            log.info("The refit is the estimator's own: %s", reason)
         fit_estimator(model, X, y, params, on_progress)
 
     fit_final_step(estimator, X, y, params, fit)

@@ -27,6 +27,8 @@ _SAMPLED_LABELS = 50_000
 
 @dataclass(frozen=True)
 class Candidate:
+    """One set of parameters for an estimator. `index` is its number in the run."""
+
     index: int
     base: Any  # unfitted; look at its type before paying for `estimator`
     params: Params
@@ -151,6 +153,8 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Choice:
+    """The groups that hold each candidate once, and why some shortcuts have declined."""
+
     groups: list[Group]
     refusals: list[Refusal]
 

@@ -6,24 +6,21 @@ global generator in the caller, whatever process or thread has the job.
 """
 
 import random
-import threading
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from shmtune.folds.fitting import keeping_global_state
+from shmtune.folds.fitting import GLOBAL_GENERATORS, keeping_global_state, move_generator_on
 from shmtune.folds.fold import Fold
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Setting
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import global_state
-
-_GLOBAL_GENERATORS = threading.RLock()
 
 
 class Seed(NamedTuple):
@@ -64,25 +61,23 @@ class SeedSource:
     def move_on(self) -> None:
         """Draw once from the caller's generator, so that the next search gets other seeds."""
         if not self._has_moved_on:
-            with _GLOBAL_GENERATORS:
-                np.random.random()
+            move_generator_on()
         self._has_moved_on = True
 
     @cached_property
     def _search(self) -> int:
-        with _GLOBAL_GENERATORS, keeping_global_state():
+        with GLOBAL_GENERATORS, keeping_global_state():
             return int(np.random.randint(2**32, dtype=np.int64))
 
 
 @contextmanager
-def drawing_from(seed: int, may_be_on_threads: bool) -> Iterator[None]:
-    """Seed the global generators for a block. If it draws, NumPy's then moves on by one number."""
-    with _GLOBAL_GENERATORS if may_be_on_threads else nullcontext():
-        with keeping_global_state():
-            np.random.seed(seed)
-            random.seed(seed)
-            before = global_state()
-            yield
-            has_drawn = global_state() != before
-        if has_drawn:
-            np.random.random()
+def drawing_from(seed: int, may_be_on_threads: bool, on_draw: Callable[[], None]) -> Iterator[None]:
+    """Seed the global generators for a block, put them back, and call `on_draw` if it has drawn."""
+    with GLOBAL_GENERATORS if may_be_on_threads else nullcontext(), keeping_global_state():
+        np.random.seed(seed)
+        random.seed(seed)
+        before = global_state()
+        yield
+        has_drawn = global_state() != before
+    if has_drawn:
+        on_draw()

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-LIBRARIES = ("sklearn", "xgboost", "lightgbm")
+from shmtune.estimators import adapter_of
+
 _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
 
 
@@ -53,9 +54,9 @@ def _lacks_seed(part: Any, n_rows: int) -> bool:
     seed = getattr(part, "random_state", 0)
     if isinstance(seed, Integral):
         return False
-    if library(part) in ("xgboost", "lightgbm"):
-        return seed is not None  # they have a fixed seed of their own
-    needs_none = _NEEDS_NO_SEED.get(type(part).__name__) if library(part) == "sklearn" else None
+    if adapter_of(part, exact=True).has_fixed_seed:
+        return seed is not None
+    needs_none = _NEEDS_NO_SEED.get(type(part).__name__) if _is_sklearns(part) else None
     return not (needs_none and needs_none(part, n_rows))
 
 
@@ -65,11 +66,16 @@ def is_repeatable(part: Any, n_rows: int) -> bool:
         return not _lacks_seed(part, n_rows)
     if getattr(part, "__name__", None) in _PURE_FUNCTIONS:
         return part.__module__.startswith("sklearn.")
-    return library(part) in LIBRARIES or isinstance(part, (np.ndarray, np.ufunc))
+    return is_known(part) or isinstance(part, (np.ndarray, np.ufunc))
 
 
-def library(part: Any) -> str:
-    return type(part).__module__.partition(".")[0]
+def is_known(part: Any) -> bool:
+    """Whether it is a library's own object, which draws only as its `random_state` says."""
+    return _is_sklearns(part) or adapter_of(part, exact=True).has_fixed_seed
+
+
+def _is_sklearns(part: Any) -> bool:
+    return type(part).__module__.partition(".")[0] == "sklearn"
 
 
 def global_state() -> tuple[Any, ...]:

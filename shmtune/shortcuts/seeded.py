@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shmtune.estimators import adapter_of
 from shmtune.estimators.sklearn import HistGradientBoostingAdapter
@@ -15,6 +15,13 @@ from shmtune.shortcuts.wrapper import Wrapper
 from shmtune.trees import recipe
 
 NAME = "seeded"
+
+
+class _Drawn(NamedTuple):
+    """The inner method's warm state. It holds only for a fit with the same seed."""
+
+    seed: int
+    warm_state: Any
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,15 @@ class Seeded(Wrapper):
     def fit(
         self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
     ) -> Iterator[Fitted]:
-        seed = self.seed.on(fold)
+        seed, earlier = self.seed.on(fold), fold.earlier_state
         for estimator in estimators:
             estimator.random_state = seed
-        return self.inner.fit(estimators, fold, on_progress)
+        if earlier is not None:  # which an equal candidate may have left
+            is_own = isinstance(earlier, _Drawn) and earlier.seed == seed
+            fold = fold.replace(earlier_state=earlier.warm_state if is_own else None)
+        for fitted in self.inner.fit(estimators, fold, on_progress):
+            warm_state = None if fitted.warm_state is None else _Drawn(seed, fitted.warm_state)
+            yield replace(fitted, warm_state=warm_state)
 
 
 def seeded_groups(
@@ -42,21 +54,18 @@ def seeded_groups(
 ) -> Iterator[Group | Refusal]:
     """Plan the unseeded candidates that have one seed together, and apart from all others."""
     by_seed: dict[Seed, dict[int, Candidate]] = defaultdict(dict)
+    source, inner = SeedSource.of(setting), replace(setting, excluded=setting.excluded | {NAME})
     for each in filter(_is_unseeded, candidates):
-        by_seed[SeedSource.of(setting).seed_of(each.index, each.base, each.params)][each.index] = (
-            each
-        )
+        by_seed[source.seed_of(each.index, each.base, each.params)][each.index] = each
     for seed, sharing in by_seed.items():
-        choice = choose(
-            list(sharing.values()), replace(setting, excluded=setting.excluded | {NAME})
-        )
+        choice = choose(list(sharing.values()), inner)
         yield from choice.refusals
         for group in choice.groups:
             # Whether the tree engine is compiled yet must not change a score.
             if group.method is PLAIN and not _is_covered(sharing[group.members[0]]):
                 yield group
             else:
-                SeedSource.of(setting).move_on()
+                source.move_on()
                 yield replace(group, method=Seeded(group.method, seed))
 
 

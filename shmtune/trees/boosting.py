@@ -49,8 +49,8 @@ class BoostedTrees(Ensemble):
             self._add_round(self._draw_sample(), None)
             on_progress(Activity.ROUNDS, number - n_done, n_rounds - n_done)
             if positions := self._sizes.get(number):
-                snapshot = Continuation(self._limits, number, self._raw, self.generator)
-                yield Prediction(positions, self._raw[rows.start : rows.stop], snapshot)
+                continuation = Continuation(self._limits, number, self._raw, self.generator)
+                yield Prediction(positions, self._raw[rows.start : rows.stop], continuation)
 
     def export(
         self, X: Callable[[], Any], n_threads: int, on_progress: ProgressCallback

@@ -27,7 +27,7 @@ class Prediction(NamedTuple):
 
     positions: list[int]
     outputs: Array  # for each row that was asked for; `Ensemble.answers` turns them into answers
-    snapshot: Continuation  # good if there was only one estimator
+    continuation: Continuation  # good if there was only one estimator
 
 
 class Ensemble(ABC):
@@ -80,7 +80,7 @@ class Ensemble(ABC):
         return fitted
 
     def resume(self, earlier: Continuation | None, sums: Array) -> int:
-        """Go on from a snapshot if it is of this very fit, and return its number of trees."""
+        """Go on from `earlier` if it is of this very fit, and return its number of trees."""
         if earlier is None or len(self.estimators) > 1 or earlier.limits not in self.wanted:
             return 0
         if earlier.n_trees >= count_trees(self.model) or earlier.sums.shape != sums.shape:

@@ -17,6 +17,7 @@ from shmtune.trees.recipe import BOOSTING, family_of
 def start_ensemble(
     estimators: Sequence[Any], ranks: Ranks, y: Any, weights: Any, generator: Any
 ) -> Ensemble:
+    """Return the `Ensemble` of the estimators' family, with no tree grown yet."""
     kind = BoostedTrees if family_of(estimators[0]) == BOOSTING else Forest
     return kind(estimators, ranks, y, weights, generator)
 

@@ -66,8 +66,8 @@ class Forest(Ensemble):
                 for limits in alike:
                     add_votes(sums[limits], values, leaves)
                     if positions := self.wanted[limits].get(n_trees):
-                        snapshot = Continuation(limits, n_trees, sums[limits], self.generator)
-                        yield Prediction(positions, sums[limits] / n_trees, snapshot)
+                        continuation = Continuation(limits, n_trees, sums[limits], self.generator)
+                        yield Prediction(positions, sums[limits] / n_trees, continuation)
             on_progress(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
 
     def export(

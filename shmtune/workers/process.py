@@ -85,6 +85,7 @@ class WorkerProcess:
 
     @property
     def broken(self) -> bool:
+        """Whether the process has died, or its last call has raised."""
         failed = self.future.done() and self.future.exception() is not None
         return failed or self._process.exitcode is not None
 
@@ -100,8 +101,7 @@ class WorkerProcess:
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the process has died, `broken` will say so."""
         payload = cloudpickle.dumps((function, arguments))
-        # Ctrl-C may come once loky has the call. This future then stays, and the process looks
-        # busy.
+        # If Ctrl-C comes once loky has the call, this future stays, and the process looks busy.
         self.future = Future()
         self._call += 1
         self.ring.drain()
@@ -201,6 +201,7 @@ class ProcessCache:
             return process
 
     def give_back(self, process: WorkerProcess) -> None:
+        """Keep a borrowed process warm, until none has come back for `IDLE_SECONDS`."""
         with self._lock:
             self.lent.discard(process)
             self.idle.insert(0, process)
@@ -211,6 +212,7 @@ class ProcessCache:
             self._timer.start()
 
     def discard(self, process: WorkerProcess) -> None:
+        """End a borrowed process."""
         with self._lock:
             self.lent.discard(process)
         process.close()
@@ -224,6 +226,7 @@ class ProcessCache:
                 self.idle.pop().close()
 
     def after_fork(self) -> None:
+        """In a forked child, leave the processes to the parent and start with none."""
         for process in (*self.idle, *self.lent):
             process.disown()
         _INHERITED.append(vars(self).copy())

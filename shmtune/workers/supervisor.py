@@ -148,7 +148,8 @@ class JobSource(ABC):
         """Act on a message that the running job has sent."""
 
     @abstractmethod
-    def ended(self, worker: Worker, job: Any, ended: Ended) -> None: ...
+    def ended(self, worker: Worker, job: Any, ended: Ended) -> None:
+        """Take back a job that has run to its end, well or with `ended.failure`."""
 
     @abstractmethod
     def returned(self, jobs: Sequence[Any], lost: Lost | None) -> None:
@@ -201,6 +202,7 @@ class Supervisor:
 
     @property
     def busy(self) -> bool:
+        """Whether any worker has a call."""
         return any(worker.busy for worker in self._watches)
 
     def add(self, worker: Worker, source: JobSource) -> None:
@@ -215,6 +217,7 @@ class Supervisor:
         worker.close()
 
     def workers(self, source: JobSource) -> list[Worker]:
+        """Return the workers that get their jobs from this source."""
         return [worker for worker, watch in self._watches.items() if watch.source is source]
 
     def step(self, patience: float = TICK) -> None:
@@ -239,7 +242,10 @@ class Supervisor:
                 worker.submit(watch.source.call(worker))
 
     def cancel(self, requeue: bool = False) -> None:
-        """Stop all calls, and let the sources salvage their answers. Afterwards nothing runs."""
+        """Stop all calls, and let the sources salvage their answers. Afterwards nothing runs.
+
+        With `requeue`, their jobs go back to the sources to run again.
+        """
         busy = [worker for worker in self._watches if worker.busy]
         for worker in busy:
             worker.cancel()

@@ -81,6 +81,20 @@ def test_after_a_mishap_each_unanswered_fit_runs_once_and_the_stage_is_freed(mis
     assert queue.scheduler.cache.nbytes == 0
 
 
+@pytest.mark.parametrize("mishap", ["killed", "displaced"])
+def test_a_stage_that_was_adopted_outlasts_its_maker(mishap):
+    queue = queue_of((0,))
+    (maker,) = queue.take(WORKER)
+    queue.answer(WORKER, maker, Made(None))
+    (filler,) = queue.take(WORKER)
+    made = maker.entry.made
+    MISHAPS[mishap](queue, maker)
+    made.close.assert_not_called()
+    end(queue, filler)
+    assert finish(queue) == [[0]]
+    made.close.assert_called_once()
+
+
 def test_a_job_that_was_killed_joins_no_batch():
     queue = queue_of(*((member,) for member in range(20)))
     end(queue, *take(queue))

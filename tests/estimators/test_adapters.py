@@ -106,6 +106,13 @@ def test_a_new_librarys_longest_fit_serves_the_shorter(toy):
     assert_array_equal(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
 
 
+def test_a_new_librarys_equal_candidates_are_fitted_once_if_it_has_a_fixed_seed(toy, monkeypatch):
+    search = shmtune.GridSearchCV(toy, {"rate": [0.1, 0.1]}, n_jobs=1)
+    assert "duplicates" not in str(search.plan(X, y).shortcuts)
+    monkeypatch.setattr(adapter_of(toy), "has_fixed_seed", True)
+    assert set(search.fit(X, y).trials_["method"]) == {"duplicates"}
+
+
 def test_a_new_librarys_fits_are_continued(toy):
     options = {"resource": "steps", "min_resources": 2, "max_resources": 8, "factor": 2}
     ours, plain = (

@@ -106,7 +106,7 @@ def test_an_unseeded_step_draws_once_a_fold_and_again_for_an_equal_candidate(ste
     assert len({*first, *second}) == 8
     for n_jobs in (None, 2):
         np.random.seed(0)
-        assert run(n_jobs=n_jobs) == first
+        assert (run(n_jobs=n_jobs), run(n_jobs=n_jobs)) == (first, second)
 
 
 def test_two_unseeded_steps_draw_other_numbers():

@@ -17,13 +17,14 @@ from sklearn.ensemble import (
     RandomForestClassifier,
 )
 from sklearn.model_selection import cross_val_score
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import shmtune
 from shmtune.records import Activity
-from shmtune.shortcuts import refit
+from shmtune.shortcuts import choose
+from shmtune.shortcuts.contract import RefitOptions
 from shmtune.trees import first_use, probe
 from shmtune.trees.grower import load_kernels
 from shmtune.trees.kernels import growing
@@ -42,8 +43,10 @@ def loaded():
 @pytest.fixture
 def own_fits(monkeypatch):
     """Lists the estimators whose refit was their own `fit`."""
-    seen, fit = [], refit.fit_estimator
-    monkeypatch.setattr(refit, "fit_estimator", lambda *given: seen.append(given[0]) or fit(*given))
+    seen, fit = [], choose.fit_estimator
+    monkeypatch.setattr(
+        choose, "fit_estimator", lambda *given: seen.append(given[0]) or fit(*given)
+    )
     return seen
 
 
@@ -94,10 +97,21 @@ def test_any_other_refit_is_the_estimators_own(estimator, options, own_fits):
     assert [search(estimator, SIZES, **options).best_estimator_] == own_fits
 
 
+class Remembering(Pipeline):
+    def fit(self, X, y):
+        self.model_ = self.steps[-1][1]
+        return super().fit(X, y)
+
+
+def test_a_subclass_of_pipeline_sees_its_own_last_step_in_the_refit():
+    best = search(Remembering([("forest", FOREST)]), {"forest__n_estimators": [2]}).best_estimator_
+    assert best.model_ is best.steps[-1][1]
+
+
 def test_an_unseeded_refit_draws_as_its_own_fit_does():
     ours, theirs = (RandomForestClassifier(3) for _ in range(2))
     np.random.seed(0)
-    refit.fit_whole(ours, X, y, {}, 2, lambda *_: None, True)
+    choose.fit_whole(ours, X, y, {}, RefitOptions(2, shortcuts=True), lambda *_: None)
     following = np.random.random()
     np.random.seed(0)
     assert first_difference(ours, theirs.fit(X, y)) is None
@@ -105,10 +119,8 @@ def test_an_unseeded_refit_draws_as_its_own_fit_does():
 
 
 def test_a_refit_reports_each_tree():
-    beats = []
-    refit.fit_whole(
-        clone(FOREST).set_params(n_estimators=3), X, y, {}, 1, lambda *b: beats.append(b), True
-    )
+    beats, forest = [], clone(FOREST).set_params(n_estimators=3)
+    choose.fit_whole(forest, X, y, {}, RefitOptions(1, shortcuts=True), lambda *b: beats.append(b))
     assert [beat[1:] for beat in beats if beat[0] == Activity.ROUNDS] == [(1, 3), (2, 3), (3, 3)]
 
 
@@ -218,6 +230,22 @@ def test_equal_candidates_and_equal_splits_get_draws_of_their_own(estimator, gri
     found = search(estimator, grid, cv=[ONE_SPLIT] * 2, refit=False)
     assert set(found.trials_["method"]) <= {"trees", "rounds"}
     assert len(set(scores(found))) == 8
+
+
+@pytest.mark.parametrize(
+    ("estimator", "resource"),
+    [
+        (GradientBoostingClassifier(subsample=0.5), "n_estimators"),
+        (HistGradientBoostingClassifier(max_features=0.2), "max_iter"),
+    ],
+    ids=["exact", "histograms"],
+)
+def test_equal_survivors_go_on_from_their_own_draws(estimator, resource):
+    np.random.seed(0)
+    sizes = {"resource": resource, "factor": 2, "min_resources": 2, "max_resources": 4}
+    options = {"cv": [ONE_SPLIT], "n_jobs": 1, "scoring": "neg_brier_score", "refit": False}
+    halving = shmtune.HalvingGridSearchCV(estimator, {"max_depth": [2] * 4}, **sizes, **options)
+    assert len(set(scores(halving.fit(X, y)))) == 4 + 2
 
 
 def test_planning_leaves_the_global_generator_alone():

@@ -22,7 +22,7 @@ from shmtune.shortcuts.wrapper import Wrapper
 
 
 class Behind(NamedTuple):
-    """A last step's carry. It holds only while the transformers give the same rows."""
+    """A last step's warm state. It holds only while the transformers give the same rows."""
 
     rows: str
     warm_state: Any

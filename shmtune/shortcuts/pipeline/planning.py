@@ -16,7 +16,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 
-from shmtune.estimators.xgboost import is_xgboost
+from shmtune.estimators import adapter_of
 from shmtune.folds.fold import Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.folds.sklearn_private import count_rows
@@ -59,10 +59,8 @@ def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Se
         except Declined as reason:
             yield Refusal((candidate.index,), str(reason))
             continue
-        node = trees[
-            last.path,
-            SeedSource.of(setting).seed_of(candidate.index, candidate.base, candidate.params),
-        ]
+        seed = SeedSource.of(setting).seed_of(candidate.index, candidate.base, candidate.params)
+        node = trees[last.path, seed]
         for depth, step in enumerate(steps, start=1):
             if (key := step.key(equality)) not in node.children:
                 node.children[key] = _Node(tuple(steps[:depth]))
@@ -152,7 +150,7 @@ class _Planner:
         method = Pipelined(group.method, self._last, self._needs, own)
         # A stage slices the fold for itself, once: gathering it first would only add a copy.
         slices_X = group.slices_X and not stages
-        if own and not is_xgboost(first.base):  # whose plain fit is guessed to need more
+        if own and adapter_of(first.base).memory_factor < 3:  # or its plain fit needs more
             group = replace(group, scratch=3 * self._nbytes)  # as for a stage that fits them
         return replace(group, method=method, stages=(*stages, *group.stages), slices_X=slices_X)
 

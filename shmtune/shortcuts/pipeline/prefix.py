@@ -97,7 +97,8 @@ def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
         return _transform(steps, fitted, fold, needs, False)
     # The user's code is never run on the caller's threads, and may itself run a search on some.
     is_known = not any(map(is_foreign, fitted.values()))
-    with drawing_from(needs.seed.on(fold, steps[0].path), may_be_on_threads=is_known):
+    seed = needs.seed.on(fold, steps[0].path)
+    with drawing_from(seed, may_be_on_threads=is_known, on_draw=fold.on_draw):
         return _transform(steps, fitted, fold, needs, True)
 
 

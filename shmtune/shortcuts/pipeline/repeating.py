@@ -15,7 +15,7 @@ from shmtune.folds.contents import objects_in
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.equality import digest, digest_if_known
 from shmtune.shortcuts.pipeline.replay import Replay
-from shmtune.shortcuts.randomness import LIBRARIES, global_state, is_repeatable, library, parts
+from shmtune.shortcuts.randomness import global_state, is_known, is_repeatable, parts
 
 WRITES = "a step writes into its input"
 VARIES = "a step's transform does not repeat itself"
@@ -25,7 +25,7 @@ _COPY_SWITCHES = ("copy", "copy_X", "copy_x")
 def is_foreign(estimator: Any) -> bool:
     """Tell whether the estimator holds code from outside the libraries that we know."""
     return not all(
-        library(part) in LIBRARIES
+        is_known(part)
         or isinstance(part, (np.ndarray, np.dtype, np.ufunc, np.random.RandomState, Replay))
         or str(getattr(part, "__module__", "")).startswith("sklearn.")
         for part in parts(estimator)

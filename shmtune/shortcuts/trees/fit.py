@@ -84,16 +84,15 @@ def predictions(
         earlier = fold.earlier_state if isinstance(fold.earlier_state, Continuation) else None
         for found in ensemble.predict(rows, _count_threads(estimators), on_progress, earlier):
             first, *twins = found.positions
+            outputs = {side: found.outputs[at] for side, at in sides.items()}
             with clock.stopped():
                 yield Fitted(
                     first,
-                    _cached_predictor(
-                        ensemble, {side: found.outputs[at] for side, at in sides.items()}
-                    ),
+                    _cached_predictor(ensemble, outputs),
                     n_rounds=_count_rounds(estimators[first]),
                     seconds=clock.seconds / len(ensemble.wanted),
                     twins=tuple(twins),
-                    warm_state=found.snapshot if keeps else None,
+                    warm_state=found.continuation if keeps else None,
                 )
 
 

@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 from shmtune import GridSearchCV
 from shmtune.backends.cuda.backend import CudaBackend
 from shmtune.backends.select import place
-from shmtune.records import SilentListener
+from shmtune.records import Listener
 
 PIPELINE = Pipeline([("model", Hog("cpu"))])
 
@@ -31,7 +31,7 @@ class Drawn:
 
 
 def may_use_gpu(estimator, space, kind=GridSearchCV):
-    with place(kind(estimator, {}), space, (np.eye(2), None, {}), SilentListener()) as placement:
+    with place(kind(estimator, {}), space, (np.eye(2), None, {}), Listener()) as placement:
         return isinstance(placement.backend, CudaBackend)
 
 
