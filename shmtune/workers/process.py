@@ -266,7 +266,7 @@ class ProcessWorker(Worker):
     def __init__(self, index: int, leave: Callable[[Link], None]) -> None:
         super().__init__(index)
         self._leave = leave
-        self.process = PROCESSES.borrow(leave.__module__, self.fresh)
+        self.process = self._borrow()
         self.served = False  # whether this process has had a call
 
     @property
@@ -279,7 +279,7 @@ class ProcessWorker(Worker):
 
     def submit(self, call: Callable[[Link], None]) -> None:
         if self.process.closed:
-            self.process = PROCESSES.borrow(self._leave.__module__, self.fresh)
+            self.process = self._borrow()
         self.served = True
         self.process.submit(call)
 
@@ -346,6 +346,9 @@ class ProcessWorker(Worker):
             return self.discard()
         self.tell(self._leave)
         PROCESSES.give_back(self.process)
+
+    def _borrow(self) -> WorkerProcess:
+        return PROCESSES.borrow(self._leave.__module__, self.fresh)
 
 
 def _semaphore_cleanups(executor: Any) -> list[Callable[[], object]]:
