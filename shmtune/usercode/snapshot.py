@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
@@ -26,6 +27,8 @@ from shmtune.usercode.pickling import ValuePacker
 from shmtune.usercode.settings import applied, has_thread_settings, library_settings
 
 _ABSENT = object()
+# Their variables describe this process, of which a worker has its own.
+_RUNTIME = {"cloudpickle", "joblib", "loky", "shmtune", "threadpoolctl"}
 _UNWATCHED = NUMERICAL | {"llvmlite", "numba"}  # compiling changes their variables
 
 
@@ -197,7 +200,7 @@ class _Afterwards:
     def __reduce__(self) -> tuple[Any, ...]:
         names = [name for name in self._packer.libraries if name in sys.modules]
         packages = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-        others = packages - NUMERICAL - {"shmtune", "cloudpickle"}
+        others = packages - NUMERICAL - _RUNTIME
         # A package that the user wrote and installed looks like any library.
         holders = [sys.modules[name] for name in names if name.partition(".")[0] in NUMERICAL]
         variables = find_variables([*holders, *modules_of(others)])
@@ -262,7 +265,7 @@ def _differs(ours: Any, theirs: Any) -> bool:
 
 def _replace(stack: ExitStack, owner: Any, name: str, value: Any) -> None:
     """Set an attribute until the stack closes, even that of a frozen dataclass."""
-    kind: Any = type if isinstance(owner, type) else object
+    kind: Any = next(base for base in (type, threading.local, object) if isinstance(owner, base))
     before = vars(owner).get(name, _ABSENT)
     kind.__setattr__(owner, name, value)
     if before is _ABSENT:

@@ -25,10 +25,10 @@ ATTRIBUTES = "n_resources_", "n_candidates_", "n_iterations_", "n_remaining_cand
 
 
 class WhereAmI(Trouble):
-    """Predicts the process that fitted it."""
+    """Predicts the process that fitted it, but not in the first iteration, which must repeat."""
 
     def fit(self, X, y):
-        self.pid_ = os.getpid()
+        self.pid_ = os.getpid() if self.seconds > 1 else 0
         return self
 
     def predict(self, X):

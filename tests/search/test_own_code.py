@@ -106,6 +106,21 @@ def test_private_state_of_a_package_that_was_installed_from_a_folder_is_seen(mod
     assert search.best_score_ < 0.9 and not search.plan_.in_process
 
 
+def test_an_installed_librarys_thread_local_settings_reach_workers(module_of, tmp_path):
+    source = """
+        import threading
+        class Settings(threading.local):
+            pass
+        settings = Settings()
+        settings.drop = []
+        def select(X):
+            return X.drop(columns=settings.drop)
+    """
+    lib = module_of(source, tmp_path / "site-packages")
+    lib.settings.drop = ["leak"]
+    assert searched(FunctionTransformer(lib.select), n_jobs=2).best_score_ < 0.9
+
+
 def test_a_file_that_was_edited_after_its_import_is_not_read(module_of):
     lib = module_of(LIBRARY)
     with open(lib.__file__, "a") as file:
