@@ -23,13 +23,12 @@ from shmtune import GridSearchCV
         (RidgeClassifier, "integers", "names"),
     ],
 )
-def test_a_scorer_gets_the_very_estimator_of_a_plain_fit(kind, kind_of_X, target, solver):
+def test_a_scorer_gets_the_very_estimator_of_a_plain_fit(kind, kind_of_X, target, solver, tmp_path):
     X, y = table(kind_of_X, target, rows=60)()
     train, test = np.arange(40), np.arange(40, 60)
-    seen = []
 
-    def keep(estimator, X, y):
-        seen.append(pickle.loads(pickle.dumps(estimator)))
+    def keep(estimator, X, y):  # in a file, as a scorer that fills a list gets plain fits
+        (tmp_path / str(estimator.alpha)).write_bytes(pickle.dumps(estimator))
         return 0.0
 
     grid = {"alpha": [0.01, 1, 100]}
@@ -37,7 +36,7 @@ def test_a_scorer_gets_the_very_estimator_of_a_plain_fit(kind, kind_of_X, target
     search = GridSearchCV(kind(solver=solver), grid, **options).fit(X, y)
 
     assert list(search.trials_["method"]) == ["ridge"] * 3
-    for ours in seen:
+    for ours in (pickle.loads((tmp_path / str(each)).read_bytes()) for each in grid["alpha"]):
         with threadpool_limits(1):
             theirs = clone(ours).fit(X[:40], y[:40])
         assert vars(ours).keys() == vars(theirs).keys()

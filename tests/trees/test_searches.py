@@ -156,6 +156,7 @@ def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
         return tree
 
     monkeypatch.setattr(DecisionTreeClassifier, "_fit", fit_otherwise)
+    monkeypatch.setattr("shmtune.usercode.snapshot.find_patches", lambda *_: [])  # as in a build
     monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
     found = search(FOREST, SIZES)
     assert set(found.trials_["method"]) == {"rounds"}
