@@ -297,7 +297,7 @@ class _OpenSearch(ExitStack):
             self._executor.run(self, self._snapshot.loads(orders))
 
     def send(self, message: object) -> None:
-        if isinstance(message, Trial | Made):
+        if isinstance(message, (Trial, Made)):
             self._snapshot.check(has_scored=isinstance(message, Trial))
         elif isinstance(message, Ended) and message.failure:
             self._snapshot.check_nothing_missed()

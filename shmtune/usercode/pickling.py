@@ -38,6 +38,7 @@ Binding = tuple[Any, str, Any]  # a namespace, a name in it, and its value
 
 _GENERATORS = {"numpy": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
 _ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_IN_BAND = (np.ndarray, tuple)  # named tuples need no help, and a search sends thousands
 _BY_TEXT = frozenset({"globals", "eval", "exec"})
 _IN_A_QUERY = re.compile(r"@(\w+)")  # as in pandas' `frame.query("age > @LIMIT")`
 
@@ -281,7 +282,8 @@ class _InBand(cloudpickle.Pickler):
     packer: Packer
 
     def reducer_override(self, obj: Any) -> Any:
-        return NotImplemented if isinstance(obj, np.ndarray) else self.packer.reducer_override(obj)
+        is_plain = isinstance(obj, _IN_BAND)
+        return NotImplemented if is_plain else self.packer.reducer_override(obj)
 
 
 def reduce_lru_cache(function: Any) -> tuple[Any, ...]:

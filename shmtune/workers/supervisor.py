@@ -289,11 +289,11 @@ class Supervisor:
         elif isinstance(event, Usage):
             self._peaks.record(worker.name, event)
             worker.private, worker.peak = event.private, max(worker.peak, event.private)
-        elif isinstance(event, Warned | Logged):
+        elif isinstance(event, (Warned, Logged)):
             event.replay()
         elif isinstance(event, Raised):
             raise event.error from WorkerTraceback(f"on {worker}\n\n{event.traceback}")
-        elif isinstance(event, Returned | Lost):
+        elif isinstance(event, (Returned, Lost)):
             self._end_call(worker, event if isinstance(event, Lost) else None)
         elif isinstance(event, Ended):
             job = self._begin(worker, worker.clock())

@@ -69,9 +69,10 @@ def test_workers_follow_a_caller_that_changes_its_user(change):
 
 def test_descriptors_above_1024_are_no_obstacle_here_or_on_a_cluster():
     run("""
-        import resource
+        import logging, resource
         from distributed import Client
 
+        logging.getLogger("asyncio").setLevel(50)  # on a busy machine, Dask leaves timeouts there
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         crowd = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]

@@ -179,7 +179,9 @@ class _MapJobs(JobSource):
         if not self._queue or (self._ahead and self._queue[0][0] >= self._n_taken + self._ahead):
             return []
         start, end = heapq.heappop(self._queue)
-        size = 1 if self._ahead else min(self._job_size, self._n_left // len(self._workers))
+        # Jobs shrink towards the end, so that workers finish together, while that is worth a call.
+        share = max(self._n_left // len(self._workers), self._job_size // 10)
+        size = 1 if self._ahead else min(self._job_size, share)
         stop = min(start + max(1, size), end, self._input.group_of(start).indices.stop)
         if stop < end:
             heapq.heappush(self._queue, (stop, end))
@@ -196,8 +198,9 @@ class _MapJobs(JobSource):
             raise _blame(message.rebuild(), self._current_item(worker))
         values = self._answers[worker] = []
         try:
-            for answer in serving.unwrap(message):
-                values.append(serving.unwrap(answer))
+            answers = serving.unwrap(message)
+            is_plain = serving.SCALARS.issuperset(map(type, answers))
+            values += answers if is_plain else map(serving.unwrap, answers)
         except Exception as error:
             gone = isinstance(error, (FileNotFoundError, ProcessLookupError, PermissionError))
             if gone and self._workers[worker.index].process.wait_for_exit() is not None:

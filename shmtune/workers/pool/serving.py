@@ -31,7 +31,7 @@ from shmtune.workers.surroundings import forwarding_warnings
 _MAX_SECONDS, _MAX_LARGE = 0.2, 16
 _LOOK_SECONDS = 0.001  # between looks at whether the job should stop
 _PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
-_SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64}
+SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64}
 
 
 class MapOrder(NamedTuple):
@@ -84,7 +84,10 @@ class _OpenMap:
         if order.group != self._group:
             self._group, self._items = order.group, order.group.ticket.load(self._maps)
         start = time.monotonic()
-        answers = self._answers(link, order, start + _MAX_SECONDS)
+        try:
+            answers = self._answers(link, order, start + _MAX_SECONDS)
+        finally:
+            _flush()
         ended = Ended(time.monotonic() - start)
         for message in (_pack(answers), usage(os.getpid()), ended):
             link.send(message)
@@ -93,19 +96,14 @@ class _OpenMap:
         """Call the function on the job's first items. A trivial item costs what this loop does."""
         function, items, first = self._function, self._items, order.group.indices.start
         current, worker, clock = self._current, order.worker, time.monotonic
-        # Workers end by being killed, which would lose what the function has printed.
-        flushes = [stream.flush for stream in (sys.stdout, sys.stderr) if stream]
         answers, next_look = [], 0.0
         for index in order.indices:
             current[worker] = index
-            try:
-                value = function(items[index - first])
-            finally:
-                for flush in flushes:
-                    flush()
-            answers.append(value if type(value) in _SCALARS else _wrap(value))
+            value = function(items[index - first])
+            answers.append(value if type(value) in SCALARS else _wrap(value))
             del value
             if clock() > next_look or _large:
+                _flush()
                 link.beat(order.job, Activity.STARTED)  # raises once the map is cancelled
                 next_look = clock() + _LOOK_SECONDS
                 if next_look > deadline or len(_large) >= _MAX_LARGE:
@@ -174,7 +172,7 @@ def _wrap(value: Any) -> object:
     kind = type(value)
     if kind is tuple or kind is list or kind is dict:
         members = (*value, *value.values()) if kind is dict else value
-        if _SCALARS.issuperset(map(type, members)):
+        if SCALARS.issuperset(map(type, members)):
             return kind(value)
     return _pack(value)
 
@@ -205,3 +203,9 @@ def _collect(maps: Sequence[weakref.ref[Any]]) -> None:
     """Unmap what a reference cycle holds. A collection would cost more than most maps do."""
     if any(memory() is not None for memory in maps):
         gc.collect()
+
+
+def _flush() -> None:
+    """Workers end by being killed, which would lose what the function has printed."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()

@@ -308,7 +308,7 @@ def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
         seen.append(client.run(_large_segments, 8 * rows * columns))
 
     search = shmtune.GridSearchCV(
-        Trouble(seconds=0.2), {"value": range(6)}, cv=2, client=client, on_result=look
+        Trouble(seconds=0.3), {"value": range(12)}, cv=2, client=client, on_result=look
     )
     search.set_params(shortcuts=False, refit=False).fit(X, np.zeros(rows))
     assert set(search.trials_["worker"]) == {0, 1, 2}
