@@ -65,7 +65,7 @@ part_clusters() {
 }
 
 part_pool() {
-    for name in memory speed; do bench pool "$name"; done
+    for name in memory speed trivial; do bench pool "$name"; done
 }
 
 part_linear() {
