@@ -29,7 +29,7 @@ from shmtune.folds.sklearn_private import runs_no_user_code
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
-from shmtune.usercode.snapshot import NotSent
+from shmtune.usercode.snapshot import NeedsCaller, NotSent
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker
 from shmtune.workers.supervisor import Worker
@@ -174,18 +174,15 @@ class LocalPool(WorkerPool):
                 f"{format_bytes(limit)}. Raise the limit, or use fewer rows or float32."
             )
 
-    def step(self) -> None:
-        with self._or_in_caller():
-            try:
-                self.update()
-                self.supervisor.step()
-            except NotSent as missed:
-                wanted = self.context.wanted
-                if missed.args in wanted or len(wanted) >= MAX_RESTARTS or len(self.queues) > 1:
-                    raise
-                wanted.append(missed.args)
-                self._dismiss_workers()  # the next step shares the search anew
-                self.context.resources.release("problem")
+    def shares_again(self, reason: NeedsCaller) -> bool:
+        wanted = self.context.wanted
+        is_new = isinstance(reason, NotSent) and reason.args not in wanted
+        if not is_new or len(wanted) >= MAX_RESTARTS or len(self.queues) > 1:
+            return False
+        wanted.append(reason.args)
+        self._dismiss_workers()  # the next step shares the search anew
+        self.context.resources.release("problem")
+        return True
 
     def move_to_caller(self, reason: str) -> None:
         if self.must_use_workers:

@@ -78,6 +78,10 @@ class WorkerPool(ABC):
     def update(self) -> None:  # noqa: B027
         """Add and remove workers, and move jobs between queues. It comes before every step."""
 
+    def shares_again(self, reason: NeedsCaller) -> bool:
+        """Arrange to send workers what they lack and return True, if that can be done."""
+        return False
+
     def move_to_caller(self, reason: str) -> None:
         """Go on in the calling process, as workers cannot do what it would. By default, refuse."""
         raise pickle.PicklingError(
@@ -139,7 +143,8 @@ class WorkerPool(ABC):
         try:
             yield
         except NeedsCaller as reason:
-            self.move_to_caller(str(reason))
+            if not self.shares_again(reason):
+                self.move_to_caller(str(reason))
 
 
 class Backend(ABC):

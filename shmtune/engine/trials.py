@@ -8,13 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from shmtune.checkpoint.sources import Reads, merge
-from shmtune.folds.fitting import own_params
+from shmtune.folds.fitting import IMMUTABLE, own_params
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.folds.verbose import FitLines
 from shmtune.records import UNFINISHED, Listener, Options, Params, Result, Scores, Trial
-
-_SIMPLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64})
 
 
 class Stopped(BaseException):
@@ -53,7 +51,7 @@ class TrialStore:
     def objects(self) -> list[object]:
         """Return the distinct values of the candidates' parameters, other than numbers and text."""
         values = (value for params in self.candidates for value in params.values())
-        return list({id(value): value for value in values if type(value) not in _SIMPLE}.values())
+        return list({id(value): value for value in values if type(value) not in IMMUTABLE}.values())
 
     def unfinished(self, members: Iterable[int]) -> list[int]:
         """Return those of the candidates that lack a trial on some split."""

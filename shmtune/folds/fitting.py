@@ -21,7 +21,7 @@ from shmtune.records import Params, ProgressCallback
 
 PASSES = "partial_fit_calls"  # among a candidate's parameters, and no estimator's own
 GLOBAL_GENERATORS = threading.RLock()  # held while a thread of ours has seeded them, or draws
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
+IMMUTABLE = frozenset({type(None), bool, int, float, str, np.int64, np.float64, np.str_})
 
 
 def own_params(params: Params) -> Params:
@@ -83,7 +83,7 @@ def _plain_values(base: Any) -> dict[str, Any] | None:
 
 
 def _are_immutable(params: Params) -> bool:
-    return _IMMUTABLE.issuperset(map(type, params.values()))
+    return IMMUTABLE.issuperset(map(type, params.values()))
 
 
 def fit_estimator(
