@@ -11,7 +11,7 @@ from xgboost import XGBClassifier
 
 from shmtune.folds.fold import Data, Fold, Stopping
 from shmtune.records import no_progress
-from shmtune.shortcuts.booster.planning import booster_groups
+from shmtune.shortcuts.booster.xgboost.planning import booster_groups
 from shmtune.shortcuts.contract import PLAIN, Candidate, Setting
 
 SHAPES = [(1_500, 2, 300), (50_000, 2, 60), (20_000, 26, 8)]  # rows, classes, rounds

@@ -22,12 +22,12 @@ from sklearn.base import clone
 from sklearn.utils import resample
 
 import shmtune
+from shmtune import cli
 from shmtune.cli.bench.fresh_process import run_fresh
 from shmtune.cli.bench.workloads import FOREST_GRID, generated
 from shmtune.cli.search_spec import SearchSpec
 from shmtune.records import no_progress
 from shmtune.trees.export import fit_on_engine
-from shmtune.trees.grower import load_kernels
 from shmtune.trees.probe import first_difference
 
 CLASSES = ("adult", "bank", "letter", "iris", "wine", "breast_cancer", "digits")
@@ -148,7 +148,7 @@ def main():
     for name, table in wanted:
         if name not in (*SEARCHES, "fit") or table not in ("", *TABLES):
             parser.error(f"name one of {', '.join(SEARCHES)} or fit, and of {', '.join(TABLES)}")
-    load_kernels(every=True)
+    cli.main(["compile", "trees"])
     print(HEADER, flush=True)
     agree = True
     for name, table in wanted:

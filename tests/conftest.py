@@ -6,7 +6,8 @@ import pytest
 from hypothesis import settings
 from public_tables import frame_of, table_of
 
-from shmtune.trees import first_use
+from shmtune import cli
+from shmtune.shortcuts import first_use
 
 # Which shortcut serves a small search must not depend on what earlier runs have compiled.
 first_use.COMPILE_SECONDS = 0.0
@@ -19,6 +20,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart(session):
+    """Scripts that the whole suite starts expect compiled kernels, too."""
+    config = session.config
+    if config.args_source is not config.ArgsSource.ARGS and not hasattr(config, "workerinput"):
+        assert cli.main(["compile"]) == 0
 
 
 def data_folder():

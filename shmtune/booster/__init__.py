@@ -1,16 +1,9 @@
-"""Grows the trees of XGBoost's CPU `hist` method, and keeps only their predictions.
+"""Grows the trees of histogram boosting libraries: one core, and a folder of rules for each.
 
-    recipe, tables, labels      what is asked for, and whether it is covered      (no Numba)
-    binning                     a fold's rows become codes, laid out as `layout` says
-      cuts, sketch, codes       XGBoost's bin edges, and each cell's code
-    training, rounds            one fit: its threads and its rounds
-      workspace, state          its memory
-      objectives, sampling      gradients; XGBoost's random stream
-      tree                      the order of growth, and the routing of rows
-        screen, vectors         cheap integer histograms put a ceiling on each column's gain
-        splits, gains           XGBoost's own arithmetic, on the few columns that could win
-      stopping, losses          the metric that decides when it stops early
-    probe                       compares all this with the installed XGBoost
+    layout, codes       where a fold's binned rows lie, and each cell's code
+    screen, vectors     cheap integer histograms put a ceiling on each column's gain
+    routing             divides a node's rows between its children
+    xgboost/            XGBoost's bins, gradients, draws, gains, ties and stopping
 
 Nothing is imported here, so that planning a search does not load Numba.
 """

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmtune.booster.layout import BELOW, FIRST_BIN, MISSING, Bins
-from shmtune.booster.sketch import Floats
-from shmtune.compiled import entry
+from shmtune.booster.state import Floats
+from shmtune.compiled.jit import entry
 
 Codes = NDArray[np.uint16]
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from shmtune.booster.state import Array
-from shmtune.compiled import kernel
+from shmtune.compiled.jit import kernel
 
 _DOUBT = 2.0**-32
 _ROUNDER = 1.5 * 2.0**52  # adding this leaves the nearest integer in the low bits

@@ -12,7 +12,7 @@ import numpy as np
 
 from shmtune.booster import vectors
 from shmtune.booster.instructions import load_code
-from shmtune.booster.splits import sort_order
+from shmtune.booster.sorting import sort_order
 from shmtune.booster.state import Array, Exact, Record, Screen
 from shmtune.booster.vectors import (
     G_ERROR,
@@ -25,7 +25,7 @@ from shmtune.booster.vectors import (
     MAYBE_VALID,
     TOTAL_G,
 )
-from shmtune.compiled import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 
 FIRST_CELL, HAS_MISSING, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
 _RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row

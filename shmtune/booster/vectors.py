@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from shmtune.booster.instructions import F32, I8, I16, I32, I64, call, data_of, element
-from shmtune.compiled import intrinsic
+from shmtune.compiled.jit import intrinsic
 
 LANES = 8
 

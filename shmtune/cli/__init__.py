@@ -19,6 +19,7 @@ _COMMANDS = {
     "predict": "apply a model that run wrote to another file",
     "plan": "say how run would use this machine, or what the machine offers",
     "report": "write the report of a running, killed or finished search from its checkpoint",
+    "compile": "compile the kernels now, as for a container image",
     "bench": "time shmtune against scikit-learn on the same search",
 }
 

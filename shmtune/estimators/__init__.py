@@ -118,6 +118,10 @@ class Adapter:
         """Return the names of the parameters that only `set_params` is sure to change."""
         return model.get_params()
 
+    def without_effect(self, params: Params) -> dict[str, str]:
+        """Return each of these parameters that changes no prediction beside the others, and why."""
+        return {}
+
     def prepare_to_predict(self, model: Any) -> None:
         """Make a fitted model predict the same on every call."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import loguniform, randint, uniform
 from sklearn.base import is_classifier
 
-from shmtune.booster.recipe import xgboost_version
+from shmtune.booster.xgboost.recipe import xgboost_version
 from shmtune.estimators import (
     STOPS_EARLY,
     USUAL_ROUNDS,

@@ -1,7 +1,7 @@
 """Offers the candidates to each shortcut in turn; those that nobody takes get plain fits."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pkgutil import resolve_name
@@ -71,11 +71,30 @@ _TREES = [
     for kind in ("DecisionTree", "ExtraTree", "RandomForest", "ExtraTrees", "GradientBoosting")
     for task in ("Classifier", "Regressor")
 ]
+# By the name of an estimator's class, its library's folder under `booster`.
+_BOOSTERS = {
+    "XGBClassifier": "xgboost",
+    "XGBRegressor": "xgboost",
+    "LGBMClassifier": "lightgbm",
+    "LGBMRegressor": "lightgbm",
+    "HistGradientBoostingClassifier": "sklearn",
+    "HistGradientBoostingRegressor": "sklearn",
+}
 _UNSEEDED = named(*_TREES, "HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+
+
+def _booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
+    """Offer each candidate to the booster's rules for its library."""
+    folders = [_BOOSTERS.get(type(each.base).__name__) for each in candidates]
+    for folder in filter(None, dict.fromkeys(folders)):
+        groups = resolve_name(f"shmtune.shortcuts.booster.{folder}.planning:booster_groups")
+        own = [each for each, its in zip(candidates, folders, strict=True) if its == folder]
+        yield from groups(own, setting)
+
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
-    "booster": Listed("booster.planning:booster_groups", named("XGBClassifier", "XGBRegressor")),
+    "booster": _booster_groups,
     "duplicates": Listed("duplicates:duplicate_groups", _may_repeat, wraps=True),
     "pipeline": Listed("pipeline.planning:pipeline_groups", named("Pipeline"), wraps=True),
     "seeded": Listed("seeded:seeded_groups", _UNSEEDED, wraps=True),
@@ -92,7 +111,9 @@ SHORTCUTS: dict[str, Shortcut] = {
 # By the name of an estimator's class, the path of a function that can refit it. That takes the
 # model, X, y, the parameters of `fit`, a number of threads and a progress callback. It leaves the
 # model as its own `fit` would, or raises and leaves it untouched.
-REFITS = dict.fromkeys(_TREES, "trees.refit:refit")
+REFITS = dict.fromkeys(_TREES, "trees.refit:refit") | {
+    name: f"booster.{folder}.refit:refit" for name, folder in _BOOSTERS.items()
+}
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:

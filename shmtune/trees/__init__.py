@@ -2,7 +2,7 @@
 
     recipe             what is asked for, and whether it is covered                  (no Numba)
     ranking            a fold's columns become levels                                (no Numba)
-    first_use          whether a search is worth compiling the kernels for
+    loading            compiles the kernels ahead of their use
     export             fits a real estimator on the engine
     forest, boosting   one ensemble: its draws and its trees, as predictions or as estimators
       grower           one tree at a time, in memory that is used again

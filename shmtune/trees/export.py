@@ -6,7 +6,6 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from shmtune.compiled import announcing_compiles
 from shmtune.records import ProgressCallback, no_progress
 from shmtune.trees import probe
 from shmtune.trees.fitting import fit_copy
@@ -29,7 +28,7 @@ def fit_on_engine(
     check_covered(estimator)
     if any(name.endswith("_") for name in vars(estimator)):
         raise Uncovered("the estimator is fitted already")
-    with announcing_compiles(on_progress), _undone_on_failure(estimator):
+    with _undone_on_failure(estimator):
         fitted = fit_copy(estimator, X, y, sample_weight, n_threads, on_progress, probe.check)
     vars(estimator).update(vars(fitted))
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numba import float64, int32, int64
 from scipy.special import xlogy
 
-from shmtune.trees.kernels import grouping, growing, routing, state
+from shmtune.trees.kernels import growing, routing, state
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import VERSION, Array, Limits, Uncovered
 from shmtune.trees.sklearn_private import NODE_DTYPE, install_tree
@@ -152,18 +151,6 @@ class Grower:
     def _set(self, **fields: Any) -> None:
         for name, value in fields.items():
             self._work[name] = value
-
-
-def load_kernels(every: bool = False) -> None:
-    """Load the kernels that most trees need, or `every` one. Compile those not in the cache."""
-    table, leaves = float64[:, ::1], int32[::1]
-    growing.grow.compile((int64,))
-    routing.route.compile((int64, int64, int64, int64, float64))
-    routing.add_votes.compile((table, table, leaves))
-    if every:
-        routing.plan_pruning.compile((int64, int64))
-        routing.list_kept.compile((int64, int64, float64))
-        grouping.sum_by_leaf.compile((leaves, table, int64[::1], float64[::1], table))
 
 
 def check_numbers(targets: Array, weights: Array | None) -> None:

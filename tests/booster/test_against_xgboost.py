@@ -16,9 +16,10 @@ from numpy.testing import assert_array_equal
 from sklearn.utils import resample
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.booster import layout, objectives, workspace
-from shmtune.booster.labels import read_labels
-from shmtune.booster.recipe import read_recipe, xgboost_version
+from shmtune.booster import layout
+from shmtune.booster.xgboost import objectives, workspace
+from shmtune.booster.xgboost.labels import read_labels
+from shmtune.booster.xgboost.recipe import read_recipe, xgboost_version
 from shmtune.shortcuts.contract import Declined
 
 SAMPLING = {"subsample": 0.8, "colsample_bytree": 0.8, "learning_rate": 0.1}
@@ -83,7 +84,7 @@ def test_one_fit_serves_every_size():
 @pytest.mark.parametrize("max_bin", [255, 256])
 def test_codes_in_tiles(max_bin, monkeypatch):
     monkeypatch.setattr(layout, "CACHED_CELLS", 1000)
-    monkeypatch.setattr("shmtune.booster.probe.check", lambda *_: None)
+    monkeypatch.setattr("shmtune.booster.xgboost.probe.check", lambda *_: None)
     problem(rows=7000, columns=150, max_bin=max_bin, n_estimators=2, **SAMPLING).assert_equal()
 
 

@@ -6,8 +6,8 @@ import pytest
 import twin
 from numpy.testing import assert_array_equal
 
-from shmtune.booster import cuts, sampling, splits
 from shmtune.booster.exponential import write_exponentials
+from shmtune.booster.xgboost import cuts, sampling, splits
 
 
 @numba.njit

@@ -3,11 +3,11 @@ import pytest
 import xgboost
 from boosting import estimator_for
 
-from shmtune.booster import objectives, probe
-from shmtune.booster.labels import read_labels
-from shmtune.booster.recipe import read_recipe
-from shmtune.booster.stopping import StoppingMetric
-from shmtune.booster.training import Training
+from shmtune.booster.xgboost import objectives, probe
+from shmtune.booster.xgboost.labels import read_labels
+from shmtune.booster.xgboost.recipe import read_recipe
+from shmtune.booster.xgboost.stopping import StoppingMetric
+from shmtune.booster.xgboost.training import Training
 from shmtune.records import no_progress
 
 N_TRAIN, N_ROWS = 100, 1300

@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import shmtune
-from shmtune.booster import cuts, probe, workspace
+from shmtune.booster.xgboost import cuts, probe, workspace
 from shmtune.records import Activity
-from shmtune.shortcuts.booster import planning
+from shmtune.shortcuts.booster.xgboost import planning
 from shmtune.shortcuts.contract import Declined, Refusal
 
 X, SIGNAL = awkward_table(np.random.default_rng(0), 500, 40)
@@ -117,21 +117,21 @@ def test_planning_does_not_load_numba():
 def test_the_cache_follows_every_source_file_and_the_cpu(tmp_path):
     """Only a real compile is announced."""
     package = tmp_path / "shmtune"
-    shutil.copytree(Path(shmtune.__file__).parent / "booster", package / "booster")
-    for name in ("compiled.py", "records.py"):
-        shutil.copy(Path(shmtune.__file__).with_name(name), package)
+    for name in ("booster", "compiled"):
+        shutil.copytree(Path(shmtune.__file__).with_name(name), package / name)
+    shutil.copy(Path(shmtune.__file__).with_name("records.py"), package)
     (package / "__init__.py").touch()
     code = """
 import numpy as np
-from shmtune import compiled
-from shmtune.booster import sketch
-with compiled.announcing_compiles(print):
+from shmtune.compiled import jit
+from shmtune.booster.xgboost import sketch
+with jit.announcing_compiles(print):
     sketch.find_chunks(np.ones(3, "f4"), 2, np.zeros(3, int))
 """
     where = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert run(code, **where)
     assert not run(code, **where)
-    with open(package / "booster" / "gains.py", "a") as file:
+    with open(package / "booster" / "state.py", "a") as file:
         file.write("# changed\n")
     assert run(code, **where)
     assert run(code, **where, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")

@@ -6,12 +6,12 @@ import twin
 from boosting import random_problem
 from numpy.testing import assert_array_equal
 
-from shmtune.booster.binning import FoldRows, RowSubset
-from shmtune.booster.labels import read_labels
 from shmtune.booster.layout import Bins
-from shmtune.booster.recipe import read_recipe
-from shmtune.booster.tables import open_table
-from shmtune.booster.training import Training
+from shmtune.booster.xgboost.binning import FoldRows, RowSubset
+from shmtune.booster.xgboost.labels import read_labels
+from shmtune.booster.xgboost.recipe import read_recipe
+from shmtune.booster.xgboost.tables import open_table
+from shmtune.booster.xgboost.training import Training
 from shmtune.records import no_progress
 
 

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune import HalvingGridSearchCV, HyperbandSearchCV
-from shmtune.booster.recipe import xgboost_version
+from shmtune.booster.xgboost.recipe import xgboost_version
 from shmtune.folds import fitting
 from shmtune.folds.fitting import PASSES, fit_estimator
 from shmtune.records import no_progress

@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.booster.recipe import xgboost_version
+from shmtune.booster.xgboost.recipe import xgboost_version
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
-from shmtune.shortcuts.booster.planning import booster_groups
+from shmtune.shortcuts.booster.xgboost.planning import booster_groups
 from shmtune.shortcuts.cached_predictor import Side
 from shmtune.shortcuts.contract import Candidate, Declined, Refusal, Setting
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost
 
-from shmtune.booster.recipe import LOGISTIC, MULTICLASS, xgboost_version
+from shmtune.booster.xgboost.recipe import LOGISTIC, MULTICLASS, xgboost_version
 
 f32, f64 = np.float32, np.float64
 EPSILON, MISSING = f32(1e-6), -1

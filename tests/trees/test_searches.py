@@ -25,9 +25,8 @@ import shmtune
 from shmtune.records import Activity
 from shmtune.shortcuts import choose
 from shmtune.shortcuts.contract import RefitOptions
-from shmtune.trees import first_use, probe
-from shmtune.trees.grower import load_kernels
-from shmtune.trees.kernels import growing
+from shmtune.trees import probe
+from shmtune.trees.loading import compile_kernels
 from shmtune.trees.probe import first_difference
 
 X, y = table("frame", "names")()
@@ -37,7 +36,7 @@ ONE_SPLIT = (np.arange(150), np.arange(150, 240))
 
 @pytest.fixture(autouse=True)
 def loaded():
-    load_kernels()
+    compile_kernels()
 
 
 @pytest.fixture
@@ -161,29 +160,6 @@ def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
     found = search(FOREST, SIZES)
     assert set(found.trials_["method"]) == {"rounds"}
     assert "otherwise than the tree engine" in str(found.plan_)
-
-
-@pytest.fixture
-def uncompiled(monkeypatch, tmp_path):
-    """Makes the planner see a machine that has not compiled the kernels."""
-    monkeypatch.setattr(first_use, "COMPILE_SECONDS", 20.0)
-    monkeypatch.setattr(first_use, "_find_cache", lambda: (False, tmp_path / "seconds"))
-
-
-def test_the_kernels_compile_once_the_searches_so_far_would_have_paid_for_it(uncompiled):
-    found = search(FOREST, SIZES)
-    assert set(found.trials_["method"]) == {"rounds"}
-    assert "compiling the tree engine would take longer" in str(found.plan_)
-    with pytest.raises(Exception, match="compiling"):
-        first_use.check_worth_compiling(19.9, remember=True)
-    first_use.check_worth_compiling(0.1, remember=True)
-    assert set(search(FOREST, SIZES).trials_["method"]) == {"trees"}
-
-
-def test_another_process_finds_the_compiled_kernels():
-    assert growing.grow.signatures
-    code = "from shmtune.trees import first_use; first_use.check_worth_compiling(0, False)"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 UNSEEDED = [

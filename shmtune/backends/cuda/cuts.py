@@ -69,7 +69,7 @@ def miniature(block: Floats, edges: list[Floats], length: int) -> Floats:
 
 def _edges(block: Floats, weights: Any, max_bin: int, quick: bool) -> list[Floats]:
     if quick and weights is None:
-        from shmtune.booster import cuts, sketch
+        from shmtune.booster.xgboost import cuts, sketch
 
         if block.shape[1] <= sketch.MAX_ROWS:
             edges = cuts.own_edges(block, max_bin)

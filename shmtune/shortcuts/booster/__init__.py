@@ -1,1 +1,1 @@
-"""XGBoost's candidates are fitted by the booster, on shared bins. Begin with `planning`."""
+"""Boosted trees are fitted by the booster, on shared bins. Each library has a folder."""

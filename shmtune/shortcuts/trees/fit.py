@@ -11,9 +11,9 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from shmtune import memory
-from shmtune.compiled import announcing_compiles
 from shmtune.folds.fold import Fold
 from shmtune.records import ProgressCallback
+from shmtune.shortcuts import first_use
 from shmtune.shortcuts.cached_predictor import (
     CachedClassifier,
     CachedPredictor,
@@ -25,7 +25,6 @@ from shmtune.shortcuts.trees import costs
 from shmtune.trees import probe
 from shmtune.trees.ensemble import Continuation, Ensemble
 from shmtune.trees.fitting import start_ensemble
-from shmtune.trees.grower import load_kernels
 from shmtune.trees.ranking import Part, Ranks, is_plain_array, rank_columns, read_matrix
 from shmtune.trees.recipe import Array, Uncovered, count_trees
 
@@ -40,7 +39,7 @@ class Ranked(NamedTuple):
 @contextmanager
 def _declining(on_progress: ProgressCallback) -> Iterator[None]:
     try:
-        with announcing_compiles(on_progress):
+        with first_use.using("trees", on_progress):
             yield
     except Uncovered as reason:
         raise Declined(str(reason)) from reason
@@ -60,7 +59,6 @@ def rank_fold(example: Any, room: int, fold: Fold, on_progress: ProgressCallback
         table = costs.Table(train.n_rows, test.n_rows, train.matrix.shape[1], 0)
         if costs.ranks_bytes(table) > room:
             raise Uncovered("a fold's ranks would not fit in memory")
-        load_kernels()  # here, or every worker would compile them
         ranks = rank_columns([train, test], 1, on_progress, memory.empty)
     return Ranked(
         ranks, {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}

@@ -16,12 +16,11 @@ from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.records import ProgressCallback
-from shmtune.shortcuts import footprint
+from shmtune.shortcuts import first_use, footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.trees import costs
 from shmtune.shortcuts.trees.costs import Table
-from shmtune.trees import first_use
 from shmtune.trees.ranking import check_density, is_plain_array
 from shmtune.trees.recipe import (
     BOOSTING,
@@ -142,7 +141,8 @@ def _check_gain(covered: Members, setting: Setting, table: Table) -> None:
     seconds = sum(costs.plain_seconds(each, table) for each in covered.values())
     if seconds < costs.ranking_seconds(table) and not setting.open_ended:
         raise Uncovered("ranking every column would take longer than these fits")
-    first_use.check_worth_compiling(seconds * setting.n_splits / cpu_count(), remember=True)
+    if reason := first_use.objection(NAME, seconds, setting):
+        raise Uncovered(reason)
 
 
 def _alike(covered: Members, setting: Setting) -> list[Members]:

@@ -5,9 +5,9 @@ from typing import Any
 from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params, ProgressCallback
+from shmtune.shortcuts import first_use
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.trees import costs
-from shmtune.trees import first_use
 from shmtune.trees.recipe import Uncovered, check_covered, check_fit_params
 
 
@@ -21,7 +21,8 @@ def refit(
         _check_gain(model, X)
         from shmtune.trees.export import fit_on_engine
 
-        fit_on_engine(model, X, y, params.get("sample_weight"), n_threads, on_progress)
+        with first_use.using("trees", on_progress):
+            fit_on_engine(model, X, y, params.get("sample_weight"), n_threads, on_progress)
     except Uncovered as reason:
         raise Declined(str(reason)) from reason
 
@@ -31,4 +32,4 @@ def _check_gain(model: Any, X: Any) -> None:
     seconds = costs.plain_seconds(model, table)
     if seconds < costs.ranking_seconds(table) + first_use.loading_seconds():
         raise Uncovered("the estimator's own fit is sooner")
-    first_use.check_worth_compiling(seconds, remember=False)
+    first_use.check_refit("trees", seconds)

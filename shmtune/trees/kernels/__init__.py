@@ -13,7 +13,7 @@
     routing           prunes the tree, and finds each row's leaf
     grouping          adds up each leaf's rows, for boosting
     state             the memory that all of them share with Python
-    compiling, pointers, lanes   a quick compile, and the structures and vectors that Numba lacks
+    pointers, lanes   the structures and vectors that Numba lacks
 
 Every file here is part of the compile cache's key, so code that Python runs lives one folder up.
 """

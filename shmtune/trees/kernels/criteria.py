@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.lanes import LANES, bits, load, lowest_bit, repeated, store
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.state import ENTROPY, GAP, LOW, RAND_MAX, SQUARED_ERROR

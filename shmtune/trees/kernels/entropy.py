@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import LN_2, are_separable, choose_cut, proxy_of_cut
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.state import ENTROPY_UNIT, FIELD, FIELD_MASK, MISSING_LEFT

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shmtune.trees.kernels.compiling import entry, inlined, kernel
+from shmtune.compiled.jit import entry_with_short_loops, inlined, kernel
 from shmtune.trees.kernels.lanes import LANES, load, store
 from shmtune.trees.kernels.pointers import at, start_of
 
@@ -41,7 +41,7 @@ def _pairwise_sum(a: Any, n: int, scratch: Any) -> float:
         n, sizes[top - 1], left_sums[top - 1] = int(sizes[top - 1]), 0, total
 
 
-@entry
+@entry_with_short_loops
 def sum_by_leaf(leaves: Any, terms: Any, ends: Any, scratch: Any, sums: Any) -> None:
     """Set `sums[k, leaf]` for three rows of `terms`. `ends` is by node and starts as zeros.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import entry, inlined, kernel
+from shmtune.compiled.jit import entry_with_short_loops, inlined, kernel
 from shmtune.trees.kernels.criteria import add_up, own_impurity
 from shmtune.trees.kernels.lanes import LANES, load, store
 from shmtune.trees.kernels.pointers import at
@@ -208,7 +208,7 @@ def _grow_best_first(work: Any) -> None:
             size += 1
 
 
-@entry
+@entry_with_short_loops
 def grow(address: int) -> int:
     """Grow the tree of some limits that still wait for theirs, and name them in `work.served`.
 

@@ -13,7 +13,7 @@ from numba.core import cgutils, imputils
 from numba.core.typing import templates
 from numba.extending import models, register_model
 
-from shmtune.compiled import intrinsic
+from shmtune.compiled.jit import intrinsic
 from shmtune.trees.kernels.pointers import I8, I32, I64
 
 LANES = 8

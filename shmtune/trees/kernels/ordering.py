@@ -5,7 +5,7 @@ Rounded sums follow that order.
 
 from typing import Any
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.lanes import (
     LANES,
     bit_length,

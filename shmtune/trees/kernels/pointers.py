@@ -13,7 +13,7 @@ from numba.core import cgutils, imputils
 from numba.core.typing import templates
 from numba.extending import models, register_model
 
-from shmtune import compiled
+from shmtune.compiled.jit import intrinsic
 
 I8, I32, I64 = (ir.IntType(bits) for bits in (8, 32, 64))
 
@@ -85,10 +85,10 @@ def pointer_to(struct: Struct) -> Any:
             args[0], cgutils.voidptr_t
         )
 
-    return compiled.intrinsic(from_address)
+    return intrinsic(from_address)
 
 
-@compiled.intrinsic
+@intrinsic
 def start_of(_: Any, array: Any) -> Any:
     """Return a pointer to a contiguous array's first element."""
 
@@ -98,7 +98,7 @@ def start_of(_: Any, array: Any) -> Any:
     return types.CPointer(array.dtype)(array), emit
 
 
-@compiled.intrinsic
+@intrinsic
 def at(_: Any, pointer: Any, offset: Any) -> Any:
     """Return the pointer that is `offset` elements further on."""
     step = pointer.dtype.itemsize if isinstance(pointer, Struct) else 1
@@ -109,7 +109,7 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
     return pointer(pointer, types.int64), emit
 
 
-@compiled.intrinsic
+@intrinsic
 def as_bytes(_: Any, pointer: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], I8.as_pointer())
@@ -117,7 +117,7 @@ def as_bytes(_: Any, pointer: Any) -> Any:
     return types.CPointer(types.uint8)(pointer), emit
 
 
-@compiled.intrinsic
+@intrinsic
 def level_at(_: Any, levels: Any, row: Any) -> Any:
     """Read a row's level. One masked load serves columns of one, two and four bytes a row.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import add_up, rate_split, variance
 from shmtune.trees.kernels.ordering import divide_in_order
 from shmtune.trees.kernels.pointers import at

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import entry, inlined
+from shmtune.compiled.jit import entry_with_short_loops, inlined
 from shmtune.trees.kernels.lanes import LANES, load, store
 from shmtune.trees.kernels.pointers import at, start_of
 from shmtune.trees.kernels.rows import divide_stably, last_level_within
@@ -34,7 +34,7 @@ def _find_weakest(work: Any, index: int) -> None:
                 branch.least_alpha, branch.weakest = child.least_alpha, child.weakest
 
 
-@entry
+@entry_with_short_loops
 def plan_pruning(address: int, n_nodes: int) -> None:
     """Prune down to the root, and note for each node the least alpha that makes it a leaf."""
     work = work_at(address)
@@ -62,7 +62,7 @@ def plan_pruning(address: int, n_nodes: int) -> None:
             above = at(nodes, above).parent
 
 
-@entry
+@entry_with_short_loops
 def list_kept(address: int, n_nodes: int, alpha: float) -> int:
     """Write the pruned tree's nodes to `work.leaves`, depth first, and return their number."""
     work = work_at(address)
@@ -78,7 +78,7 @@ def list_kept(address: int, n_nodes: int, alpha: float) -> int:
     return count
 
 
-@entry
+@entry_with_short_loops
 def add_votes(sums: Any, values: Any, leaves: Any) -> None:
     """Do `sums += values[leaves]`, for contiguous arrays."""
     width, target, source, leaf_of = (
@@ -96,7 +96,7 @@ def add_votes(sums: Any, values: Any, leaves: Any) -> None:
             own[i] += votes[i]
 
 
-@entry
+@entry_with_short_loops
 def route(address: int, first: int, stop: int, n_nodes: int, alpha: float) -> None:
     """Set `work.leaves` for the rows from `first` to `stop`."""
     work = work_at(address)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import (
     are_separable,
     choose_cut,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.lanes import (
     LANES,
     bit_length,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import LN_2, draw, rate_split, threshold_between
 from shmtune.trees.kernels.entropy import entropy_margin
 from shmtune.trees.kernels.ordering import divide_in_order

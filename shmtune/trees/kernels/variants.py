@@ -7,7 +7,7 @@ A set of limits is an integer with one bit for each of `work.variants`.
 
 from typing import Any
 
-from shmtune.trees.kernels.compiling import inlined, kernel
+from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.lanes import lowest_bit
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.rows import copy

@@ -1,0 +1,1 @@
+"""Holds LightGBM's rules."""

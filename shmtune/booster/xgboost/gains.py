@@ -1,0 +1,129 @@
+"""Computes leaf weights and split gains with exactly XGBoost's roundings.
+
+Anything less would not do, since near-ties decide the later trees.
+"""
+
+import numpy as np
+
+from shmtune.booster.state import Record
+from shmtune.compiled.jit import kernel
+
+_ZERO = np.float32(0)
+_LAST_PLACE = np.finfo(np.float64).eps
+_RESIDUES = 64  # rounding errors that may add up in one of XGBoost's sums
+
+
+@kernel
+def shrunk(g: float, alpha: float) -> float:
+    return g - alpha if g > alpha else g + alpha if g < -alpha else 0.0
+
+
+@kernel
+def _free_weight(fit: Record, g: float, h: float) -> float:
+    """The weight before monotone constraints and rounding."""
+    if h <= 0 or (fit.older_gain and h < fit.min_child_weight):
+        return 0.0
+    weight = -shrunk(g, np.float64(fit.reg_alpha)) / (h + fit.reg_lambda)
+    if fit.max_delta_step and abs(weight) > fit.max_delta_step:
+        return fit.max_delta_step if weight > 0 else -fit.max_delta_step
+    return weight
+
+
+@kernel
+def category_key(fit: Record, g: float, h: float) -> np.float32:
+    """Return the key by which categories are sorted before they are split like numbers."""
+    if fit.newer:
+        return np.float32(-g / h) if h > 0 else _ZERO
+    return np.float32(_free_weight(fit, g, h))
+
+
+@kernel
+def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, float]:
+    """Return the weight and gain of rows with these sums, within the bounds of `node`."""
+    free = _free_weight(fit, g, h)
+    w = np.float32(free)
+    w = node.lowest if w < node.lowest else node.highest if w > node.highest else w
+    if h <= 0:
+        return w, 0.0
+    top, mass = shrunk(g, np.float64(fit.reg_alpha)), h + fit.reg_lambda
+    if fit.newer and not fit.constrained:
+        if not fit.max_delta_step:
+            return w, top * top / mass
+        return w, -(2.0 * g * free + mass * (free * free) + 2.0 * fit.reg_alpha * abs(free))
+    if not fit.older_gain:
+        gain = -(2.0 * g * w + mass * (w * w) + 2.0 * fit.reg_alpha * abs(w))
+        return w, gain if fit.newer else float(np.float32(gain))
+    if fit.max_delta_step or fit.constrained:
+        rough_mass = np.float32(h) + fit.reg_lambda
+        return w, float(-(np.float32(2) * np.float32(g) * w + rough_mass * (w * w)))
+    return w, float(np.float32(top * top) / np.float32(mass))
+
+
+@kernel
+def is_worth_splitting(fit: Record, node: Record) -> bool:
+    """Tell whether the node's best split gains more than XGBoost's least change."""
+    return node.change > max(fit.least_change, _LAST_PLACE * abs(node.gain))
+
+
+@kernel
+def offer(
+    fit: Record, node: Record, column: int, sign: int, g: float, h: float, is_left: bool
+) -> bool:
+    """Make this the node's best split if it is. One side has sums (g, h), the other the rest.
+
+    Ties go to the lowest column, and within a column to the first offer.
+    """
+    left_g, left_h, right_g, right_h = g, h, node.g - g, node.h - h
+    if not is_left:
+        left_g, left_h, right_g, right_h = right_g, right_h, g, h
+    lighter = min(left_h, right_h)
+    if lighter < fit.min_child_weight or lighter <= 0:
+        return False
+    left_weight, left_gain = weigh(fit, node, left_g, left_h)
+    right_weight, right_gain = weigh(fit, node, right_g, right_h)
+    if (sign > 0 and left_weight > right_weight) or (sign < 0 and left_weight < right_weight):
+        return False
+    if fit.newer:
+        if fit.constrained and left_weight == right_weight:
+            return False
+        change = np.float32(left_gain + right_gain - node.gain)
+    else:
+        change = np.float32(left_gain) + np.float32(right_gain) - np.float32(node.gain)
+    better = change > node.change or (change == node.change and column < node.column)
+    if not better or change == np.inf:
+        return False
+    node.change, node.column, node.missing_left = change, column, not is_left
+    node.left_g, node.left_h, node.right_g, node.right_h = left_g, left_h, right_g, right_h
+    return True
+
+
+@kernel
+def hangs_on_order(fit: Record, g: float, h: float) -> bool:
+    """Tell whether XGBoost's order of addition could decide the gain of rows with these sums.
+
+    Before 3.4 it rounds sums to float32 as they are. A sum of a few float32 often lies exactly
+    between two of them, and then the least residue from other rows decides the way.
+    """
+    if not fit.older_gain:
+        return False
+    if fit.max_delta_step or fit.constrained:
+        return _straddles(g, fit.g_doubt) or _straddles(h, fit.h_doubt)
+    return _straddles(h + fit.reg_lambda, fit.h_doubt)
+
+
+@kernel
+def may_split_on_residues(fit: Record, node: Record) -> bool:
+    """Tell whether XGBoost may find a gain here that only its order of addition makes.
+
+    From 3.5 it takes any gain above 0. A useless split comes that near 0 if a side may be empty,
+    or if `reg_lambda` does not tell against it.
+    """
+    w = abs(np.float64(node.weight))
+    noise = _RESIDUES * w * (2 * fit.g_doubt + w * fit.h_doubt)
+    is_free = fit.min_child_weight < _RESIDUES * fit.h_doubt or fit.reg_lambda * w * w < noise
+    return fit.newer and is_free and node.change < noise
+
+
+@kernel
+def _straddles(value: float, doubt: float) -> bool:
+    return bool(np.float32(value - doubt) != np.float32(value + doubt))

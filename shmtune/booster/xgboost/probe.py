@@ -1,0 +1,210 @@
+"""Fits a tiny, awkward problem both ways, before the booster is trusted with a kind of recipe.
+
+Another build of XGBoost may shuffle, round or cut otherwise. Any difference at all refuses.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.layout import Bins
+from shmtune.booster.state import Array
+from shmtune.booster.xgboost import cuts, objectives
+from shmtune.booster.xgboost.binning import FoldRows, RowSubset
+from shmtune.booster.xgboost.labels import Labels, read_labels
+from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, Recipe, parse_float
+from shmtune.booster.xgboost.stopping import StoppingMetric, objective_params
+from shmtune.booster.xgboost.tables import open_table
+from shmtune.booster.xgboost.training import Training
+from shmtune.records import no_progress
+
+_N_TRAIN, _N_ROWS, _N_COLUMNS, _N_ROUNDS = 240, 320, 10, 4
+_CATEGORIES = {8: 3, 9: 12}  # by column
+_MAX_BIN = 32
+_SUM_ORDER = 1e-13  # how far the order of float64 additions may move a loss
+
+# What stands in for each parameter that is not at its default.
+_PROBE_VALUES: dict[str, Any] = {
+    "max_leaves": 9,
+    "grow_policy": "lossguide",
+    "gamma": 0.21,
+    "reg_alpha": 0.37,
+    "max_delta_step": 0.61,
+    "scale_pos_weight": 2.3,
+    "subsample": 0.83,
+    "colsample_bytree": 0.81,
+    "colsample_bylevel": 0.79,
+    "colsample_bynode": 0.77,
+    "base_score": 0.375,
+    "max_cat_threshold": 5,
+    "monotone_constraints": (1, 0, 0, -1, 0, 1),
+}
+_ALWAYS: dict[str, Any] = {
+    "learning_rate": 0.4712854805089961,
+    "reg_lambda": 1.8183829312644537,
+    "min_child_weight": 7.3e-01,
+    "max_depth": 5,
+    "max_bin": _MAX_BIN,
+    "max_cat_to_onehot": 4,
+    "random_state": 7,
+}
+
+
+@dataclass(frozen=True)
+class _ProbeCase:
+    objective: str
+    classifier: bool
+    n_outputs: int
+    changed: tuple[str, ...]
+    weighted: bool
+    categorical: bool
+    watched: bool
+
+
+def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
+    """Raise `UnsupportedFit` unless the installed XGBoost agrees on fits of this kind."""
+    changed = tuple(
+        name for name in _PROBE_VALUES if getattr(recipe, name) != getattr(Recipe, name)
+    )
+    kind = _ProbeCase(
+        labels.objective,
+        recipe.classifier,
+        min(labels.n_outputs, 3),
+        changed,
+        weighted=bool((labels.weights != 1).any()),
+        categorical=categorical,
+        watched=recipe.early_stopping_rounds > 0,
+    )
+    shuffles = any(name.startswith("colsample") for name in changed)
+    if not _agrees(kind) or (shuffles and not _long_shuffles_agree()):
+        raise UnsupportedFit(
+            f"this build of XGBoost {xgboost.__version__} grows other trees than the booster "
+            f"for {', '.join((labels.objective, *changed))}"
+        )
+
+
+@cache
+def own_cuts_agree() -> bool:
+    """Tell whether our quantile sketch gives the installed XGBoost's edges.
+
+    It tries one level and several, with ties, runs and missing values.
+    """
+    block = np.random.default_rng(0).standard_normal((6, 2500), np.float32)
+    block[1], block[2] = block[1].round(1), np.sort(block[2].round(2))
+    block[3, block[3] < 0.5] = block[4] = np.nan
+    block[5] -= 7
+    return all(
+        np.array_equal(ours, theirs)
+        for max_bin in (5, 32, 256)
+        for ours, theirs in zip(
+            cuts.own_edges(block, max_bin), cuts.xgboost_edges(block, None, max_bin), strict=True
+        )
+    )
+
+
+@cache
+def _agrees(kind: _ProbeCase) -> bool:
+    X, y, weights = _problem(kind)
+    params = _ALWAYS | {name: _PROBE_VALUES[name] for name in kind.changed}
+    recipe = _recipe(kind, params)
+    labels = read_labels(recipe, y[:_N_TRAIN], weights, _N_TRAIN)
+    bins = _bins(X, _N_TRAIN, weights, kind.categorical)
+    watched_weights = None if weights is None else weights[: _N_ROWS - _N_TRAIN]
+    metric = StoppingMetric(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
+    training = Training(recipe, labels, bins, metric=metric)
+    training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
+    margins = training.snapshot().margins[:, _N_TRAIN:][:, :_N_ROWS]
+
+    types = ["c" if kind.categorical and j in _CATEGORIES else "q" for j in range(_N_COLUMNS)]
+    shared: dict[str, Any] = {"max_bin": _MAX_BIN, "nthread": 1, "feature_types": types}
+    shared["enable_categorical"] = True
+    train = xgboost.QuantileDMatrix(X[:_N_TRAIN], y[:_N_TRAIN], weight=weights, **shared)
+    model = xgboost.train(params | objective_params(recipe, labels), train, _N_ROUNDS)
+    if kind.watched:
+        shared |= {"ref": train, "weight": watched_weights}
+        others = xgboost.QuantileDMatrix(X[_N_TRAIN:], y[_N_TRAIN:], **shared)
+        loss = float(model[: training.best_round].eval(others).split(":")[-1])
+        if not math.isclose(training.best_loss, loss, rel_tol=_SUM_ORDER):
+            return False
+    if labels.objective == "multi:softmax":
+        return np.array_equal(margins.T, model.inplace_predict(X, predict_type="margin"))
+    ours = objectives.predictions(labels.objective, margins)
+    return np.array_equal(ours.ravel(), model.inplace_predict(X).ravel())
+
+
+@cache
+def _long_shuffles_agree() -> bool:
+    """Ways to draw a bounded integer all but agree on small bounds, so this takes many columns.
+
+    They are copies of a few, and share those columns' codes.
+    """
+    X = np.random.default_rng(2).standard_normal((12, _N_COLUMNS), np.float32)
+    y, n_copies = X.sum(axis=1), 400
+    few = _bins(X, len(X), None, categorical=False)
+    bins = Bins.private(replace(few.shape, n_columns=n_copies * _N_COLUMNS))
+    bins.columns[:], bins.train[: len(few.train)] = np.tile(few.columns, n_copies), few.train
+    labels = read_labels(Recipe(), y, None, len(y))
+    training = Training(
+        Recipe(colsample_bytree=2**-10, max_depth=2, max_bin=_MAX_BIN), labels, bins
+    )
+    training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
+    matrix = xgboost.QuantileDMatrix(np.tile(X, n_copies), y, max_bin=_MAX_BIN, nthread=1)
+    params = {"colsample_bytree": 2**-10, "max_depth": 2, "max_bin": _MAX_BIN, "nthread": 1}
+    theirs = xgboost.train(params, matrix, _N_ROUNDS).predict(matrix)
+    return np.array_equal(training.train_margins[0], theirs)
+
+
+def _recipe(kind: _ProbeCase, params: dict[str, Any]) -> Recipe:
+    read: dict[str, Any] = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
+    read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
+    read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
+    return replace(Recipe(kind.objective, kind.classifier), **read)
+
+
+def _problem(kind: _ProbeCase) -> tuple[Array, Array, Array | None]:
+    random = np.random.default_rng(1)
+    X = random.standard_normal((_N_ROWS, _N_COLUMNS), np.float32)
+    X[:, 1], X[:, 2], X[:, 4] = X[:, 1].round(), 7, X[:, 0]  # ties within and between columns
+    for column, n_categories in _CATEGORIES.items():
+        X[:, column] = random.integers(n_categories, size=_N_ROWS)
+    is_missing = (random.random(X.shape) < 0.2) & (np.arange(_N_COLUMNS) > 4)
+    signal = (
+        X[:, 0]
+        + X[:, 1] * X[:, 3]
+        + 2 * is_missing[:, 5]
+        - 2 * is_missing[:, 6]
+        + X[:, 8]
+        - X[:, 9] % 3
+    )
+    signal += random.standard_normal(_N_ROWS)
+    X[_N_TRAIN::2, :8] *= 9  # beyond the outer edges
+    X[is_missing] = X[_N_TRAIN::5, 0] = np.nan
+    if kind.n_outputs > 1:
+        signal = np.digitize(signal, [-1, 1])
+    elif kind.objective in LOGISTIC:
+        signal = signal > 0
+    elif kind.objective in LOG_LINK:
+        signal = np.abs(signal).round()
+    weights = random.exponential(size=_N_TRAIN)
+    if kind.n_outputs == 1:  # in a softmax, weightless rows make sums depend on their order
+        weights[::9] = 0
+    return X, signal.astype(np.float32), weights.astype(np.float32) if kind.weighted else None
+
+
+def _bins(X: Array, n_train: int, weights: Array | None, categorical: bool) -> Bins:
+    table = open_table(X)
+    train, others = np.split(np.arange(len(X)), [n_train])
+    predicted = (RowSubset.whole(table),)
+    source = FoldRows(
+        RowSubset(table, train), weights, _MAX_BIN, predicted, RowSubset(table, others)
+    )
+    bins = Bins.private(source.shape())
+    if categorical:  # an array's columns can be categories for XGBoost too, without pandas
+        table.categories = {column: range(size) for column, size in _CATEGORIES.items()}
+    source.write(bins, range(table.n_columns), own_cuts_agree(), no_progress)
+    return bins

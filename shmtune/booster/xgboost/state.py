@@ -1,0 +1,121 @@
+"""Defines the records and arrays of one fit under XGBoost's rules."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shmtune.booster.state import Array, record
+from shmtune.booster.xgboost.recipe import Recipe
+
+EPSILON = np.float32(1e-6)  # a split must gain more than this
+SQUARED, LOGISTIC, SOFTMAX, POISSON, TWEEDIE = range(5)
+# Splits in one fit whose gain may be an ulp off XGBoost's. That matters only in a tie between two
+# ways to write the same division of the sampled rows; fits seen to differ had over 200.
+MAX_DOUBTS = 16
+DEPTH_FIRST, LEVEL_BY_LEVEL, BEST_FIRST = range(3)
+
+FIT = record(
+    # The recipe.
+    objective="i8",
+    learning_rate="f4",
+    min_child_weight="f4",
+    gamma="f4",
+    reg_lambda="f4",
+    reg_alpha="f4",
+    max_delta_step="f4",
+    tweedie_variance_power="f4",
+    subsample="f4",
+    colsample_bytree="f4",
+    colsample_bylevel="f4",
+    colsample_bynode="f4",
+    max_depth="i8",
+    max_leaves="i8",
+    max_cat_to_onehot="i8",
+    max_cat_threshold="i8",
+    constrained="?",
+    order="i8",
+    screen_alpha="f4",  # as much of `reg_alpha` as is sure to lower the gain
+    # Where XGBoost's versions differ.
+    one_column_engine="?",  # before 3.3
+    older_gain="?",  # before 3.4
+    newer="?",  # from 3.5: float64 gains, and other hessians
+    least_change="f4",  # a split must gain more
+    older_shuffle="?",  # built with GCC 10 or before
+    # The bins.
+    n_train="i8",
+    n_held="i8",
+    stride="i8",  # bytes from one training row's code to the next
+    code_mask="i8",
+    sparse="?",
+    # Early stopping.
+    patience="i8",
+    best_round="i8",  # counted from 1
+    best_loss="f8",
+    # This thread.
+    thread="i8",
+    n_threads="i8",
+    n_barriers="i8",
+    n_doubts="i8",  # splits that the order of XGBoost's sums may have decided
+    # This tree.
+    n_lanes="i8",  # columns in its histograms
+    n_levels="i8",  # that have drawn their columns
+    n_free="i8",  # histogram slots
+    few_rows="i8",  # adding this many rows costs as much as subtracting one histogram
+    g_unit="f8",  # what 1 stands for in an integer histogram
+    h_unit="f8",
+    g_doubt="f8",  # how far the order of addition may move a sum
+    h_doubt="f8",
+    least_h="f8",  # no side of a valid split is lighter
+)
+
+NODE = record(
+    g="f8",
+    h="f8",
+    gain="f8",
+    weight="f4",
+    lowest="f4",  # monotone constraints keep the weights below this node in these bounds
+    highest="f4",
+    depth="i8",
+    leaf="?",
+    start=("i8", 3),  # its range in each list of rows
+    stop=("i8", 3),
+    slot="i8",  # of its integer histogram, or -1
+    base="f8",  # a ceiling c from the screen stands for children's gains of base + factor * c
+    factor="f8",
+    # The best split so far.
+    change="f4",
+    column="i8",
+    cut="i8",  # how many bins go left
+    missing_left="?",
+    left_g="f8",
+    left_h="f8",
+    right_g="f8",
+    right_h="f8",
+)
+
+
+class Draws(NamedTuple):
+    """Holds the random generators of one thread, and the columns that they have drawn."""
+
+    engines: Array  # [main, columns][624 words, then the position]
+    pool: Array  # columns being shuffled
+    chosen: Array  # flags by column: [the node's, the tree's, then each level's]
+
+
+class StoppingState(NamedTuple):
+    """Holds the targets on which kernels measure early stopping, and the best margins."""
+
+    y: Array  # of the last held-out rows; empty unless the kernels score the rounds
+    weights: Array
+    best: Array  # the margins of the best round; empty in all threads but the first
+
+
+class TrainingSnapshot(NamedTuple):
+    """Holds all of a fit that its later rounds depend on, so that it can be continued."""
+
+    recipe: Recipe
+    n_rounds: int
+    lasting: dict[str, float]  # fields of its record
+    margins: Array
+    best: Array
+    engines: Array

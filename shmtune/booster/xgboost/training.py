@@ -1,0 +1,165 @@
+"""Trains one fit, some rounds at a time, so that it can be scored and continued."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.layout import Bins
+from shmtune.booster.state import Array, Record, Screen
+from shmtune.booster.xgboost import objectives, workspace
+from shmtune.booster.xgboost.labels import Labels
+from shmtune.booster.xgboost.losses import keep_if_best
+from shmtune.booster.xgboost.recipe import Recipe
+from shmtune.booster.xgboost.rounds import run_trees
+from shmtune.booster.xgboost.state import Draws, StoppingState, TrainingSnapshot
+from shmtune.booster.xgboost.stopping import StoppingMetric
+from shmtune.records import Activity, ProgressCallback
+
+_BEAT = 0.03  # seconds of compiled work between reports of progress
+_COLUMNS_PER_THREAD = 32  # with fewer, the work that every thread repeats outweighs their share
+_LASTING = ("n_doubts", "best_round", "best_loss")  # of a fit's record, from one tree to the next
+_NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
+
+
+class Training:
+    """Trains one recipe on one fold's bins, and keeps the margins of all its rows.
+
+    Threads each grow the same trees, and divide only the screening of columns.
+
+    With a `metric`, it stops after the recipe's patience, and its margins are its best round's.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        labels: Labels,
+        bins: Bins,
+        names: tuple[str, ...] | None = None,
+        n_threads: int = 1,
+        metric: StoppingMetric | None = None,
+    ) -> None:
+        self._recipe, self._metric = recipe, metric
+        self._n_train, self._n_outputs = bins.shape.n_train, labels.n_outputs
+        self._n_trees, self._pace = 0, 1
+        useful = 1 if workspace.is_sparse(bins) else bins.shape.n_columns // _COLUMNS_PER_THREAD
+        n_threads = max(min(n_threads, useful), 1)
+        signs = _signs(recipe, bins.shape.n_columns, names)
+        start = objectives.intercept(recipe, labels)[:, None]
+        start = np.repeat(start, self._n_train + bins.shape.n_held, axis=1)
+        weights = objectives.gradient_weights(recipe, labels)
+        self._best = start.copy() if metric else _NO_MARGINS
+        watch = StoppingState(_NO_ROWS, _NO_ROWS, self._best)
+        if metric and metric.compiled:
+            watch = StoppingState(metric.y, metric.weights, self._best)
+        self._threads = []
+        self._states: list[tuple[Record, Draws, Array]] = []
+        first: Screen | None = None
+        for thread in range(n_threads):
+            fit = workspace.new_fit(recipe, labels, bins, signs)
+            fit["thread"], fit["n_threads"] = thread, n_threads
+            screen = workspace.new_screen(recipe, bins, n_threads, first)
+            first = first or screen
+            self._arrivals = screen.arrivals
+            draws, margins = workspace.new_draws(recipe, bins), start.copy() if thread else start
+            self._states.append((fit, draws, margins))
+            self._threads.append(
+                (
+                    fit,
+                    workspace.new_tree(recipe, bins),
+                    screen,
+                    workspace.new_exact(recipe, bins, signs),
+                    draws,
+                    watch._replace(best=_NO_MARGINS) if thread else watch,
+                    *(bins.columns, bins.train, bins.held, labels.y, weights),
+                    np.empty(
+                        (objectives.N_SCRATCH + labels.n_outputs, objectives.PIECE), np.float32
+                    ),
+                    np.empty((labels.n_outputs, 2 * self._n_train), np.float32),
+                    margins,
+                    recipe.random_state % 2**32,
+                )
+            )
+        self._fit, self._draws, self._margins = self._states[0]
+
+    @property
+    def n_rounds(self) -> int:
+        return self._n_trees // self._n_outputs
+
+    @property
+    def best_round(self) -> int:
+        return int(self._fit["best_round"]) if self._metric else self.n_rounds
+
+    @property
+    def best_loss(self) -> float:
+        return float(self._fit["best_loss"])
+
+    @property
+    def train_margins(self) -> Array:
+        """A live view, shaped (outputs, rows)."""
+        return (self._best if self._metric else self._margins)[:, : self._n_train]
+
+    @property
+    def held_margins(self) -> Array:
+        return (self._best if self._metric else self._margins)[:, self._n_train :]
+
+    def advance(self, n_rounds: int, on_progress: ProgressCallback, total: int) -> None:
+        """Train until `n_rounds` are done, reporting progress out of `total`."""
+        goal = n_rounds * self._n_outputs
+        outside = self._metric if self._metric and not self._metric.compiled else None
+        while self._n_trees < goal and not self._has_stopped():
+            stop = (self.n_rounds + 1) * self._n_outputs if outside else goal
+            count, began = min(self._pace, stop - self._n_trees), time.perf_counter()
+            self._n_trees = self._grow(self._n_trees, self._n_trees + count)
+            fitting = int(count * _BEAT / (time.perf_counter() - began))
+            self._pace = max(min(fitting, 4 * self._pace), 1)
+            if outside and self._n_trees == stop:
+                loss = outside.loss(self._margins)
+                keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
+            on_progress(Activity.ROUNDS, self.n_rounds, total)
+
+    def snapshot(self) -> TrainingSnapshot:
+        """Return a copy of the state from which `restore` can continue this fit."""
+        lasting = {name: self._fit[name].item() for name in _LASTING}
+        arrays = self._margins.copy(), self._best.copy(), self._draws.engines.copy()
+        return TrainingSnapshot(self._recipe, self.n_rounds, lasting, *arrays)
+
+    def restore(self, snapshot: TrainingSnapshot) -> None:
+        """Go on from where a fit of the same recipe, on the same rows, has left off."""
+        self._n_trees, self._best[:] = snapshot.n_rounds * self._n_outputs, snapshot.best
+        for fit, draws, margins in self._states:
+            margins[:], draws.engines[:] = snapshot.margins, snapshot.engines
+            for name, value in snapshot.lasting.items():
+                fit[name] = value
+
+    def _has_stopped(self) -> bool:
+        patience = self._recipe.early_stopping_rounds
+        return self._metric is not None and self.n_rounds - self.best_round >= patience
+
+    def _grow(self, first: int, stop: int) -> int:
+        own, *others = self._threads
+        if not others:
+            return int(run_trees(*own, first, stop))
+        with ThreadPoolExecutor(len(others)) as pool:
+            try:
+                futures = [pool.submit(run_trees, *other, first, stop) for other in others]
+                reached = run_trees(*own, first, stop)
+            except BaseException:
+                self._arrivals[0] = 2**62  # nobody waits for this thread any more
+                raise
+        for future in futures:
+            future.result()
+        return int(reached)
+
+
+def _signs(recipe: Recipe, n_columns: int, names: tuple[str, ...] | None) -> Array:
+    """Each column's monotone constraint."""
+    signs = np.zeros(n_columns, np.int64)
+    positions = {name: at for at, name in enumerate(names or ())}
+    for key, sign in recipe.monotone_constraints:
+        at = positions.get(key, n_columns) if isinstance(key, str) else key
+        if at >= n_columns:
+            raise UnsupportedFit(f"monotone_constraints names a column {key!r} that X lacks")
+        signs[at] = sign
+    return signs

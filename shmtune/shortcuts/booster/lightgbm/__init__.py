@@ -1,0 +1,1 @@
+"""Serves LightGBM's candidates. Begin with `planning`."""

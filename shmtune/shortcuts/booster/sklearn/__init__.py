@@ -1,0 +1,1 @@
+"""Serves `HistGradientBoosting*` candidates. Begin with `planning`."""

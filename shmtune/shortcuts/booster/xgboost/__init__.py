@@ -1,0 +1,1 @@
+"""Serves XGBoost's candidates. Begin with `planning`."""
