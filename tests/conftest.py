@@ -29,6 +29,18 @@ def pytest_sessionstart(session):
         assert cli.main(["compile"]) == 0
 
 
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Shows the planner a machine without kernels. Lists those that it wants compiled."""
+    from shmtune.compiled import cache
+
+    wanted = []
+    monkeypatch.setattr(first_use, "COMPILE_SECONDS", 20.0)
+    monkeypatch.setattr(cache, "is_compiled", lambda module: False)
+    monkeypatch.setattr(cache, "compile_in_background", wanted.append)
+    return wanted
+
+
 def data_folder():
     """Looked for only when a table is read, so that a test's other cases still run."""
     folder = os.environ.get("SHMTUNE_TEST_DATA")

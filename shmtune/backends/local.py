@@ -37,8 +37,8 @@ from shmtune.workers.surroundings import Surroundings
 from shmtune.workers.thread import CallerWorker, ThreadWorker
 
 WORKER_START = 2.0  # seconds; about what a worker takes to import its libraries
-LONGEST = 8.0  # seconds that a search may be expected to run without the safety of workers
-PATIENCE = 15.0  # seconds, after which that guess was wrong
+LONGEST = 60.0  # seconds that a search may be expected to run without the safety of workers
+PATIENCE = 15.0  # seconds, after which the guess that a search is brief was wrong
 MAX_RESTARTS = 20  # for things that fits find by a computed name, one at a time
 MAX_THREADS = 4  # more would mostly wait for the GIL
 
@@ -71,6 +71,7 @@ class LocalPool(WorkerPool):
         self.jobs: JobQueue = self.new_queue()
         self._in_caller = self.resources.enter_context(ExitStack())  # while jobs run there
         self._head_start_ends: float | None = None  # while there is a head start
+        self._is_compiled = True  # whether all jobs so far leave the GIL alone
 
     def make_plan(self, choice: Choice) -> Plan:
         machine = Machine.here()
@@ -109,7 +110,7 @@ class LocalPool(WorkerPool):
     def suits_head_start(self, groups: Sequence[Group], n_workers: int) -> bool:
         """Whether the search is brief, and nothing in it needs a process or the caller's thread."""
         context, options = self.context, self.context.options
-        is_free = options.n_jobs is None and options.fit_timeout is None and not options.n_later
+        is_free = options.n_jobs in (None, -1) and not (options.fit_timeout or options.n_later)
         is_ours = runs_no_user_code(context.problem.scorer) and not context.findings.has_settings
         is_cold = not PROCESSES.idle
         return is_free and is_ours and is_cold and is_brief(groups, len(context.splits), n_workers)
@@ -118,6 +119,7 @@ class LocalPool(WorkerPool):
         context = self.context
         if context.needs_caller:  # the groups may have been made before that was known
             pairs = self._plain_jobs([(m, split) for group, split in pairs for m in group.members])
+        self._is_compiled &= all(group.method.compiled for group, _ in pairs)
         # The plan saw only the first iteration. Later ones are longer, and may be of new kinds.
         if self._head_start_ends and context.options.resource:
             groups, n_splits = [group for group, _ in pairs], len(context.splits)
@@ -138,7 +140,9 @@ class LocalPool(WorkerPool):
         if self.plan.in_process:
             self._start_in_caller([CallerWorker(0)])
         elif self.plan.head_start:
-            self._head_start_ends = time.monotonic() + PATIENCE
+            # Compiled code loses no time on threads, so a wrong guess may last longer there.
+            patience = PATIENCE + 2 * LONGEST * self._is_compiled
+            self._head_start_ends = time.monotonic() + patience
             count = min(n_workers, MAX_THREADS)
             self._start_in_caller([_HeadStarter(i, self._has_head_start) for i in range(count)])
         else:

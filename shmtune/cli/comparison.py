@@ -61,9 +61,11 @@ def compare(
     cores, (rows, columns) = cpu_count(), X.shape
     most_jobs = min(cores, _MOST_ON_ONE_GPU) if gpus else cores
     short = sample(search, X, y, n_fits=most_jobs)
+    _say("warming the compile cache on a short sample; the first time, kernels compile now")
+    if not gpus:
+        _compile_for(short)
     if cupy:
         X, short = AsCupy(X), short._replace(X=AsCupy(short.X))
-    _say("warming the compile cache on a short sample; the first time, kernels compile now")
     run_fresh([(short.search.build(shmtune), short.X, short.y)])
     with DevicePeak(gpus) as device:
         ours = _time_shmtune((search.build(shmtune), X, y))
@@ -98,6 +100,14 @@ def compare(
         peak_device=device.nbytes,
         peer_peak_device=peer_device,
     )
+
+
+def _compile_for(short: ShortSearch) -> None:
+    """Planning a short search starts the compile of the kernels that it lacks."""
+    from shmtune.compiled import cache
+
+    short.search.build(shmtune).plan(short.X, short.y)
+    cache.wait_for_background()
 
 
 def _time_shmtune(fit: Fit) -> Run:

@@ -23,6 +23,8 @@ from shmtune.records import Activity, ProgressCallback, no_progress
 
 _POLL = 0.1  # seconds between looks at a lock
 
+_in_background: set[str] = set()
+
 
 def is_compiled(module: str) -> bool:
     """Tell whether the module's kernels only have to be loaded."""
@@ -43,9 +45,11 @@ def compile_now(module: str, on_progress: ProgressCallback = no_progress) -> Non
             _marker(module).touch()
 
 
-@cache
 def compile_in_background(module: str) -> None:
     """Have a process of low priority compile the module's kernels. It may outlive this one."""
+    if module in _in_background:
+        return
+    _in_background.add(module)
     with _open_lock(module) as lock:
         if not _take(lock):
             return
@@ -59,6 +63,12 @@ def compile_in_background(module: str) -> None:
         stderr=subprocess.DEVNULL,
         process_group=0,
     )
+
+
+def wait_for_background() -> None:
+    """Return once all that this process has left to the background is compiled."""
+    for module in list(_in_background):
+        compile_now(module)
 
 
 def command(module: str) -> list[str]:

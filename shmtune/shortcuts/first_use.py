@@ -56,7 +56,9 @@ def using(kernels: str, on_progress: ProgressCallback) -> Iterator[None]:
     """Run code that calls the kernels, once they are compiled. Any wait for them is reported."""
     from shmtune.compiled import cache, jit
 
-    cache.compile_now(KERNELS[kernels], on_progress)
+    if not cache.is_compiled(module := KERNELS[kernels]):
+        cache.compile_in_background(module)  # which takes over if this job is stopped
+        cache.compile_now(module, on_progress)
     with jit.announcing_compiles(on_progress):
         yield
 

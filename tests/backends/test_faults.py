@@ -138,9 +138,14 @@ def test_workers_that_were_suspended_while_idle_hold_nothing_up(backend):
     assert backend.works()
     idle = backend.alive("fitting")
     assert idle
-    for process in idle:
+    # A host lets go of a search a moment after its end, and wakes its processes to do so.
+    assert not backend.client or eventually(lambda: is_clean(backend.client))
+
+    def is_suspended(process):
         process.suspend()
-    assert eventually(lambda: all(each.status() == psutil.STATUS_STOPPED for each in idle))
+        return process.status() == psutil.STATUS_STOPPED
+
+    assert eventually(lambda: all(map(is_suspended, idle)))
     assert backend.works()
 
 

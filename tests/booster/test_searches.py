@@ -109,8 +109,13 @@ def run(code, **environment):
     return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_planning_does_not_load_numba():
-    code = "import sys, boosting; boosting.random_problem(0).plan(); print('numba' in sys.modules)"
+def test_planning_a_long_search_does_not_load_numba():
+    code = """
+import sys, numpy as np, shmtune, xgboost
+search = shmtune.GridSearchCV(xgboost.XGBRegressor(), {"n_estimators": [10**7]})
+assert list(search.plan(np.eye(20, 5), np.arange(20)).shortcuts) == ["booster"]
+print("numba" in sys.modules)
+"""
     assert run(code) == "False\n"
 
 

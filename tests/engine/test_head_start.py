@@ -44,6 +44,10 @@ def test_a_brief_search_starts_no_worker():
     assert len(PROCESSES.idle) == 0
 
 
+def test_asking_for_all_cores_is_no_demand_for_workers():
+    assert GridSearchCV(Ridge(), GRID, n_jobs=-1).plan(*table()()).head_start
+
+
 def test_only_settings_that_threads_would_lack_rule_a_head_start_out():
     search = GridSearchCV(Ridge(), GRID)
     with pd.option_context("compute.use_bottleneck", False):
@@ -75,7 +79,7 @@ def test_on_result_ends_a_head_start_and_its_threads():
 
 
 def test_a_long_xgboost_search_begins_on_workers():
-    assert not GridSearchCV(XGBRegressor(), {"n_estimators": [10**6]}).plan(*table()()).head_start
+    assert not GridSearchCV(XGBRegressor(), {"n_estimators": [10**8]}).plan(*table()()).head_start
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,114 @@
+"""No short search waits for the compiler, and kernels are compiled once."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from commands import shmtune as command
+from leaks import eventually
+from shortcut_cases import table
+from sklearn import model_selection
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from xgboost import XGBRegressor
+
+import shmtune
+from shmtune import GridSearchCV
+from shmtune.shortcuts import first_use
+
+ENGINES = [
+    (RandomForestRegressor(random_state=0), "trees", "trees"),
+    (XGBRegressor(n_jobs=1), "xgboost", "booster"),
+]
+# Its compile lasts until the test lets it end.
+TOY = """
+import pathlib, time
+HERE = pathlib.Path(__file__).parents[1]
+def compile_kernels():
+    with open(HERE / "begun", "a") as file:
+        file.write(".")
+    deadline = time.monotonic() + 100
+    while not (HERE / "go").exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+"""
+
+
+@pytest.mark.parametrize(("estimator", "kernels", "method"), ENGINES)
+def test_a_short_search_runs_on_the_library_while_the_kernels_compile(
+    uncompiled, estimator, kernels, method
+):
+    X, y = table()()
+    grid = {"n_estimators": [2, 3]}
+    ours = GridSearchCV(estimator, grid, cv=2, n_jobs=1).fit(X, y)
+    theirs = model_selection.GridSearchCV(estimator, grid, cv=2).fit(X, y)
+    assert set(ours.trials_["method"]) == {"rounds"}
+    assert "compiling in the background" in str(ours.plan_)
+    assert set(uncompiled) == {first_use.KERNELS[kernels]}
+    assert ours.best_score_ == theirs.best_score_
+    assert (ours.predict(X) == theirs.predict(X)).all()
+    long = GridSearchCV(estimator, {"n_estimators": [10**7]})
+    assert list(long.plan(X, y).shortcuts) == [method]
+
+
+def test_short_parts_of_a_long_search_add_up(uncompiled):
+    pipeline = Pipeline([("scale", StandardScaler()), ("last", RandomForestRegressor())])
+    grid = {"scale__with_mean": [True, False], "scale__with_std": [True, False]}
+    search = GridSearchCV(pipeline, grid | {"last__max_depth": [1, 2]})
+    served = [
+        search.set_params(estimator__last__n_estimators=2**power).plan(*table()()).shortcuts
+        for power in range(22)
+    ]
+    counts = [len(each.get("pipeline+trees", ())) for each in served]
+    assert (counts[0], counts[-1]) == (0, 8)
+    assert any(0 < count < 8 for count in counts)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts code beside a copy of the package that has a toy set of kernels and an empty cache."""
+    package, source = tmp_path / "shmtune", Path(shmtune.__file__).parent
+    shutil.copytree(source / "compiled", package / "compiled")
+    shutil.copy(source / "records.py", package)
+    (package / "__init__.py").touch()
+    (package / "toy.py").write_text(TOY)
+    env = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": "relative"}
+
+    def start(code):
+        code = f"from shmtune.compiled.cache import *; TOY = 'shmtune.toy'; {code}"
+        arguments = [sys.executable, "-uc", code]
+        return subprocess.Popen(arguments, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+
+    yield start
+    (tmp_path / "go").touch()
+
+
+def test_the_background_outlives_its_script_and_others_wait_for_it(python, tmp_path):
+    first = python("compile_in_background(TOY); print(is_compiled(TOY))")
+    assert first.communicate()[0] == "False\n"
+    assert eventually((tmp_path / "begun").exists, 200)
+    second = python("compile_now(TOY, lambda doing: print(doing.name)); print(is_compiled(TOY))")
+    assert second.stdout.readline() == "COMPILING\n"
+    (tmp_path / "go").touch()
+    assert second.communicate()[0].endswith("True\n")
+    assert (tmp_path / "begun").read_text() == "."
+
+
+def test_a_compile_that_was_killed_is_made_again(python, tmp_path):
+    with python("compile_now(TOY)") as first:
+        assert eventually((tmp_path / "begun").exists, 200)
+        first.kill()
+    (tmp_path / "go").touch()
+    second = python("print(is_compiled(TOY)); compile_now(TOY); print(is_compiled(TOY))")
+    assert second.communicate()[0] == "False\nTrue\n"
+
+
+def test_the_command_compiles_what_it_is_told_and_names_the_choices(tmp_path):
+    assert command(tmp_path, "compile", "trees").status == 0
+    assert "trees: compiled already" in command(tmp_path, "compile", "trees").err
+    wrong = command(tmp_path, "compile", "forest")
+    assert wrong.status == 2
+    assert "Choose from trees, xgboost" in wrong.err
