@@ -53,6 +53,22 @@ def add_pair(_: Any, cells: Any, cell: Any, pairs: Any, row: Any) -> Any:
     return types.void(cells, types.int64, pairs, types.int64), emit
 
 
+@intrinsic
+def add_pair_and_one(_: Any, cells: Any, cell: Any, pairs: Any, row: Any) -> Any:
+    """Add the two float32 of `pairs[row]`, a one and a zero to the four float64 of a cell."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        wide, narrow = ir.VectorType(F64, 4), ir.VectorType(F32, 2)
+        target = element(builder, data_of(context, builder, signature, args, 0), wide, args[1])
+        source = element(builder, data_of(context, builder, signature, args, 2), narrow, args[3])
+        order = ir.Constant(ir.VectorType(I32, 4), [0, 1, 2, 3])
+        terms = builder.shuffle_vector(builder.load(source, align=4), narrow([1.0, 0.0]), order)
+        total = builder.fadd(builder.load(target, align=8), builder.fpext(terms, wide))
+        builder.store(total, target, align=8)
+
+    return types.void(cells, types.int64, pairs, types.int64), emit
+
+
 def _arrangements() -> list[int]:
     """For each set of 8 flags: the flagged positions ascending, then the others descending."""
     order = []
@@ -60,6 +76,23 @@ def _arrangements() -> list[int]:
         order += [i for i in range(8) if flags >> i & 1]
         order += [i for i in range(7, -1, -1) if not flags >> i & 1]
     return order
+
+
+def _arrange_eight(context: Any, builder: Any, signature: Any, args: Any, *targets: Any) -> Any:
+    eight, packed = ir.VectorType(I32, 8), ir.VectorType(I8, 8)
+    table = context.insert_unique_const(
+        builder.module, "arrangements", cgutils.make_bytearray(bytes(_arrangements()))
+    )
+    order = builder.zext(builder.load(element(builder, table, packed, args[2]), align=1), eight)
+    source = element(builder, data_of(context, builder, signature, args, 0), I32, args[1])
+    given, arranged = builder.load(element(builder, source, eight, I64(0)), align=4), eight(None)
+    for lane in map(I32, range(8)):  # LLVM finds the one instruction that does this
+        row = builder.extract_element(given, builder.extract_element(order, lane))
+        arranged = builder.insert_element(arranged, row, lane)
+    for position in targets:
+        target = element(builder, data_of(context, builder, signature, args, 3), I32, position)
+        builder.store(arranged, element(builder, target, eight, I64(0)), align=4)
+    return builder.ctpop(args[2])
 
 
 @intrinsic
@@ -70,25 +103,23 @@ def spread_eight(_: Any, rows: Any, at: Any, flags: Any, out: Any, front: Any, b
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        eight, packed = ir.VectorType(I32, 8), ir.VectorType(I8, 8)
-        table = context.insert_unique_const(
-            builder.module, "arrangements", cgutils.make_bytearray(bytes(_arrangements()))
-        )
-        order = builder.zext(builder.load(element(builder, table, packed, args[2]), align=1), eight)
-        source = element(builder, data_of(context, builder, signature, args, 0), I32, args[1])
-        given, arranged = (
-            builder.load(element(builder, source, eight, I64(0)), align=4),
-            eight(None),
-        )
-        for lane in map(I32, range(8)):  # LLVM finds the one instruction that does this
-            row = builder.extract_element(given, builder.extract_element(order, lane))
-            arranged = builder.insert_element(arranged, row, lane)
-        for position in (args[4], builder.sub(args[5], I64(8))):
-            target = element(builder, data_of(context, builder, signature, args, 3), I32, position)
-            builder.store(arranged, element(builder, target, eight, I64(0)), align=4)
-        return builder.ctpop(args[2])
+        behind = builder.sub(args[5], I64(8))
+        return _arrange_eight(context, builder, signature, args, args[4], behind)
 
     return types.int64(rows, types.int64, types.int64, out, types.int64, types.int64), emit
+
+
+@intrinsic
+def keep_eight(_: Any, rows: Any, at: Any, flags: Any, out: Any, front: Any) -> Any:
+    """Of 8 rows, write the flagged from `out[front]` on, in order, and return their number.
+
+    The store is 8 rows long.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _arrange_eight(context, builder, signature, args, args[4])
+
+    return types.int64(rows, types.int64, types.int64, out, types.int64), emit
 
 
 @intrinsic

@@ -109,7 +109,7 @@ def set_terms(fit: Record, node: Record, n_rows: int, terms: Array) -> None:
     h_error = error * fit.h_unit / mass + _ROUNDING
     least = min((fit.least_h + fit.reg_lambda) / mass, 0.5)
     unit = fit.g_unit * fit.g_unit / mass
-    if _is_penalised(fit):
+    if is_penalised(fit):
         alpha = fit.screen_alpha / fit.g_unit
         terms[G_ERROR] = error + _ROUNDING * (abs(total_g) + alpha) - alpha
         terms[MAYBE_VALID] = least - h_error
@@ -127,7 +127,8 @@ def set_terms(fit: Record, node: Record, n_rows: int, terms: Array) -> None:
 
 
 @kernel
-def _is_penalised(fit: Record) -> bool:
+def is_penalised(fit: Record) -> bool:
+    """Tell whether ceilings need the formula that allows for `reg_alpha` and `max_delta_step`."""
     return fit.screen_alpha > 0 or fit.max_delta_step > 0
 
 
@@ -149,8 +150,8 @@ def screen_rows(
     A thread takes its own share of the groups.
     """
     groups, passing = screen.groups, screen.slots[0]
-    ceilings, penalised = screen.ceilings[fit.n_barriers % 2], _is_penalised(fit)
-    total = _gather(fit, screen, rows)
+    ceilings, penalised = screen.ceilings[fit.n_barriers % 2], is_penalised(fit)
+    total = gather_rows(fit, screen, rows)
     n_groups = (fit.n_lanes + LANES - 1) // LANES
     share = n_groups * fit.thread, n_groups * (fit.thread + 1)
     for group in range(share[0] // fit.n_threads, share[1] // fit.n_threads):
@@ -159,7 +160,7 @@ def screen_rows(
         end = min(lane + LANES, fit.n_lanes)
         cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
         if fit.sparse:
-            _restore_common(cells, height, total, screen.commons[lane:end])
+            restore_common(cells, height, total, screen.commons[lane:end])
         else:
             starts = screen.starts[lane:end]
             upcoming = screen.starts[min(end + LANES, fit.n_lanes) - 1]
@@ -182,7 +183,7 @@ def screen_rows(
 
 
 @inlined
-def _gather(fit: Record, screen: Screen, rows: Array) -> int:
+def gather_rows(fit: Record, screen: Screen, rows: Array) -> int:
     """Line the rows up for the dense groups; or add them all, if sparse, and return their sum."""
     packed, work, stride = screen.packed, screen.work, fit.stride
     if not fit.sparse:
@@ -199,7 +200,8 @@ def _gather(fit: Record, screen: Screen, rows: Array) -> int:
 
 
 @kernel
-def _restore_common(cells: Array, height: int, total: int, commons: Array) -> None:
+def restore_common(cells: Array, height: int, total: int, commons: Array) -> None:
+    """Give each lane's most common code what its other codes leave of the `total`."""
     for lane in range(len(commons)):
         rest = total
         for code in range(height):
@@ -230,7 +232,7 @@ def _subset_ceiling(fit: Record, sums: Array, keys: Array, order: Array, terms: 
     sort_order(keys, order)
     total_g, error = np.float64(terms[TOTAL_G]), np.float64(terms[G_ERROR])
     base = 0.0
-    if _is_penalised(fit):  # penalties only lower the gain: restate the plain formula's terms
+    if is_penalised(fit):  # penalties only lower the gain: restate the plain formula's terms
         error += fit.screen_alpha / fit.g_unit * (1 + _ROUNDING) + abs(total_g) * terms[H_ERROR]
         base = total_g * total_g
     g = h = highest = 0.0

@@ -1,0 +1,118 @@
+"""Makes a node's float64 histogram of one column when it is asked for, as the libraries round it.
+
+They sum the child with fewer rows, in the order of its rows, and subtract that from the parent for
+the other child. The rounding decides between splits that divide the rows alike, so the same steps
+are taken here, from the nearest ancestor whose histogram is known or can be summed.
+"""
+
+import numpy as np
+
+from shmtune.booster.instructions import add_pair, add_pair_and_one, load_code
+from shmtune.booster.leafwise.layout import COUNTED, SPARE_CELLS
+from shmtune.booster.leafwise.state import Grower
+from shmtune.booster.state import Array, Record
+from shmtune.compiled.jit import inlined, kernel
+
+_TAKEN_OVER = -1
+
+
+@inlined
+def histogram(fit: Record, grower: Grower, at: int, column: int) -> Array:
+    """Return [code][gradient, hessian, and any count], which holds until the next call."""
+    if grower.places[at, column] <= 0:
+        _make(fit, grower, at, column)
+    first, record = grower.places[at, column], grower.columns[column]
+    return grower.cells[first : first + record.n_bins + record.has_missing]
+
+
+@kernel
+def _make(fit: Record, grower: Grower, at: int, column: int) -> None:
+    nodes, places, cells, record = grower.nodes, grower.places, grower.cells, grower.columns[column]
+    height, width = record.n_bins + record.has_missing, cells.shape[1]
+    if fit.n_cells + (nodes[at].depth + 2) * (height + SPARE_CELLS) > len(cells):
+        _forget(fit, places)
+    n_steps = 0
+    while places[at, column] <= 0 and nodes[at].kept < 0:
+        grower.path[n_steps], n_steps, at = at, n_steps + 1, nodes[at].parent
+    grower.path[n_steps] = at
+    for step in range(n_steps, -1, -1):
+        at = grower.path[step]
+        small = at if step == n_steps else _sibling(at)
+        if places[small, column] <= 0:
+            node, first = nodes[small], _reserve(fit, height)
+            rows = grower.kept[node.kept : node.kept + node.size]
+            own = cells[first : first + height + SPARE_CELLS]
+            _clear(grower.numbers[first * width : (first + len(own)) * width])
+            _sum_rows(fit, node, record, rows, grower.codes, grower.pairs, own)
+            places[small, column] = first
+        if small != at:
+            parent = nodes[at].parent
+            source = target = np.int64(places[parent, column])
+            if parent and nodes[parent].kept >= 0 and not places[_sibling(parent), column]:
+                target = _reserve(fit, height)  # the parent's own sibling may yet need it
+            else:
+                places[parent, column] = _TAKEN_OVER
+            child = places[small, column]
+            _subtract(grower.numbers, source * width, child * width, target * width, height * width)
+            places[at, column] = target
+
+
+@inlined
+def _sibling(at: int) -> int:
+    return ((at - 1) ^ 1) + 1
+
+
+@inlined
+def _reserve(fit: Record, height: int) -> int:
+    first = fit.n_cells
+    fit.n_cells += height + SPARE_CELLS
+    return first
+
+
+@kernel
+def _forget(fit: Record, places: Array) -> None:
+    fit.n_cells = SPARE_CELLS
+    for at in range(fit.n_nodes):
+        for column in range(places.shape[1]):
+            places[at, column] = 0
+
+
+@kernel
+def _subtract(numbers: Array, source: int, child: int, target: int, size: int) -> None:
+    whole, part, rest = numbers[source:], numbers[child:], numbers[target:]
+    if source == target:  # with one name for both, the compiler can use vectors
+        for i in range(size):
+            whole[i] -= part[i]
+    else:
+        for i in range(size):
+            rest[i] = whole[i] - part[i]
+
+
+@kernel
+def _clear(numbers: Array) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = 0.0
+
+
+@kernel
+def _sum_rows(
+    fit: Record, node: Record, column: Record, rows: Array, train: Array, pairs: Array, cells: Array
+) -> None:
+    codes, stride, mask = train[column.start :], fit.stride, fit.code_mask
+    height, common = len(cells) - SPARE_CELLS, column.common
+    if fit.counting == COUNTED:
+        for i in range(len(rows)):
+            add_pair_and_one(cells, load_code(codes, rows[i] * stride) & mask, pairs, rows[i])
+    elif fit.infers_common and 2 * column.n_uncommon < fit.n_train:
+        for i in range(len(rows)):  # additions to one cell would wait for each other
+            code, spare = load_code(codes, rows[i] * stride) & mask, height + (i & SPARE_CELLS - 1)
+            add_pair(cells, spare if code == common else code, pairs, rows[i])
+    else:
+        for i in range(len(rows)):
+            add_pair(cells, load_code(codes, rows[i] * stride) & mask, pairs, rows[i])
+    if fit.infers_common and common != height - 1:
+        g, h = node.g, node.h
+        cells[common, 0] = cells[common, 1] = 0.0
+        for code in range(height - 1, -1, -1):
+            g, h = g - cells[np.uint64(code), 0], h - cells[np.uint64(code), 1]
+        cells[common, 0], cells[common, 1] = g, h

@@ -1,0 +1,62 @@
+"""Sizes and allocates all that the core's kernels write to in one leaf-wise fit."""
+
+from typing import Any
+
+import numpy as np
+
+from shmtune.booster.allocation import aligned_zeros, heights, is_sparse, new_screen
+from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.layout import Bins
+from shmtune.booster.leafwise import layout
+from shmtune.booster.leafwise.layout import COUNTED, SCREEN_BYTES, UNIT, Limits
+from shmtune.booster.leafwise.state import Grower
+from shmtune.booster.state import Record, Screen
+from shmtune.booster.vectors import LANES
+
+_MOST_COUNTED = 2**18  # rows; with more, a count would leave the sums too few bits
+
+
+def allocate(
+    bins: Bins, n_train: int, limits: Limits, fit_type: np.dtype[Any], node_type: np.dtype[Any]
+) -> tuple[Record, Grower, Screen]:
+    """Return a fit's record and arrays. The types hold at least the fields of `FIT` and `NODE`."""
+    shape, columns = bins.shape, bins.columns
+    fit = np.zeros(1, fit_type)[0]
+    for name, value in vars(limits).items():
+        fit[name] = value
+    fit["n_train"], fit["n_rows"] = n_train, shape.n_train
+    fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
+    fit["sparse"] = is_sparse(columns, n_train)
+    too_many = limits.counting == COUNTED and n_train > _MOST_COUNTED
+    fit["screen_counting"] = UNIT if too_many or limits.min_rows < 1 else limits.counting
+    fit["least_h"] = max(limits.min_weight, limits.min_rows if limits.counting == UNIT else 0)
+
+    height, n_nodes = int(heights(columns).max()), 2 * max(limits.max_leaves, 1) - 1
+    n_cells = layout.n_exact_cells(len(columns), height, limits)
+    if n_cells >= 2**31 or shape.n_train >= 2**32:
+        raise UnsupportedFit("a tree would be too large")
+    screen = new_screen(columns, n_train, limits.max_leaves, SCREEN_BYTES)
+    numbers = aligned_zeros(n_cells * limits.cell_width).view(np.float64)
+    grower = Grower(
+        columns=columns,
+        codes=bins.train,
+        pairs=np.zeros(2 * n_train, np.float32),
+        sample=np.arange(shape.n_train, dtype=np.uint32),
+        chosen=np.ones(len(columns), np.bool_),
+        unscreened=columns["categorical"] != 0,
+        in_lanes=np.zeros(len(columns), np.bool_),
+        lanes=np.zeros(len(columns), np.int64),
+        nodes=np.zeros(n_nodes, node_type),
+        sets=np.zeros((n_nodes, max(height, 256) // 64 + 1), np.uint64),
+        ceilings=np.zeros((n_nodes, len(columns) + LANES), np.int32),
+        goes_left=np.zeros(256**shape.code_bytes, np.uint8),
+        rows=np.zeros(shape.n_train, np.uint32),
+        spare=np.zeros(shape.n_train, np.uint32),
+        kept=np.zeros(layout.n_kept_rows(n_train, limits.max_leaves), np.uint32),
+        cells=numbers.reshape(n_cells, -1),
+        numbers=numbers,
+        places=np.zeros((n_nodes, len(columns)), np.int32),
+        path=np.zeros(n_nodes, np.int64),
+        winners=np.zeros(2 << n_nodes.bit_length(), np.int32),
+    )
+    return fit, grower, screen
