@@ -38,6 +38,15 @@ class SearchFacts(Protocol):
     def needs_estimator(self) -> bool: ...
 
 
+class TargetFacts(Protocol):
+    """What an adapter may know of a search's y."""
+
+    @property
+    def n_targets(self) -> int: ...
+    @property
+    def n_classes(self) -> int: ...
+
+
 class TrainingRows(Protocol):
     """The part of a fold that an adapter fits on."""
 
@@ -136,6 +145,53 @@ class Adapter:
     def transform(self, wrapper: Any, X: Any) -> Any:
         """Return rows as a wrapper hands them on, once all but what it ends in is fitted."""
         raise NotImplementedError
+
+
+class MetaAdapter(Adapter):
+    """Describes a meta-estimator, which fits clones of one estimator and combines their answers.
+
+    It must do nothing with X but take rows of it and hand them on, and which fits it makes must not
+    depend on their results. Its own `fit` shows those fits, so the numbers here are only guesses.
+    """
+
+    inner = "estimator"  # the parameter that holds the estimator
+    after_fits: tuple[str, ...] = ("n_jobs",)  # parameters that change no call of an inner model
+    keeps_rows = True  # whether each inner fit has all the rows
+    reads_classes = False  # whether it asks for probabilities or decision values in any case
+
+    def shaping_params(self, wrapper: Any) -> Params:
+        """Return values that are equal for wrappers which call their inner models alike."""
+        params = wrapper.get_params(deep=False)
+        return {name: value for name, value in params.items() if name not in self.after_fits}
+
+    def handed_on(self, wrapper: Any, params: Params) -> Params:
+        """Return the parameters of `fit` that reach the inner fits without metadata routing."""
+        return params
+
+    def predicts_twice(self, wrapper: Any) -> bool:
+        """Tell whether it keeps a model that it has already asked about other rows."""
+        return False
+
+    def count_fits(self, wrapper: Any, targets: TargetFacts) -> int:
+        """Guess the number of inner fits."""
+        return 1
+
+    def count_held_out(self, wrapper: Any, n_rows: int) -> int:
+        """Guess how many of its training rows it asks one inner model about."""
+        return 0
+
+    def example_target(self, y: Any) -> Any:
+        """Return a y with as many columns and classes as an inner fit's. Its rows may be fewer."""
+        return y
+
+    def guess_seconds(self, n_rows: int) -> float:
+        """Guess the time of its own work around one inner fit."""
+        return 2e-3
+
+    def set_threads(self, model: Any, n_threads: int) -> None:
+        """Give the threads to the inner estimator, whose fits a shortcut runs one at a time."""
+        last = final_step(getattr(model, self.inner, None))
+        adapter_of(last).set_threads(last, n_threads)
 
 
 class EnsembleAdapter(Adapter):

@@ -1,10 +1,12 @@
-"""scikit-learn's pipelines and ensembles. The default adapter suits its other estimators."""
+"""scikit-learn's pipelines, meta-estimators and ensembles. The default adapter suits the rest."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.stats import loguniform, uniform
+from sklearn.utils.validation import has_fit_parameter
 
 from shmtune.estimators import (
     STOPS_EARLY,
@@ -14,8 +16,10 @@ from shmtune.estimators import (
     EnsembleAdapter,
     Fit,
     Grown,
+    MetaAdapter,
     SearchFacts,
     StoppingRows,
+    TargetFacts,
     TrainingRows,
     fit_counting,
     objection_to_unknown,
@@ -29,6 +33,10 @@ class PipelineAdapter(Adapter):
     """Describes a pipeline, which wraps its last step."""
 
     classes = ("Pipeline",)
+
+    def resamples(self, step: Any) -> bool:
+        """Tell whether the pipeline lets this step change its training rows and their targets."""
+        return False
 
     def unwrap(self, wrapper: Any) -> tuple[str, Any] | None:
         return (wrapper.steps[-1][0], wrapper.steps[-1][1]) if wrapper.steps else None
@@ -77,6 +85,98 @@ class _Proxy:
 
     def __delattr__(self, name: str) -> None:
         delattr(object.__getattribute__(self, "parts")[0], name)
+
+
+class TransformedTargetAdapter(MetaAdapter):
+    """Describes the regressor that is fitted on a transformed y."""
+
+    classes = ("TransformedTargetRegressor",)
+    inner = "regressor"
+
+
+class MultiOutputAdapter(MetaAdapter):
+    """Describes the wrappers that make one fit for each column of y."""
+
+    classes = ("MultiOutputClassifier", "MultiOutputRegressor")
+
+    def count_fits(self, wrapper: Any, targets: TargetFacts) -> int:
+        return targets.n_targets
+
+    def example_target(self, y: Any) -> Any:
+        columns = np.asarray(y)
+        return columns[:, 0] if columns.ndim == 2 and columns.size else y
+
+
+class OneVsRestAdapter(MetaAdapter):
+    """Describes the classifier that makes one binary fit for each class or label."""
+
+    classes = ("OneVsRestClassifier",)
+    reads_classes = True
+
+    def count_fits(self, wrapper: Any, targets: TargetFacts) -> int:
+        is_multiclass = targets.n_targets == 1 and targets.n_classes > 2
+        return targets.n_classes if is_multiclass else targets.n_targets
+
+    def example_target(self, y: Any) -> Any:
+        return np.arange(2)
+
+
+class FixedThresholdAdapter(MetaAdapter):
+    """Describes the classifier that cuts one model's scores at a given threshold."""
+
+    classes = ("FixedThresholdClassifier",)
+    after_fits = ("threshold", "pos_label")
+    reads_classes = True
+
+
+class CrossFittingAdapter(MetaAdapter):
+    """Describes a wrapper that fits on the splits of its own `cv`, and perhaps on all its rows."""
+
+    keeps_rows = False
+    reads_classes = True
+
+    def count_fits(self, wrapper: Any, targets: TargetFacts) -> int:
+        return self._count_splits(wrapper.cv) + (not self.predicts_twice(wrapper))
+
+    def count_held_out(self, wrapper: Any, n_rows: int) -> int:
+        return n_rows // max(self._count_splits(wrapper.cv), 2)
+
+    def _count_splits(self, cv: Any) -> int:
+        if isinstance(cv, float):
+            return 1
+        count = len(cv) if isinstance(cv, list | tuple) else getattr(cv, "n_splits", cv)
+        return max(int(count), 1) if isinstance(count, Integral) else 5
+
+
+class CalibratedAdapter(CrossFittingAdapter):
+    """Describes the classifier that calibrates probabilities on held-out rows."""
+
+    classes = ("CalibratedClassifierCV",)
+    after_fits = ("method", "n_jobs")
+
+    def shaping_params(self, wrapper: Any) -> Params:
+        # That method alone hands on labels that are texts as numbers.
+        return {**super().shaping_params(wrapper), "encodes": wrapper.method == "temperature"}
+
+    def handed_on(self, wrapper: Any, params: Params) -> Params:
+        weighs = has_fit_parameter(wrapper.estimator, "sample_weight")
+        return {name: value for name, value in params.items() if weighs or name != "sample_weight"}
+
+    def predicts_twice(self, wrapper: Any) -> bool:
+        return bool(wrapper.ensemble)
+
+    def guess_seconds(self, n_rows: int) -> float:
+        return 6e-3 + 3e-7 * n_rows
+
+
+class TunedThresholdAdapter(CrossFittingAdapter):
+    """Describes the classifier that chooses its threshold on held-out rows."""
+
+    classes = ("TunedThresholdClassifierCV",)
+    after_fits = ("scoring", "thresholds", "store_cv_results", "n_jobs")
+
+    def guess_seconds(self, n_rows: int) -> float:
+        return 1e-2 + 1e-6 * n_rows
 
 
 class WarmStartAdapter(EnsembleAdapter):
@@ -202,6 +302,12 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
 
 ADAPTERS = (
     PipelineAdapter(),
+    TransformedTargetAdapter(),
+    MultiOutputAdapter(),
+    OneVsRestAdapter(),
+    FixedThresholdAdapter(),
+    CalibratedAdapter(),
+    TunedThresholdAdapter(),
     ForestAdapter(),
     GradientBoostingAdapter(),
     HistGradientBoostingAdapter(),

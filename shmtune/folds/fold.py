@@ -46,7 +46,8 @@ class Fold:
 
     `data` is the whole data and must not be written to. Work that reads it through `train` and
     `test` needs no slice at all, but only while `whole` is true: a stage may have put other
-    matrices in place of `X_train`, `X_test` and `X_stop`.
+    matrices in place of `X_train`, `X_test` and `X_stop`, even with other numbers of rows. Targets
+    and weights come from `y_train` and `fit_params` only, since a wrapper may have changed them.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Fold:
         self.derived: Any = None  # left by a stage for the method that follows it
         self.shared_steps: dict[str, Any] = {}  # what a pipeline's stages have left, by step
         self.X_scored: Any = None  # the training rows as they are scored, if not `X_train`
+        self.resampled = False  # a sampler has replaced `X_train` and `y_train` by other rows
         self._estimator = estimator  # its tags say whether X is a precomputed kernel
 
     @cached_property
@@ -147,6 +149,7 @@ class Stage(ABC):
     replaces_X: bool = False  # true if later jobs need nothing from earlier stages
     cheap: bool = False  # true if making it again is better than keeping it
     lasting: bool = False  # true if its key says all, so it may serve candidates planned later
+    reusable: bool = False  # true if `reuse` can serve a fold that differs in `y_train` alone
     shortcut: str | None = None  # that gives way if it fails; by default the innermost
 
     @abstractmethod
@@ -154,6 +157,10 @@ class Stage(ABC):
 
     def fill(self, made: Any, part: int, fold: Fold, on_progress: ProgressCallback) -> None:
         raise NotImplementedError
+
+    def reuse(self, made: Any, fold: Fold) -> Any:
+        """Turn what was made for another y into this fold's. It must share what `fill` writes."""
+        return made
 
     def apply(self, made: Any, fold: Fold) -> Fold:
         return fold.replace(derived=made)

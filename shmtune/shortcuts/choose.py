@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pkgutil import resolve_name
 from types import NoneType
@@ -10,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.estimators import EnsembleAdapter, adapter_of, final_step, fit_final_step, wrappers
+from shmtune.estimators import EnsembleAdapter, MetaAdapter, adapter_of, fit_final_step
 from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import (
     PLAIN,
     Candidate,
     Choice,
+    Declined,
     Group,
     RefitOptions,
     Refusal,
@@ -51,9 +53,14 @@ def named(*names: str) -> Concerns:
     return lambda candidates: any(type(each.base).__name__ in names for each in candidates)
 
 
-def _have_rounds(candidates: Sequence[Candidate]) -> bool:
-    bases = {type(each.base): each.base for each in candidates}.values()
-    return any(isinstance(adapter_of(base, exact=True), EnsembleAdapter) for base in bases)
+def _described_by(kind: type) -> Concerns:
+    """Return a test for an estimator whose own class has an adapter of this kind."""
+
+    def concerns(candidates: Sequence[Candidate]) -> bool:
+        bases = {type(each.base): each.base for each in candidates}.values()
+        return any(isinstance(adapter_of(base, exact=True), kind) for base in bases)
+
+    return concerns
 
 
 def _may_repeat(candidates: Sequence[Candidate]) -> bool:
@@ -97,10 +104,11 @@ SHORTCUTS: dict[str, Shortcut] = {
     "booster": _booster_groups,
     "duplicates": Listed("duplicates:duplicate_groups", _may_repeat, wraps=True),
     "pipeline": Listed("pipeline.planning:pipeline_groups", named("Pipeline"), wraps=True),
+    "wrapper": Listed("meta.planning:wrapper_groups", _described_by(MetaAdapter), wraps=True),
     "seeded": Listed("seeded:seeded_groups", _UNSEEDED, wraps=True),
     "trees": Listed("trees.planning:tree_groups", named(*_TREES)),
-    "rounds": Listed("rounds.shortened:rounds_groups", _have_rounds),
-    "continued": Listed("rounds.continued:continued_groups", _have_rounds),
+    "rounds": Listed("rounds.shortened:rounds_groups", _described_by(EnsembleAdapter)),
+    "continued": Listed("rounds.continued:continued_groups", _described_by(EnsembleAdapter)),
     "ridge": Listed("ridge:ridge_groups", named("Ridge", "RidgeClassifier")),
     "gram": Listed("gram:gram_groups", named("Lasso", "ElasticNet")),
     "neighbours": Listed(
@@ -150,22 +158,36 @@ def fit_whole(
     on_progress: ProgressCallback,
 ) -> None:
     """Leave the unfitted estimator as its own `fit` would, sooner where a shortcut can."""
-    path = REFITS.get(type(final_step(estimator)).__name__)
-    # A subclass of a wrapper may do more with its last step than to fit it.
-    is_exact = all(adapter_of(each, exact=True).unwrap(each) for each, _, _ in wrappers(estimator))
-    if path is None or not is_exact or not options.shortcuts or options.n_calls is not None:
+    if not _has_refit(estimator) or not options.shortcuts or options.n_calls is not None:
         fit_estimator(estimator, X, y, params, on_progress, options.n_calls)
         return
 
-    def fit(model: Any, X: Any, y: Any, params: Params) -> None:
+    def fit(estimator: Any, X: Any, y: Any, params: Params, strict: bool) -> None:
+        fit_final_step(estimator, X, y, params, partial(fit_last, strict=strict))
+
+    def fit_last(model: Any, X: Any, y: Any, params: Params, strict: bool) -> None:
+        if isinstance(adapter := adapter_of(model), MetaAdapter):
+            refit = resolve_name("shmtune.shortcuts.meta.refit:refit")
+            return refit(adapter, fit, model, X, y, params, strict)
         try:
-            refit = resolve_name(f"shmtune.shortcuts.{path}")
+            refit = resolve_name(f"shmtune.shortcuts.{REFITS[type(model).__name__]}")
             return refit(model, X, y, params, options.n_threads, on_progress)
         except Exception as reason:  # whatever is wrong, the model's own `fit` will say it
             log.info("The refit is the estimator's own: %s", reason)
+            if strict:
+                raise Declined from reason
         fit_estimator(model, X, y, params, on_progress)
 
-    fit_final_step(estimator, X, y, params, fit)
+    fit(estimator, X, y, params, strict=False)
+
+
+def _has_refit(estimator: Any) -> bool:
+    """Look through exact wrappers only, as a subclass may do more with its model than fit it."""
+    adapter = adapter_of(estimator, exact=True)
+    if isinstance(adapter, MetaAdapter):
+        return _has_refit(getattr(estimator, adapter.inner))
+    inner = adapter.unwrap(estimator)
+    return _has_refit(inner[1]) if inner else type(estimator).__name__ in REFITS
 
 
 def plain_groups(candidates: Sequence[Candidate]) -> list[Group]:

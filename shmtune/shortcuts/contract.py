@@ -9,6 +9,7 @@ and in the end get plain fits. So a shortcut never handles bad input: it only ha
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -59,6 +60,7 @@ class Setting:
     open_ended: bool = False  # more candidates will follow, and `lasting` stages are kept for them
     per_class: bool = True  # a scorer may ask for a probability or a decision value for each class
     kept: dict[type, Any] = field(default_factory=dict)  # by shortcuts, for later candidates
+    knows_width: bool = True  # false behind transformers that may add columns, or take any time
 
     @cached_property
     def n_targets(self) -> int:
@@ -69,15 +71,25 @@ class Setting:
     @cached_property
     def n_classes(self) -> int:
         """A guess at the number of distinct values in y, from a sample of its rows."""
+        return max(2, len(self._label_counts))
+
+    @cached_property
+    def n_balanced(self) -> int:
+        """A guess at the training rows, once each class has as many as the largest."""
+        counts = self._label_counts.values() or [1]
+        return self.n_train * len(counts) * max(counts) // sum(counts)
+
+    @cached_property
+    def _label_counts(self) -> Counter[Any]:
         try:
             n_rows = count_rows(self.y)
             step = n_rows * self.n_targets // _SAMPLED_LABELS + 1
             rows = np.arange(0, n_rows - step + 1, step)
             # Labels may be periodic, so each row is drawn from its own stretch.
             rows += np.random.default_rng(0).integers(step, size=len(rows))
-            return max(2, len(set(np.asarray(take(self.y, rows)).ravel().tolist())))
+            return Counter(np.asarray(take(self.y, rows)).ravel().tolist())
         except (TypeError, ValueError):  # a plain fit will say what is wrong with y
-            return 2
+            return Counter()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise, starmap
 from numbers import Integral, Real
@@ -73,6 +73,7 @@ class Matrices:
 
 class MakeKernel(Stage):
     label = "kernel"
+    reusable = True
 
     def __init__(self, related: CandidateGroup, setting: Setting) -> None:
         self.key, self._n_members = ("kernel", related.key), len(related.members)
@@ -104,6 +105,12 @@ class MakeKernel(Stage):
         with np.errstate(all="ignore"):  # an overflow is declined
             scored = {side: _scored(kernel, rows[side], points) for side in self._sides}
             return Matrices(training_matrix(kernel, points, on_progress), scored, y, kept, weights)
+
+    def reuse(self, made: Matrices, fold: Fold) -> Matrices:
+        model = clone(self._template)
+        y = validate_data(model, y=fold.y_train)
+        _weighted_rows(fold.fit_params.get("sample_weight"), y, model)  # a class may have none
+        return replace(made, y=y)
 
     def _pays(self, model: Any, X: Any, y: NDArray[Any]) -> bool:
         n_rows = X.shape[0]

@@ -42,6 +42,7 @@ JOB_SIZES = 4  # values of k in one job, each of which may need a query of its o
 
 class Query(Stage):
     label = "querying"
+    reusable = True
 
     def __init__(self, related: CandidateGroup, setting: Setting) -> None:
         self._sizes = sorted({int(params["n_neighbors"]) for params in related.params})
@@ -60,6 +61,10 @@ class Query(Stage):
         n_train = len(fold.y_train)
         largest = {_is_most(k, n_train): k for k in self._sizes if k <= n_train}
         return {most: self._query(k, fold) for most, k in largest.items()}
+
+    def reuse(self, made: Any, fold: Fold) -> Any:
+        clone(self._template).fit(np.zeros((len(fold.y_train), 1)), fold.y_train)  # checks y
+        return made
 
     def _query(self, k: int, fold: Fold) -> dict[Side, Nearest]:
         model = clone(self._template).set_params(n_neighbors=k).fit(fold.X_train, fold.y_train)

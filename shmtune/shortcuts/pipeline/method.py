@@ -45,7 +45,8 @@ class Pipelined(Wrapper):
         if not fold.keeps and fold.earlier_state is None:
             yield from self._fit_last(estimators, fold, on_progress)
             return
-        rows, earlier = hash_rows(fold.X_train, fold.X_test, fold.X_stop), fold.earlier_state
+        y = fold.y_train if fold.resampled else None
+        rows, earlier = hash_rows(fold.X_train, fold.X_test, fold.X_stop, y), fold.earlier_state
         earlier_state = (
             earlier.warm_state if isinstance(earlier, Behind) and earlier.rows == rows else None
         )
@@ -79,8 +80,9 @@ class Pipelined(Wrapper):
             elif fold.X_scored is None:
                 yield replace(fitted, fold=fitted.fold or fold)
             elif fitted.fold is None and not isinstance(fitted.model, CachedPredictor):
-                yield replace(fitted, fold=fold.replace(X_train=fold.X_scored))
-            elif scored_as_fitted():
+                y = fold.original().y_train if fold.resampled else fold.y_train
+                yield replace(fitted, fold=fold.replace(X_train=fold.X_scored, y_train=y))
+            elif not fold.resampled and scored_as_fitted():
                 yield fitted
             else:
                 raise Declined("train scores need transform's rows, which are not fit_transform's")

@@ -8,13 +8,13 @@ The candidates' transformers form a tree. Wherever it forks, a stage keeps the r
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from scipy import sparse
 from sklearn import get_config
-from sklearn.pipeline import Pipeline
 
 from shmtune.estimators import adapter_of
 from shmtune.folds.fold import Stage
@@ -25,10 +25,16 @@ from shmtune.shortcuts.draws import Seed, SeedSource
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.footprint import holds_integers
 from shmtune.shortcuts.pipeline.branches import Branches, common_heads
-from shmtune.shortcuts.pipeline.costs import guess_seconds
+from shmtune.shortcuts.pipeline.costs import guess_rows, guess_seconds
 from shmtune.shortcuts.pipeline.method import Pipelined
-from shmtune.shortcuts.pipeline.prefix import NAME, Needs, Prefix
-from shmtune.shortcuts.pipeline.steps import TRANSFORMED_PARAMS, Step, params_under, steps_of
+from shmtune.shortcuts.pipeline.prefix import Needs, Prefix
+from shmtune.shortcuts.pipeline.steps import (
+    TRANSFORMED_PARAMS,
+    Step,
+    is_pipeline,
+    params_under,
+    steps_of,
+)
 
 Answers = Iterator[Group | Refusal]
 Steps = tuple[Step, ...]
@@ -52,7 +58,7 @@ class _Node:
 def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Setting) -> Answers:
     equality = EqualityKeys()
     trees: dict[tuple[str, Seed], _Node] = defaultdict(_Node)  # by the path of the last step
-    for candidate in (each for each in candidates if type(each.base) is Pipeline):
+    for candidate in (each for each in candidates if is_pipeline(each.base)):
         try:
             steps, last = steps_of(candidate.base, candidate.params)
             _check_fit_params(steps, last, setting)
@@ -78,7 +84,7 @@ def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> No
         path, _, own_name = name.rpartition("__")
         if own_name in TRANSFORMED_PARAMS:
             raise Declined(f"the pipeline may transform {own_name}")
-        if not steps or all(path != step.path for step in (*steps, last)):
+        if not steps or all(path != step.path for step in (*steps, last) if not step.resamples):
             raise Declined(f"it is not known where {name} goes")
 
 
@@ -91,7 +97,8 @@ class _Planner:
         self._nbytes = _guess_bytes(setting)
         path, _, name = (setting.resource or "").rpartition("__")
         resource = name if path == last else None
-        self._bare = replace(setting, excluded=setting.excluded | {NAME}, resource=resource)
+        self._bare = replace(setting, resource=resource)
+        self._settings: dict[Hashable, Setting] = {}  # each counts y's classes once
         self._behind = replace(
             self._bare,
             X=None,
@@ -157,13 +164,28 @@ class _Planner:
     def _setting_after(self, steps: Steps) -> Setting:
         if not steps:
             return self._bare
-        if self._needs.train_scores and any(step.has_own_fit_transform() for step in steps):
-            return replace(self._behind, needs_estimator=True)  # to predict on other rows
-        return self._behind
+        bases = [step.base for step in steps]
+        n_train, is_timed = (
+            guess_rows(bases, self._bare),
+            guess_seconds(bases, self._bare) < math.inf,
+        )
+        predicts_other_rows = self._needs.train_scores and any(
+            step.resamples or step.has_own_fit_transform() for step in steps
+        )
+        if (key := (n_train, is_timed, predicts_other_rows)) not in self._settings:
+            self._settings[key] = replace(
+                self._behind,
+                n_train=n_train,
+                knows_width=is_timed,
+                needs_estimator=self._needs.estimators or predicts_other_rows,
+            )
+        return self._settings[key]
 
     def _prefix(self, steps: Steps, only: int | None = None) -> Prefix:
         key = (self._last, self._needs.seed, only, *(step.key(self._equality) for step in steps))
-        sizes = self._nbytes, 3 * self._nbytes
+        n_rows = guess_rows([step.base for step in steps], self._bare)
+        nbytes = self._nbytes * n_rows // max(self._bare.n_train, 1)
+        sizes = nbytes, 3 * nbytes
         prefix = Prefix(steps, self._last, self._needs, key, *sizes)
         prefix.seconds = guess_seconds([step.base for step in steps], self._bare)
         prefix.lasting = only is None and not any(step.heads for step in steps)
@@ -188,6 +210,8 @@ class _Planner:
 
 def _guess_bytes(setting: Setting) -> int:
     """Guess X's size in floats, or twice that for train scores. What is made is measured."""
+    if setting.X is None:  # inside a wrapper, behind other transformers
+        return 8 * (setting.n_train + setting.n_test) * setting.n_columns
     nbytes = count_bytes(setting.X)
     if holds_integers(setting.X) and not sparse.issparse(setting.X):
         nbytes = 8 * count_rows(setting.X) * setting.n_columns

@@ -1,5 +1,6 @@
 """Fits a run of a pipeline's transformers on a fold, and passes the fold through them."""
 
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.draws import Seed, drawing_from
@@ -45,6 +47,7 @@ class Transformed(NamedTuple):
     scored: Any  # the training rows from `transform`, which may differ; None without train scores
     steps: dict[str, Any]  # fitted, by path, from the pipeline's first; empty unless needed
     is_copy: bool  # the rows are known to share no memory with those that the pipeline is given
+    resampled: tuple[Any] | None  # the targets of `train`, if a sampler has made other ones
 
     @property
     def nbytes(self) -> int:
@@ -57,6 +60,8 @@ class Transformed(NamedTuple):
 
     def onto(self, fold: Fold, last: str) -> Fold:
         """The fold as the step at the path `last` sees it."""
+        if self.resampled:
+            fold = fold.replace(y_train=self.resampled[0], resampled=True)
         return fold.replace(
             X_train=self.train,
             X_test=self.test,
@@ -93,7 +98,8 @@ class Prefix(Stage):
 def transform(steps: Sequence[Step], fold: Fold, needs: Needs) -> Transformed:
     """Fit the steps and pass each side of the fold through them, or decline if that is inexact."""
     fitted = {step.path: step.build() for step in steps}
-    if not any(may_draw(each, len(fold.train)) for each in fitted.values()):
+    n_rows = sys.maxsize if any(step.resamples for step in steps) else count_rows(fold.X_train)
+    if not any(may_draw(each, n_rows) for each in fitted.values()):
         return _transform(steps, fitted, fold, needs, False)
     # The user's code is never run on the caller's threads, and may itself run a search on some.
     is_known = not any(map(is_foreign, fitted.values()))
@@ -117,8 +123,8 @@ def _transform(
     is_seen = not fold.whole or bool(heads) or (needs.estimators and needs.train_scores)
     given, writes = Input(holds_copies(fold), is_seen), any(map(may_write, fitted.values()))
     with _unchanged(fold.X_train) if writes and is_seen and not given.is_copy else nullcontext():
-        train = _fit(steps, fitted, fold)
-    chain = Chain(list(fitted.values()), given, draws)
+        train, y = _fit(steps, fitted, fold)
+    chain = Chain([fitted[step.path] for step in steps if not step.resamples], given, draws)
     side = "test"
     test = chain.transform(fold.X_test)
     side = "stop"
@@ -129,7 +135,8 @@ def _transform(
             scored = chain.transform(fold.X_train if fold.whole else fold.X_scored)
     kept = fold.shared_steps | fitted if needs.estimators else {}
     is_copy = not writes and _is_new(train, fold.X_train) and _is_new(test, fold.X_test)
-    return Transformed(train, test, stop, scored, kept, given.is_copy or is_copy)
+    resampled = (y,) if fold.resampled or any(step.resamples for step in steps) else None
+    return Transformed(train, test, stop, scored, kept, given.is_copy or is_copy, resampled)
 
 
 def holds_copies(fold: Fold) -> bool:
@@ -149,17 +156,19 @@ def _unchanged(X: Any) -> Iterator[None]:
         raise Declined(WRITES)
 
 
-def _fit(steps: Sequence[Step], fitted: dict[str, Any], fold: Fold) -> Any:
+def _fit(steps: Sequence[Step], fitted: dict[str, Any], fold: Fold) -> tuple[Any, Any]:
     X, y, fit_params = fold.X_train, fold.y_train, fold.original().fit_params
     before = digest((y, fit_params))
     for step in steps:
         transformer, params = fitted[step.path], params_under(step.path, fit_params)
-        if hasattr(transformer, "fit_transform"):
+        if step.resamples:
+            X, y = transformer.fit_resample(X, y)
+        elif hasattr(transformer, "fit_transform"):
             X = transformer.fit_transform(X, y, **params)
         else:
             X = transformer.fit(X, y, **params).transform(X)
         if step.closes:
             check_is_fitted(transformer)
-    if digest((y, fit_params)) != before:
+    if digest((fold.y_train, fit_params)) != before:
         raise Declined("a transformer writes into y or into a parameter of fit")
-    return X
+    return X, y

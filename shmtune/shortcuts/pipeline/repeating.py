@@ -27,7 +27,7 @@ def is_foreign(estimator: Any) -> bool:
     return not all(
         is_known(part)
         or isinstance(part, (np.ndarray, np.dtype, np.ufunc, np.random.RandomState, Replay))
-        or str(getattr(part, "__module__", "")).startswith("sklearn.")
+        or str(getattr(part, "__module__", "")).startswith(("sklearn.", "imblearn."))
         for part in parts(estimator)
     )
 
@@ -39,8 +39,13 @@ def may_draw(estimator: Any, n_rows: int) -> bool:
 
 def may_write(estimator: Any) -> bool:
     """Tell whether the estimator could write into the rows that it is given."""
-    return is_foreign(estimator) or not all(
-        getattr(part, switch, True) for part in parts(estimator) for switch in _COPY_SWITCHES
+    return is_foreign(estimator) or asks_for_no_copy(estimator)
+
+
+def asks_for_no_copy(estimator: Any) -> bool:
+    """Tell whether a part of the estimator is set to work in the rows that it is given."""
+    return not all(
+        getattr(part, name, True) for part in parts(estimator) for name in _COPY_SWITCHES
     )
 
 

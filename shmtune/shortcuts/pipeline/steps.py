@@ -4,20 +4,22 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from shmtune.estimators import adapter_of
+from shmtune.estimators.sklearn import PipelineAdapter
 from shmtune.folds.fitting import PASSES, limit_threads, own_params
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import parts
 
-_DEFAULTS = {name: value for name, value in Pipeline([]).get_params().items() if name != "steps"}
 _ONLY_PASS_ON = ("TransformerMixin", "Pipeline", "ColumnTransformer", "FeatureUnion")
-TRANSFORMED_PARAMS = _DEFAULTS["transform_input"] or ()  # that a pipeline transforms unasked
+TRANSFORMED_PARAMS = Pipeline([]).transform_input or ()  # that a pipeline transforms unasked
 
 
 class Step(NamedTuple):
@@ -26,6 +28,7 @@ class Step(NamedTuple):
     params: Params
     closes: bool = False  # it ends a pipeline, which will ask whether it is fitted
     heads: tuple[int, ...] = ()  # of its branches, among those that the stage before it made
+    resamples: bool = False  # it is a sampler, which changes the training rows and no others
 
     def build(self) -> Any:
         estimator = clone(self.base, safe=False)
@@ -46,9 +49,14 @@ class Step(NamedTuple):
         )
 
 
+def is_pipeline(estimator: Any) -> bool:
+    """Tell whether this is a library's own pipeline, and no subclass of the user's."""
+    return isinstance(adapter_of(estimator, exact=True), PipelineAdapter)
+
+
 def steps_of(base: Any, params: Params) -> tuple[list[Step], Step]:
     """The transformers and the last step. Declined if the pipeline does more than chain them."""
-    *transformers, last = _flatten(Step("", base, own_params(params)))
+    *transformers, last = _flatten(Step("", base, own_params(params)), is_last=True)
     if PASSES in params:
         last = last._replace(params={**last.params, PASSES: params[PASSES]})
     if is_skipped(last.base) or not hasattr(last.base, "fit"):
@@ -87,39 +95,54 @@ def _checked(steps: list[Step]) -> list[Step]:
     for step in steps:
         if is_skipped(step.base) and not step.params:
             continue
-        if not (hasattr(step.base, "fit") and hasattr(step.base, "transform")):
+        if step.resamples:
+            if hasattr(step.base, "transform") or hasattr(step.base, "fit_transform"):
+                raise Declined(f"the step {step.path} is both a sampler and a transformer")
+        elif not (hasattr(step.base, "fit") and hasattr(step.base, "transform")):
             raise Declined(f"the step {step.path} is no transformer")
     return [step for step in steps if not is_skipped(step.base)]
 
 
-def _flatten(step: Step) -> Iterator[Step]:
+def _flatten(step: Step, is_last: bool = False) -> Iterator[Step]:
     if isinstance(step.base, type):
         raise Declined(f"the step {step.path} is a class")
-    if type(step.base) is not Pipeline:
+    # Samplers take effect only in a pipeline that is fitted, and not in one that transforms.
+    if not (is_pipeline(step.base) if is_last else type(step.base) is Pipeline):
         yield step
         return
+    adapter: Any = adapter_of(step.base)
+    defaults = _defaults(type(step.base))
     own: dict[str, Any] = {}
     nested: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in step.params.items():
         head, _, rest = name.partition("__")
         (nested[head] if rest else own)[rest or head] = value
-    for name, default in _DEFAULTS.items():
+    for name, default in defaults.items():
         if own.pop(name, getattr(step.base, name)) != default:
             raise Declined(f"the pipeline's {name} is set")
-    named = _named(own.pop("steps", step.base.steps))
+    named = _named(own.pop("steps", step.base.steps), defaults)
     if not named.keys() >= {*own, *nested}:
         raise Declined("a parameter names no step")
     named |= own
     last = next((name for name in reversed(named) if not is_skipped(named[name])), None)
     for name, base in named.items():
         path = f"{step.path}__{name}" if step.path else name
-        yield from _flatten(Step(path, base, nested.get(name, {}), closes=name == last))
+        ends = name == next(reversed(named))
+        if not ends and type(step.base) is not Pipeline and isinstance(base, Pipeline):
+            raise Declined("imbalanced-learn takes no pipeline as a transformer")
+        inner = Step(path, base, nested.get(name, {}), name == last, (), adapter.resamples(base))
+        yield from _flatten(inner, is_last and ends)
 
 
-def _named(steps: Any) -> dict[str, Any]:
+@cache
+def _defaults(kind: type) -> Params:
+    return {name: value for name, value in kind([]).get_params().items() if name != "steps"}
+
+
+def _named(steps: Any, defaults: Params) -> dict[str, Any]:
     try:
         named = dict(steps) if isinstance(steps, list) else {}
-        reserved = any("__" in name or name == "steps" or name in _DEFAULTS for name in named)
+        reserved = any("__" in name or name == "steps" or name in defaults for name in named)
     except (TypeError, ValueError):
         named, reserved = {}, False
     if not named or reserved or len(named) < len(steps):

@@ -1,0 +1,1 @@
+"""Serves the estimator inside a meta-estimator, such as a calibrator. Begin with `planning`."""
