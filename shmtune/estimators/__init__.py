@@ -14,7 +14,7 @@ from functools import cache, partial
 from importlib import import_module
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from shmtune.records import Params, ProgressCallback
@@ -30,6 +30,10 @@ USUAL_ROUNDS = (100, 200, 500, 1000, 2000)  # in a ready search space
 class SearchFacts(Protocol):
     """What an adapter may know of a search when it objects to a shortcut."""
 
+    @property
+    def X(self) -> Any: ...  # None inside a wrapper, which may hand on other rows and columns
+    @property
+    def y(self) -> Any: ...
     @property
     def fit_params(self) -> Params: ...
     @property
@@ -98,6 +102,12 @@ class Adapter:
     reads_raw_tables = False  # whether it takes missing values, categories and sparse matrices
     table_settings: Params = MappingProxyType({})  # what the command line sets on it
     extra_keywords: tuple[str, ...] = ()  # documented parameters that `get_params` does not list
+    categories: str | None = None  # the parameter that must name its columns of category codes
+    conditional: ClassVar[Collection[str]] = ()  # the parameters that may be `without_effect`
+
+    def name_for(self, model: Any, name: str) -> str | None:
+        """Return the alias under which this model takes a parameter, or None if it takes none."""
+        return name if name in model.get_params() else None
 
     def space(self) -> dict[str, Any] | None:
         """Return a new search space that suits it on most tables, if the adapter has one."""
@@ -127,8 +137,12 @@ class Adapter:
         """Return the names of the parameters that only `set_params` is sure to change."""
         return model.get_params()
 
-    def without_effect(self, params: Params) -> dict[str, str]:
-        """Return each of these parameters that changes no prediction beside the others, and why."""
+    def without_effect(self, base: Any, params: Params, search: SearchFacts) -> dict[str, str]:
+        """Return those of a candidate's parameters whose values are valid and change nothing.
+
+        `params` are all that it has. Candidates that agree on the rest must fit the same model.
+        Each name comes with the condition, such as "kernel is 'rbf'", or "" if that needs no word.
+        """
         return {}
 
     def prepare_to_predict(self, model: Any) -> None:
@@ -202,6 +216,15 @@ class EnsembleAdapter(Adapter):
     """
 
     rounds = "n_estimators"
+    rounds_aliases: tuple[str, ...] = ()  # other parameters that `size` reads
+
+    def settings(self, model: Any) -> Params:
+        """Return what the other methods take as `params`, which is most estimators' attributes."""
+        return vars(model)
+
+    def difference_from_longer(self, base: Any, params: Params, search: SearchFacts) -> str | None:
+        """Say why a fit of this size is the start only of those fits that get the same answer."""
+        return None
 
     def size(self, params: Params) -> Any:
         """Return the number of rounds that these parameters ask for."""
@@ -296,6 +319,10 @@ class BoosterAdapter(EnsembleAdapter):
         """Return the parameters that make the model fit exactly this many rounds."""
         return {self.rounds: n_rounds, **self.without_patience(model)}
 
+    def defaults_of_ceiling(self, model: Any, n_rounds: int, y: Any) -> Params:
+        """Return the defaults that the model has now, and would lose with this many rounds."""
+        return {}
+
     def without_patience(self, model: Any) -> Params:
         """Return None for each parameter with which the model would stop by itself."""
         params = model.get_params()
@@ -357,8 +384,10 @@ def final_prefix(estimator: Any) -> str:
 
 def rounds_parameter(estimator: Any) -> str | None:
     """Return the full name of the parameter that counts a booster's rounds."""
-    adapter = adapter_of(final_step(estimator))
-    return final_prefix(estimator) + adapter.rounds if isinstance(adapter, BoosterAdapter) else None
+    adapter = adapter_of(model := final_step(estimator))
+    if not isinstance(adapter, BoosterAdapter):
+        return None
+    return final_prefix(estimator) + (adapter.name_for(model, adapter.rounds) or adapter.rounds)
 
 
 def fit_counting(
@@ -395,7 +424,7 @@ def _find(kind: type) -> tuple[Adapter, bool]:
 
 @cache
 def _libraries() -> tuple[str, ...]:
-    return tuple(file.name for file in pkgutil.iter_modules(__path__))
+    return tuple(file.name for file in pkgutil.iter_modules(__path__) if file.name != "effects")
 
 
 @cache

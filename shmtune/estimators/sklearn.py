@@ -24,6 +24,7 @@ from shmtune.estimators import (
     fit_counting,
     objection_to_unknown,
 )
+from shmtune.estimators.effects import sklearn as effects
 from shmtune.records import Params, ProgressCallback
 
 WARM = "warm_start is set"
@@ -311,4 +312,5 @@ ADAPTERS = (
     ForestAdapter(),
     GradientBoostingAdapter(),
     HistGradientBoostingAdapter(),
+    *effects.ADAPTERS,
 )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.estimators import EnsembleAdapter, MetaAdapter, adapter_of, fit_final_step
+from shmtune.estimators import EnsembleAdapter, MetaAdapter, adapter_of, final_step, fit_final_step
 from shmtune.folds.fitting import fit_estimator
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import (
@@ -67,6 +67,9 @@ def _may_repeat(candidates: Sequence[Candidate]) -> bool:
     """Take a quick look that settles most searches, whose values are numbers and words."""
     if len({tuple(each.params) for each in candidates}) > 1:
         return True  # one grid may spell out what another leaves as it is
+    conditional = adapter_of(final_step(candidates[0].base), exact=True).conditional
+    if any(name.rpartition("__")[2] in conditional for name in candidates[0].params):
+        return len(candidates) > 1
     rows = [tuple(each.params.values()) for each in candidates]
     kinds = set(map(type, chain.from_iterable(rows)))
     is_plain = all(issubclass(kind, (int, float, str, NoneType, np.number)) for kind in kinds)
@@ -101,8 +104,8 @@ def _booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterat
 
 # Best first. The name is the one that the shortcut's method carries.
 SHORTCUTS: dict[str, Shortcut] = {
-    "booster": _booster_groups,
     "duplicates": Listed("duplicates:duplicate_groups", _may_repeat, wraps=True),
+    "booster": _booster_groups,
     "pipeline": Listed("pipeline.planning:pipeline_groups", named("Pipeline"), wraps=True),
     "wrapper": Listed("meta.planning:wrapper_groups", _described_by(MetaAdapter), wraps=True),
     "seeded": Listed("seeded:seeded_groups", _UNSEEDED, wraps=True),

@@ -169,6 +169,7 @@ class Choice:
 
     groups: list[Group]
     refusals: list[Refusal]
+    notes: tuple[str, ...] = ()  # for the plan, on parameters that have no effect
 
 
 class Declined(Exception):

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-ADAPTERS = ()
-
 
 def is_number(value: Any, low: float = 0, high: float = math.inf) -> bool:
     """Tell whether the value is a finite number from `low` to `high`."""
