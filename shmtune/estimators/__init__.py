@@ -31,9 +31,9 @@ class SearchFacts(Protocol):
     """What an adapter may know of a search when it objects to a shortcut."""
 
     @property
-    def X(self) -> Any: ...  # None inside a wrapper, which may hand on other rows and columns
+    def X(self) -> Any: ...  # None behind a pipeline's steps, which may change rows and columns
     @property
-    def y(self) -> Any: ...
+    def y(self) -> Any: ...  # inside a meta-estimator, its `example_target`
     @property
     def fit_params(self) -> Params: ...
     @property
@@ -195,7 +195,7 @@ class MetaAdapter(Adapter):
         return 0
 
     def example_target(self, y: Any) -> Any:
-        """Return a y with as many columns and classes as an inner fit's. Its rows may be fewer."""
+        """Return a y of the kind that each inner fit gets, or None if their kinds may differ."""
         return y
 
     def guess_seconds(self, n_rows: int) -> float:

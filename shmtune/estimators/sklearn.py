@@ -104,8 +104,11 @@ class MultiOutputAdapter(MetaAdapter):
         return targets.n_targets
 
     def example_target(self, y: Any) -> Any:
-        columns = np.asarray(y)
-        return columns[:, 0] if columns.ndim == 2 and columns.size else y
+        targets = np.asarray(y)
+        if targets.ndim != 2:
+            return None
+        are_binary = {len(np.unique(column)) <= 2 for column in targets.T}
+        return targets[:, 0] if len(are_binary) == 1 else None
 
 
 class OneVsRestAdapter(MetaAdapter):

@@ -66,7 +66,12 @@ def wrapper_groups(
         inner = Candidate(each.index, base, params_under(adapter.inner, each.params))
         alike[recording.key].append(inner)
     for key, members in alike.items():
-        yield from _Planner(recordings[key], setting).groups(choose, members)
+        try:
+            planner = _Planner(recordings[key], setting)
+        except (TypeError, ValueError) as reason:  # or with y
+            yield Refusal(tuple(each.index for each in members), str(reason))
+        else:
+            yield from planner.groups(choose, members)
 
 
 def _recording(
