@@ -32,7 +32,7 @@ class BoostedTrees(Ensemble):
         check_numbers(self._y, self._weights)
         ((self._limits, self._sizes),) = self.wanted.items()
         self._loss, self._raw = self.model._loss, np.repeat(start, ranks.n_rows, axis=0)
-        self._grower = Grower(ranks, [self._limits], "squared_error", 1, at_random=False)
+        self._grower = Grower(ranks, {self._limits: 1}, "squared_error", 1)
         self._grower.weigh(self._weights)
 
     def predict(
@@ -111,13 +111,13 @@ class BoostedTrees(Ensemble):
         rows = slice(len(y)) if sample is None else np.flatnonzero(sample)
         detail = ALL_NODES if trees is not None else SHAPE if refits else LEAF_VALUES
         for output in range(raw.shape[1]):
-            grower.targets[:] = residuals[:, output]
-            next(grower.grow(self.generator.randint(UNLIMITED), 1, detail))
+            grower.aim(residuals[:, output])
+            next(grower.grow(self.generator.randint(UNLIMITED), 0, detail))
             leaves = grower.route(limits, range(len(self._raw)))
             values = grower.values[: grower.n_nodes, 0]
             if refits:
                 own_y = (y == output).astype(np.float64) if loss.is_multiclass else y
-                given = leaves, own_y, grower.targets, raw[:, output], self._weights
+                given = leaves, own_y, residuals[:, output], raw[:, output], self._weights
                 fit_leaves(self.model, values, *(each[rows] for each in given))
             self._raw[:, output] += (self.model.learning_rate * values).take(leaves)
             if trees is not None:

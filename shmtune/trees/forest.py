@@ -1,9 +1,10 @@
 """Random forests and extremely randomised trees. A single tree is a forest of one."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,7 @@ from sklearn.utils import check_array, compute_sample_weight
 from shmtune.records import Activity, ProgressCallback
 from shmtune.trees.ensemble import Continuation, Ensemble, Prediction
 from shmtune.trees.grower import Grower, check_numbers
-from shmtune.trees.kernels.routing import add_votes
-from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES
+from shmtune.trees.kernels.state import ALL_NODES
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import (
     TREE,
@@ -26,10 +26,16 @@ from shmtune.trees.recipe import (
     cuts_at_random,
     family_of,
 )
-from shmtune.trees.sklearn_private import begin_forest, begin_tree, draw_rows, finish_forest
+from shmtune.trees.sklearn_private import (
+    begin_forest,
+    begin_tree,
+    describe_bootstrap,
+    draw_rows,
+    finish_forest,
+)
 from shmtune.trees.threads import map_in_threads
 
-_Votes = tuple[list[Limits], Array, Array]  # limits, a table of values, and each row's place in it
+_Voted = tuple[int, list[Limits]]  # a number of trees, and limits whose sums have just reached it
 
 
 class Forest(Ensemble):
@@ -44,8 +50,11 @@ class Forest(Ensemble):
         self._y, self._weights = begin(self.model, y, weights, ranks.n_train)
         check_numbers(self._y, self._weights)
         self._n_classes = len(self.model.classes_) if self._classifies else 1
-        self._loosest_first = sorted(self.wanted, key=Limits.strictness)
-        self._sizes = [max(self.wanted[limits]) for limits in self._loosest_first]
+        loosest_first = sorted(self.wanted, key=Limits.strictness)
+        self._sizes = {limits: max(self.wanted[limits]) for limits in loosest_first}
+        self._bootstraps = not self._is_single and self.model.bootstrap
+        by_class = self.model.class_weight if self._bootstraps else None
+        self._rebalances = isinstance(by_class, str) and by_class == "balanced_subsample"
         self._local = threading.local()
 
     def predict(
@@ -55,27 +64,28 @@ class Forest(Ensemble):
         on_progress: ProgressCallback,
         earlier: Continuation | None = None,
     ) -> Iterator[Prediction]:
-        sums = {limits: np.zeros((len(rows), self._n_classes)) for limits in self.wanted}
-        n_done = self.resume(earlier, sums[self._loosest_first[0]])
+        sums = np.zeros((len(self._sizes), len(rows), self._n_classes))
+        n_done, by_limits = self.resume(earlier, sums[0]), dict(zip(self._sizes, sums, strict=True))
         self._check_out_of_bag()
-        vote = partial(self._kept_votes if n_threads > 1 else self._votes, rows)
-        for n_trees, votes in enumerate(
-            map_in_threads(vote, self._seeds(n_done), n_threads), n_done + 1
-        ):
-            for alike, values, leaves in votes:
-                for limits in alike:
-                    add_votes(sums[limits], values, leaves)
-                    if positions := self.wanted[limits].get(n_trees):
-                        continuation = Continuation(limits, n_trees, sums[limits], self.generator)
-                        yield Prediction(positions, sums[limits] / n_trees, continuation)
-            on_progress(Activity.ROUNDS, n_trees - n_done, count_trees(self.model) - n_done)
+        seeds = self._draw_seeds()
+        if n_threads > 1 and len(seeds) > n_done + 1:
+            votes = self._vote_in_threads(seeds, n_done, rows, sums, n_threads)
+        else:
+            votes = self._vote(seeds, n_done, rows, sums)
+        for n_trees, voted in votes:
+            for limits in voted:
+                if positions := self.wanted[limits].get(n_trees):
+                    continuation = Continuation(limits, n_trees, by_limits[limits], self.generator)
+                    yield Prediction(positions, by_limits[limits] / n_trees, continuation)
+            on_progress(Activity.ROUNDS, n_trees - n_done, len(seeds) - n_done)
 
     def export(
         self, X: Callable[[], Any], n_threads: int, on_progress: ProgressCallback
     ) -> Iterator[tuple[int, Any]]:
         members: dict[Limits, list[Any]] = {limits: [] for limits in self.wanted}
         templates = {limits: self._template(limits) for limits in self.wanted}
-        trees = map_in_threads(partial(self._members, templates), self._seeds(0), n_threads)
+        seeds = enumerate(self._draw_seeds().tolist())
+        trees = map_in_threads(partial(self._members, templates), seeds, n_threads)
         for n_trees, grown in enumerate(trees, 1):
             on_progress(Activity.ROUNDS, n_trees, count_trees(self.model))
             for limits, member in grown.items():
@@ -92,57 +102,50 @@ class Forest(Ensemble):
             "predict_log_proba": np.log,
         }
 
-    def _seeds(self, n_done: int) -> Iterator[tuple[int, int]]:
-        """Return the number and the seed of each tree that is still to grow."""
-        seeds = self.generator.randint(UNLIMITED, size=count_trees(self.model))[n_done:]
-        return enumerate(seeds.tolist(), n_done + 1)
+    def _draw_seeds(self) -> Array:
+        return self.generator.randint(UNLIMITED, size=count_trees(self.model))
 
-    def _grow(self, number: int, seed: int, detail: int) -> Iterator[tuple[Grower, list[Limits]]]:
-        """Grow one tree for all limits that want it, and yield those that read it alike."""
-        grower, stream = self._sample(seed)
-        wanted = sum((size >= number) << place for place, size in enumerate(self._sizes))
-        for served in grower.grow(stream, wanted, detail):
-            for _, alike in groupby(sorted(served, key=grower.cut), grower.cut):
-                yield grower, list(alike)
-
-    def _sample(self, seed: int) -> tuple[Grower, int]:
-        """Return this thread's grower with one tree's weights, and the seed of its draws."""
+    def _grower(self, seed: int) -> Grower:
+        """Return this thread's grower, ready for the tree of a seed."""
         local, model = self._local, self.model
         if not hasattr(local, "grower"):
-            local.grower = Grower(
-                self.ranks,
-                self._loosest_first,
-                model.criterion,
-                self._n_classes,
-                cuts_at_random(model),
-            )
-            local.generator = np.random.RandomState(0)
-            (local.grower.labels if self._classifies else local.grower.targets)[:] = self._y
-            local.grower.weigh(self._weights)
-        if self._is_single:
-            return local.grower, seed
-        if model.bootstrap:
-            rows = self._draw_rows(local.generator, seed)
-            weights = np.bincount(rows, minlength=len(self._y))
-            if isinstance(model.class_weight, str) and model.class_weight == "balanced_subsample":
-                weights = weights * compute_sample_weight("balanced", self._y, indices=rows)
-            local.grower.weigh(weights)
-        local.generator.seed(seed)
-        return local.grower, local.generator.randint(UNLIMITED)
+            options = model.criterion, self._n_classes, cuts_at_random(model), not self._is_single
+            local.grower = Grower(self.ranks, self._sizes, *options)
+            local.grower.aim(self._y)
+            if not self._bootstraps:
+                local.grower.weigh(self._weights)
+            elif not self._rebalances:
+                local.grower.bootstrap(*describe_bootstrap(model))
+        if self._rebalances:
+            rows = self._draw_rows(np.random.RandomState(seed))
+            by_class = compute_sample_weight("balanced", self._y, indices=rows)
+            local.grower.weigh(np.bincount(rows, minlength=len(self._y)) * by_class)
+        return local.grower
 
-    def _draw_rows(self, generator: Any, seed: int) -> Array:
-        generator.seed(seed)
+    def _draw_rows(self, generator: Any) -> Array:
         return draw_rows(generator, len(self._y), self.model._n_samples_bootstrap, self._weights)
 
-    def _votes(self, rows: range, tree: tuple[int, int]) -> Iterator[_Votes]:
-        """Yield views of the grower's memory, which hold until the next are asked for."""
-        for grower, alike in self._grow(*tree, LEAF_VALUES):
-            yield alike, grower.values[: grower.n_nodes], grower.route(alike[0], rows)
+    def _vote(self, seeds: Array, n_done: int, rows: range, sums: Array) -> Iterator[_Voted]:
+        """Add up the trees that follow the first `n_done`, and pause at each wanted size."""
+        ends = {size for sizes in self.wanted.values() for size in sizes if size > n_done}
+        ends |= {*range(n_done + 1, len(seeds) * self._rebalances)}
+        for start, end in pairwise([n_done, *sorted(ends)]):
+            yield from self._grower(seeds[start]).vote(seeds[start:end], start, rows, sums)
 
-    def _kept_votes(self, rows: range, tree: tuple[int, int]) -> list[_Votes]:
-        """Return copies, since sums must take the trees in order whichever thread grew them."""
-        places, votes = np.arange(len(rows), dtype=np.int32), self._votes(rows, tree)
-        return [(alike, values.take(leaves, axis=0), places) for alike, values, leaves in votes]
+    def _vote_in_threads(
+        self, seeds: Array, n_done: int, rows: range, sums: Array, n_threads: int
+    ) -> Iterator[_Voted]:
+        """Do what `_vote` does. The sums take the trees in order, whichever thread grew them."""
+
+        def vote_alone(index: int) -> Array:
+            own = np.zeros_like(sums)
+            deque(self._grower(seeds[index]).vote(seeds[index : index + 1], index, rows, own), 0)
+            return own
+
+        trees = map_in_threads(vote_alone, range(n_done, len(seeds)), n_threads)
+        for n_trees, votes in enumerate(trees, n_done + 1):
+            sums += votes
+            yield n_trees, list(self._sizes)
 
     def _check_out_of_bag(self) -> None:
         """Leave a forest to scikit-learn if that would warn of rows that every tree has drawn."""
@@ -152,7 +155,8 @@ class Forest(Ensemble):
         ahead.set_state(self.generator.get_state())
         always = np.ones(len(self._y), bool)
         for _ in range(min(map(count_trees, self.estimators))):
-            rows = self._draw_rows(own, ahead.randint(UNLIMITED))
+            own.seed(ahead.randint(UNLIMITED))
+            rows = self._draw_rows(own)
             always &= np.bincount(rows, minlength=len(always)) > 0
             if not always.any():
                 return
@@ -167,11 +171,12 @@ class Forest(Ensemble):
         return clone(estimator.estimator).set_params(**params)
 
     def _members(self, templates: dict[Limits, Any], tree: tuple[int, int]) -> dict[Limits, Any]:
-        members = {}
-        for grower, alike in self._grow(*tree, ALL_NODES):
-            for limits in alike:
+        n_done, seed = tree
+        members, grower = {}, self._grower(seed)
+        for served in grower.grow(seed, n_done, ALL_NODES):
+            for limits in served:
                 members[limits] = member = object.__new__(type(templates[limits]))
-                vars(member).update(vars(templates[limits]), random_state=tree[1])
+                vars(member).update(vars(templates[limits]), random_state=seed)
                 if self._classifies:
                     member.classes_ = np.arange(self._n_classes, dtype=np.float64)
                 grower.export(limits, member)

@@ -1,14 +1,23 @@
 """Grows one tree at a time, in memory that the next tree uses again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
 from shmtune.trees.kernels import growing, routing, state
+from shmtune.trees.kernels.lanes import LANES
 from shmtune.trees.ranking import Ranks
-from shmtune.trees.recipe import VERSION, Array, Limits, Uncovered
+from shmtune.trees.recipe import (
+    MAX_FINDINGS,
+    MAX_TABULATED,
+    UNLIMITED,
+    VERSION,
+    Array,
+    Limits,
+    Uncovered,
+)
 from shmtune.trees.sklearn_private import NODE_DTYPE, install_tree
 
 MAX_TARGET = 1e100  # squares of sums must not overflow
@@ -20,24 +29,29 @@ _CRITERIA = {
     "log_loss": state.ENTROPY,
 }
 _MAX_ENTROPIES = 2**22
+_CELLS_PER_CALL = 2**19  # drawn at the roots of its trees, so that progress is reported often
 
 
 class Grower:
-    """One thread's memory for the kernels. Set `targets` or `labels`, then `weigh`, then `grow`.
+    """One thread's memory for the kernels. Call `aim` and `weigh`, and then `grow` or `vote`.
 
-    All the limits have the same number of columns to draw and the same bounds on leaves.
+    `sizes` has the number of trees that each of the limits wants. All the limits have the same
+    number of columns to draw and the same bounds on leaves.
     """
 
     def __init__(
         self,
         ranks: Ranks,
-        limits: Sequence[Limits],
+        sizes: Mapping[Limits, int],
         criterion: str,
         n_classes: int,
-        at_random: bool,
+        at_random: bool = False,
+        in_forest: bool = False,
     ) -> None:
-        self._ranks, self._limits, self._work = ranks, limits, np.zeros((), state.WORK.dtype)
-        self._address, self._arrays = self._work.ctypes.data, dict[str, Array]()
+        limits = self._limits = list(sizes)
+        self._ranks, self._train = ranks, ranks.rows[: ranks.n_train]
+        self._work, self._arrays = np.zeros((), state.WORK.dtype), dict[str, Array]()
+        self._address = self._work.ctypes.data
         lengths = _lengths(ranks, n_classes, len(limits))
         for name, length in lengths.items():
             self._allocate(name, length)
@@ -48,67 +62,84 @@ class Grower:
             sparse=ranks.sparse,
             criterion=_CRITERIA[criterion],
             random_cuts=at_random,
+            in_forest=in_forest,
             draws_side_first=VERSION >= (1, 10),
             reads_improvements=any(each.max_leaves or each.min_decrease for each in limits),
             max_features=limits[0].max_features,
             min_leaf=limits[0].min_leaf,
+            n_variants=len(limits),
             frames_size=lengths["frames"],
             saved_size=lengths["saved"] // len(limits),
         )
-        self._arrays["identity"][:] = np.arange(ranks.n_rows)
+        self._arrays["order"][:] = ranks.rows
+        self._arrays["identity"][:] = np.arange(ranks.n_ranked, dtype=np.int32)
         self._arrays["variants"][:] = [
-            (each.min_decrease, each.max_depth, each.min_split, each.max_leaves) for each in limits
+            (each.min_decrease, each.alpha, each.max_depth, each.min_split, each.max_leaves, size)
+            for each, size in sizes.items()
         ]
         _describe_columns(ranks, self._arrays["columns"])
+        if at_random:
+            self._tabulate_values()
+        elif len(limits) > 1:
+            self._make_room_for_findings()
         if criterion == "squared_error" and not (at_random or ranks.sparse):
-            self._allocate("repeats", ranks.repeats.size)
-            self._arrays["repeats"][:] = ranks.repeats.ravel()
+            self._fill("repeats", ranks.repeats.ravel())
             self._set(n_repeats=len(ranks.repeats))
-        self.targets, self.labels = self._arrays["targets"], self._arrays["labels"]
         self.values = self._arrays["values"].reshape(-1, n_classes)
-        self._prunes = any(each.alpha for each in limits)
-        self.n_nodes = self._n_planned = 0
+        self._prunes, self.n_nodes = any(each.alpha for each in limits), 0
+
+    def aim(self, y: Array) -> None:
+        """Set the training rows' targets, or the codes of their classes."""
+        is_regression = self._work["criterion"] == state.SQUARED_ERROR
+        self._arrays["targets" if is_regression else "labels"][self._train] = y
 
     def weigh(self, weights: Array | None) -> None:
         """Set the weights of the training rows."""
-        own = self._arrays["weights"]
-        own[:] = 1 if weights is None else weights
-        total = len(own) if weights is None else own.sum()
-        self._work["min_weight"] = self._limits[0].min_weight_fraction * total
-        if self._work["criterion"] == state.ENTROPY:
-            self._tabulate_entropies(total)
+        self._arrays["weights"][self._train] = 1 if weights is None else weights
+        self._expect(len(self._train) if weights is None else np.asarray(weights, float).sum())
 
-    def grow(self, seed: int, wanted: int, detail: int) -> Iterator[list[Limits]]:
-        """Grow as few trees as serve some limits, and after each yield the limits that it serves.
+    def bootstrap(self, n_draws: int, chances: Array | None) -> None:
+        """Have each tree weigh the rows by its draws, which are even or by running `chances`."""
+        self._set(n_draws=n_draws, is_uneven=chances is not None)
+        if chances is not None:
+            self._fill("chances", chances)
+        self._expect(np.float64(n_draws))
 
-        `wanted` has a bit for each of the limits. `detail` says how much of a tree will be read.
-        The other methods read the last tree, as it would be under one of its limits.
+    def grow(self, seed: int, n_done: int, detail: int) -> Iterator[list[Limits]]:
+        """Grow as few trees as serve the limits, and after each yield the limits that it serves.
+
+        Those that want only `n_done` trees are left out. `detail` says how much of a tree will be
+        read. The other methods read the last tree, as it would be under one of its limits.
         """
-        work = self._work
-        self._set(seed=seed, waiting=wanted, n_forks=0)
-        work["detail"] = state.ALL_NODES if self._prunes else detail
-        while wanted:
-            self.n_nodes, self._n_planned = growing.grow(self._address), 0
-            if not self.n_nodes:
-                raise Uncovered("no row of a tree has any weight")
-            served = int(work["served"])
-            wanted ^= served
-            yield [each for place, each in enumerate(self._limits) if served >> place & 1]
+        self._set(stop_voting=0)
+        for _ in self._run(np.array([seed]), n_done, detail, 1):
+            yield self._named(self._work["served"])
 
-    def cut(self, limits: Limits) -> tuple[int, float]:
-        """Return a key that is equal for limits under which the tree reads the same."""
-        most = 2 * limits.max_leaves - 1 if limits.max_leaves else self.n_nodes
-        return min(most, self.n_nodes), limits.alpha
+    def vote(
+        self, seeds: Array, n_done: int, rows: range, sums: Array
+    ) -> Iterator[tuple[int, list[Limits]]]:
+        """Add the values of more trees to `sums`, which are by limits, position and class.
+
+        Now and then it yields a tree's number, and the limits whose sums have just got that tree.
+        """
+        self._set(votes=sums.ctypes.data, start_voting=rows.start, stop_voting=rows.stop)
+        most = 1 + _CELLS_PER_CALL // (len(self._train) * self._limits[0].max_features)
+        for _ in self._run(seeds, n_done, state.LEAF_VALUES, most):
+            yield int(self._work["number"]), self._named(self._work["voted"])
+            self._set(voted=0)
 
     def route(self, limits: Limits, rows: range) -> Array:
-        """Return the rows' leaves, which index `values`. The next call overwrites them."""
-        routing.route(self._address, rows.start, rows.stop, *self._pruned(limits))
+        """Return the leaves of the rows at some positions, in the tree of the only limits.
+
+        Leaves index `values`. The next call overwrites them.
+        """
+        routing.route(self._address, rows.start, rows.stop, limits.alpha)
         return self._arrays["leaves"][rows.start : rows.stop]
 
     def export(self, limits: Limits, tree: Any) -> None:
         """Make an unfitted tree of scikit-learn's this one."""
-        n_nodes, alpha = self._pruned(limits)
-        kept = np.arange(n_nodes)
+        n_nodes = min(2 * limits.max_leaves - 1 if limits.max_leaves else UNLIMITED, self.n_nodes)
+        kept, alpha = np.arange(n_nodes), limits.alpha
         if alpha:
             kept = self._arrays["leaves"][: routing.list_kept(self._address, n_nodes, alpha)]
         own = self._arrays["nodes"][kept if alpha else slice(n_nodes)]
@@ -127,20 +158,53 @@ class Grower:
             nodes["split_kind"] = np.where((own["feature"] >= 0) & (splits | (not alpha)), 0, -1)
         install_tree(tree, nodes, self.values[kept], int(own["depth"].max()), self._ranks.n_columns)
 
-    def _pruned(self, limits: Limits) -> tuple[int, float]:
-        n_nodes, alpha = self.cut(limits)
-        if alpha and self._n_planned != n_nodes:
-            routing.plan_pruning(self._address, n_nodes)
-            self._n_planned = n_nodes
-        return n_nodes, alpha
+    def _run(self, seeds: Array, n_done: int, detail: int, most: int) -> Iterator[None]:
+        """Yield after each call of the kernel, which grows up to `most` trees."""
+        work, seeds = self._work, np.ascontiguousarray(seeds, np.int64)
+        self._set(seeds=seeds.ctypes.data, n_seeds=len(seeds), number=n_done, waiting=0, n_forks=0)
+        work["detail"] = state.ALL_NODES if self._prunes else detail
+        while work["n_seeds"] or work["waiting"] or work["n_forks"]:
+            self.n_nodes = growing.grow(self._address, most)
+            if not self.n_nodes:
+                raise Uncovered("no row of a tree has any weight")
+            yield
 
-    def _tabulate_entropies(self, total: float) -> None:
-        most = min(max(_MAX_ENTROPIES, len(self.labels) + 1), 2**state.WEIGHT_BITS - 1)
-        if self._work["n_entropies"] <= total < most:
+    def _named(self, variants: Any) -> list[Limits]:
+        bits = int(variants)
+        return [each for place, each in enumerate(self._limits) if bits >> place & 1]
+
+    def _expect(self, total: float) -> None:
+        """Get ready for trees whose rows have this weight in all."""
+        self._work["min_weight"] = self._limits[0].min_weight_fraction * total
+        most = min(max(_MAX_ENTROPIES, len(self._train) + 1), 2**state.WEIGHT_BITS - 1)
+        if self._work["criterion"] == state.ENTROPY and self._work["n_entropies"] <= total < most:
             counts = np.arange(int(total) + 1)
-            self._allocate("entropies", len(counts))
-            self._arrays["entropies"][:] = np.rint(xlogy(counts, counts) * state.ENTROPY_UNIT)
+            self._fill("entropies", np.rint(xlogy(counts, counts) * state.ENTROPY_UNIT))
             self._set(n_entropies=len(counts))
+
+    def _tabulate_values(self) -> None:
+        """Let random cuts read whole rows, if enough of their columns are drawn."""
+        ranks, most = self._ranks, LANES * self._limits[0].max_features
+        is_small = ranks.n_ranked * ranks.n_columns <= MAX_TABULATED
+        if is_small and ranks.n_columns <= most and not ranks.sparse:
+            self._allocate("left_classes", self._work["n_classes"] * (ranks.n_columns + LANES))
+            self._arrays["table"] = table = ranks.table
+            self._set(table=table.ctypes.data, is_tabulated=True)
+
+    def _make_room_for_findings(self) -> None:
+        """Keep the findings of the largest nodes. Of those with m rows or more, few exceed 4n/m."""
+        n_train, n_columns = self._ranks.n_train, self._ranks.n_columns
+        n_visits = min(MAX_FINDINGS // n_columns, 4 * n_train)
+        least = 4 * n_train // max(n_visits, 1)
+        if self._limits[0].max_features < n_columns:  # then the trees soon take other splits
+            least = max(least, n_train // 16)
+        self._allocate("visits", n_visits)
+        self._allocate("findings", n_visits * n_columns)
+        self._set(max_visits=n_visits, least_visited=least)
+
+    def _fill(self, name: str, values: Array) -> None:
+        self._allocate(name, len(values))
+        self._arrays[name][:] = values
 
     def _allocate(self, name: str, length: int) -> None:
         """Pages that a tree never touches take no memory, so lengths are for the worst case."""
@@ -166,19 +230,22 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
     n_frames = 4 * n_train + 64 * n_columns
     groups = {
         "columns features constants drawn": n_columns,
-        "labels targets weights is_copy rows codes key_of row_weights terms": n_train,
-        "whole_weights row_classes row_codes": n_train,
+        "lows highs thresholds bounds sides left_tallies left_sums": n_columns,
+        "labels targets weights whole_weights is_copy leaf_of identity": ranks.n_ranked,
+        "pairs": 2 * ranks.n_ranked,
+        "rows codes key_of row_weights terms row_classes row_codes": n_train,
         "tallies sums right_sums cut_codes proxies": n_train,
         "entries given stored packed kept filled large": n_train,
-        "pairs items nodes branches pending queue": 2 * n_train,
+        "items nodes branches pending queue": 2 * n_train,
         "cells": 6 * n_train + 64,
         "counts": 20 * min(n_train, 2**15),
-        "routed keys identity": n_rows,
+        "order routed keys": n_rows,
         "leaves": max(n_rows, 2 * n_train),
         "values": 2 * n_train * n_classes,
         "totals lefts present class_codes class_numbers class_totals class_lefts": n_classes,
         "class_counts running": 8 * n_classes,
-        "marks used_words before": n_rows // 64 + 1,
+        "marks used_words before": ranks.n_ranked // 64 + 1,
+        "twister tempered": 2 * state.TWISTER_WORDS,
         "words word_totals pair ranges wide_ranges": 512,
         "frames": n_frames,
         "variants forks": n_variants,

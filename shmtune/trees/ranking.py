@@ -1,12 +1,13 @@
 """Replaces each value by its level: its place among the distinct values of its column.
 
 Training rows and held-out rows are ranked together, so one table both grows and applies trees.
+A level that no training row has changes no tree, so the ranks of all rows serve every fold.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +22,7 @@ BLOCK_CELLS = 2**20  # read at a time
 # Levels are dense. Past this many cells for each stored one, scikit-learn does better.
 _MAX_CELLS_PER_ENTRY = 100
 _FEW_CELLS = 2**22
+_SPARE_BYTES, _SPARE_VALUES = 4, 8  # that the kernels may read behind the last row
 
 
 class Part(NamedTuple):
@@ -36,15 +38,25 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranks:
-    """The training rows come first, and then the held-out ones."""
+    """The levels of some rows, and which of them a fold has."""
 
     n_train: int
-    n_rows: int
+    n_ranked: int
     sparse: bool  # scikit-learn orders the rows of a sparse matrix in another way
     codes: Array  # bytes: each column's levels in turn, and then a few spare bytes
     values: Array  # each column's distinct values in turn, ascending, with NaN last
     shifts: Array  # by column: a row takes 2**shift bytes
     n_levels: Array
+    picked: Array | None = None  # see `rows`; None for all, in their order
+
+    @cached_property
+    def rows(self) -> Array:
+        """The fold's rows by position: first the training rows, and then the held-out ones."""
+        return np.arange(self.n_ranked) if self.picked is None else self.picked
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
 
     @property
     def n_columns(self) -> int:
@@ -58,18 +70,40 @@ class Ranks:
     @cached_property
     def starts(self) -> Array:
         """Where each column begins in `codes`."""
-        sizes = self.n_rows << self.shifts
+        sizes = self.n_ranked << self.shifts
         return sizes.cumsum() - sizes
 
     def levels(self, column: int) -> Array:
         """Return a view of a column's level for each row."""
         shift, start = self.shifts[column], self.starts[column]
-        return self.codes[start : start + (self.n_rows << shift)].view(f"u{1 << shift}")
+        return self.codes[start : start + (self.n_ranked << shift)].view(f"u{1 << shift}")
+
+    def pick(self, train: Array, held: Array) -> Self:
+        """Return a fold of these rows, in the same memory unless a row trains twice."""
+        if not (len(train) and len(held)) or len(train) + len(held) > MAX_ROWS:
+            raise Uncovered(f"a side of the fold is empty, or it has over {MAX_ROWS:,} rows")
+        rows = np.arange(self.n_ranked)[np.concatenate((train, held))]
+        if np.bincount(rows[: len(train)]).max() == 1:
+            return replace(self, n_train=len(train), picked=rows)
+        codes = np.empty(_count_bytes(len(rows), self.shifts), np.uint8)
+        own = replace(self, n_train=len(train), n_ranked=len(rows), codes=codes)
+        for column in range(self.n_columns):
+            self.levels(column).take(rows, out=own.levels(column))
+        return own
+
+    @cached_property
+    def table(self) -> Array:
+        """The values row by row, and then a few spare ones."""
+        flat = np.zeros(self.n_ranked * self.n_columns + _SPARE_VALUES, np.float32)
+        table = flat[:-_SPARE_VALUES].reshape(self.n_ranked, -1)
+        for column, values in enumerate(np.split(self.values, self.n_levels.cumsum()[:-1])):
+            table[:, column] = values.take(self.levels(column))
+        return flat
 
     @cached_property
     def repeats(self) -> Array:
         """Pairs of a training row and the last earlier one that has the same values."""
-        rows, kinds = np.arange(self.n_train), np.zeros(self.n_train, np.int64)
+        rows, kinds = self.rows[: self.n_train], np.zeros(self.n_train, np.int64)
         for column in np.argsort(-self.n_levels):
             keys = kinds * self.n_levels[column] + self.levels(column)[rows]
             _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -131,13 +165,17 @@ def rank_columns(
         on_progress(Activity.COLUMNS, block.start // 2, n_columns)
     n_levels = np.concatenate(counts)
     shifts = np.searchsorted([2**8, 2**16], n_levels)
-    codes = allocate((int((n_rows << shifts).sum()) + 4,), np.dtype(np.uint8))
+    codes = allocate((_count_bytes(n_rows, shifts),), np.dtype(np.uint8))
     values = allocate((int(n_levels.sum()),), np.dtype(np.float32))
     is_sparse = sparse.issparse(parts[0].matrix)
     ranks = Ranks(parts[0].n_rows, n_rows, is_sparse, codes, values, shifts, n_levels)
     for done in map_in_threads(partial(_rank, parts, ranks), blocks, n_threads):
         on_progress(Activity.COLUMNS, (n_columns + done) // 2, n_columns)
     return ranks
+
+
+def _count_bytes(n_rows: int, shifts: Array) -> int:
+    return int((n_rows << shifts).sum()) + _SPARE_BYTES
 
 
 def _count(parts: Sequence[Part], columns: slice) -> Array:

@@ -14,6 +14,8 @@ Array = NDArray[Any]
 
 VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
 UNLIMITED = 2**31 - 1
+MAX_TABULATED = 2**24  # cells of a fold whose values are copied row by row, for random cuts
+MAX_FINDINGS = 2**19  # best cuts of a column in a node, which one thread keeps for other limits
 TREE, FOREST, BOOSTING = "tree", "forest", "boosting"
 
 _FAMILIES = {

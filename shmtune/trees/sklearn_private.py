@@ -20,6 +20,7 @@ __all__ = [
     "begin_boosting",
     "begin_forest",
     "begin_tree",
+    "describe_bootstrap",
     "draw_mask",
     "draw_rows",
     "finish_forest",
@@ -78,6 +79,16 @@ def begin_forest(forest: Any, y: Any, weights: Any, n_rows: int) -> tuple[Array,
     if is_classifier(forest):
         (forest.classes_,), (forest.n_classes_,) = forest.classes_, forest.n_classes_
     return y[:, 0].astype(np.float64), weights
+
+
+def describe_bootstrap(forest: Any) -> tuple[int, Array | None]:
+    """Return how many rows a tree draws, and for weighted rows the running sum of their chances."""
+    weights, n_draws = forest._sample_weight, forest._n_samples_bootstrap
+    if weights is None:
+        return n_draws, None
+    draw_rows(0, len(weights), 1, weights)  # it rejects chances that do not add up to 1
+    chances = (weights / np.sum(weights)).astype(np.float64).cumsum()
+    return n_draws, chances / chances[-1]
 
 
 def finish_forest(forest: Any, X: Any, y: Array) -> None:

@@ -34,6 +34,7 @@ class Ranked(NamedTuple):
 
     ranks: Ranks
     learnt: dict[str, Any]
+    is_whole: bool  # they are of all the data, and each fold picks its rows
 
 
 @contextmanager
@@ -60,9 +61,22 @@ def rank_fold(example: Any, room: int, fold: Fold, on_progress: ProgressCallback
         if costs.ranks_bytes(table) > room:
             raise Uncovered("a fold's ranks would not fit in memory")
         ranks = rank_columns([train, test], 1, on_progress, memory.empty)
-    return Ranked(
-        ranks, {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
-    )
+    return Ranked(ranks, _learnt(reader, example), is_whole=False)
+
+
+def rank_whole(example: Any, fold: Fold, on_progress: ProgressCallback) -> Ranked:
+    """Rank all the rows of X into shared memory, for every fold to pick from."""
+    reader = copy.copy(example)
+    with _declining(on_progress):
+        if not fold.whole:
+            raise Uncovered("another stage has replaced X")
+        matrix = read_matrix(reader, fold.data.X, reset=True)
+        ranks = rank_columns([Part(matrix)], 1, on_progress, memory.empty)
+    return Ranked(ranks, _learnt(reader, example), is_whole=True)
+
+
+def _learnt(reader: Any, example: Any) -> dict[str, Any]:
+    return {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
 
 
 def predictions(
@@ -124,7 +138,10 @@ class _Clock:
 def _start(estimators: Sequence[Any], fold: Fold) -> Ensemble:
     weights = fold.fit_params.get("sample_weight")
     generator = check_random_state(estimators[0].random_state)
-    ensemble = start_ensemble(estimators, fold.derived.ranks, fold.y_train, weights, generator)
+    ranks = fold.derived.ranks
+    if fold.derived.is_whole:
+        ranks = ranks.pick(fold.train, fold.test)
+    ensemble = start_ensemble(estimators, ranks, fold.y_train, weights, generator)
     probe.check(ensemble, weights is not None)
     return ensemble
 

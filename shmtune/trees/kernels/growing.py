@@ -1,4 +1,4 @@
-"""Grows one tree, depth first or best first, with scikit-learn's numbering of the nodes."""
+"""Grows trees, depth first or best first, with scikit-learn's numbering of the nodes."""
 
 import math
 from typing import Any
@@ -16,6 +16,8 @@ from shmtune.trees.kernels.postponing import (
     is_pure,
     keep_sums,
 )
+from shmtune.trees.kernels.routing import vote
+from shmtune.trees.kernels.sampling import sample_rows
 from shmtune.trees.kernels.screen import gather_classes, gather_words, pack_word
 from shmtune.trees.kernels.splitting import split_node
 from shmtune.trees.kernels.state import (
@@ -66,8 +68,9 @@ def _scale_targets(work: Any, m: int) -> None:
 def _begin(work: Any) -> int:
     """Choose how the tree is grown, list the rows that have weight, and return their number."""
     weights, rows, pairs, labels = work.weights, work.rows, work.pairs, work.labels
-    m, weight, whole = 0, 0.0, True
-    for row in range(work.n_train):
+    order, m, weight, whole = work.order, 0, 0.0, True
+    for place in range(work.n_train):
+        row = order[place]
         own = weights[row]
         rows[m], count = row, np.int64(own if own < _MAX_WHOLE_WEIGHT else 0.0)
         m, weight, whole = m + (own != 0), weight + own, whole & (count == own)
@@ -208,17 +211,24 @@ def _grow_best_first(work: Any) -> None:
             size += 1
 
 
-@entry_with_short_loops
-def grow(address: int) -> int:
-    """Grow the tree of some limits that still wait for theirs, and name them in `work.served`.
+@inlined
+def _take_seed(work: Any) -> None:
+    """Go on to the next tree, for which all variants that want so many then wait."""
+    seed, work.seeds, work.n_seeds = work.seeds[0], at(work.seeds, 1), work.n_seeds - 1
+    work.seed = sample_rows(work, seed) if work.in_forest else seed
+    work.number, work.voted, work.n_visits = work.number + 1, 0, 0
+    for variant in range(work.n_variants):
+        work.waiting |= np.int64(at(work.variants, variant).n_trees >= work.number) << variant
 
-    Return its number of nodes, which is 0 if no row has weight.
-    """
-    work = work_at(address)
+
+@inlined
+def _grow_one(work: Any) -> None:
     if work.n_forks:
         fork = resume_fork(work)
         parent, start, m = fork.parent, fork.start, fork.n_rows
     else:
+        if not work.waiting:
+            _take_seed(work)
         parent, start, m = -1, 0, _begin(work)
     if m:
         index = _add_node(work, parent, start, m)
@@ -226,4 +236,20 @@ def grow(address: int) -> int:
             _grow_best_first(work)
         else:
             _grow_depth_first(work, index)
+
+
+@entry_with_short_loops
+def grow(address: int, most: int) -> int:
+    """Grow up to `most` of the trees that some variants still lack, and let them vote if asked.
+
+    `work.served` names the variants of the last one. Return its number of nodes, which is 0 if no
+    row has weight.
+    """
+    work = work_at(address)
+    for _ in range(most):
+        _grow_one(work)
+        if work.n_nodes and work.stop_voting:
+            vote(work)
+        if not (work.n_nodes and work.n_seeds | work.waiting | work.n_forks):
+            break
     return work.n_nodes

@@ -90,6 +90,7 @@ _define(operator.mul, "mul", "fmul")
 _define(operator.truediv, "", "fdiv")
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
+_define(operator.xor, "xor")
 _define(operator.lshift, "shl")
 _define(operator.rshift, "lshr")
 _define(operator.lt, "icmp_signed", "fcmp_ordered", "<")
@@ -193,6 +194,17 @@ def gather(_: Any, table: Any, indices: Any, offset: Any) -> Any:
         return _assembled(builder, [builder.load(place) for place in places])
 
     return _operation(Vector(table.dtype), (table, indices, types.int64), emit)
+
+
+@intrinsic
+def gather_strided(_: Any, table: Any, stride: Any, indices: Any, offset: Any) -> Any:
+    """Return `table[stride * indices[offset : offset + LANES]]`."""
+
+    def emit(builder: Any, table: Any, stride: Any, indices: Any, offset: Any) -> Any:
+        steps = (builder.mul(index, stride) for index in _indices(builder, indices, offset))
+        return _assembled(builder, [builder.load(builder.gep(table, [step])) for step in steps])
+
+    return _operation(Vector(table.dtype), (table, types.int64, indices, types.int64), emit)
 
 
 def _level_words(builder: Any, levels: Any, rows: Any, offset: Any) -> list[Any]:
@@ -394,12 +406,12 @@ def _permute(context: Any, builder: Any, vector: Any, order: Any) -> Any:
     return _assembled(builder, [builder.extract_element(vector, source) for source in sources])
 
 
-def _arrangement(name: str, source_of: Callable[[list[int], int], int]) -> Any:
+def _arrangement(name: str, sources_of: Callable[[list[int]], list[int]], n_bits: int = 8) -> Any:
     """Return a function that moves a vector's lanes in a way that depends on a mask's `bits`."""
-    sets = [[lane for lane in range(LANES) if bits >> lane & 1] for bits in range(2**LANES)]
-    data = bytes(source_of(lanes, lane) for lanes in sets for lane in range(LANES))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sets = ([lane for lane in range(n_bits) if bits >> lane & 1] for bits in range(2**n_bits))
+        data = bytes(source for lanes in sets for source in sources_of(lanes))
         table = context.insert_unique_const(builder.module, name, cgutils.make_bytearray(data))
         table, offset = builder.bitcast(table, I8.as_pointer()), builder.mul(args[1], I64(LANES))
         return _permute(
@@ -409,11 +421,29 @@ def _arrangement(name: str, source_of: Callable[[list[int], int], int]) -> Any:
     return intrinsic(lambda _, vector, lanes: (INTEGERS(INTEGERS, types.int64), emit))
 
 
+def _counts_before(lanes: list[int]) -> list[int]:
+    return [sum(each < lane for each in lanes) for lane in range(LANES)]
+
+
+def _swapped_to_back(lanes: list[int]) -> list[int]:
+    order, done, end = list(range(LANES)), 0, max(lanes, default=0)
+    while done < end:
+        if order[done] in lanes:
+            done += 1
+        else:
+            end -= 1
+            order[done], order[end] = order[end], order[done]
+    return order
+
+
 # The lanes of the mask move to the front.
-compress = _arrangement("compress", lambda lanes, lane: lanes[lane] if lane < len(lanes) else 0)
+compress = _arrangement("compress", lambda lanes: (lanes + [0] * LANES)[:LANES])
 # The first lanes move to those of the mask.
-expand = _arrangement("expand", lambda lanes, lane: sum(each < lane for each in lanes))
+expand = _arrangement("expand", _counts_before)
 # The last lanes move to those of the mask, the very last one first.
 expand_reversed = _arrangement(
-    "expand_reversed", lambda lanes, lane: LANES - 1 - sum(each < lane for each in lanes)
+    "expand_reversed", lambda lanes: [LANES - 1 - count for count in _counts_before(lanes)]
 )
+# One more bit marks where the lanes end. From the front, each lane outside the mask is swapped with
+# the last that has not been seen.
+swap_to_back = _arrangement("swap_to_back", _swapped_to_back, LANES + 1)

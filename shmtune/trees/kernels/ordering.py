@@ -10,19 +10,23 @@ from shmtune.trees.kernels.lanes import (
     LANES,
     bit_length,
     bits,
+    compress,
+    expand_reversed,
     gather_levels,
     lane_numbers,
     load,
     popcount,
     store,
+    swap_to_back,
     where,
 )
 from shmtune.trees.kernels.pointers import at, level_at
-from shmtune.trees.kernels.rows import copy, go_left, levels_of, read_levels
-from shmtune.trees.kernels.sorting import depth_budget, partition, sort_entries, sort_packed
+from shmtune.trees.kernels.rows import copy, first_lanes, go_left, levels_of, read_levels
+from shmtune.trees.kernels.sorting import depth_budget, sort_entries, sort_packed
 from shmtune.trees.kernels.state import LOW, PACKED_BITS
 
 _GOES_RIGHT = 2**30  # a mark on a row's number
+_ROW = _GOES_RIGHT - 1
 
 
 @inlined
@@ -133,21 +137,46 @@ def mark_right(work: Any, rows: Any, i: int, left: Any) -> None:
     store(work.packed, i, where(left, own, own | _GOES_RIGHT))
 
 
+@inlined
+def divide_few(rows: Any, left: Any, m: int) -> int:
+    """Do what `divide_marked` does, for the mask of a single vector."""
+    lanes = bits(left) & (1 << m) - 1
+    store(rows, 0, swap_to_back(load(rows, 0), lanes | 1 << m))
+    return popcount(lanes)
+
+
 @kernel
 def divide_marked(work: Any, rows: Any, m: int) -> int:
-    """Put the rows that go left first, as scikit-learn does, and return their number."""
-    marked, n_left, end = work.packed, 0, m
-    if m > LANES:
-        n_left = partition(work, marked, m, _GOES_RIGHT - 1, _GOES_RIGHT - 1, 0)[0]
-    else:
-        for _ in range(m):
-            entry = marked[n_left]
-            is_right = entry >> 30
-            partner = n_left + ((end - 1 - n_left) & -is_right)
-            marked[n_left], marked[partner] = marked[partner], entry
-            n_left, end = n_left + 1 - is_right, end - is_right
-    for i in range(m):
-        rows[i] = marked[i] & (_GOES_RIGHT - 1)
+    """Put the rows that go left first, as scikit-learn does, and return their number.
+
+    This is `sorting.partition` without equal entries.
+    """
+    marked, lefts, rights, beyond = work.packed, work.kept, work.large, load(rows, m)
+    if m <= LANES:
+        return divide_few(rows, load(marked, 0) < _GOES_RIGHT, m)
+    n_left, own, second = 0, load(marked, 0), load(marked, LANES)
+    for i in range(0, m, LANES):
+        left, third = bits(own < _GOES_RIGHT) & first_lanes(m - i), load(marked, i + 2 * LANES)
+        front, rear = compress(own, left), compress(own & _ROW, 255 ^ left)
+        store(lefts, n_left, front)
+        store(rights, i - n_left, rear)
+        n_left, own, second = n_left + popcount(left), second, third
+    unused = n_left
+    for i in range(0, n_left, LANES):
+        own = load(marked, i)
+        holes = bits(own >= _GOES_RIGHT) & first_lanes(n_left - i)
+        fills = expand_reversed(load(lefts, unused - LANES), holes)
+        store(rows, i, where(own >= _GOES_RIGHT, fills, own))
+        unused -= popcount(holes)
+    unused = n_left - unused + (marked[n_left] >= _GOES_RIGHT)
+    for i in range(n_left + 1, m, LANES):
+        own = load(marked, i)
+        fills = expand_reversed(load(rights, unused - LANES), bits(own < _GOES_RIGHT))
+        store(rows, i - 1, where(own < _GOES_RIGHT, fills, own & _ROW))
+        unused -= popcount(bits(own < _GOES_RIGHT))
+    if n_left < m:
+        rows[m - 1] = rights[0]
+    store(rows, m, beyond)
     return n_left
 
 

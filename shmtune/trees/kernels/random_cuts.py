@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
-from shmtune.trees.kernels.criteria import are_separable, draw, move_cut, proxy_of_cut
+from shmtune.trees.kernels.criteria import are_separable, choose_cut, draw, move_cut, proxy_of_cut
 from shmtune.trees.kernels.lanes import (
     LANES,
     add_at,
@@ -25,6 +25,7 @@ from shmtune.trees.kernels.rows import first_lanes, go_left, last_level_within, 
 from shmtune.trees.kernels.state import (
     FIELD,
     FIELD_MASK,
+    MISSING_LEFT,
     MISSING_RIGHT,
     NO_MISSING,
     RAND_MAX,
@@ -101,11 +102,22 @@ def _divide(work: Any, column: Any, bound: int, missing_left: bool, rows: Any, m
 
 
 @inlined
-def cut_at(column: Any, lowest: int, highest: int, position: int) -> float:
-    """Return the threshold for a drawn position between two levels."""
-    low, high = np.float64(column.values[lowest]), np.float64(column.values[highest])
+def cut_at(lowest: Any, highest: Any, position: int) -> float:
+    """Return the threshold for a drawn position between two values."""
+    low, high = np.float64(lowest), np.float64(highest)
     threshold = (high - low) * position / RAND_MAX + low
     return low if threshold == high else threshold
+
+
+@inlined
+def draw_cut(work: Any, lowest: Any, highest: Any, has_missing: bool) -> tuple[float, int]:
+    """Return a threshold between two values, and the side that NaN takes."""
+    position, side = draw(work), NO_MISSING
+    if has_missing:
+        other = draw(work)
+        position, other = (other, position) if work.draws_side_first else (position, other)
+        side = MISSING_RIGHT + (other & 1)
+    return cut_at(lowest, highest, position), side
 
 
 @kernel
@@ -122,12 +134,8 @@ def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
         if work.sparse and not work.exact:
             order_by_sign(work, column, 0.0, rows, m)
         return True
-    position, missing_left = draw(work), False
-    if has_missing:
-        other = draw(work)
-        position, other = (other, position) if work.draws_side_first else (position, other)
-        missing_left = other & 1 == 1
-    threshold, start, end = cut_at(column, lowest, highest, position), 0, m
+    threshold, side = draw_cut(work, column.values[lowest], column.values[highest], has_missing)
+    missing_left, start, end = side == MISSING_LEFT, 0, m
     if work.sparse and not work.exact:
         start, end = order_by_sign(work, column, threshold, rows, m)
         read_levels(work, column, at(rows, start), end - start)
@@ -139,7 +147,6 @@ def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
         move_cut(work, rows, 0, n_left, m)
     proxy = proxy_of_cut(work) if min(n_left, m - n_left) >= work.min_leaf else -np.inf
     if proxy > work.best:
-        work.best, work.feature, work.threshold, work.n_left = proxy, feature, threshold, n_left
-        work.lower, work.upper = lowest, highest + 1
-        work.side = MISSING_RIGHT + missing_left if has_missing else NO_MISSING
+        choose_cut(work, proxy, feature, lowest, highest + 1, side)
+        work.threshold, work.n_left = threshold, n_left
     return False

@@ -1,4 +1,4 @@
-"""Prunes a grown tree, and finds each row's leaf.
+"""Prunes a grown tree, finds each row's leaf, and adds up the votes of trees.
 
 The tree stays as it was grown, so that it serves many candidates. Each reads only the first
 `n_nodes` nodes, which are a tree grown best first with fewer leaves, and prunes with its `alpha`.
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.compiled.jit import entry_with_short_loops, inlined
-from shmtune.trees.kernels.lanes import LANES, load, store
-from shmtune.trees.kernels.pointers import at, start_of
-from shmtune.trees.kernels.rows import divide_stably, last_level_within
-from shmtune.trees.kernels.state import work_at
+from shmtune.compiled.jit import entry_with_short_loops, inlined, kernel
+from shmtune.trees.kernels.lanes import LANES, load, lowest_bit, store
+from shmtune.trees.kernels.pointers import at
+from shmtune.trees.kernels.rows import copy, divide_stably, last_level_within
+from shmtune.trees.kernels.state import NEVER, work_at
 
 
 @inlined
@@ -34,10 +34,9 @@ def _find_weakest(work: Any, index: int) -> None:
                 branch.least_alpha, branch.weakest = child.least_alpha, child.weakest
 
 
-@entry_with_short_loops
-def plan_pruning(address: int, n_nodes: int) -> None:
+@kernel
+def _plan_pruning(work: Any, n_nodes: int) -> None:
     """Prune down to the root, and note for each node the least alpha that makes it a leaf."""
-    work = work_at(address)
     nodes, branches = work.nodes, work.branches
     for index in range(n_nodes):
         node, branch = at(nodes, index), at(branches, index)
@@ -66,6 +65,7 @@ def plan_pruning(address: int, n_nodes: int) -> None:
 def list_kept(address: int, n_nodes: int, alpha: float) -> int:
     """Write the pruned tree's nodes to `work.leaves`, depth first, and return their number."""
     work = work_at(address)
+    _plan_pruning(work, n_nodes)
     waiting, top, count = work.pending, 1, 0
     waiting[0] = 0
     while top:
@@ -78,32 +78,11 @@ def list_kept(address: int, n_nodes: int, alpha: float) -> int:
     return count
 
 
-@entry_with_short_loops
-def add_votes(sums: Any, values: Any, leaves: Any) -> None:
-    """Do `sums += values[leaves]`, for contiguous arrays."""
-    width, target, source, leaf_of = (
-        sums.shape[1],
-        start_of(sums),
-        start_of(values),
-        start_of(leaves),
-    )
-    n_whole = width & -LANES
-    for row in range(len(leaves)):
-        own, votes = at(target, row * width), at(source, leaf_of[row] * width)
-        for i in range(0, n_whole, LANES):
-            store(own, i, load(own, i) + load(votes, i))
-        for i in range(n_whole, width):
-            own[i] += votes[i]
-
-
-@entry_with_short_loops
-def route(address: int, first: int, stop: int, n_nodes: int, alpha: float) -> None:
-    """Set `work.leaves` for the rows from `first` to `stop`."""
-    work = work_at(address)
-    rows, waiting, leaves = work.routed, work.pending, work.leaves
-    for row in range(first, stop):
-        rows[row] = row
-    index = top = 0
+@kernel
+def _route(work: Any, start: int, end: int, n_nodes: int, alpha: float) -> None:
+    rows, waiting, leaf_of, order = work.routed, work.pending, work.leaf_of, work.order
+    copy(rows, at(order, start), end - start)
+    index, top, first, stop = 0, 0, 0, end - start
     while True:
         if first < stop and not _is_leaf(work, index, n_nodes, alpha):
             node = at(work.nodes, index)
@@ -114,8 +93,59 @@ def route(address: int, first: int, stop: int, n_nodes: int, alpha: float) -> No
             index, stop, top = node.left, first + n_left, top + 2
             continue
         for i in range(first, stop):
-            leaves[rows[i]] = index
+            leaf_of[rows[i]] = index
         if not top:
-            return
+            break
         top -= 2
         index, first, stop = waiting[top], stop, waiting[top + 1]
+    leaves = work.leaves
+    for place in range(start, end):
+        leaves[place] = leaf_of[order[place]]
+
+
+@entry_with_short_loops
+def route(address: int, start: int, end: int, alpha: float) -> None:
+    """Set `work.leaves` from position `start` to `end`, in the tree as `alpha` prunes it."""
+    work = work_at(address)
+    if alpha:
+        _plan_pruning(work, work.n_nodes)
+    _route(work, start, end, work.n_nodes, alpha)
+
+
+@inlined
+def _add_votes(work: Any, variant: int) -> None:
+    width, count = work.n_classes, work.stop_voting - work.start_voting
+    sums, leaves = at(work.votes, variant * count * width), at(work.leaves, work.start_voting)
+    values, n_whole = work.values, width & -LANES
+    for place in range(count):
+        own, votes = at(sums, place * width), at(values, leaves[place] * width)
+        for i in range(0, n_whole, LANES):
+            store(own, i, load(own, i) + load(votes, i))
+        for i in range(n_whole, width):
+            own[i] += votes[i]
+
+
+@inlined
+def _cut_of(work: Any, variant: int) -> tuple[int, float]:
+    own = at(work.variants, variant)
+    return min(2 * own.max_leaves - 1 if own.max_leaves else NEVER, work.n_nodes), own.alpha
+
+
+@kernel
+def vote(work: Any) -> None:
+    """Add the values of the rows' leaves to `work.votes`, for each variant that the tree serves."""
+    pending, n_planned = work.served, 0
+    while pending:
+        n_nodes, alpha = _cut_of(work, lowest_bit(pending))
+        if alpha and n_planned != n_nodes:
+            _plan_pruning(work, n_nodes)
+            n_planned = n_nodes
+        _route(work, work.start_voting, work.stop_voting, n_nodes, alpha)
+        rest = pending
+        while rest:
+            variant, rest = lowest_bit(rest), rest & rest - 1
+            own_nodes, own_alpha = _cut_of(work, variant)
+            if own_nodes == n_nodes and own_alpha == alpha:
+                _add_votes(work, variant)
+                pending ^= 1 << variant
+    work.voted |= work.served

@@ -126,5 +126,5 @@ def try_pair(work: Any, feature: int, rows: Any) -> bool:
     position = draw(work) if work.random_cuts else 0
     if proxy > work.best:
         choose_cut(work, proxy, feature, lower, upper, NO_MISSING)
-        work.threshold = cut_at(column, lower, upper, position)
+        work.threshold = cut_at(column.values[lower], column.values[upper], position)
     return False

@@ -115,7 +115,6 @@ def rounding_margin(work: Any, m: int) -> float:
 def prepare_screen(work: Any, rows: Any, m: int) -> None:
     """Set `work.items` for the present node. Classes that it lacks are left out."""
     pairs, items, classes, codes = work.pairs, work.items, work.row_classes, work.class_numbers
-    work.paired = work.n_present == 2 and work.weight < 2**FIELD
     if work.criterion == SQUARED_ERROR:
         total = 0
         for i in range(m):

@@ -11,6 +11,7 @@ import numpy as np
 from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import LN_2, draw, rate_split, threshold_between
 from shmtune.trees.kernels.entropy import entropy_margin
+from shmtune.trees.kernels.findings import compare_findings, find_visit, finding_of, keep_finding
 from shmtune.trees.kernels.ordering import divide_in_order
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.postponing import catch_up, is_ordered, is_rated, postpone
@@ -22,13 +23,17 @@ from shmtune.trees.kernels.small_nodes import is_small, prepare_small, screen_sm
 from shmtune.trees.kernels.state import (
     ENTROPY,
     ENTROPY_UNIT,
+    FIELD,
     MISSING_LEFT,
     NEVER,
     NO_MISSING,
     SQUARED_ERROR,
 )
+from shmtune.trees.kernels.tabulated_cuts import measure_columns, place_cut, try_cuts
 
-_AT_RANDOM, _PAIR, _IN_ORDER, _SMALL, _CELLS = range(5)  # ways to try columns; the last two screen
+# The ways to try columns. The first two cut at random, and the last two screen.
+_TABULATED, _AT_RANDOM, _PAIR, _IN_ORDER, _SMALL, _CELLS = range(6)
+_FOR_SMALL, _FOR_CELLS = 1, 2  # the bits of `work.prepared`
 _MOST_IN_ORDER = 4  # among so few rows, most columns come close to the best
 
 
@@ -37,6 +42,10 @@ def _prepare(work: Any, node: Any) -> int:
     """Choose how the node's columns are tried, and get ready for that."""
     rows, m = at(work.rows, node.start), node.n_rows
     work.best, work.runner_up, work.feature, work.margin = -np.inf, -np.inf, -1, 0.0
+    node.visit, work.prepared = -1, 0
+    if work.is_tabulated and m > 2:
+        measure_columns(work, rows, m)
+        return _TABULATED
     if work.random_cuts and m > 2:
         if work.exact:
             prepare_cuts(work, rows, m)
@@ -52,10 +61,9 @@ def _prepare(work: Any, node: Any) -> int:
         return _IN_ORDER
     if not work.exact:
         work.margin = node.margin * work.scale * work.scale
+    node.visit, work.paired = find_visit(work, node), work.n_present == 2 and work.weight < 2**FIELD
     if is_small(work, m):
-        prepare_small(work, rows, m)
         return _SMALL
-    prepare_screen(work, rows, m)
     if work.criterion == ENTROPY and not work.paired:
         work.margin = entropy_margin(work)
     return _CELLS
@@ -71,20 +79,39 @@ def _count_kinds(work: Any, rows: Any, m: int) -> int:
 
 
 @inlined
-def _try_column(work: Any, way: int, feature: int, rows: Any, m: int) -> tuple[bool, int, float]:
+def _screen(work: Any, way: int, feature: int, rows: Any, m: int) -> tuple[bool, int, float]:
+    if way == _SMALL:
+        if not work.prepared & _FOR_SMALL:
+            prepare_small(work, rows, m)
+            work.prepared |= _FOR_SMALL
+        constant, n_values, proxy = screen_small(work, feature, rows, m)
+        if n_values:
+            return constant, n_values, proxy
+    if not work.prepared & _FOR_CELLS:
+        prepare_screen(work, rows, m)
+        work.prepared |= _FOR_CELLS
+    return screen_column(work, feature, rows, m)
+
+
+@inlined
+def _try_column(work: Any, node: Any, way: int, feature: int) -> tuple[bool, int, float]:
     """Return whether the column is constant, a low count of its values, and its screened proxy."""
+    rows, m = at(work.rows, node.start), node.n_rows
+    if way == _TABULATED:
+        return place_cut(work, feature), 0, -np.inf
     if way == _AT_RANDOM:
         return try_random_cut(work, feature, rows, m), 0, -np.inf
     if way == _PAIR:
         return try_pair(work, feature, rows), 0, -np.inf
     if way == _IN_ORDER:
         return try_in_order(work, feature, rows, m, True), 0, -np.inf
-    if way == _SMALL:
-        constant, n_values, proxy = screen_small(work, feature, rows, m)
-        if n_values:
+    finding = finding_of(work, node, feature)
+    if node.visit < 0 or not finding.n_values:
+        constant, n_values, proxy = _screen(work, way, feature, rows, m)
+        if node.visit < 0:
             return constant, n_values, proxy
-        prepare_screen(work, rows, m)
-    return screen_column(work, feature, rows, m)
+        keep_finding(work, finding, constant, n_values)
+    return finding.constant, finding.n_values, finding.proxy
 
 
 @kernel
@@ -107,13 +134,17 @@ def _try_columns(work: Any, node: Any, way: int) -> tuple[int, int]:
             continue
         slot += n_found
         feature = np.int64(features[slot])  # type: ignore[assignment]
-        constant, n_values, proxy = _try_column(work, way, feature, rows, m)
+        constant, n_values, proxy = _try_column(work, node, way, feature)
         record = at(work.drawn, n_drawn)
         record.feature, record.tied, record.proxy = feature, n_values < n_kinds, proxy
         n_drawn += (n_values != 1) | work.sparse  # a dense sort leaves one value as it is
         target = n_known + n_found if constant else top - 1
         features[slot], features[target] = features[target], feature
         n_found, n_tried, top = n_found + constant, n_tried + 1 - constant, top - 1 + constant
+    if way == _TABULATED:
+        try_cuts(work, rows, m, n_tried)
+    elif node.visit >= 0:
+        compare_findings(work, node, n_tried)
     constants = work.constants
     for i in range(n_known):
         features[i] = constants[i]
@@ -191,7 +222,7 @@ def split_node(work: Any, node: Any) -> bool:
     in_any_order = work.exact or node.ordered_at == NEVER
     if in_any_order:
         node.n_left = divide_stably(work, node, node.lower, at(work.rows, node.start), node.n_rows)
-    elif way == _AT_RANDOM and work.feature == last:  # its trial has left the rows divided
+    elif way <= _AT_RANDOM and work.feature == last:  # its trial has left the rows divided
         node.n_left = work.n_left
     else:
         node.n_left = divide_in_order(work, node)

@@ -23,6 +23,7 @@ PACKED_BITS = 30  # of a key and a position that are sorted as one 32-bit intege
 FIELD = 21  # bits of each part of a word: its rows, their weight, and that of the second class
 FIELD_MASK = 2**FIELD - 1
 MAX_FEW = 24  # rows of a node that is screened without cells
+TWISTER_WORDS = 624  # in the state of the Mersenne Twister
 PADDING = 64  # elements before and after each array, which vectors may read or write
 
 COLUMN = Struct(
@@ -56,6 +57,7 @@ NODE = Struct(
     n_constants=int32,
     lower=int32,  # the threshold lies between these two levels
     upper=int32,
+    visit=int32,  # its place in `Work.visits`, or -1
     # For a node whose sorts were postponed
     frame=int32,  # where `Work.frames` lists their columns, and then the rows if it `keeps_order`
     frame_end=int32,
@@ -70,7 +72,13 @@ NODE = Struct(
 
 # The limits in which candidates that share trees may differ.
 VARIANT = Struct(
-    "Variant", min_decrease=float64, max_depth=int32, min_split=int32, max_leaves=int32
+    "Variant",
+    min_decrease=float64,
+    alpha=float64,
+    max_depth=int32,
+    min_split=int32,
+    max_leaves=int32,
+    n_trees=int32,
 )
 
 # A node at which some variants have left the others.
@@ -88,6 +96,21 @@ FORK = Struct(
 # A column that was screened at a node.
 DRAWN = Struct("Drawn", proxy=float64, feature=int32, tied=bool_, needed=bool_)
 
+# A set of rows that some variant's tree has searched, known by the split that led to it.
+VISIT = Struct("Visit", split=int64, first_child=int32, next_sibling=int32)
+
+# The best cut of one column among the rows of a visit.
+FINDING = Struct(
+    "Finding",
+    proxy=float64,
+    runner_up=float64,
+    lower=int32,
+    upper=int32,
+    n_values=int32,  # 0 until the column has been screened
+    side=uint8,
+    constant=bool_,
+)
+
 # What pruning knows of a node and of the branch below it.
 BRANCH = Struct(
     "Branch",
@@ -104,6 +127,9 @@ WORK = Struct(
     # The problem
     columns=[COLUMN],
     n_columns=int64,
+    table=[float32],  # the values row by row, if `is_tabulated`
+    is_tabulated=bool_,
+    order=[int32],  # the fold's rows: first those for training, then those that are held out
     n_train=int64,
     n_classes=int64,  # 1 in regression
     sparse=bool_,
@@ -114,7 +140,7 @@ WORK = Struct(
     n_repeats=int64,
     entropies=[int64],
     n_entropies=int64,
-    # The tree that is asked for
+    # The trees that are asked for
     criterion=int64,
     random_cuts=bool_,
     draws_side_first=bool_,
@@ -123,10 +149,24 @@ WORK = Struct(
     max_features=int64,
     min_leaf=int64,
     min_weight=float64,
-    seed=int64,
     variants=[VARIANT],
+    n_variants=int64,
+    seeds=[int64],  # of the trees that have not been begun
+    n_seeds=int64,
+    in_forest=bool_,  # a seed starts a Mersenne Twister, and not the stream itself
+    n_draws=int64,  # of each tree's bootstrap; with none, `weights` stay as they are
+    chances=[float64],  # that a draw takes a training row or an earlier one, if `is_uneven`
+    is_uneven=bool_,
+    votes=[float64],  # by variant, position and class, for the positions up to `stop_voting`
+    start_voting=int64,
+    stop_voting=int64,
+    # How a tree is grown
+    number=int64,  # counted from 1
+    seed=int64,  # of its stream
+    twister=[int32],
+    tempered=[int32],
     waiting=int64,  # the variants whose tree will begin at the root
-    # How it is grown
+    voted=int64,  # those whose tree has been added to `votes`
     served=int64,  # the variants that have agreed so far
     max_leaves=int64,  # 0 grows depth first
     stream=int64,
@@ -149,12 +189,18 @@ WORK = Struct(
     n_forks=int64,
     saved=[int32],
     saved_size=int64,  # of one fork
+    visits=[VISIT],
+    n_visits=int64,
+    max_visits=int64,
+    least_visited=int64,  # rows
+    findings=[FINDING],  # by visit and column
     # The tree
     nodes=[NODE],
     values=[float64],
     n_nodes=int64,
     branches=[BRANCH],
-    leaves=[int32],
+    leaves=[int32],  # by position in `order`
+    leaf_of=[int32],  # by row
     routed=[int32],
     # The sums of the present node, and of the rows left of a cut
     weight=float64,
@@ -177,6 +223,7 @@ WORK = Struct(
     n_left=int64,
     # The screen
     margin=float64,  # in the units of its proxies
+    prepared=int64,  # which screens have what they need of the node
     paired=bool_,  # the node has two classes, and `items` one word for each row
     total=int64,
     class_codes=[int32],
@@ -210,6 +257,15 @@ WORK = Struct(
     row_codes=[int32],  # the classes' places in `present`
     terms=[float64],
     pair=[int32],
+    # Random cuts in the table, by column
+    lows=[float32],
+    highs=[float32],
+    thresholds=[float64],
+    bounds=[float32],  # the greatest values that go left
+    sides=[int32],
+    left_tallies=[int64],
+    left_sums=[int64],
+    left_classes=[int32],  # by class and column
     # Ordering
     entries=[int64],
     given=[int64],
