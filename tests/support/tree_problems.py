@@ -78,7 +78,10 @@ class Problem:
     def start(self, estimators):
         reader = clone(self.estimator)
         train, test = read_matrix(reader, self.X, True), read_matrix(reader, self.X_test, False)
-        ranks = rank_columns([Part(train), Part(test)])
+        if sparse.issparse(train) or self.estimator.random_state % 2:
+            ranks = rank_columns([Part(train), Part(test)])
+        else:
+            ranks = _picked_among_others(train, test)
         generator = np.random.RandomState(self.estimator.random_state)
         return start_ensemble(estimators, ranks, self.y, self.weights, generator)
 
@@ -93,6 +96,14 @@ class Problem:
                     expected = np.concatenate([method(self.X), method(self.X_test)])
                     assert_array_equal(answer(prediction.outputs), expected, strict=True)
         assert sorted(seen) == list(range(len(estimators)))
+
+
+def _picked_among_others(train, test):
+    """Return the fold's ranks within a shuffled table that has rows with other values too."""
+    table = np.vstack([train, test, train[::2] * 0.97])
+    order = np.random.default_rng(0).permutation(len(table))
+    rows = np.split(order.argsort(), [len(train), len(train) + len(test)])
+    return rank_columns([Part(table[order])]).pick(*rows[:2])
 
 
 def pick(random, choices):

@@ -98,7 +98,7 @@ def test_out_of_bag_scores_are_equal(kind):
 )
 def test_limits_that_a_tree_never_met_share_it(grid, n_grown, monkeypatch):
     problem, calls, grow = random_problem(0, DecisionTreeClassifier, 300), [], growing.grow
-    monkeypatch.setattr(growing, "grow", lambda address: calls.append(1) or grow(address))
+    monkeypatch.setattr(growing, "grow", lambda address, _: calls.append(1) or grow(address, 1))
     problem.estimator = DecisionTreeClassifier(random_state=0)
     run = problem.start([clone(problem.estimator).set_params(**params) for params in grid])
     assert len(list(run.predict(range(300), 1, no_progress))) == 3

@@ -1,4 +1,4 @@
-"""The tree engine's stage and methods, in a worker: a fold is ranked once, and then grown on."""
+"""The tree engine's stage and methods, in a worker: rows are ranked once, and then grown on."""
 
 import copy
 import time
@@ -46,37 +46,27 @@ def _declining(on_progress: ProgressCallback) -> Iterator[None]:
         raise Declined(str(reason)) from reason
 
 
-def rank_fold(example: Any, room: int, fold: Fold, on_progress: ProgressCallback) -> Ranked:
-    """Rank the training rows and the test rows together, into shared memory."""
-    reader = copy.copy(example)
+def rank_fold(
+    example: Any, room: int, all_rows: bool, fold: Fold, on_progress: ProgressCallback
+) -> Ranked:
+    """Rank the training rows and the test rows together, or all rows, into shared memory."""
+    reader, is_whole = copy.copy(example), all_rows and fold.whole
     with _declining(on_progress):
-        if fold.whole and is_plain_array(fold.data.X):
+        if is_whole:
+            parts = [Part(read_matrix(reader, fold.data.X, reset=True))]
+        elif fold.whole and is_plain_array(fold.data.X):
             X = read_matrix(reader, fold.data.X, reset=True)
-            train, test = Part(X, fold.train), Part(X, fold.test)
+            parts = [Part(X, fold.train), Part(X, fold.test)]
         else:
-            train = Part(read_matrix(reader, fold.X_train, reset=True))
-            test = Part(read_matrix(reader, fold.X_test, reset=False))
+            train = read_matrix(reader, fold.X_train, reset=True)
+            parts = [Part(train), Part(read_matrix(reader, fold.X_test, reset=False))]
         # Only now is the width behind a transformer known.
-        table = costs.Table(train.n_rows, test.n_rows, train.matrix.shape[1], 0)
+        table = costs.Table(sum(part.n_rows for part in parts), 0, parts[0].matrix.shape[1], 0)
         if costs.ranks_bytes(table) > room:
             raise Uncovered("a fold's ranks would not fit in memory")
-        ranks = rank_columns([train, test], 1, on_progress, memory.empty)
-    return Ranked(ranks, _learnt(reader, example), is_whole=False)
-
-
-def rank_whole(example: Any, fold: Fold, on_progress: ProgressCallback) -> Ranked:
-    """Rank all the rows of X into shared memory, for every fold to pick from."""
-    reader = copy.copy(example)
-    with _declining(on_progress):
-        if not fold.whole:
-            raise Uncovered("another stage has replaced X")
-        matrix = read_matrix(reader, fold.data.X, reset=True)
-        ranks = rank_columns([Part(matrix)], 1, on_progress, memory.empty)
-    return Ranked(ranks, _learnt(reader, example), is_whole=True)
-
-
-def _learnt(reader: Any, example: Any) -> dict[str, Any]:
-    return {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
+        ranks = rank_columns(parts, 1, on_progress, memory.empty)
+    learnt = {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
+    return Ranked(ranks, learnt, is_whole)
 
 
 def predictions(

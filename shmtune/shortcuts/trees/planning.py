@@ -15,13 +15,14 @@ from scipy import sparse
 from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts import first_use, footprint
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.trees import costs
 from shmtune.shortcuts.trees.costs import Table
-from shmtune.trees.ranking import check_density, is_plain_array
+from shmtune.trees.ranking import MAX_ROWS, check_density, is_plain_array
 from shmtune.trees.recipe import (
     BOOSTING,
     SHARING,
@@ -43,23 +44,25 @@ Members = dict[int, Any]  # unfitted estimators, by `Candidate.index`
 
 
 class Ranking(Stage):
-    """Replaces each value of a fold by its place in its column."""
+    """Replaces each value by its place in its column, once for all folds if they only pick rows."""
 
-    label = key = "ranking"
-    lasting = True
+    label = "ranking"
+    lasting = reusable = True
 
     def __init__(self, example: Any, table: Table, setting: Setting) -> None:
-        self.example, self.memory = example, setting.memory
+        whole = _whole_table(setting, table)
+        self.example, self.memory, self.for_all_folds = example, setting.memory, bool(whole)
+        self.key, table = (self.label, self.for_all_folds), whole or table
         self.nbytes = costs.ranks_bytes(table)
         copies = 0 if is_plain_array(setting.X) else _slice_bytes(setting, table)
         self.scratch = costs.ranking_bytes(table) + copies
-        # Each group adds its fit. Behind a transformer, the number of columns is a guess.
-        self.seconds = math.inf if setting.X is None else costs.ranking_seconds(table)
+        seconds = costs.ranking_seconds(table) / (setting.n_splits if whole else 1)
+        self.seconds = seconds if setting.knows_width else math.inf  # each group adds its fit
 
     def make(self, fold: Fold, on_progress: ProgressCallback) -> Any:
         from shmtune.shortcuts.trees.fit import rank_fold
 
-        return rank_fold(self.example, self.memory, fold, on_progress)
+        return rank_fold(self.example, self.memory, self.for_all_folds, fold, on_progress)
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,8 @@ def tree_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[G
     alike = _alike(covered, setting)
     batches = [by_limits for each in alike for by_limits in _batches(each, setting, table)]
     # Only two folds of a cheap stage are kept at a time, and their jobs must fill the cores.
-    stage.cheap = stage.nbytes > _LARGE_RANKS and 2 * len(batches) >= cpu_count()
+    is_large = stage.nbytes > _LARGE_RANKS and not stage.for_all_folds
+    stage.cheap = is_large and 2 * len(batches) >= cpu_count()
     yield from (_group(by_limits, stage, setting, table) for by_limits in batches)
 
 
@@ -135,6 +139,19 @@ def _check_setting(setting: Setting, table: Table) -> None:
         check_density(setting.X)
     if costs.ranks_bytes(table) + costs.ranking_bytes(table) > setting.memory:
         raise Uncovered("a fold's ranks would not fit in memory")
+
+
+def _whole_table(setting: Setting, table: Table) -> Table | None:
+    """Return the size of X if its ranks should serve every fold, which then has most of its rows.
+
+    The order of a sparse fold's rows depends on their numbers in the fold.
+    """
+    if setting.X is None or sparse.issparse(setting.X):
+        return None
+    whole = table._replace(n_train=count_rows(setting.X), n_held=0)
+    fits = costs.ranks_bytes(whole) + costs.ranking_bytes(whole) <= setting.memory
+    is_used = whole.n_train <= min(2 * (table.n_train + table.n_held), MAX_ROWS)
+    return whole if fits and is_used else None
 
 
 def _check_gain(covered: Members, setting: Setting, table: Table) -> None:
