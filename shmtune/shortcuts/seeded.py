@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from shmtune.estimators import adapter_of
-from shmtune.estimators.sklearn import HistGradientBoostingAdapter
+from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.sklearn import recipe as hist_recipe
 from shmtune.folds.fold import Fold
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Fitted, Group, Refusal, Setting
@@ -15,6 +15,13 @@ from shmtune.shortcuts.wrapper import Wrapper
 from shmtune.trees import recipe
 
 NAME = "seeded"
+
+
+@dataclass(frozen=True)
+class SeededCandidate(Candidate):
+    """An unseeded candidate as it is offered again. A stage that draws must use its `seed`."""
+
+    seed: Seed
 
 
 class _Drawn(NamedTuple):
@@ -56,12 +63,13 @@ def seeded_groups(
     by_seed: dict[Seed, dict[int, Candidate]] = defaultdict(dict)
     source, inner = SeedSource.of(setting), replace(setting, excluded=setting.excluded | {NAME})
     for each in filter(_is_unseeded, candidates):
-        by_seed[source.seed_of(each.index, each.base, each.params)][each.index] = each
+        seed = source.seed_of(each.index, each.base, each.params)
+        by_seed[seed][each.index] = SeededCandidate(each.index, each.base, each.params, seed)
     for seed, sharing in by_seed.items():
         choice = choose(list(sharing.values()), inner)
         yield from choice.refusals
         for group in choice.groups:
-            # Whether the tree engine is compiled yet must not change a score.
+            # Whether the kernels are compiled yet must not change a score.
             if group.method is PLAIN and not _is_covered(sharing[group.members[0]]):
                 yield group
             else:
@@ -71,15 +79,15 @@ def seeded_groups(
 
 def _is_unseeded(candidate: Candidate) -> bool:
     base = candidate.base
-    is_ensemble = isinstance(adapter_of(base, exact=True), HistGradientBoostingAdapter)
-    if not (is_ensemble or recipe.family_of(base)):
+    if not (hist_recipe.is_hist(base) or recipe.family_of(base)):
         return False
     return candidate.params.get("random_state", base.random_state) is None
 
 
 def _is_covered(candidate: Candidate) -> bool:
+    rules = hist_recipe if hist_recipe.is_hist(candidate.base) else recipe
     try:
-        recipe.check_covered(candidate.estimator)
-    except (recipe.Uncovered, ValueError):
+        rules.check_covered(candidate.estimator)
+    except (recipe.Uncovered, UnsupportedFit, ValueError):
         return False
     return True

@@ -96,7 +96,7 @@ def test_the_booster_may_go_on_with_other_threads():
         (ensemble.GradientBoostingClassifier(**SEEDED, subsample=0.6, max_features=3), "frame"),
         (ensemble.GradientBoostingRegressor(**SEEDED, loss="huber"), "sparse"),
         (ensemble.HistGradientBoostingClassifier(**SEEDED, max_features=0.5), "nan"),
-        (ensemble.HistGradientBoostingRegressor(loss="absolute_error"), "tied"),
+        (ensemble.HistGradientBoostingRegressor(random_state=0, loss="absolute_error"), "tied"),
         (LGBMClassifier(**QUIET, class_weight="balanced"), "frame"),
         (LGBMRegressor(**QUIET, objective="l1"), "frame"),
         (XGBClassifier(learning_rate=0.123456789), "nan"),

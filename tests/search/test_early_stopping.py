@@ -118,8 +118,8 @@ MODELS = [
     (XGBRegressor(max_depth=2), "number", "pipeline+booster"),
     (LGBMClassifier(**QUIET), "names", "pipeline"),
     (LGBMRegressor(**QUIET), "number", "pipeline"),
-    (HistGradientBoostingClassifier(), "names", "pipeline"),
-    (HistGradientBoostingRegressor(), "number", "pipeline"),
+    (HistGradientBoostingClassifier(), "names", "pipeline+booster"),
+    (HistGradientBoostingRegressor(), "number", "pipeline+booster"),
 ]
 
 

@@ -205,7 +205,7 @@ def test_unseeded_candidates_on_a_fold_share_one_seed():
 def test_equal_candidates_and_equal_splits_get_draws_of_their_own(estimator, grid):
     np.random.seed(0)
     found = search(estimator, grid, cv=[ONE_SPLIT] * 2, refit=False)
-    assert set(found.trials_["method"]) <= {"trees", "rounds"}
+    assert set(found.trials_["method"]) <= {"trees", "booster"}
     assert len(set(scores(found))) == 8
 
 

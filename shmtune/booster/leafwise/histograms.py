@@ -17,12 +17,12 @@ _TAKEN_OVER = -1
 
 
 @inlined
-def histogram(fit: Record, grower: Grower, at: int, column: int) -> Array:
-    """Return [code][gradient, hessian, and any count], which holds until the next call."""
+def histogram(fit: Record, grower: Grower, at: int, column: int) -> tuple[int, int]:
+    """Return which rows of `grower.cells` hold the histogram, until the next call."""
     if grower.places[at, column] <= 0:
         _make(fit, grower, at, column)
-    first, record = grower.places[at, column], grower.columns[column]
-    return grower.cells[first : first + record.n_bins + record.has_missing]
+    first, record = np.int64(grower.places[at, column]), grower.columns[column]
+    return first, first + record.n_bins + record.has_missing
 
 
 @kernel

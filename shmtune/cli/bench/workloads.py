@@ -11,7 +11,6 @@ from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import (
     BaggingClassifier,
-    HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
 from sklearn.linear_model import Lasso, Ridge
@@ -189,11 +188,11 @@ WORKLOADS = {
         ),
     ),
     "rounds": Workload(
-        "five sizes of histogram gradient boosting, which share the largest one's trees",
+        "five sizes of XGBoost outside the booster, which share the largest one's trees",
         classification,
         5000,
         30,
-        _sharing(HistGradientBoostingClassifier(early_stopping=False), max_iter=range(40, 201, 40)),
+        _sharing(XGBClassifier(tree_method="approx", max_depth=3), n_estimators=range(8, 41, 8)),
     ),
     "tiny": Workload(
         "1,500 candidates of DummyClassifier, whose fits take next to no time",

@@ -16,7 +16,7 @@ QUIET = {"verbose": -1, "n_jobs": 1}
 
 def case(name, estimator, grid=SIZES, data=CLASSES, methods="rounds", **options):
     scoring = "neg_log_loss" if hasattr(estimator, "predict_proba") else None
-    options = {"scoring": scoring, "without": ("trees",), **options}
+    options = {"scoring": scoring, "without": ("trees", "booster"), **options}
     return Case(name, estimator, grid, data, methods, **options)
 
 

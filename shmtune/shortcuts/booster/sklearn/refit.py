@@ -1,0 +1,44 @@
+"""Fits a `HistGradientBoosting*` on the booster, and leaves it as its own `fit` would."""
+
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.sklearn import recipe
+from shmtune.folds.problem import count_columns
+from shmtune.folds.sklearn_private import count_rows
+from shmtune.records import Params, ProgressCallback
+from shmtune.shortcuts import first_use
+from shmtune.shortcuts.booster.sklearn import costs
+from shmtune.shortcuts.contract import Declined
+
+
+def refit(
+    model: Any, X: Any, y: Any, params: Params, n_threads: int, on_progress: ProgressCallback
+) -> None:
+    """Fit the model, or raise and leave it and its source of random numbers as they were."""
+    try:
+        recipe.check_covered(model)
+        recipe.check_fit_params(params)
+        seconds = costs.plain_seconds(model, count_rows(X), max(count_columns(X), 1), 1)
+        if seconds < first_use.loading_seconds():
+            raise UnsupportedFit("the estimator's own fit is sooner")
+        first_use.check_refit("hist", seconds)
+        with first_use.using("hist", on_progress):
+            _fit(model, X, y, params, on_progress)
+    except (UnsupportedFit, OverflowError) as reason:
+        raise Declined(str(reason)) from reason
+
+
+def _fit(model: Any, X: Any, y: Any, params: Params, on_progress: ProgressCallback) -> None:
+    from shmtune.booster.sklearn import probe
+    from shmtune.booster.sklearn.training import fit_estimator
+
+    generator = check_random_state(model.random_state)
+    before = generator.get_state(legacy=False)
+    try:
+        fit_estimator(model, X, y, params, generator, on_progress, probe.check)
+    except Exception:
+        generator.set_state(before)
+        raise
