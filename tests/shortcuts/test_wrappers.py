@@ -184,7 +184,10 @@ def test_the_refit_runs_on_the_engine_and_equals_the_wrappers_own_fit(estimator,
 
 def test_a_refit_that_no_engine_takes_keeps_the_wrappers_own_parallel_fits(monkeypatch):
     own_fits = calls_of(monkeypatch, choose, "fit_estimator")
-    wrapper = OneVsRestClassifier(clone(FOREST).set_params(warm_start=True), n_jobs=2)
+    splitter = KFold(2, shuffle=True, random_state=np.random.RandomState(0))
+    wrapper = CalibratedClassifierCV(
+        clone(FOREST).set_params(warm_start=True), cv=splitter, n_jobs=2
+    )
     with joblib.parallel_config(backend="threading"):
         ours, theirs = refitted(wrapper, CLASSES), clone(wrapper).fit(X, CLASSES)
     assert not own_fits

@@ -20,10 +20,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 
-from shmtune.estimators import MetaAdapter, adapter_of, final_step
+from shmtune.estimators import EnsembleAdapter, MetaAdapter, adapter_of, final_step
 from shmtune.folds.fitting import PASSES
 from shmtune.folds.fold import Stage
 from shmtune.folds.problem import count_bytes
+from shmtune.folds.sklearn_private import runs_no_user_code
 from shmtune.records import Params
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.contract import PLAIN, Candidate, Choose, Declined, Group, Refusal, Setting
@@ -38,12 +39,15 @@ from shmtune.shortcuts.randomness import parts
 
 # Threads take turns at the wrappers' own code. Beyond this much of it, workers are sooner.
 _SECONDS_ON_THREADS = 5.0
-# scikit-learn's transformers whose output for a row is the same, bit for bit, among any other rows.
+# scikit-learn's estimators, beside the ensembles, whose output for a row is the same among any other
+# rows. That of a matrix product is not, but `gram` and `kernel` bound its rounding.
 _ROW_BY_ROW = frozenset(
     {"Binarizer", "ColumnTransformer", "FeatureUnion", "KBinsDiscretizer", "MaxAbsScaler"}
     | {"MinMaxScaler", "MissingIndicator", "OneHotEncoder", "OrdinalEncoder", "Pipeline"}
     | {"PolynomialFeatures", "RobustScaler", "SelectKBest", "SelectPercentile", "SimpleImputer"}
     | {"StandardScaler", "TargetEncoder", "VarianceThreshold"}
+    | {"DecisionTreeClassifier", "DecisionTreeRegressor", "ElasticNet", "Lasso", "SVC", "SVR"}
+    | {"ExtraTreeClassifier", "ExtraTreeRegressor"}
 )
 
 
@@ -85,8 +89,10 @@ def _recording(
     setattr(shell, adapter.inner, None)
     _check(wrapper, inner)
     seed = SeedSource.of(setting).seed_of(candidate.index, candidate.base, candidate.params)
-    runner = Runner(adapter, seed if may_draw(shell, setting.n_train) else None, is_foreign(shell))
-    may_stack = all(map(_goes_row_by_row, parts(inner)))
+    scoring = getattr(wrapper, "scoring", "")
+    is_users = is_foreign(shell) or not (isinstance(scoring, str) or runs_no_user_code(scoring))
+    runner = Runner(adapter, seed if may_draw(shell, setting.n_train) else None, is_users)
+    may_stack = not is_foreign(inner) and all(map(_goes_row_by_row, parts(inner)))
     stacks = setting.train_scores or adapter.predicts_twice(wrapper)
     plans = Plans(
         fit_params=frozenset(_handed_on(adapter, wrapper, setting.fit_params)),
@@ -97,7 +103,7 @@ def _recording(
         may_be_whole=not is_foreign(inner),
     )
     own = equality.of_params(adapter.shaping_params(shell))
-    key = type(wrapper), own, runner.seed, plans, type(inner), is_classifier(inner)
+    key = type(wrapper), own, runner, plans, type(inner), is_classifier(inner)
     per_fit = 8 * (setting.n_train + setting.n_test) * (2 + len(setting.fit_params))
     nbytes = adapter.count_fits(wrapper, setting) * per_fit + footprint.target_bytes(setting)
     scratch = 2 * nbytes + footprint.scoring_bytes(setting, is_classifier(wrapper))
@@ -126,9 +132,10 @@ def _is_meta(estimator: Any) -> bool:
 
 
 def _goes_row_by_row(part: Any) -> bool:
-    name = type(part).__name__
-    is_listed = name in _ROW_BY_ROW and type(part).__module__.startswith(("sklearn.", "imblearn."))
-    return is_listed or not hasattr(part, "transform")
+    if isinstance(adapter_of(part, exact=True), EnsembleAdapter | MetaAdapter):
+        return True
+    has_output = hasattr(part, "transform") or hasattr(part, "predict")
+    return not has_output or type(part).__name__ in _ROW_BY_ROW
 
 
 def _handed_on(adapter: MetaAdapter, wrapper: Any, params: Params) -> Params:

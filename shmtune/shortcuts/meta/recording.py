@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer
 from sklearn.utils import Tags, get_tags
 
 from shmtune.estimators import MetaAdapter
@@ -22,6 +22,7 @@ from shmtune.folds.fitting import limit_threads
 from shmtune.folds.fold import Fold, Rows
 from shmtune.folds.inner import RecordedFit, count_sides
 from shmtune.folds.scoring import quickened
+from shmtune.folds.sklearn_private import with_metrics
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.draws import Seed, drawing_from
@@ -86,9 +87,8 @@ class Runner:
         numbers = np.arange(n_train + n_test).reshape(-1, 1)
         if getattr(wrapper, "n_jobs", 1) is None:  # a stand-in predicts in this process only
             wrapper.n_jobs = 1
-        scoring = getattr(wrapper, "scoring", None)
-        if isinstance(scoring, str) and scoring in get_scorer_names():
-            wrapper.scoring = _quick_scorer(scoring)  # it is called for each threshold
+        if isinstance(getattr(wrapper, "scoring", None), str):
+            wrapper.scoring = _quick_scorer(wrapper.scoring)  # it is called for each threshold
         numbered = fold.replace(X_train=numbers[:n_train], X_test=numbers[n_train:])
         self.on_rows(wrapper, numbered, fit)
         return numbered
@@ -113,6 +113,8 @@ def record(
     wrapper, fits = clone(example), list[RecordedFit]()
     limit_threads(wrapper, 1)
     inner = getattr(wrapper, runner.adapter.inner)
+    if hasattr(wrapper, "scoring"):  # whose metric could warn about predictions that are made up
+        wrapper.scoring = with_metrics(get_scorer(wrapper.scoring), _always_zero)
 
     def fit(X: Any, y: Any, params: Params) -> StandIn:
         fits.append(RecordedFit(X[:, 0], copy(y), params))
@@ -132,6 +134,10 @@ def record(
     if not fits or not all(each.asked for each in fits):
         raise Declined("the wrapper makes no use of its estimator")
     return fits
+
+
+def _always_zero(metric: Callable[..., Any]) -> Callable[..., float]:
+    return wraps(metric)(lambda *given, **options: 0.0)
 
 
 def _note_and_make_up(fit: RecordedFit, classes: Any, name: str, rows: Rows) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
 
@@ -27,9 +28,13 @@ def refit(
         fit(model := clone(inner), X, y, params, strict or is_parallel)
         return model
 
+    # An attempt that is given up must not use up the draws of a splitter.
+    spare, state = clone(wrapper) if is_parallel else None, np.random.get_state(legacy=False)
     try:
         fit_wrapper(adapter, wrapper, X, y, params, fit_inner)
     except Declined:
-        if strict:
+        if strict or spare is None:
             raise
+        wrapper.__dict__ = vars(spare)
+        np.random.set_state(state)
         wrapper.fit(X, y, **params)  # which runs the estimator's own fits side by side
