@@ -48,7 +48,12 @@ class Unwrapped(Wrapper):
 
     runner: Runner
     exports: bool
+    waits: bool  # whether a member's last inner fit comes after the other members' first ones
     shortcut = NAME
+
+    @property
+    def answers_late(self) -> bool:
+        return self.waits or self.inner.answers_late
 
     def fit(
         self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback

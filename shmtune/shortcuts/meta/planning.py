@@ -39,8 +39,8 @@ from shmtune.shortcuts.randomness import parts
 
 # Threads take turns at the wrappers' own code. Beyond this much of it, workers are sooner.
 _SECONDS_ON_THREADS = 5.0
-# scikit-learn's estimators, beside the ensembles, whose output for a row is the same among any other
-# rows. That of a matrix product is not, but `gram` and `kernel` bound its rounding.
+# scikit-learn's estimators, beside the ensembles, whose output for a row is the same among any
+# other rows. That of a matrix product is not, but `gram` and `kernel` bound its rounding.
 _ROW_BY_ROW = frozenset(
     {"Binarizer", "ColumnTransformer", "FeatureUnion", "KBinsDiscretizer", "MaxAbsScaler"}
     | {"MinMaxScaler", "MissingIndicator", "OneHotEncoder", "OrdinalEncoder", "Pipeline"}
@@ -92,7 +92,10 @@ def _recording(
     scoring = getattr(wrapper, "scoring", "")
     is_users = is_foreign(shell) or not (isinstance(scoring, str) or runs_no_user_code(scoring))
     runner = Runner(adapter, seed if may_draw(shell, setting.n_train) else None, is_users)
-    may_stack = not is_foreign(inner) and all(map(_goes_row_by_row, parts(inner)))
+    is_ours = not is_foreign(inner)
+    if not is_ours and is_foreign(last := final_step(inner)) and not _is_meta(last):
+        raise Declined("it wraps an estimator that no shortcut knows")
+    may_stack = is_ours and all(map(_goes_row_by_row, parts(inner)))
     stacks = setting.train_scores or adapter.predicts_twice(wrapper)
     plans = Plans(
         fit_params=frozenset(_handed_on(adapter, wrapper, setting.fit_params)),
@@ -100,7 +103,7 @@ def _recording(
         per_class=setting.per_class,
         exports=setting.needs_estimator or (stacks and not may_stack),
         may_stack=may_stack,
-        may_be_whole=not is_foreign(inner),
+        may_be_whole=is_ours,
     )
     own = equality.of_params(adapter.shaping_params(shell))
     key = type(wrapper), own, runner, plans, type(inner), is_classifier(inner)
@@ -119,8 +122,6 @@ def _check(wrapper: Any, inner: Any) -> None:
         raise Declined("verbose fits speak for themselves")
     if is_foreign(getattr(wrapper, "cv", None)):
         raise Declined("its splitter is not scikit-learn's, and may read X")
-    if is_foreign(final_step(inner)) and not _is_meta(final_step(inner)):
-        raise Declined("it wraps an estimator that no shortcut knows")
     if get_tags(inner).input_tags.pairwise:
         raise Declined("X is a precomputed kernel")
     if asks_for_no_copy(inner):
@@ -196,7 +197,8 @@ class _Planner:
                 n_made = 1 if is_shared else self._n_fits
                 self._repeated[chain] = Repeated(stage, n_made, self._n_fits, self._setting.memory)
             stages.append(self._repeated[chain])
-        method = Unwrapped(group.method, self._recording.runner, self._recording.plans.exports)
+        runner, waits = self._recording.runner, self._n_fits > 1 and len(group.members) > 1
+        method = Unwrapped(group.method, runner, self._recording.plans.exports, waits)
         scratch = self._fit_bytes(group) + self._held_bytes(group) + self._recording.scratch
         cost = group.cost * self._n_fits
         return Group(method, group.members, tuple(stages), cost, scratch, slices_X=False)
