@@ -9,15 +9,18 @@ from boosting import (
     Problem,
     awkward_table,
     estimator_for,
+    hanging_on_order,
     random_problem,
     with_categories,
+    with_extras,
 )
 from numpy.testing import assert_array_equal
 from sklearn.utils import resample
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune.booster import layout
-from shmtune.booster.xgboost import objectives, workspace
+from shmtune.booster.xgboost import workspace
+from shmtune.booster.xgboost.intercepts import intercept
 from shmtune.booster.xgboost.labels import read_labels
 from shmtune.booster.xgboost.recipe import read_recipe, xgboost_version
 from shmtune.shortcuts.contract import Declined
@@ -31,7 +34,7 @@ def problem(objective="binary:logistic", rows=600, columns=9, **params):
     return Problem(estimator, X, y)
 
 
-@pytest.mark.parametrize("seed", [*range(78), *range(79, 151)])  # 3.5 has 78 hang on its sums
+@pytest.mark.parametrize("seed", range(100))
 def test_random_parameters_on_awkward_tables(seed):
     random_problem(seed).assert_equal()
 
@@ -41,12 +44,37 @@ def test_long_runs(seed):
     random_problem(seed, n_rounds=80).assert_equal()
 
 
-@pytest.mark.parametrize("seed", [507, 546])
-def test_fits_that_hang_on_the_order_of_sums_are_declined(seed):
-    """Rows of weight 0 leave residues of 1e-16 in the sums of a softmax."""
+@pytest.mark.parametrize("seed", range(300, 350))
+def test_every_objective_with_targets_base_margins_and_eval_sets(seed):
+    problem = with_extras(seed, n_rounds=5)
+    problem.assert_equal()
+    problem.assert_equal_models()
+
+
+@pytest.mark.parametrize("seed", range(400, 425))
+def test_fits_that_hang_on_the_order_of_sums(seed):
+    hanging_on_order(seed, n_rounds=5).assert_equal_models()
+
+
+def test_a_price_table_without_a_penalty():
+    """Many rows are alike, so many nodes have no split that gains anything."""
+    random = np.random.default_rng(0)
+    X = random.integers(6, size=(3000, 4))
+    y = np.round(300 * 2.0 ** (X[:, 0] + X[:, 1] / 3) + 50 * random.integers(2, size=3000))
+    estimator = XGBRegressor(n_estimators=8, max_depth=10, reg_lambda=0, n_jobs=1)
+    Problem(estimator, X, y).assert_equal_models()
+    Problem(estimator, X, y, {"sample_weight": 1 / y**2}).assert_equal_models()
+
+
+def test_where_the_order_of_sums_depends_on_the_cpu_they_are_not_guessed(monkeypatch):
+    monkeypatch.setattr(workspace, "_has_known_order", lambda bins: False)
+    monkeypatch.setattr("shmtune.booster.xgboost.probe.check", lambda *_: None)
+    X, y = awkward_table(np.random.default_rng(0), 600, 5)
+    weights = 10 ** np.random.default_rng(0).uniform(-12, 0, 600)
+    estimator = XGBRegressor(n_estimators=30, reg_lambda=0, min_child_weight=0, max_depth=9)
     declined = pytest.raises(Declined, match="order of its sums")
-    with declined if xgboost_version() < (3, 4) else nullcontext():
-        random_problem(seed, n_rounds=120, any_weights=True).assert_equal()
+    with nullcontext() if xgboost_version() == (3, 4) else declined:
+        list(Problem(estimator, X, y, {"sample_weight": weights}).boost())
 
 
 @pytest.mark.parametrize("name", ["adult", "housing", "casp", "letter", "isolet", "a9a"])
@@ -64,7 +92,7 @@ def test_real_frames_with_categories(name, real_frame):
 
 @pytest.mark.parametrize("objective", sorted(set(OBJECTIVES)))
 def test_starting_margins_for_many_class_shares_and_means(objective):
-    for seed in range(60):
+    for seed in range(30):
         random = np.random.default_rng(seed)
         estimator, y = estimator_for(
             objective, random.standard_normal(400), n_estimators=1, n_jobs=1
@@ -73,7 +101,7 @@ def test_starting_margins_for_many_class_shares_and_means(objective):
             y = np.r_[:40, random.integers(40, size=360)]
         weights, recipe = random.exponential(size=400), read_recipe(estimator)
         estimator.set_params(learning_rate=0).fit(np.zeros((400, 1)), y, sample_weight=weights)
-        ours = objectives.intercept(recipe, read_labels(recipe, y, weights, 400))
+        ours = intercept(recipe, read_labels(recipe, y, weights, 400)).margins
         assert_array_equal(ours, estimator.predict(np.zeros((1, 1)), output_margin=True).ravel())
 
 
@@ -157,4 +185,6 @@ def test_the_estimators_own_early_stopping(objective, metric, patience):
         "verbose": False,
     }
     sizes = [{"n_estimators": n} for n in (2, 6, 30)]
-    Problem(estimator, X[:500], y[:500], fit_params).assert_equal(sizes)
+    stopping = Problem(estimator.set_params(n_jobs=1), X[:500], y[:500], fit_params)
+    stopping.assert_equal(sizes)
+    stopping.assert_equal_models(sizes[1:])

@@ -58,7 +58,9 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_tables_of_every_type(name):
-    Problem(XGBClassifier(n_estimators=4), TABLES[name], Y).assert_equal()
+    problem = Problem(XGBClassifier(n_estimators=4, n_jobs=1), TABLES[name], Y)
+    problem.assert_equal()
+    problem.assert_equal_models()
 
 
 @pytest.mark.parametrize("table", [X.round(-1), stored_zeros()], ids=["dense", "sparse"])
@@ -66,9 +68,24 @@ def test_another_value_for_missing(table):
     Problem(XGBClassifier(n_estimators=4, missing=0), table, Y).assert_equal()
 
 
-@pytest.mark.parametrize("y", [Y > 0, Y * 1.0, Y[:, None], pd.Series(Y), Y.tolist(), pl.Series(Y)])
-def test_labels_of_every_type(y):
-    Problem(XGBClassifier(n_estimators=2), X, y).assert_equal()
+LABELS = {
+    "bool": Y > 0,
+    "float": Y * 1.0,
+    "column": Y[:, None],
+    "series": pd.Series(Y),
+    "list": Y.tolist(),
+    "polars": pl.Series(Y),
+    "category": pd.Series(Y, dtype=pd.CategoricalDtype([7, 1, 0])),
+    "categorical": pd.Categorical(Y, [1, 0]),
+    "several labels": pd.DataFrame({"a": Y, "b": Y[::-1]}),
+}
+
+
+@pytest.mark.parametrize("name", LABELS)
+def test_labels_of_every_type(name):
+    problem = Problem(XGBClassifier(n_estimators=2, n_jobs=1), X, LABELS[name])
+    problem.assert_equal()
+    problem.assert_equal_models()
 
 
 def test_native_names_for_parameters():
@@ -94,6 +111,17 @@ REJECTED = {
     "nan label": Problem(XGBRegressor(), X, changed(Y, np.nan)),
     "negative count": Problem(XGBRegressor(objective="count:poisson"), X, Y - 0.1),
     "probability over 1": Problem(XGBRegressor(objective="reg:logistic"), X, Y * 1.1),
+    "gamma of 0": Problem(XGBRegressor(objective="reg:gamma"), X, Y),
+    "log of 0": Problem(XGBRegressor(objective="reg:squaredlogerror"), X, Y - 1),
+    "no quantile": Problem(XGBRegressor(objective="reg:quantileerror"), X, Y),
+    "percentile": Problem(XGBRegressor(objective="reg:quantileerror", quantile_alpha=90), X, Y),
+    "quantiles of targets": Problem(
+        XGBRegressor(objective="reg:quantileerror", quantile_alpha=0.5), X, X[:, :2]
+    ),
+    "flat slope": Problem(XGBRegressor(objective="reg:pseudohubererror", huber_slope=0), X, Y),
+    "classes of targets": Problem(XGBClassifier(), X, np.c_[Y, 2 * Y]),
+    "wide base_margin": Problem(XGBRegressor(), X, Y, {"base_margin": X}),
+    "frame of categories": Problem(XGBClassifier(), X, pd.DataFrame({"y": pd.Categorical(Y)})),
     "negative weight": Problem(XGBClassifier(), X, Y, {"sample_weight": changed(Y, -1)}),
     "too few weights": Problem(XGBClassifier(), X, Y, {"sample_weight": Y[:7]}),
     "base score": Problem(XGBClassifier(base_score=1.5), X, Y),
@@ -127,9 +155,9 @@ def test_what_xgboost_rejects_is_never_scored(name):
         (Problem(XGBClassifier(num_parallel_tree=2), X, Y), "num_parallel_tree"),
         (Problem(XGBClassifier(rate_drop=0.1), X, Y), "rate_drop"),
         (Problem(XGBClassifier(eta=0.1, learning_rate=0.2), X, Y), "twice"),
-        (Problem(XGBRegressor(objective="reg:absoluteerror"), X, Y), "objective"),
-        (Problem(XGBRegressor(), X, X[:, :2]), "one number for each row"),
-        (Problem(XGBRegressor(), X, Y, {"base_margin": Y}), "base_margin"),
+        (Problem(XGBRegressor(objective="survival:cox"), X, Y), "objective"),
+        (Problem(XGBRegressor(multi_strategy="multi_output_tree"), X, X[:, :2]), "multi_strategy"),
+        (Problem(XGBRegressor(), X, Y, {"xgb_model": "model.json"}), "xgb_model"),
         (Problem(XGBRegressor(), sparse.eye(400, 50_000, format="csr"), Y), "too sparse"),
         (Problem(XGBRegressor(), X, Y * 1e37), "overflow"),
     ],

@@ -4,7 +4,7 @@ import xgboost
 from boosting import estimator_for
 
 from shmtune.booster.xgboost import objectives, probe
-from shmtune.booster.xgboost.labels import read_labels
+from shmtune.booster.xgboost.labels import read_labels, read_watched
 from shmtune.booster.xgboost.recipe import read_recipe
 from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.booster.xgboost.training import Training
@@ -31,14 +31,14 @@ def test_compiled_losses_are_xgboosts_at_any_margins(objective, spread):
     recipe = read_recipe(estimator, patience=1)
     labels = read_labels(recipe, y[:N_TRAIN], None, N_TRAIN)
     watched = y[N_TRAIN:].astype(np.float32), random.random(N_ROWS - N_TRAIN, np.float32)
-    metric = StoppingMetric(recipe, labels, *watched)
-    training = Training(recipe, labels, probe._bins(X, N_TRAIN, None, False), metric=metric)
+    metric = StoppingMetric(recipe, read_watched(labels, *watched, N_ROWS - N_TRAIN, None))
+    training = Training(recipe, labels, probe._bins(X, N_TRAIN, None, False)[0], metric=metric)
     start = training.snapshot()
-    margins = start.margins[:, -len(metric.y) :]
+    margins = start.margins[:, N_TRAIN - N_ROWS :]
     margins[:] = spread * random.standard_normal(margins.shape)
     training.restore(start)
     training.advance(1, no_progress, 1)
     assert metric.compiled
-    assert len(metric.y) > 2 * objectives.PIECE
+    assert metric.labels.n_rows > 2 * objectives.PIECE
     expected = plain_loss(labels.objective, labels.n_outputs, margins, *watched)
     assert training.best_loss == pytest.approx(expected, rel=1e-13, abs=0)

@@ -66,9 +66,8 @@ def test_candidates_that_differ_only_in_size_are_one_group_on_shared_bins():
     assert shallow.cost < deep.cost
 
 
-@pytest.mark.parametrize("setting", [{"needs_estimator": True}, {"memory": 1000}])
-def test_settings_that_rule_it_out(setting):
-    _, (answer,) = Problem(XGBClassifier(), X, Y).plan(**setting)
+def test_bins_that_exceed_the_memory_rule_it_out():
+    _, (answer,) = Problem(XGBClassifier(), X, Y).plan(memory=1000)
     assert isinstance(answer, Refusal)
 
 

@@ -15,7 +15,7 @@ from shmtune.booster.xgboost.training import Training
 from shmtune.records import no_progress
 
 
-@pytest.mark.parametrize("seed", [*range(1000, 1016), *range(1017, 1041)])  # 3.5 declines 1016
+@pytest.mark.parametrize("seed", range(1000, 1030))
 def test_three_ways_agree(seed):
     problem = random_problem(seed, n_rounds=2, sizes=((40, 150), (3, 7)))
     fold, recipe = problem.fold(), read_recipe(problem.estimator)

@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.booster.xgboost.recipe import xgboost_version
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
 from shmtune.shortcuts.booster.xgboost.planning import booster_groups
@@ -47,9 +46,9 @@ class Problem:
         candidates = [Candidate(i, self.estimator, params) for i, params in enumerate(grid)]
         return candidates, list(booster_groups(candidates, Setting(**setting | changes)))
 
-    def boost(self, grid=({},), on_progress=no_progress):
+    def boost(self, grid=({},), on_progress=no_progress, **changes):
         """Yield what the booster fits for candidates of one group. A refusal raises too."""
-        candidates, (group,) = self.plan(grid)
+        candidates, (group,) = self.plan(grid, **changes)
         if isinstance(group, Refusal):
             raise Declined(group.reason)
         fold, (stage,) = self.fold(), group.stages
@@ -75,6 +74,26 @@ class Problem:
                     assert_array_equal(ours, theirs, strict=True)
             n_checked += 1
         assert n_checked == len(grid)
+
+    def assert_equal_models(self, grid=({},)):
+        """Compare the real models that a callable scorer would get."""
+        fits = list(self.boost(grid, needs_estimator=True))
+        assert len(fits) == len(grid)
+        for fitted in fits:
+            assert_same_model(fitted.model, self.fit_plainly(**grid[fitted.position]))
+
+
+def assert_same_model(ours, theirs):
+    """The estimators' attributes agree, and all that XGBoost saves of their models."""
+    assert _saved(ours) == _saved(theirs)
+    mine, own = (sorted((vars(each) | {"_Booster": None}).items()) for each in (ours, theirs))
+    assert repr(mine) == repr(own)
+    assert ours.get_booster().save_config() == theirs.get_booster().save_config()
+
+
+def _saved(estimator):
+    """In a column with both 0 and -0, either may be the threshold."""
+    return estimator.get_booster().save_raw("json").decode().replace("-0E0", "0E0").split(',"')
 
 
 def awkward_table(random, n_rows, n_columns, gaps=True):
@@ -116,8 +135,10 @@ def estimator_for(objective, signal, **params):
         return XGBClassifier(objective=objective, **params), y
     if objective == "reg:logistic":
         signal = 1 / (1 + np.exp(-signal))
-    elif objective != "reg:squarederror":
-        signal = np.maximum(signal - np.median(signal), 0).round()
+    elif objective in ("count:poisson", "reg:tweedie", "reg:squaredlogerror", "reg:gamma"):
+        signal = np.maximum(signal - np.median(signal), 0).round() + (objective == "reg:gamma")
+    elif objective == "reg:quantileerror":
+        params = {"quantile_alpha": 0.3} | params
     return XGBRegressor(objective=objective, **params), signal
 
 
@@ -125,6 +146,8 @@ OBJECTIVES = (
     *("reg:squarederror", "binary:logistic", "multi:softprob") * 2,
     *("reg:logistic", "multi:softmax", "count:poisson", "reg:tweedie"),
 )
+ROBUST = ("reg:absoluteerror", "reg:quantileerror", "reg:pseudohubererror")
+RARER = (*ROBUST, "reg:gamma", "reg:squaredlogerror")
 
 
 def random_params(random, n_columns):
@@ -153,8 +176,7 @@ def random_params(random, n_columns):
     return {name: value for name, value in choices.items() if random.random() < 0.25}
 
 
-def random_problem(seed, n_rounds=8, sizes=((40, 300, 2500), (1, 5, 9, 35)), any_weights=False):
-    """Without `any_weights`, it leaves out the zero weights that the booster may decline."""
+def random_problem(seed, n_rounds=8, sizes=((40, 300, 2500), (1, 5, 9, 35)), objectives=OBJECTIVES):
     random = np.random.default_rng(seed)
     n_rows, n_columns = (int(random.choice(choices)) for choices in sizes)
     X, signal = awkward_table(random, n_rows, n_columns, gaps=random.random() < 0.6)
@@ -165,11 +187,49 @@ def random_problem(seed, n_rounds=8, sizes=((40, 300, 2500), (1, 5, 9, 35)), any
     elif form == "categories":
         X, signal = with_categories(random, X, signal)
         params["enable_categorical"] = True
-    objective = str(random.choice(OBJECTIVES))
+    objective = str(random.choice(objectives))
     if objective == "reg:tweedie":
         params["tweedie_variance_power"] = random.uniform(1, 1.9)
-    estimator, y = estimator_for(objective, signal, verbosity=0, **params)
-    weights, weighted = random.exponential(size=n_rows), random.random(n_rows) > 0.1
-    if any_weights or not objective.startswith("multi") or xgboost_version() >= (3, 4):
-        weights *= weighted
+    elif objective == "reg:pseudohubererror":
+        params["huber_slope"] = 10 ** random.uniform(0, 1)
+    elif objective == "reg:quantileerror":
+        params["quantile_alpha"] = [random.random(), 0.5, [0, 0.1, 0.9], np.sort(random.random(2))][
+            random.integers(4)
+        ]
+    if objective in ROBUST and random.random() < 0.3:
+        signal = signal.round()
+    estimator, y = estimator_for(objective, signal, verbosity=0, n_jobs=1, **params)
+    weights = random.exponential(size=n_rows) * (random.random(n_rows) > 0.1)
     return Problem(estimator, X, y, {"sample_weight": weights} if random.random() < 0.3 else {})
+
+
+def with_extras(seed, **options):
+    """A random problem of any objective, with some of: targets, base margins and an `eval_set`."""
+    problem = random_problem(seed, objectives=(*OBJECTIVES[3:], *RARER), **options)
+    random, estimator = np.random.default_rng([seed, 1]), problem.estimator
+    n_outputs = np.size(estimator.get_params().get("quantile_alpha", 0))
+    if estimator.objective.startswith("multi"):
+        n_outputs = 4
+    elif estimator.objective != "reg:quantileerror" and random.random() < 0.3:
+        problem.y, n_outputs = np.column_stack([problem.y, np.roll(problem.y, 1)]), 2
+    offsets = random.uniform(-0.5, 0.5, (len(problem.y), n_outputs)).squeeze()
+    if random.random() < 0.3:
+        problem.fit_params["base_margin"] = offsets
+    if random.random() < 0.3:
+        estimator.set_params(early_stopping_rounds=int(random.integers(3)) or None)
+        pairs = [(problem.X[part], problem.y[part]) for part in (slice(9), slice(10, None))]
+        problem.fit_params |= {"eval_set": pairs, "verbose": False}
+        if random.random() < 0.5:
+            problem.fit_params["base_margin_eval_set"] = [offsets[:9], offsets[10:]]
+    return problem
+
+
+def hanging_on_order(seed, **options):
+    """A random problem whose sums have residues, with nothing to keep them out of its trees."""
+    problem, random = random_problem(seed, **options), np.random.default_rng([seed, 2])
+    weights = 10 ** random.uniform(random.choice([-12, -5]), 0, len(problem.y))
+    is_usual = random.random(len(weights)) < random.choice([0, 0.9])
+    problem.fit_params["sample_weight"] = np.where(is_usual, 1, weights)
+    problem.estimator.set_params(reg_lambda=random.choice([0, 1]), gamma=0)
+    problem.estimator.set_params(min_child_weight=random.choice([0, 1]))
+    return problem

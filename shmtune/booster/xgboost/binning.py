@@ -34,11 +34,11 @@ class FoldRows:
     weights: Floats | None
     max_bin: int
     predicted: tuple[RowSubset, ...]
-    watched: RowSubset | None = None  # an `eval_set`; XGBoost puts its outliers in the outer bins
+    watched: tuple[RowSubset, ...] = ()  # XGBoost puts an `eval_set`'s outliers in the outer bins
 
     @property
     def held(self) -> tuple[RowSubset, ...]:
-        return (*self.predicted, self.watched) if self.watched else self.predicted
+        return (*self.predicted, *self.watched)
 
     def shape(self) -> BinsShape:
         """Return the shape of the bins, or raise `UnsupportedFit` if the columns differ."""
@@ -53,21 +53,33 @@ class FoldRows:
         n_held = sum(len(piece.rows) for piece in self.held)
         return BinsShape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
 
+    def edges_shape(self) -> tuple[int, int]:
+        """Return the shape of an array with room for the edges of every column."""
+        return self.train.table.n_columns, min(self.max_bin, len(self.train.rows)) + 2
+
     def write(
-        self, bins: Bins, columns: range, own_cuts: bool, on_progress: ProgressCallback
+        self,
+        bins: Bins,
+        columns: range,
+        own_cuts: bool,
+        on_progress: ProgressCallback,
+        kept_edges: Floats | None = None,
     ) -> None:
         """Bin these columns into `bins`, a block at a time, and report the progress."""
         width = block_width(bins.shape.n_train + bins.shape.n_held)
-        n_clamped = len(self.watched.rows) if self.watched else 0
+        n_clamped = sum(len(piece.rows) for piece in self.watched)
         for start in columns[::width]:
             block = slice(start, min(start + width, columns.stop))
             train = self.train.table.read(block, self.train.rows)
-            held = np.hstack([piece.table.read(block, piece.rows) for piece in self.held])
+            pieces = [piece.table.read(block, piece.rows) for piece in self.held]
+            held = np.hstack([train[:, :0], *pieces])
             for at, edges in enumerate(self._edges(train, own_cuts)):
                 numeric = start + at not in self.train.table.categories
                 write_column(
                     bins, start + at, edges if numeric else None, train[at], held[at], n_clamped
                 )
+                if kept_edges is not None:
+                    kept_edges[start + at, : len(edges)] = edges
             on_progress(Activity.COLUMNS, block.stop - columns.start, len(columns))
 
     def _edges(self, block: Floats, own_cuts: bool) -> list[Floats]:

@@ -10,7 +10,6 @@ from shmtune.compiled.jit import kernel
 
 _ZERO = np.float32(0)
 _LAST_PLACE = np.finfo(np.float64).eps
-_RESIDUES = 64  # rounding errors that may add up in one of XGBoost's sums
 
 
 @kernel
@@ -95,35 +94,3 @@ def offer(
     node.change, node.column, node.missing_left = change, column, not is_left
     node.left_g, node.left_h, node.right_g, node.right_h = left_g, left_h, right_g, right_h
     return True
-
-
-@kernel
-def hangs_on_order(fit: Record, g: float, h: float) -> bool:
-    """Tell whether XGBoost's order of addition could decide the gain of rows with these sums.
-
-    Before 3.4 it rounds sums to float32 as they are. A sum of a few float32 often lies exactly
-    between two of them, and then the least residue from other rows decides the way.
-    """
-    if not fit.older_gain:
-        return False
-    if fit.max_delta_step or fit.constrained:
-        return _straddles(g, fit.g_doubt) or _straddles(h, fit.h_doubt)
-    return _straddles(h + fit.reg_lambda, fit.h_doubt)
-
-
-@kernel
-def may_split_on_residues(fit: Record, node: Record) -> bool:
-    """Tell whether XGBoost may find a gain here that only its order of addition makes.
-
-    From 3.5 it takes any gain above 0. A useless split comes that near 0 if a side may be empty,
-    or if `reg_lambda` does not tell against it.
-    """
-    w = abs(np.float64(node.weight))
-    noise = _RESIDUES * w * (2 * fit.g_doubt + w * fit.h_doubt)
-    is_free = fit.min_child_weight < _RESIDUES * fit.h_doubt or fit.reg_lambda * w * w < noise
-    return fit.newer and is_free and node.change < noise
-
-
-@kernel
-def _straddles(value: float, doubt: float) -> bool:
-    return bool(np.float32(value - doubt) != np.float32(value + doubt))

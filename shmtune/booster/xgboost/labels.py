@@ -1,29 +1,42 @@
-"""Checks labels and weights as XGBoost would, and settles the objective that they lead to."""
+"""Checks labels, weights and base margins as XGBoost would, and settles their objective."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.state import Floats
 from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, Recipe
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Holds a fit's checked targets and weights, and the objective that XGBoost would use."""
+    """Holds the checked targets of some rows, and the objective that XGBoost would use."""
 
-    y: NDArray[np.float32]
-    weights: NDArray[np.float32]  # ones, where none were given
+    y: Floats  # [target][row]
+    weights: Floats  # ones, where none were given
+    weighted: bool
+    base_margin: Floats | None  # [output][row]
     objective: str
-    n_outputs: int  # trees in each round
+    n_outputs: int  # trees in each round: one for each class, target or quantile
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.weights)
+
+    @property
+    def is_multiclass(self) -> bool:
+        return self.objective in MULTICLASS
 
 
-def read_labels(recipe: Recipe, y: Any, weights: Any, n_rows: int) -> Labels:
+def read_labels(
+    recipe: Recipe, y: Any, weights: Any, n_rows: int, base_margin: Any = None
+) -> Labels:
     """Return the labels as XGBoost reads them, or raise `UnsupportedFit` if it may differ."""
-    values = read_vector(y, "y", n_rows)
-    objective, n_outputs = recipe.objective, 1
+    values = _read_columns(y, "y", n_rows)
+    objective, n_outputs = recipe.objective, len(values)
     if recipe.classifier:
         classes = np.unique(np.asarray(y))
         if len(classes) < 2 or not np.array_equal(classes, np.arange(len(classes))):
@@ -33,36 +46,69 @@ def read_labels(recipe: Recipe, y: Any, weights: Any, n_rows: int) -> Labels:
             n_outputs = len(classes)
         elif objective in MULTICLASS:
             raise UnsupportedFit(f"{objective} on two classes is not covered")
-    negative = objective in (*LOGISTIC, *LOG_LINK) and values.min() < 0
-    if negative or (objective in LOGISTIC and values.max() > 1):
+    if objective == "reg:quantileerror":
+        n_outputs = len(recipe.quantile_alpha)
+    if len(values) > 1 and objective in (*MULTICLASS, "reg:quantileerror"):
+        raise UnsupportedFit(f"{objective} takes one target")
+    if not _is_in_range(objective, values.min(), values.max()):
         raise UnsupportedFit(f"y is outside the range of {objective}")
-    return Labels(values, read_weights(weights, n_rows), objective, n_outputs)
+    bare = Labels(values, np.empty(0, np.float32), False, None, objective, n_outputs)
+    return _with_weights(bare, weights, base_margin)
 
 
-def read_weights(weights: Any, n_rows: int) -> NDArray[np.float32]:
+def read_watched(train: Labels, y: Any, weights: Any, n_rows: int, base_margin: Any) -> Labels:
+    """Return the labels of rows on which a fit to `train` is evaluated."""
+    values = _read_columns(y, "the y of eval_set", n_rows)
+    if len(values) != len(train.y):
+        raise UnsupportedFit("an eval_set has another number of targets")
+    return _with_weights(replace(train, y=values), weights, base_margin)
+
+
+def read_weights(weights: Any, n_rows: int) -> Floats:
     """Return the checked sample weights as float32, or ones if there are none."""
     if weights is None:
         return np.ones(n_rows, np.float32)
-    values = read_vector(weights, "sample_weight", n_rows)
-    if values.min() < 0 or values.sum(dtype=np.float64) < 1e-5:
-        raise UnsupportedFit("sample_weight is negative, or all but zero")
-    return values
+    values = _read_columns(weights, "sample_weight", n_rows)
+    if len(values) > 1 or values.min() < 0 or values.sum(dtype=np.float64) < 1e-5:
+        raise UnsupportedFit("sample_weight is not a vector, is negative, or is all but zero")
+    return values.ravel()
 
 
-def read_vector(given: Any, name: str, n_rows: int) -> NDArray[np.float32]:
-    """Return one finite number for each row, from a vector or a single column."""
+def _with_weights(labels: Labels, weights: Any, base_margin: Any) -> Labels:
+    n_rows, margins = labels.y.shape[1], None
+    if base_margin is not None:
+        margins = _read_columns(base_margin, "base_margin", n_rows)
+        if len(margins) != labels.n_outputs:
+            raise UnsupportedFit("base_margin does not have one column for each output")
+    own = read_weights(weights, n_rows)
+    return replace(labels, weights=own, weighted=weights is not None, base_margin=margins)
+
+
+def _is_in_range(objective: str, lowest: float, highest: float) -> bool:
+    if objective in LOGISTIC:
+        return lowest >= 0 and highest <= 1
+    if objective in LOG_LINK:
+        return lowest > 0 if objective == "reg:gamma" else lowest >= 0
+    return lowest > -1 or objective != "reg:squaredlogerror"
+
+
+def _read_columns(given: Any, name: str, n_rows: int) -> Floats:
+    """Finite numbers shaped (columns, rows), from a vector or a matrix."""
     values = np.asarray(given)
-    if values.dtype.kind not in "biuf" or values.shape not in ((n_rows,), (n_rows, 1)):
-        raise UnsupportedFit(f"{name} is not one number for each row")
-    if np.ma.isMaskedArray(given) or _is_categorical(given):
-        raise UnsupportedFit(f"a masked or categorical {name} is not covered")
+    is_table = values.ndim in (1, 2) and len(values) == n_rows and values.size > 0
+    if values.dtype.kind not in "biuf" or not is_table:
+        raise UnsupportedFit(f"{name} does not have numbers for each row")
+    if np.ma.isMaskedArray(given) or _has_category_columns(given):
+        raise UnsupportedFit(f"a masked {name}, or a frame of categories, is not covered")
     with np.errstate(over="ignore"):
-        vector = values.astype(np.float32).reshape(n_rows)
-    if not np.isfinite(vector).all():
+        columns = np.array(values.reshape(n_rows, -1).T, np.float32, order="C")
+    if not np.isfinite(columns).all():
         raise UnsupportedFit(f"{name} is not finite")
-    return vector
+    return columns
 
 
-def _is_categorical(given: Any) -> bool:
-    dtypes = [given.dtype] if hasattr(given, "dtype") else getattr(given, "dtypes", ())
-    return any(str(dtype) == "category" for dtype in dtypes)
+def _has_category_columns(given: Any) -> bool:
+    """XGBoost reads a categorical series by its values, but has other rules for a frame."""
+    pandas = sys.modules.get("pandas")
+    is_frame = pandas is not None and isinstance(given, pandas.DataFrame)
+    return is_frame and any(str(dtype) == "category" for dtype in given.dtypes)

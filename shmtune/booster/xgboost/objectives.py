@@ -1,4 +1,4 @@
-"""Computes gradients, first margins and predictions in XGBoost's order of operations.
+"""Computes gradients and predictions in XGBoost's order of operations.
 
 `math.exp` of a float32 is the C library's `expf`, as in XGBoost. NumPy's rounds differently.
 """
@@ -6,21 +6,36 @@
 import math
 
 import numpy as np
-import xgboost
 
-from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.state import Array, Record
 from shmtune.booster.xgboost import recipe as names
 from shmtune.booster.xgboost.labels import Labels
-from shmtune.booster.xgboost.recipe import Recipe, is_newer
-from shmtune.booster.xgboost.state import EPSILON, LOGISTIC, POISSON, SOFTMAX, SQUARED, TWEEDIE
+from shmtune.booster.xgboost.recipe import Recipe, is_newer, xgboost_version
+from shmtune.booster.xgboost.state import (
+    ABSOLUTE,
+    GAMMA,
+    HUBER,
+    LOGISTIC,
+    POISSON,
+    QUANTILE,
+    SOFTMAX,
+    SQUARED,
+    SQUARED_LOG,
+    TWEEDIE,
+    Targets,
+)
 from shmtune.compiled.jit import entry, kernel
 
 CODES = {
     "reg:squarederror": SQUARED,
     "count:poisson": POISSON,
     "reg:tweedie": TWEEDIE,
+    "reg:gamma": GAMMA,
+    "reg:pseudohubererror": HUBER,
+    "reg:squaredlogerror": SQUARED_LOG,
+    "reg:absoluteerror": ABSOLUTE,
+    "reg:quantileerror": QUANTILE,
     **dict.fromkeys(names.LOGISTIC, LOGISTIC),
     **dict.fromkeys(names.MULTICLASS, SOFTMAX),
 }
@@ -28,96 +43,36 @@ PIECE = 496  # rows; not a power of two, so that the rows of `scratch` share no 
 N_SCRATCH = 3  # rows of `scratch`, besides one for each output
 _LARGEST_POWER = np.float32(88.7)
 _ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.float32)
-_LEAST_HESSIAN = np.float32(1e-16)
+_ZERO, _HALF = np.float32(0), np.float32(0.5)
+_LEAST_HESSIAN, _LEAST_LOG_HESSIAN = np.float32(1e-16), np.float32(1e-6)
+_LEAST_LOG_MARGIN = np.float32(-1 + 1e-6)
+_BANDWIDTH, _LEAST_RATIO = np.float32(0.04), np.float32(3e-4)  # of the smoothed quantile error
 _LEAST_NORMAL, LOWEST = np.finfo(np.float32).tiny, np.finfo(np.float32).min
 
 
-def _scales_positives(objective: int) -> bool:
-    return objective == LOGISTIC or (objective == SQUARED and not is_newer())
+def scales_positives(objective: str) -> bool:
+    """Tell whether `scale_pos_weight` applies to the rows whose target is 1."""
+    code = CODES[objective]
+    return code == LOGISTIC or (code in (SQUARED, GAMMA) and not is_newer())
 
 
-def gradient_weights(recipe: Recipe, labels: Labels) -> Array:
-    """Return the rows' weights, times `scale_pos_weight` where XGBoost applies it."""
-    if not _scales_positives(CODES[labels.objective]):
-        return labels.weights
-    scaled = labels.weights * np.float32(recipe.scale_pos_weight)
-    return np.where(labels.y == 1, scaled, labels.weights)
-
-
-def intercept(recipe: Recipe, labels: Labels) -> Array:
-    """Return the margin that each output starts from."""
-    objective = CODES[labels.objective]
-    if recipe.base_score is not None:
-        score = np.full(labels.n_outputs, recipe.base_score, np.float32)
-    elif objective == SOFTMAX:
-        return _class_intercepts(labels)
-    else:
-        score = np.array([_mean_score(recipe, labels)], np.float32)
-    if objective in (SQUARED, SOFTMAX):
-        return score
-    if not 0 < score[0] < (1 if objective == LOGISTIC else np.inf):
-        raise UnsupportedFit(
-            f"a base score of {score[0]} is outside the range of {labels.objective}"
-        )
-    if objective == LOGISTIC:
-        return -_log(1 / np.clip(score, EPSILON, 1 - EPSILON) - 1)
-    return _log(np.maximum(score, EPSILON) if is_newer() else score)
+def read_targets(recipe: Recipe, labels: Labels) -> Targets:
+    """Return the targets and weights as the kernels take them."""
+    weights = np.repeat(labels.weights[None], len(labels.y), axis=0)
+    if scales_positives(labels.objective):
+        weights[labels.y == 1] *= np.float32(recipe.scale_pos_weight)
+    is_quantile = CODES[labels.objective] == QUANTILE
+    alphas = recipe.quantile_alpha if is_quantile else [0.5] * labels.n_outputs
+    return Targets(labels.y, weights, np.array(alphas, np.float32))
 
 
 def predictions(objective: str, margins: Array) -> Array:
     """Turn margins shaped (outputs, rows) into predictions shaped (rows, outputs)."""
     out = np.empty(margins.shape[::-1], np.float32)
-    _predict(CODES[objective], np.ascontiguousarray(margins), out)
+    _predict(CODES[objective], np.require(margins, requirements="CW"), out)
+    if CODES[objective] == QUANTILE and xgboost_version() >= (3, 4):
+        out.sort(axis=1)  # so that quantiles do not cross
     return out
-
-
-def _mean_score(recipe: Recipe, labels: Labels) -> float:
-    objective, y = CODES[labels.objective], labels.y
-    scaled = abs(np.float32(recipe.scale_pos_weight) - _ONE) > EPSILON
-    if not scaled or not _scales_positives(objective):
-        return _total(y.astype(np.float64) / _total(labels.weights) * labels.weights)
-    weights = gradient_weights(recipe, labels)
-    if is_newer():
-        return _total(y * weights) / max(_total(weights), float(EPSILON))
-    # One Newton step from a margin of 0.
-    guess, curvature = (0.5, 0.25) if objective == LOGISTIC else (0.0, 1.0)
-    step = -_total((guess - y) * weights) / max(_total(curvature * weights), float(EPSILON))
-    return predictions(labels.objective, np.array([[step]], np.float32)).item()
-
-
-def _class_intercepts(labels: Labels) -> Array:
-    mass = np.zeros(labels.n_outputs, np.float32)
-    np.add.at(mass, labels.y.astype(np.intp), labels.weights)
-    shares = (mass.astype(np.float64) * (1 / _total(labels.weights))).astype(np.float32) + EPSILON
-    logs = _log(shares)
-    # Some builds take these logarithms in float64, which now and then rounds the other way.
-    if (logs != np.array([math.log(share) for share in shares.tolist()], np.float32)).any():
-        return _xgboosts_class_intercepts(labels)
-    return logs - np.cumsum(logs / np.float32(len(logs)))[-1]
-
-
-def _xgboosts_class_intercepts(labels: Labels) -> Array:
-    blank = np.zeros((len(labels.y), 1), np.float32)
-    matrix = xgboost.QuantileDMatrix(blank, labels.y, weight=labels.weights, nthread=1)
-    params = {"objective": labels.objective, "num_class": labels.n_outputs, "eta": 0, "nthread": 1}
-    return xgboost.train(params, matrix, 1).inplace_predict(blank[:1], predict_type="margin")[0]
-
-
-def _total(values: Array) -> float:
-    """From left to right; `np.sum` adds pairwise."""
-    return float(np.cumsum(values, dtype=np.float64)[-1])
-
-
-def _log(values: Array) -> Array:
-    out = np.empty_like(values)
-    _write_logs(values, out)
-    return out
-
-
-@entry
-def _write_logs(values: Array, out: Array) -> None:
-    for i in range(len(values)):
-        out[i] = math.log(values[i])
 
 
 @kernel
@@ -127,20 +82,18 @@ def _sigmoid(margin: np.float32) -> np.float32:
 
 @entry
 def _predict(objective: int, margins: Array, out: Array) -> None:
+    is_logged = objective in (POISSON, TWEEDIE, GAMMA)
     for row in range(len(out)):
-        margin = margins[0, row]
-        if objective == SQUARED:
-            out[row, 0] = margin
-        elif objective == LOGISTIC:
-            out[row, 0] = _sigmoid(margin)
-        elif objective != SOFTMAX:
-            out[row, 0] = math.exp(margin)
-        else:
-            total = 0.0
+        highest, total = LOWEST, 0.0
+        for k in range(len(margins)):
+            margin = margins[k, row]
+            highest = max(highest, margin)
+            if objective == LOGISTIC:
+                margin = _sigmoid(margin)
+            out[row, k] = math.exp(margin) if is_logged else margin
+        if objective == SOFTMAX:
             for k in range(len(margins)):
-                margin = max(margin, margins[k, row])
-            for k in range(len(margins)):
-                out[row, k] = math.exp(margins[k, row] - margin)
+                out[row, k] = math.exp(margins[k, row] - highest)
                 total += out[row, k]
             for k in range(len(margins)):
                 out[row, k] /= np.float32(total)
@@ -148,56 +101,126 @@ def _predict(objective: int, margins: Array, out: Array) -> None:
 
 @kernel
 def write_gradients(
-    fit: Record, margins: Array, y: Array, weights: Array, scratch: Array, out: Array
+    fit: Record, margins: Array, targets: Targets, scratch: Array, out: Array
 ) -> None:
     """Fill `out[output]` with each row's gradient, then its hessian.
 
     Rows go in pieces that stay in the cache, through loops simple enough to become vector code.
     """
-    for start in range(0, len(y), PIECE):
-        stop = min(start + PIECE, len(y))
-        own_y, own_weights = y[start:stop], weights[start:stop]
-        if fit.objective == SOFTMAX:
-            _softmax_piece(fit.newer, margins, start, own_y, own_weights, scratch, out)
-        else:
-            _piece(fit, margins[0][start:stop], own_y, own_weights, scratch, out[0][2 * start :])
+    n = fit.n_train
+    for output in range(1 if fit.objective == SOFTMAX else len(margins)):
+        y, w = targets.y[output % len(targets.y)], targets.weights[output % len(targets.y)]
+        margin, pairs = margins[output], out[output]
+        if fit.objective >= ABSOLUTE:
+            _write_quantile_gradients(fit, targets.alphas[output], margin, y, w, pairs)
+            continue
+        for start in range(0, n, PIECE):
+            stop = min(start + PIECE, n)
+            own_y, own_w = y[start:stop], w[start:stop]
+            if fit.objective == SOFTMAX:
+                _softmax_piece(fit.newer, margins, start, own_y, own_w, scratch, out)
+            elif fit.objective in (POISSON, TWEEDIE, GAMMA):
+                _log_link_piece(fit, margin[start:stop], own_y, own_w, scratch, pairs[2 * start :])
+            else:
+                _piece(fit, margin[start:stop], own_y, own_w, scratch, pairs[2 * start :])
 
 
 @kernel
 def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: Array) -> None:
     n = len(y)
-    odds = scratch[1]
     if fit.objective == SQUARED:
         for i in range(n):
             out[2 * i], out[2 * i + 1] = (margin[i] - y[i]) * w[i], w[i]
     elif fit.objective == LOGISTIC:
         write_odds(margin, scratch)
+        odds = scratch[1]
         for i in range(n):
             p = _ONE / (odds[i] + _ONE)
-            out[2 * i], out[2 * i + 1] = (
-                (p - y[i]) * w[i],
-                max(p * (_ONE - p), _LEAST_HESSIAN) * w[i],
-            )
-    elif fit.objective == POISSON and fit.newer:
+            out[2 * i] = (p - y[i]) * w[i]
+            out[2 * i + 1] = max(p * (_ONE - p), _LEAST_HESSIAN) * w[i]
+    elif fit.objective == HUBER:
+        square = fit.huber_slope * fit.huber_slope
         for i in range(n):
-            mean = math.exp(margin[i])
-            out[2 * i], out[2 * i + 1] = (mean - y[i]) * w[i], (_TWO * mean + y[i]) * w[i] / _THREE
-    elif fit.objective == POISSON:
-        for i in range(n):
-            out[2 * i] = (math.exp(margin[i]) - y[i]) * w[i]
-            out[2 * i + 1] = math.exp(margin[i] + fit.max_delta_step) * w[i]
+            z = margin[i] - y[i]
+            root = math.sqrt(_ONE + z * z / square)
+            out[2 * i], out[2 * i + 1] = z / root * w[i], square / ((square + z * z) * root) * w[i]
     else:
-        power = fit.tweedie_variance_power
-        low, high = _ONE - power, _TWO - power
         for i in range(n):
-            falling, rising = math.exp(low * margin[i]), math.exp(high * margin[i])
-            out[2 * i] = (-y[i] * falling + rising) * w[i]
+            guess = max(margin[i], _LEAST_LOG_MARGIN)
+            excess, shifted = math.log1p(guess) - math.log1p(y[i]), guess + _ONE
+            h = np.float32((_ONE - excess) / (np.float64(shifted) * np.float64(shifted)))
             if fit.newer:
-                out[2 * i + 1] = (
-                    (power * (y[i] * falling) + (_THREE - power) * rising) * w[i] / _THREE
-                )
-            else:
-                out[2 * i + 1] = (-y[i] * low * falling + high * rising) * w[i]
+                h = (_ONE - excess) / (shifted * shifted)
+            out[2 * i], out[2 * i + 1] = excess / shifted * w[i], max(h, _LEAST_LOG_HESSIAN) * w[i]
+
+
+@kernel
+def _log_link_piece(
+    fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: Array
+) -> None:
+    n, newer, power = len(y), fit.newer, fit.tweedie_variance_power
+    low, high = _ONE - power, _TWO - power
+    powers, first, second = scratch[0][:n], scratch[1], scratch[2]
+    if fit.objective == TWEEDIE:
+        for turn in range(2):
+            factor = high if turn else low
+            for i in range(n):
+                powers[i] = factor * margin[i]
+            write_exponentials(powers, scratch[1 + turn])
+        for i in range(n):
+            falling, rising = first[i], second[i]
+            h = (-y[i] * low * falling + high * rising) * w[i]
+            if newer:
+                h = (power * (y[i] * falling) + (_THREE - power) * rising) * w[i] / _THREE
+            out[2 * i], out[2 * i + 1] = (-y[i] * falling + rising) * w[i], h
+        return
+    write_exponentials(margin, first)
+    if fit.objective == GAMMA:
+        for i in range(n):
+            ratio = y[i] / first[i]
+            out[2 * i], out[2 * i + 1] = (_ONE - ratio) * w[i], ratio * w[i]
+        return
+    for i in range(n):
+        powers[i] = margin[i] + fit.max_delta_step
+    write_exponentials(powers, second)
+    for i in range(n):
+        h = (_TWO * first[i] + y[i]) * w[i] / _THREE if newer else second[i] * w[i]
+        out[2 * i], out[2 * i + 1] = (first[i] - y[i]) * w[i], h
+
+
+@kernel
+def _write_quantile_gradients(
+    fit: Record, alpha: np.float32, margin: Array, y: Array, w: Array, out: Array
+) -> None:
+    """From 3.4, XGBoost smooths both errors, on a scale that it takes from all the residuals."""
+    n, is_absolute = len(y), fit.objective == ABSOLUTE
+    if fit.quantile_leaves:
+        above, level, below = (
+            (_ONE, _ZERO, -_ONE) if is_absolute else (_ONE - alpha, _ONE - alpha, -alpha)
+        )
+        for i in range(n):
+            slope = above if margin[i] > y[i] else below if margin[i] < y[i] else level
+            out[2 * i], out[2 * i + 1] = slope * w[i], w[i]
+        return
+    total = mass = 0.0
+    for i in range(n):
+        total, mass = total + w[i] * math.sqrt(abs(margin[i] - y[i])), mass + w[i]
+    scale = np.float32((total / mass) * (total / mass))
+    for i in range(n):
+        residual = margin[i] - y[i]
+        if is_absolute:
+            wide, other = np.float64(scale), np.float64(residual)
+            norm = np.float32(math.sqrt(wide * wide + other * other))
+            curvature = scale / norm if norm > 0 else _ONE
+            out[2 * i], out[2 * i + 1] = w[i] * residual * curvature, w[i] * curvature
+        elif scale > 0:
+            x = residual / (_BANDWIDTH * scale)
+            tanh = math.tanh(x)
+            ratio = max(tanh / x if x else _ONE, _LEAST_RATIO)
+            out[2 * i] = w[i] * (_HALF * scale * (tanh + _ONE - _TWO * alpha))
+            out[2 * i + 1] = w[i] * (_HALF / _BANDWIDTH * ratio)
+        else:
+            out[2 * i] = out[2 * i + 1] = 0
 
 
 @kernel

@@ -16,8 +16,9 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import cuts, objectives
 from shmtune.booster.xgboost.binning import FoldRows, RowSubset
-from shmtune.booster.xgboost.labels import Labels, read_labels
-from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, Recipe, parse_float
+from shmtune.booster.xgboost.export import write_trees
+from shmtune.booster.xgboost.labels import Labels, read_labels, read_watched
+from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, Recipe, parse_float
 from shmtune.booster.xgboost.stopping import StoppingMetric, objective_params
 from shmtune.booster.xgboost.tables import open_table
 from shmtune.booster.xgboost.training import Training
@@ -41,6 +42,7 @@ _PROBE_VALUES: dict[str, Any] = {
     "colsample_bylevel": 0.79,
     "colsample_bynode": 0.77,
     "base_score": 0.375,
+    "huber_slope": 1.7,
     "max_cat_threshold": 5,
     "monotone_constraints": (1, 0, 0, -1, 0, 1),
 }
@@ -53,6 +55,7 @@ _ALWAYS: dict[str, Any] = {
     "max_cat_to_onehot": 4,
     "random_state": 7,
 }
+_ALPHAS = (0.25, 0.625, 0.875)
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,15 @@ class _ProbeCase:
     weighted: bool
     categorical: bool
     watched: bool
+    offset: bool  # there are base margins
+    exported: bool
 
 
-def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
-    """Raise `UnsupportedFit` unless the installed XGBoost agrees on fits of this kind."""
+def check(recipe: Recipe, labels: Labels, categorical: bool, exported: bool = False) -> None:
+    """Raise `UnsupportedFit` unless the installed XGBoost agrees on fits of this kind.
+
+    If the model is to be `exported`, its bytes and its configuration must be XGBoost's too.
+    """
     changed = tuple(
         name for name in _PROBE_VALUES if getattr(recipe, name) != getattr(Recipe, name)
     )
@@ -76,9 +84,11 @@ def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
         recipe.classifier,
         min(labels.n_outputs, 3),
         changed,
-        weighted=bool((labels.weights != 1).any()),
+        weighted=labels.weighted,
         categorical=categorical,
-        watched=recipe.early_stopping_rounds > 0,
+        watched=recipe.early_stopping_rounds > 0 and not exported,
+        offset=labels.base_margin is not None,
+        exported=exported,
     )
     shuffles = any(name.startswith("colsample") for name in changed)
     if not _agrees(kind) or (shuffles and not _long_shuffles_agree()):
@@ -86,6 +96,12 @@ def check(recipe: Recipe, labels: Labels, categorical: bool) -> None:
             f"this build of XGBoost {xgboost.__version__} grows other trees than the booster "
             f"for {', '.join((labels.objective, *changed))}"
         )
+
+
+def check_order(training: Training) -> None:
+    """Raise `UnsupportedFit` if the fit relied on an order of addition that XGBoost lacks."""
+    if training.n_replays and not _orders_agree():
+        raise UnsupportedFit("XGBoost's trees here depend on the order of its sums")
 
 
 @cache
@@ -112,19 +128,29 @@ def _agrees(kind: _ProbeCase) -> bool:
     X, y, weights = _problem(kind)
     params = _ALWAYS | {name: _PROBE_VALUES[name] for name in kind.changed}
     recipe = _recipe(kind, params)
-    labels = read_labels(recipe, y[:_N_TRAIN], weights, _N_TRAIN)
-    bins = _bins(X, _N_TRAIN, weights, kind.categorical)
+    offsets = np.sin(np.arange(_N_TRAIN * kind.n_outputs)).reshape(_N_TRAIN, -1) / 3
+    base_margin = offsets if kind.offset else None
+    labels = read_labels(recipe, y[:_N_TRAIN], weights, _N_TRAIN, base_margin)
+    bins, edges = _bins(X, _N_TRAIN, weights, kind.categorical)
     watched_weights = None if weights is None else weights[: _N_ROWS - _N_TRAIN]
-    metric = StoppingMetric(recipe, labels, y[_N_TRAIN:], watched_weights) if kind.watched else None
-    training = Training(recipe, labels, bins, metric=metric)
+    watched = read_watched(labels, y[_N_TRAIN:], watched_weights, _N_ROWS - _N_TRAIN, None)
+    metric = StoppingMetric(recipe, watched) if kind.watched else None
+    training = Training(recipe, labels, bins, metric=metric, keeps=kind.exported)
     training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
     margins = training.snapshot().margins[:, _N_TRAIN:][:, :_N_ROWS]
 
     types = ["c" if kind.categorical and j in _CATEGORIES else "q" for j in range(_N_COLUMNS)]
     shared: dict[str, Any] = {"max_bin": _MAX_BIN, "nthread": 1, "feature_types": types}
     shared["enable_categorical"] = True
-    train = xgboost.QuantileDMatrix(X[:_N_TRAIN], y[:_N_TRAIN], weight=weights, **shared)
-    model = xgboost.train(params | objective_params(recipe, labels), train, _N_ROUNDS)
+    own = {"weight": weights, "base_margin": base_margin}
+    train = xgboost.QuantileDMatrix(X[:_N_TRAIN], y[:_N_TRAIN], **own, **shared)
+    params = objective_params(recipe, labels) | params
+    model = xgboost.train(params, train, _N_ROUNDS)
+    if kind.exported:
+        few = xgboost.QuantileDMatrix(X[_N_TRAIN:], y[_N_TRAIN:], **shared)
+        ours = xgboost.train(params, few, 1)
+        write_trees(ours, training, bins, edges)
+        return (ours.save_raw(), ours.save_config()) == (model.save_raw(), model.save_config())
     if kind.watched:
         shared |= {"ref": train, "weight": watched_weights}
         others = xgboost.QuantileDMatrix(X[_N_TRAIN:], y[_N_TRAIN:], **shared)
@@ -133,8 +159,30 @@ def _agrees(kind: _ProbeCase) -> bool:
             return False
     if labels.objective == "multi:softmax":
         return np.array_equal(margins.T, model.inplace_predict(X, predict_type="margin"))
-    ours = objectives.predictions(labels.objective, margins)
-    return np.array_equal(ours.ravel(), model.inplace_predict(X).ravel())
+    predicted = objectives.predictions(labels.objective, margins)
+    return np.array_equal(predicted.ravel(), model.inplace_predict(X).ravel())
+
+
+@cache
+def _orders_agree() -> bool:
+    """Weights that span many orders of magnitude leave residues, which nothing here damps.
+
+    The root's sums are taken in one way if values are missing, and in another if none are.
+    """
+    random = np.random.default_rng(3)
+    complete = random.integers(6, size=(_N_TRAIN, 3)).astype(np.float32)
+    y, weights = random.standard_normal(_N_TRAIN), 10 ** random.uniform(-12, 0, _N_TRAIN)
+    recipe = Recipe(reg_lambda=0, min_child_weight=0, max_bin=_MAX_BIN)
+    params = {"lambda": 0, "min_child_weight": 0, "max_bin": _MAX_BIN, "nthread": 1}
+    labels = read_labels(recipe, y, weights, _N_TRAIN)
+    for X in (complete, np.where(complete == 2, np.nan, complete)):
+        training = Training(recipe, labels, _bins(X, _N_TRAIN, labels.weights, False)[0])
+        training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
+        matrix = xgboost.QuantileDMatrix(X, y, weight=weights, max_bin=_MAX_BIN, nthread=1)
+        theirs = xgboost.train(params, matrix, _N_ROUNDS).inplace_predict(X)
+        if not np.array_equal(training.held_margins[0], theirs):
+            return False
+    return True
 
 
 @cache
@@ -145,7 +193,7 @@ def _long_shuffles_agree() -> bool:
     """
     X = np.random.default_rng(2).standard_normal((12, _N_COLUMNS), np.float32)
     y, n_copies = X.sum(axis=1), 400
-    few = _bins(X, len(X), None, categorical=False)
+    few, _ = _bins(X, len(X), None, categorical=False)
     bins = Bins.private(replace(few.shape, n_columns=n_copies * _N_COLUMNS))
     bins.columns[:], bins.train[: len(few.train)] = np.tile(few.columns, n_copies), few.train
     labels = read_labels(Recipe(), y, None, len(y))
@@ -163,6 +211,8 @@ def _recipe(kind: _ProbeCase, params: dict[str, Any]) -> Recipe:
     read: dict[str, Any] = params | {"early_stopping_rounds": _N_ROUNDS * kind.watched}
     read.update((k, parse_float(v)) for k, v in params.items() if isinstance(v, float))
     read["monotone_constraints"] = tuple(enumerate(params.get("monotone_constraints", ())))
+    if kind.objective == "reg:quantileerror":
+        read["quantile_alpha"] = _ALPHAS[: kind.n_outputs]
     return replace(Recipe(kind.objective, kind.classifier), **read)
 
 
@@ -170,6 +220,7 @@ def _problem(kind: _ProbeCase) -> tuple[Array, Array, Array | None]:
     random = np.random.default_rng(1)
     X = random.standard_normal((_N_ROWS, _N_COLUMNS), np.float32)
     X[:, 1], X[:, 2], X[:, 4] = X[:, 1].round(), 7, X[:, 0]  # ties within and between columns
+    X[:, 1] += 0  # of 0 and -0, XGBoost's unstable sort would pick the threshold
     for column, n_categories in _CATEGORIES.items():
         X[:, column] = random.integers(n_categories, size=_N_ROWS)
     is_missing = (random.random(X.shape) < 0.2) & (np.arange(_N_COLUMNS) > 4)
@@ -184,27 +235,28 @@ def _problem(kind: _ProbeCase) -> tuple[Array, Array, Array | None]:
     signal += random.standard_normal(_N_ROWS)
     X[_N_TRAIN::2, :8] *= 9  # beyond the outer edges
     X[is_missing] = X[_N_TRAIN::5, 0] = np.nan
-    if kind.n_outputs > 1:
+    if kind.objective in MULTICLASS:
         signal = np.digitize(signal, [-1, 1])
-    elif kind.objective in LOGISTIC:
+    elif kind.objective != "reg:quantileerror":
+        signal = np.column_stack([signal, -signal - 1, signal / 2 + 1][: kind.n_outputs])
+    if kind.objective in LOGISTIC:
         signal = signal > 0
-    elif kind.objective in LOG_LINK:
-        signal = np.abs(signal).round()
+    elif kind.objective in (*LOG_LINK, "reg:squaredlogerror"):
+        signal = np.abs(signal).round() + (kind.objective == "reg:gamma")
     weights = random.exponential(size=_N_TRAIN)
-    if kind.n_outputs == 1:  # in a softmax, weightless rows make sums depend on their order
+    if kind.objective not in MULTICLASS:  # there, weightless rows make sums depend on their order
         weights[::9] = 0
     return X, signal.astype(np.float32), weights.astype(np.float32) if kind.weighted else None
 
 
-def _bins(X: Array, n_train: int, weights: Array | None, categorical: bool) -> Bins:
+def _bins(X: Array, n_train: int, weights: Array | None, categorical: bool) -> tuple[Bins, Array]:
+    """The bins of the first rows, and their edges. All rows are held out, then the others again."""
     table = open_table(X)
     train, others = np.split(np.arange(len(X)), [n_train])
-    predicted = (RowSubset.whole(table),)
-    source = FoldRows(
-        RowSubset(table, train), weights, _MAX_BIN, predicted, RowSubset(table, others)
-    )
-    bins = Bins.private(source.shape())
+    predicted, watched = (RowSubset.whole(table),), (RowSubset(table, others),)
+    source = FoldRows(RowSubset(table, train), weights, _MAX_BIN, predicted, watched)
+    bins, edges = Bins.private(source.shape()), np.zeros(source.edges_shape(), np.float32)
     if categorical:  # an array's columns can be categories for XGBoost too, without pandas
         table.categories = {column: range(size) for column, size in _CATEGORIES.items()}
-    source.write(bins, range(table.n_columns), own_cuts_agree(), no_progress)
-    return bins
+    source.write(bins, range(table.n_columns), own_cuts_agree(), no_progress, edges)
+    return bins, edges

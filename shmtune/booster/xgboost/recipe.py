@@ -37,6 +37,8 @@ class Recipe:
     base_score: float | None = None
     random_state: int = 0
     tweedie_variance_power: float = 1.5
+    huber_slope: float = 1.0
+    quantile_alpha: tuple[float, ...] = ()
     max_cat_to_onehot: int = 4
     max_cat_threshold: int = 64
     monotone_constraints: tuple[tuple[int | str, int], ...] = ()  # (position or name, direction)
@@ -44,6 +46,15 @@ class Recipe:
     enable_categorical: bool = False
     eval_metric: tuple[str, ...] = ()
     early_stopping_rounds: int = 0
+
+    def written(self, name: str) -> str:
+        """Return a text that XGBoost parses to exactly the value of this float parameter."""
+        value = getattr(self, name)
+        whole, fraction = divmod(value, 1)
+        text = f"{int(whole)}{f'{fraction:.19f}'[1:]}"
+        if parse_float(text) != value:
+            raise UnsupportedFit(f"{name}={value} is not covered")
+        return text
 
 
 @dataclass(frozen=True)
@@ -55,15 +66,17 @@ class BinSpec:
     categorical: bool
     watches: bool  # the stopping rows, or the last `eval_set`, are binned too
     train_scores: bool
+    models: bool  # real models are made, which need the edges and every `eval_set`
 
     @classmethod
-    def of(cls, recipe: Recipe, train_scores: bool) -> "BinSpec":
-        watches = recipe.early_stopping_rounds > 0
-        return cls(recipe.max_bin, recipe.missing, recipe.enable_categorical, watches, train_scores)
+    def of(cls, recipe: Recipe, train_scores: bool, models: bool) -> "BinSpec":
+        reading = recipe.max_bin, recipe.missing, recipe.enable_categorical
+        return cls(*reading, recipe.early_stopping_rounds > 0, train_scores, models)
 
 
 MAX_CODES = 2**15  # bins or categories in one column
 HISTOGRAM_BYTES = 2**28  # a fit keeps at most about this much for subtraction
+_COLUMNS_PER_THREAD = 32  # with fewer, the work that every thread repeats outweighs their share
 _HUGE = 1e30
 _FLOATS = {
     "learning_rate": (0, _HUGE),
@@ -78,6 +91,7 @@ _FLOATS = {
     "colsample_bylevel": (1e-6, 1),
     "colsample_bynode": (1e-6, 1),
     "tweedie_variance_power": (1, 1.9999),
+    "huber_slope": (1e-15, 1e15),
 }
 _INTEGERS = {
     "max_depth": (0, 2**30),
@@ -115,11 +129,16 @@ _ALIASES = {
 }
 LOGISTIC = ("binary:logistic", "reg:logistic")
 MULTICLASS = ("multi:softprob", "multi:softmax")
-LOG_LINK = ("count:poisson", "reg:tweedie")
+LOG_LINK = ("count:poisson", "reg:tweedie", "reg:gamma")
+QUANTILES = ("reg:absoluteerror", "reg:quantileerror")
 _CLASSIFYING = ("binary:logistic", *MULTICLASS)
-_REGRESSING = ("reg:squarederror", *LOGISTIC, *LOG_LINK)
+_REGRESSING = (
+    *("reg:squarederror", "reg:pseudohubererror", "reg:squaredlogerror"),
+    *(*LOGISTIC, *LOG_LINK, *QUANTILES),
+)
 _METRIC = re.compile(
     r"rmse|rmsle|mae|mape|mphe|m?logloss|m?error|auc|aucpr|poisson-nloglik|tweedie-nloglik@1\.\d+"
+    r"|gamma-nloglik|gamma-deviance|quantile"
 )
 _FIELDS = {field.name for field in fields(Recipe)}
 
@@ -136,6 +155,11 @@ def xgboost_version() -> tuple[int, int]:
 def is_newer() -> bool:
     """Tell whether XGBoost is 3.5 or later, which changed gains, hessians and defaults."""
     return xgboost_version() >= (3, 5)
+
+
+def useful_threads(n_threads: int, n_columns: int, is_sparse: bool) -> int:
+    """Return how many of the threads that a fit is given can make it sooner."""
+    return 1 if is_sparse else max(min(n_threads, n_columns // _COLUMNS_PER_THREAD), 1)
 
 
 def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
@@ -158,6 +182,8 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
         raise UnsupportedFit(f"objective={objective!r} is not covered")
     if "num_class" in values and objective not in MULTICLASS:
         raise UnsupportedFit("num_class needs a multiclass objective")
+    if objective == "reg:quantileerror" and "quantile_alpha" not in values:
+        raise UnsupportedFit("reg:quantileerror needs quantile_alpha")
     if is_newer():
         values.setdefault("max_cat_to_onehot", 2**30)
     elif objective == "count:poisson":
@@ -211,6 +237,8 @@ def _read(name: str, value: Any) -> Any:
         return None if np.isnan(value) else float(np.float32(value))
     elif name == "monotone_constraints":
         return _read_constraints(value)
+    elif name == "quantile_alpha":
+        return _read_alphas(value)
     elif name == "eval_metric":
         metrics = tuple(value) if isinstance(value, list | tuple) else (value,)
         if all(isinstance(metric, str) and _METRIC.fullmatch(metric) for metric in metrics):
@@ -229,6 +257,18 @@ def _read_constraints(value: Any) -> tuple[tuple[int | str, int], ...]:
     if not pairs or any(type(sign) is not int or abs(sign) > 1 for _, sign in pairs):
         raise UnsupportedFit(f"monotone_constraints={value!r:.60} is not covered")
     return tuple(pairs)
+
+
+def _read_alphas(value: Any) -> tuple[float, ...]:
+    given = value.tolist() if isinstance(value, np.ndarray) else value
+    alphas = given if isinstance(given, list) else [given]
+    # A list travels as its text, in which NumPy's numbers are not plain ones.
+    is_readable = _is_number(given) or all(type(alpha) in (int, float) for alpha in alphas)
+    if not alphas or not is_readable or not all(0 <= alpha <= 1 for alpha in alphas):
+        raise UnsupportedFit(f"quantile_alpha={value!r:.60} is not covered")
+    if xgboost_version() >= (3, 4) and alphas != sorted(alphas):
+        raise UnsupportedFit("quantile_alpha is not in ascending order")
+    return tuple(float(np.float32(str(alpha))) for alpha in alphas)
 
 
 def _is_integer(value: Any) -> bool:

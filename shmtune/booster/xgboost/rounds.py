@@ -4,10 +4,12 @@ import numpy as np
 
 from shmtune.booster.screen import arrange, list_entries, quantise
 from shmtune.booster.state import Array, Exact, Record, Screen, Tree
+from shmtune.booster.xgboost.leaves import add_leaves, set_quantiles
 from shmtune.booster.xgboost.losses import keep_if_best, watched_loss
 from shmtune.booster.xgboost.objectives import write_gradients
 from shmtune.booster.xgboost.sampling import NODE, TREE, draw_rows, draw_tree_columns, start_stream
-from shmtune.booster.xgboost.state import Draws, StoppingState
+from shmtune.booster.xgboost.saving import save_tree
+from shmtune.booster.xgboost.state import Draws, Replay, SavedTrees, StoppingState, Targets
 from shmtune.booster.xgboost.tree import grow, start_root
 from shmtune.compiled.jit import entry
 
@@ -18,13 +20,15 @@ def run_trees(
     tree: Tree,
     screen: Screen,
     exact: Exact,
+    replay: Replay,
     draws: Draws,
+    saved: SavedTrees,
     watch: StoppingState,
     columns: Array,
     train: Array,
     held: Array,
-    y: Array,
-    weights: Array,
+    targets: Targets,
+    keys: Array,
     scratch: Array,
     gradients: Array,
     margins: Array,
@@ -32,16 +36,19 @@ def run_trees(
     first: int,
     stop: int,
 ) -> int:
-    """Grow trees `first` to `stop`, or until the patience runs out; return how far they got.
+    """Grow trees `first` to `stop`, and return how far they got.
 
+    They end sooner if the patience runs out, or if `saved` has no room for another tree.
     Trees are counted over all rounds, and a round has one for each output.
     """
     for number in range(first, stop):
+        if 0 < len(saved.nodes) < fit.n_saved + len(tree.nodes):
+            return number
         if number == 0:
             start_stream(fit, draws, seed)
         output = number % len(margins)
         if output == 0:
-            write_gradients(fit, margins, y, weights, scratch, gradients)
+            write_gradients(fit, margins, targets, scratch, gradients)
         rows, root, pairs = tree.rows[0], tree.nodes[0], gradients[output]
         n_sampled = draw_rows(fit, draws, rows)
         draw_tree_columns(fit, draws)
@@ -53,7 +60,15 @@ def run_trees(
             list_entries(fit, screen, train)
         quantise(fit, root, pairs, rows[:n_sampled], screen.dither, screen.packed)
         start_root(fit, root, n_sampled, rows)
-        grow(fit, tree, screen, exact, draws, columns, train, held, pairs, margins[output])
+        own = margins[output]
+        n_nodes = grow(fit, tree, screen, exact, replay, draws, columns, train, held, pairs, own)
+        nodes = tree.nodes[:n_nodes]
+        if fit.quantile_leaves:
+            fit.alpha, y = targets.alphas[output], targets.y[output % len(targets.y)]
+            set_quantiles(fit, nodes, tree.rows, y, own, pairs, keys)
+        add_leaves(fit, nodes, tree.rows, own)
+        if len(saved.nodes):
+            save_tree(fit, nodes, exact.right_sets, tree.waiting, saved.nodes, saved.right_sets)
         if len(watch.y) and output == len(margins) - 1:
             n_rounds, loss = (
                 (number + 1) // len(margins),

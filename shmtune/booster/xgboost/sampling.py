@@ -7,7 +7,7 @@ import numpy as np
 
 from shmtune.booster.state import Array, Record
 from shmtune.booster.xgboost.state import Draws
-from shmtune.compiled.jit import kernel
+from shmtune.compiled.jit import entry, kernel
 
 WORDS = 624
 MAIN, COLUMNS = range(2)
@@ -67,6 +67,13 @@ def draw_node_columns(fit: Record, draws: Draws, depth: int) -> int:
         _draw_columns(fit, draws, chosen[among], fit.colsample_bynode, chosen[NODE])
         return NODE
     return among
+
+
+@entry
+def finish_twist(engine: Array) -> None:
+    """Twist the rest of the words, as libstdc++ does before it draws the first of them."""
+    while engine[WORDS]:
+        _draw(engine)
 
 
 @kernel

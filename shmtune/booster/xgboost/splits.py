@@ -6,11 +6,12 @@ from shmtune.booster.instructions import add_pair, load_code, lowest_bit
 from shmtune.booster.sorting import sort_order
 from shmtune.booster.state import Array, Exact, Record
 from shmtune.booster.xgboost.gains import category_key, offer
-from shmtune.booster.xgboost.state import LEVEL_BY_LEVEL, MAX_DOUBTS
+from shmtune.booster.xgboost.state import LEVEL_BY_LEVEL
 from shmtune.compiled.jit import inlined, kernel
 
 COPIES = 4  # of a histogram, so that adding to one frequent code does not wait for itself
 _1, _2, _3 = np.arange(1, 4, dtype=np.uint64)  # unsigned indices are not checked for a sign
+_HIDING_LAMBDA = 1e-6
 _ROUNDING = 1 + 1e-6  # XGBoost's float32 gains can exceed the true ones by this factor
 
 
@@ -33,7 +34,7 @@ def find_split(
     for lane in range(fit.n_lanes):
         if ceilings[lane] > highest and allowed[lanes[lane]]:
             first, highest = lane, ceilings[lane]
-    needed = (_gain_to_match(fit, node) - node.base) / node.factor
+    needed = ceiling_to_match(fit, node)
     for turn in range(-1, fit.n_lanes):
         lane = first if turn < 0 else turn
         if ceilings[lane] < needed or turn == first or not allowed[lanes[lane]]:
@@ -48,7 +49,13 @@ def find_split(
             _split_numbers(
                 fit, node, at, sign, column.has_missing, exact.codes[:n], exact.sums, likely
             )
-        needed = (_gain_to_match(fit, node) - node.base) / node.factor
+        needed = ceiling_to_match(fit, node)
+
+
+@kernel
+def ceiling_to_match(fit: Record, node: Record) -> float:
+    """Return the ceiling below which a column cannot have the node's split."""
+    return (_gain_to_match(fit, node) - node.base) / node.factor
 
 
 @kernel
@@ -179,30 +186,47 @@ def _split_categories(
     exact: Exact,
     right_set: Array,
 ) -> None:
-    n, order = column.n_bins, exact.order[: column.n_bins]
+    n = column.n_bins
     sums = exact.cells[:n]  # borrowed, to have a place for every category
     for i in range(n_found):
         category = exact.codes[i] - column.has_missing
         if category >= 0:
             sums[category, 0], sums[category, 1] = exact.sums[i, 0], exact.sums[i, 1]
+    is_best = split_categories(fit, node, at, sign, sums, exact.keys, exact.order, right_set)
+    # An absent category is sorted by whatever residues its bin has, unless `reg_lambda` hides them.
+    has_absent = n_found - (n_found > 0 and exact.codes[0] < column.has_missing) < n
+    if has_absent and n >= fit.max_cat_to_onehot and (is_best or n > fit.max_cat_threshold):
+        node.lacks_category |= fit.newer or fit.reg_lambda < _HIDING_LAMBDA
+    for category in range(n):
+        sums[category, 0] = sums[category, 1] = 0
+
+
+@kernel
+def split_categories(
+    fit: Record,
+    node: Record,
+    at: int,
+    sign: int,
+    sums: Array,
+    keys: Array,
+    order: Array,
+    right_set: Array,
+) -> bool:
+    """Offer a column's splits, given each category's sums, and tell whether one is the best."""
+    n, own = len(sums), order[: len(sums)]
     if n < fit.max_cat_to_onehot:
-        n_right = _try_each_category(fit, node, at, sign, sums, order)
+        n_right = _try_each_category(fit, node, at, sign, sums, own)
     else:
         for category in range(n):
-            exact.keys[category] = category_key(fit, sums[category, 0], sums[category, 1])
-        sort_order(exact.keys, order)
-        n_right = _try_sorted_categories(fit, node, at, sign, sums, order)
-        # From 3.5, an absent category is sorted by the ratio of whatever residues its bin has.
-        has_absent = n_found - (n_found > 0 and exact.codes[0] < column.has_missing) < n
-        if fit.newer and fit.h_doubt and has_absent and (n_right or n > fit.max_cat_threshold):
-            fit.n_doubts += MAX_DOUBTS + 1
+            keys[category] = category_key(fit, sums[category, 0], sums[category, 1])
+        sort_order(keys, own)
+        n_right = _try_sorted_categories(fit, node, at, sign, sums, own)
     if n_right:
         for word in range(len(right_set)):
             right_set[word] = 0
-        for category in order[:n_right]:
+        for category in own[:n_right]:
             right_set[category >> 6] |= 1 << (category & 63)
-    for category in range(n):
-        sums[category, 0] = sums[category, 1] = 0
+    return n_right > 0
 
 
 @kernel
@@ -234,6 +258,8 @@ def _try_sorted_categories(
         for step in range(min(n, fit.max_cat_threshold) - 1):
             category = order[n - 1 - step if downward else step]
             g, h = g + sums[category, 0], h + sums[category, 1]
-            if sums[category, 1] and offer(fit, node, at, sign, g, h, downward == 1):
+            if (sums[category, 0] or sums[category, 1]) and offer(
+                fit, node, at, sign, g, h, downward == 1
+            ):
                 n_right = n - 1 - step if downward else step + 1
     return n_right

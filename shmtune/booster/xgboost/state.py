@@ -8,10 +8,10 @@ from shmtune.booster.state import Array, record
 from shmtune.booster.xgboost.recipe import Recipe
 
 EPSILON = np.float32(1e-6)  # a split must gain more than this
-SQUARED, LOGISTIC, SOFTMAX, POISSON, TWEEDIE = range(5)
-# Splits in one fit whose gain may be an ulp off XGBoost's. That matters only in a tie between two
-# ways to write the same division of the sampled rows; fits seen to differ had over 200.
-MAX_DOUBTS = 16
+UNBOUNDED = np.finfo(np.float32).max
+SQUARED, LOGISTIC, SOFTMAX, POISSON, TWEEDIE, GAMMA, HUBER, SQUARED_LOG, ABSOLUTE, QUANTILE = range(
+    10
+)
 DEPTH_FIRST, LEVEL_BY_LEVEL, BEST_FIRST = range(3)
 
 FIT = record(
@@ -24,6 +24,7 @@ FIT = record(
     reg_alpha="f4",
     max_delta_step="f4",
     tweedie_variance_power="f4",
+    huber_slope="f4",
     subsample="f4",
     colsample_bytree="f4",
     colsample_bylevel="f4",
@@ -34,10 +35,13 @@ FIT = record(
     max_cat_threshold="i8",
     constrained="?",
     order="i8",
+    loss_guided="?",  # XGBoost splits the best node first, whatever the order here
     screen_alpha="f4",  # as much of `reg_alpha` as is sure to lower the gain
+    weighted="?",  # sample weights are given
     # Where XGBoost's versions differ.
     one_column_engine="?",  # before 3.3
     older_gain="?",  # before 3.4
+    quantile_leaves="?",  # before 3.4, for absolute and quantile errors
     newer="?",  # from 3.5: float64 gains, and other hessians
     least_change="f4",  # a split must gain more
     older_shuffle="?",  # built with GCC 10 or before
@@ -47,6 +51,8 @@ FIT = record(
     stride="i8",  # bytes from one training row's code to the next
     code_mask="i8",
     sparse="?",
+    complete="?",  # no training value is missing
+    known_order="?",  # XGBoost adds rows one by one, and not in blocks that suit the CPU
     # Early stopping.
     patience="i8",
     best_round="i8",  # counted from 1
@@ -55,8 +61,10 @@ FIT = record(
     thread="i8",
     n_threads="i8",
     n_barriers="i8",
-    n_doubts="i8",  # splits that the order of XGBoost's sums may have decided
+    n_replays="i8",  # nodes that were searched again in the order of XGBoost's sums
+    n_saved="i8",  # nodes in `SavedTrees`
     # This tree.
+    alpha="f4",  # its quantile
     n_lanes="i8",  # columns in its histograms
     n_levels="i8",  # that have drawn their columns
     n_free="i8",  # histogram slots
@@ -65,6 +73,7 @@ FIT = record(
     h_unit="f8",
     g_doubt="f8",  # how far the order of addition may move a sum
     h_doubt="f8",
+    doubts_are_real="?",  # they have passed the closer look of `drop_needless_doubts`
     least_h="f8",  # no side of a valid split is lighter
 )
 
@@ -73,10 +82,16 @@ NODE = record(
     h="f8",
     gain="f8",
     weight="f4",
+    value="f4",  # what it adds to the margins, if it is a leaf
     lowest="f4",  # monotone constraints keep the weights below this node in these bounds
     highest="f4",
     depth="i8",
+    parent="i8",  # -1 for the root
+    left="i8",  # its first child, which the other follows
     leaf="?",
+    added="?",  # its value went to the margins when its parent was split, so it has no rows
+    replayed="?",  # its sums and its split's are those of XGBoost's order
+    lacks_category="?",  # its split depends on where a category without rows is sorted
     start=("i8", 3),  # its range in each list of rows
     stop=("i8", 3),
     slot="i8",  # of its integer histogram, or -1
@@ -92,6 +107,46 @@ NODE = record(
     right_g="f8",
     right_h="f8",
 )
+
+# A node as XGBoost's model has it, but with a bin's number in place of a threshold.
+SAVED_NODE = record(
+    source="i4",  # its position in `Tree.nodes`
+    parents="i4",
+    left_children="i4",  # -1 for a leaf
+    split_indices="i4",
+    cut="i4",
+    value="f4",
+    loss_changes="f4",
+    sum_hessian="f4",
+    base_weights="f4",
+    default_left="u1",
+)
+
+
+class SavedTrees(NamedTuple):
+    """Holds the nodes of the latest trees, until Python takes them; none if none are kept."""
+
+    nodes: Array
+    right_sets: Array  # [node][word]
+
+
+class Replay(NamedTuple):
+    """Holds the lists with which `replay` adds in XGBoost's order. Most fits never touch them."""
+
+    wanted: Array  # the columns to search
+    path: Array  # from a node up to the root
+    marks: Array  # a bit for each training row, all zero between uses
+    rows: Array  # several nodes' rows, each in ascending order
+    ends: Array  # of those lists, after a 0
+    right_set: Array
+
+
+class Targets(NamedTuple):
+    """Holds what the gradients of the training rows are computed from, besides their margins."""
+
+    y: Array  # [target][row]
+    weights: Array  # [target][row]
+    alphas: Array  # by output: its quantile
 
 
 class Draws(NamedTuple):

@@ -1,9 +1,11 @@
-"""Scores a round on the stopping rows, as XGBoost's early stopping does."""
+"""Scores a round on watched rows, as XGBoost's evaluation and early stopping do."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgboost
+from scipy import sparse
 
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost.labels import Labels
@@ -20,36 +22,55 @@ _COMPILED = {
 def objective_params(recipe: Recipe, labels: Labels) -> dict[str, Any]:
     """Return the parameters that give XGBoost this recipe's objective and metrics."""
     params: dict[str, Any] = {"objective": labels.objective, "nthread": 1, "verbosity": 0}
-    if labels.n_outputs > 1:
+    params |= {name: recipe.written(name) for name in ("tweedie_variance_power", "huber_slope")}
+    if labels.is_multiclass:
         params["num_class"] = labels.n_outputs
-    if labels.objective == "reg:tweedie":
-        params["tweedie_variance_power"] = recipe.tweedie_variance_power
+    if recipe.quantile_alpha:
+        params["quantile_alpha"] = list(recipe.quantile_alpha)
     if recipe.eval_metric:
         params["eval_metric"] = list(recipe.eval_metric)
     return params
 
 
+def as_matrix(labels: Labels) -> xgboost.DMatrix:
+    """Return the labels in a matrix of one column without values."""
+    blank = sparse.csr_matrix((labels.n_rows, 1), dtype=np.float32)
+    weights = labels.weights if labels.weighted else None
+    margins = None if labels.base_margin is None else labels.base_margin.T
+    return xgboost.DMatrix(blank, labels.y.T, weight=weights, base_margin=margins, nthread=1)
+
+
 class StoppingMetric:
     """Scores margins with XGBoost's own metrics, as those of a model that has no trees.
 
-    Where it is `compiled`, the kernels have the metric and never ask it.
+    Where it is `compiled`, the kernels have the metric and need not ask it.
     """
 
-    def __init__(self, recipe: Recipe, labels: Labels, y: Array, weights: Array | None) -> None:
-        self.y, self.weights = y, np.ones_like(y) if weights is None else weights
-        metric = _COMPILED.get(labels.objective)
+    def __init__(self, recipe: Recipe, labels: Labels) -> None:
+        self._recipe, self.labels = recipe, labels
+        metric, y = _COMPILED.get(labels.objective), labels.y
         is_class = (y == np.clip(y.round(), 0, max(labels.n_outputs - 1, 1))).all()
-        is_default = metric is not None and set(recipe.eval_metric) <= {metric}
+        is_default = metric is not None and set(recipe.eval_metric) <= {metric} and len(y) == 1
         self.compiled = is_default and (metric == "rmse" or bool(is_class))
-        if not self.compiled:
-            self._matrix = xgboost.DMatrix(np.zeros((len(y), 1)), y, weight=weights, nthread=1)
-            params = objective_params(recipe, labels) | {"base_score": 0.5}
-            self._model = xgboost.train(params, self._matrix, 0)
-            # This fails where XGBoost's first evaluation would.
-            self.loss(np.zeros((labels.n_outputs, len(y)), np.float32))
+        if not self.compiled:  # this fails where XGBoost's first evaluation would
+            self.scores(np.zeros((labels.n_outputs, labels.n_rows), np.float32))
+
+    @cached_property
+    def _matrix(self) -> xgboost.DMatrix:
+        return as_matrix(self.labels)
+
+    @cached_property
+    def model(self) -> xgboost.Booster:
+        params = objective_params(self._recipe, self.labels) | {"base_score": 0.5}
+        return xgboost.train(params, self._matrix, 0)
+
+    def scores(self, margins: Array) -> dict[str, float]:
+        """Return each metric by its name, for margins shaped (outputs, rows)."""
+        self._matrix.set_base_margin(np.ascontiguousarray(margins.T))
+        pairs = (part.split(":") for part in self.model.eval(self._matrix, "set").split()[1:])
+        return {name.removeprefix("set-"): float(value) for name, value in pairs}
 
     def loss(self, margins: Array) -> float:
-        """The last metric on the last rows, with its sign set so that lower is better."""
-        self._matrix.set_base_margin(np.ascontiguousarray(margins[:, -len(self.y) :].T))
-        name, value = self._model.eval(self._matrix, "set").split()[-1].split(":")
-        return -float(value) if name.startswith("set-auc") else float(value)
+        """Return the last metric, with its sign set so that lower is better."""
+        name, value = self.scores(margins).popitem()
+        return -value if name.startswith("auc") else value

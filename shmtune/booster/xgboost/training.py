@@ -1,6 +1,7 @@
 """Trains one fit, some rounds at a time, so that it can be scored and continued."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,17 +10,17 @@ from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins
 from shmtune.booster.state import Array, Record, Screen
 from shmtune.booster.xgboost import objectives, workspace
+from shmtune.booster.xgboost.intercepts import intercept
 from shmtune.booster.xgboost.labels import Labels
 from shmtune.booster.xgboost.losses import keep_if_best
-from shmtune.booster.xgboost.recipe import Recipe
+from shmtune.booster.xgboost.recipe import Recipe, useful_threads
 from shmtune.booster.xgboost.rounds import run_trees
-from shmtune.booster.xgboost.state import Draws, StoppingState, TrainingSnapshot
+from shmtune.booster.xgboost.state import Draws, SavedTrees, StoppingState, TrainingSnapshot
 from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.records import Activity, ProgressCallback
 
 _BEAT = 0.03  # seconds of compiled work between reports of progress
-_COLUMNS_PER_THREAD = 32  # with fewer, the work that every thread repeats outweighs their share
-_LASTING = ("n_doubts", "best_round", "best_loss")  # of a fit's record, from one tree to the next
+_LASTING = ("n_replays", "best_round", "best_loss")  # of a fit's record, from one tree to the next
 _NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
 
@@ -28,7 +29,9 @@ class Training:
 
     Threads each grow the same trees, and divide only the screening of columns.
 
-    With a `metric`, it stops after the recipe's patience, and its margins are its best round's.
+    The last held-out rows are those of the `watched` labels, and start from their base margins.
+    With a `metric` on the very last, it stops after the recipe's patience, and its margins are its
+    best round's. If it `keeps` its trees, they collect in `trees`.
     """
 
     def __init__(
@@ -39,20 +42,23 @@ class Training:
         names: tuple[str, ...] | None = None,
         n_threads: int = 1,
         metric: StoppingMetric | None = None,
+        watched: Sequence[Labels] = (),
+        keeps: bool = False,
     ) -> None:
         self._recipe, self._metric = recipe, metric
         self._n_train, self._n_outputs = bins.shape.n_train, labels.n_outputs
         self._n_trees, self._pace = 0, 1
-        useful = 1 if workspace.is_sparse(bins) else bins.shape.n_columns // _COLUMNS_PER_THREAD
-        n_threads = max(min(n_threads, useful), 1)
+        self.trees: list[SavedTrees] = []
+        self.intercept = intercept(recipe, labels)
+        n_threads = useful_threads(n_threads, bins.shape.n_columns, workspace.is_sparse(bins))
         signs = _signs(recipe, bins.shape.n_columns, names)
-        start = objectives.intercept(recipe, labels)[:, None]
-        start = np.repeat(start, self._n_train + bins.shape.n_held, axis=1)
-        weights = objectives.gradient_weights(recipe, labels)
+        start = _first_margins(self.intercept.margins, labels, watched, bins.shape.n_held)
+        targets = objectives.read_targets(recipe, labels)
         self._best = start.copy() if metric else _NO_MARGINS
         watch = StoppingState(_NO_ROWS, _NO_ROWS, self._best)
         if metric and metric.compiled:
-            watch = StoppingState(metric.y, metric.weights, self._best)
+            watch = StoppingState(metric.labels.y[0], metric.labels.weights, self._best)
+        self._saved = workspace.new_saved_trees(recipe, bins, keeps)
         self._threads = []
         self._states: list[tuple[Record, Draws, Array]] = []
         first: Screen | None = None
@@ -70,9 +76,13 @@ class Training:
                     workspace.new_tree(recipe, bins),
                     screen,
                     workspace.new_exact(recipe, bins, signs),
+                    workspace.new_replay(recipe, bins),
                     draws,
+                    # All threads must run out of room at the same tree, so all save theirs.
+                    workspace.new_saved_trees(recipe, bins, keeps) if thread else self._saved,
                     watch._replace(best=_NO_MARGINS) if thread else watch,
-                    *(bins.columns, bins.train, bins.held, labels.y, weights),
+                    *(bins.columns, bins.train, bins.held, targets),
+                    np.empty(2 * self._n_train * int(fit["quantile_leaves"]), np.int64),
                     np.empty(
                         (objectives.N_SCRATCH + labels.n_outputs, objectives.PIECE), np.float32
                     ),
@@ -82,6 +92,15 @@ class Training:
                 )
             )
         self._fit, self._draws, self._margins = self._states[0]
+
+    @property
+    def n_replays(self) -> int:
+        """Nodes that were searched again in the order of XGBoost's sums."""
+        return int(self._fit["n_replays"])
+
+    @property
+    def engines(self) -> Array:
+        return self._draws.engines
 
     @property
     def n_rounds(self) -> int:
@@ -112,10 +131,11 @@ class Training:
             stop = (self.n_rounds + 1) * self._n_outputs if outside else goal
             count, began = min(self._pace, stop - self._n_trees), time.perf_counter()
             self._n_trees = self._grow(self._n_trees, self._n_trees + count)
+            self._take_trees()
             fitting = int(count * _BEAT / (time.perf_counter() - began))
             self._pace = max(min(fitting, 4 * self._pace), 1)
             if outside and self._n_trees == stop:
-                loss = outside.loss(self._margins)
+                loss = outside.loss(self._margins[:, -outside.labels.n_rows :])
                 keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
             on_progress(Activity.ROUNDS, self.n_rounds, total)
 
@@ -132,6 +152,12 @@ class Training:
             margins[:], draws.engines[:] = snapshot.margins, snapshot.engines
             for name, value in snapshot.lasting.items():
                 fit[name] = value
+
+    def _take_trees(self) -> None:
+        if n_nodes := self._fit["n_saved"]:
+            self.trees.append(SavedTrees(*(part[:n_nodes].copy() for part in self._saved)))
+            for fit, _, _ in self._states:
+                fit["n_saved"] = 0
 
     def _has_stopped(self) -> bool:
         patience = self._recipe.early_stopping_rounds
@@ -151,6 +177,19 @@ class Training:
         for future in futures:
             future.result()
         return int(reached)
+
+
+def _first_margins(own: Array, labels: Labels, watched: Sequence[Labels], n_held: int) -> Array:
+    """The intercept, or in its place the base margins of those rows that have them."""
+    margins = np.repeat(own[:, None], labels.n_rows + n_held, axis=1)
+    stop = margins.shape[1]
+    for each in reversed(watched):
+        if each.base_margin is not None:
+            margins[:, stop - each.n_rows : stop] = each.base_margin
+        stop -= each.n_rows
+    if labels.base_margin is not None:
+        margins[:, : labels.n_rows] = labels.base_margin
+    return margins
 
 
 def _signs(recipe: Recipe, n_columns: int, names: tuple[str, ...] | None) -> Array:

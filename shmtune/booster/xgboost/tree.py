@@ -1,4 +1,4 @@
-"""Grows one tree. No tree is kept: all rows follow its splits, and collect their leaf's value."""
+"""Grows one tree. All rows follow its splits as they are made, so no tree has to be walked."""
 
 import numpy as np
 
@@ -7,19 +7,19 @@ from shmtune.booster.layout import FIRST_BIN
 from shmtune.booster.routing import route
 from shmtune.booster.screen import screen_rows, set_terms
 from shmtune.booster.state import HELD, SAMPLED, UNSAMPLED, Array, Exact, Record, Screen, Tree
-from shmtune.booster.xgboost.gains import (
-    hangs_on_order,
-    is_worth_splitting,
-    may_split_on_residues,
-    weigh,
-)
+from shmtune.booster.xgboost.doubts import CHOICE, NO_DOUBT, doubt_at, drop_needless_doubts
+from shmtune.booster.xgboost.gains import is_worth_splitting, weigh
+from shmtune.booster.xgboost.replay import search_in_order
 from shmtune.booster.xgboost.sampling import draw_node_columns
-from shmtune.booster.xgboost.splits import find_split
-from shmtune.booster.xgboost.state import BEST_FIRST, DEPTH_FIRST, MAX_DOUBTS, Draws
+from shmtune.booster.xgboost.splits import ceiling_to_match, find_split
+from shmtune.booster.xgboost.state import BEST_FIRST, DEPTH_FIRST, UNBOUNDED, Draws, Replay
 from shmtune.compiled.jit import inlined, kernel
 
 BATCH = 256  # XGBoost splits a level this many nodes at a time
-_UNBOUNDED = np.finfo(np.float32).max
+# Where the order of XGBoost's sums is not known, so many gains of a fit may be an ulp off. That
+# matters only in a tie between two ways to write one split; fits seen to differ had over 200.
+_MAX_GUESSES = 16
+_SLACK = 0.99  # residues move the gains of very light nodes by more than an ulp
 
 
 @kernel
@@ -30,9 +30,9 @@ def start_root(fit: Record, root: Record, n_sampled: int, rows: Array) -> None:
     root.start[SAMPLED], root.stop[SAMPLED] = 0, n_sampled
     root.start[UNSAMPLED], root.stop[UNSAMPLED] = n_sampled, fit.n_train
     root.start[HELD], root.stop[HELD] = fit.n_train, fit.n_train + fit.n_held
-    root.lowest, root.highest = -_UNBOUNDED, _UNBOUNDED
+    root.lowest, root.highest = -UNBOUNDED, UNBOUNDED
     _begin(fit, root, root, root.g, root.h)
-    root.depth = 0
+    root.depth, root.parent, fit.doubts_are_real = 0, -1, False
 
 
 @inlined
@@ -41,14 +41,18 @@ def grow(
     tree: Tree,
     screen: Screen,
     exact: Exact,
+    replay: Replay,
     draws: Draws,
     columns: Array,
     train: Array,
     held: Array,
     pairs: Array,
     margins: Array,
-) -> None:
-    """Grow from the root in `tree.nodes[0]`, and add the leaves' values to `margins`."""
+) -> int:
+    """Grow from the root in `tree.nodes[0]`, and return the number of nodes.
+
+    The values of leaves that are marked `added` are in `margins` by then.
+    """
     nodes, waiting, batch = tree.nodes, tree.waiting, tree.batch
     fit.n_free = len(screen.slots) - 1
     for i in range(fit.n_free):
@@ -63,10 +67,9 @@ def grow(
         for child in range(len(fresh)):
             node, right_set = fresh[child], exact.right_sets[first + child]
             allowed = draws.chosen[draw_node_columns(fit, draws, node.depth)]
+            lanes, ceilings = screen.lanes, screen.ceilings[(fit.n_barriers - 1) % 2, child]
             if _may_split(fit, node):
                 rows = tree.rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]
-                lanes = screen.lanes
-                ceilings = screen.ceilings[(fit.n_barriers - 1) % 2, child]
                 find_split(
                     fit,
                     node,
@@ -80,10 +83,14 @@ def grow(
                     allowed,
                     exact,
                 )
-            if fit.n_doubts > MAX_DOUBTS or may_split_on_residues(fit, node):
-                raise OverflowError("XGBoost's trees here depend on the order of its sums")
+            at = first + child
+            doubt = _doubt(fit, nodes, at, pairs) if fit.g_doubt or fit.h_doubt else NO_DOUBT
+            if doubt != NO_DOUBT:
+                every = doubt == CHOICE or node.column < 0
+                n = _list_wanted(fit, node, every, lanes, ceilings, allowed, replay.wanted)
+                search_in_order(fit, nodes, at, tree.rows, pairs, columns, train, exact, replay, n)
             if is_worth_splitting(fit, node):
-                waiting[tail], tail = first + child, tail + 1
+                waiting[tail], tail = at, tail + 1
             else:
                 _release(fit, node.slot, screen.free)
         if turn == n_batch:
@@ -96,20 +103,54 @@ def grow(
             raise OverflowError("a tree has more leaves than rows")
         parent, left, right = nodes[at], nodes[first], nodes[first + 1]
         _make_children(fit, parent, left, right, exact.signs[parent.column])
+        parent.left, left.parent, right.parent = first, at, at
         last = left.depth == fit.max_depth or n_leaves == fit.max_leaves
         # From 3.5, children that are both too light to split draw no columns.
         last |= fit.newer and max(left.h, right.h) < 2.0 * fit.min_child_weight
         column = columns[parent.column]
         _tabulate(parent, column, exact.right_sets[at], tree.goes_left)
-        tree.values[0] = right.weight * fit.learning_rate
-        tree.values[1] = left.weight * fit.learning_rate
-        route(fit, parent, left, right, last, column, tree, train, held, margins)
-        parent_slot = parent.slot
+        tree.values[0], tree.values[1] = right.value, left.value
+        left.added = right.added = last and not fit.quantile_leaves
+        route(fit, parent, left, right, left.added, column, tree, train, held, margins)
+        parent_slot, n_nodes = parent.slot, n_nodes + 2
         if last:
             _release(fit, parent_slot, screen.free)
-        else:
-            n_nodes += 2
-    _add_leaves(fit, nodes[:n_nodes], tree.rows, margins)
+            first = n_nodes
+    return n_nodes
+
+
+@kernel
+def _doubt(fit: Record, nodes: Array, at: int, pairs: Array) -> int:
+    """Say what the order of XGBoost's sums could change at a node, and count its replay."""
+    node = nodes[at]
+    parent, may_split = nodes[max(node.parent, 0)], _may_split(fit, node)
+    doubt = doubt_at(fit, node, parent, may_split)
+    if doubt and not fit.doubts_are_real:
+        drop_needless_doubts(fit, pairs)
+        doubt = doubt_at(fit, node, parent, may_split) if fit.g_doubt or fit.h_doubt else NO_DOUBT
+    fit.n_replays += doubt != NO_DOUBT
+    has_guessed_often = fit.older_gain and fit.n_replays > _MAX_GUESSES
+    if not fit.known_order and (doubt == CHOICE or has_guessed_often):
+        raise OverflowError("XGBoost's trees here depend on the order of its sums")
+    return doubt
+
+
+@kernel
+def _list_wanted(
+    fit: Record,
+    node: Record,
+    every: bool,
+    lanes: Array,
+    ceilings: Array,
+    allowed: Array,
+    out: Array,
+) -> int:
+    """List the columns that could have the node's split in any order of addition."""
+    n, needed = 0, ceiling_to_match(fit, node) * _SLACK
+    for lane in range(fit.n_lanes):
+        out[n] = lanes[lane]
+        n += allowed[lanes[lane]] and (every or ceilings[lane] >= needed)
+    return n
 
 
 @kernel
@@ -118,6 +159,8 @@ def _begin(fit: Record, node: Record, parent: Record, g: float, h: float) -> Non
     node.weight, node.gain = weigh(fit, parent, g, h)
     node.lowest, node.highest, node.depth = parent.lowest, parent.highest, parent.depth + 1
     node.leaf, node.slot, node.change, node.column = True, -1, 0, -1
+    node.added = node.replayed = node.lacks_category = False
+    node.value = node.weight * fit.learning_rate
 
 
 @kernel
@@ -125,9 +168,6 @@ def _make_children(fit: Record, parent: Record, left: Record, right: Record, sig
     parent.leaf = False
     _begin(fit, left, parent, parent.left_g, parent.left_h)
     _begin(fit, right, parent, parent.right_g, parent.right_h)
-    fit.n_doubts += hangs_on_order(fit, left.g, left.h) or hangs_on_order(fit, right.g, right.h)
-    if fit.n_doubts > MAX_DOUBTS:
-        raise OverflowError("XGBoost's trees here depend on the order of its sums")
     middle = (left.weight + right.weight) / np.float32(2)
     if fit.newer:
         middle = left.weight + np.float32(0.5) * (right.weight - left.weight)
@@ -240,15 +280,3 @@ def _tabulate(node: Record, column: Record, right_set: Array, goes_left: Array) 
             for i in range(column.n_bins):
                 bins[i] = i < cut
         bins[column.n_bins] = column.categorical  # an unseen category goes left
-
-
-@kernel
-def _add_leaves(fit: Record, nodes: Array, rows: Array, margins: Array) -> None:
-    for at in range(len(nodes)):
-        node = nodes[at]
-        if node.leaf:
-            value = node.weight * fit.learning_rate
-            for part in range(3):
-                own = margins[fit.n_train * (part == HELD) :]
-                for row in rows[node.depth % 2][node.start[part] : node.stop[part]]:
-                    own[row] += value

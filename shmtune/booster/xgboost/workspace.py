@@ -10,14 +10,24 @@ from shmtune.booster.state import Array, Exact, Record, Screen, Tree
 from shmtune.booster.vectors import LANES, N_TERMS
 from shmtune.booster.xgboost import objectives, sampling, state
 from shmtune.booster.xgboost.labels import Labels
-from shmtune.booster.xgboost.recipe import HISTOGRAM_BYTES, Recipe, is_newer, xgboost_version
+from shmtune.booster.xgboost.recipe import (
+    HISTOGRAM_BYTES,
+    QUANTILES,
+    Recipe,
+    is_newer,
+    xgboost_version,
+)
 from shmtune.booster.xgboost.splits import COPIES
-from shmtune.booster.xgboost.state import Draws
+from shmtune.booster.xgboost.state import Draws, Replay, SavedTrees
 from shmtune.booster.xgboost.tree import BATCH
 
 _SPARSE_SHARE = 0.25  # of cells; with fewer uncommon codes than this, listing them pays
 _MAX_ENTRIES = 2**26
 _MAX_LEVELS = 1024
+_SAVED_NODES = 2**15  # that wait for Python to take them, besides one tree of the largest size
+# From 3.3, XGBoost adds rows in blocks if a histogram exceeds the CPU's cache. This many bins of
+# 16 bytes fit in any.
+_CACHED_BINS = 2**16
 
 
 def is_sparse(bins: Bins) -> bool:
@@ -42,7 +52,15 @@ def new_fit(recipe: Recipe, labels: Labels, bins: Bins, signs: Array) -> Record:
     fit["patience"], shape = recipe.early_stopping_rounds, bins.shape
     fit["n_train"], fit["n_held"], fit["sparse"] = shape.n_train, shape.n_held, is_sparse(bins)
     fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
+    fit["loss_guided"], fit["weighted"] = recipe.grow_policy == "lossguide", labels.weighted
+    fit["quantile_leaves"] = older and labels.objective in QUANTILES
+    fit["complete"] = not bins.columns["has_missing"].any()
+    fit["known_order"] = _has_known_order(bins)
     return fit
+
+
+def _has_known_order(bins: Bins) -> bool:
+    return xgboost_version() < (3, 3) or bins.columns["n_bins"].sum() <= _CACHED_BINS
 
 
 @cache
@@ -96,7 +114,6 @@ def new_draws(recipe: Recipe, bins: Bins) -> Draws:
 def new_exact(recipe: Recipe, bins: Bins, signs: Array) -> Exact:
     """Allocate the sums for the exact search, sized for the column with the most codes."""
     height = int(_heights(bins).max())
-    n_categories = (bins.columns["n_bins"] * bins.columns["categorical"]).max()
     n_nodes = 2 * _max_leaves(recipe, bins) + 1
     return Exact(
         signs=signs,
@@ -106,8 +123,33 @@ def new_exact(recipe: Recipe, bins: Bins, signs: Array) -> Exact:
         sums=np.zeros((height + 1, 2)),
         keys=np.zeros(height),
         order=np.zeros(height, np.int64),
-        right_sets=np.zeros((n_nodes, n_categories // 64 + 1), np.int64),
+        right_sets=np.zeros((n_nodes, _n_words(bins)), np.int64),
     )
+
+
+def _n_words(bins: Bins) -> int:
+    """Of a set that has a bit for each category of any column."""
+    return int((bins.columns["n_bins"] * bins.columns["categorical"]).max()) // 64 + 1
+
+
+def new_replay(recipe: Recipe, bins: Bins) -> Replay:
+    """Allocate the lists for adding in XGBoost's order, which take no memory until used."""
+    n_rows, n_levels = bins.shape.n_train, _max_leaves(recipe, bins) + 1
+    return Replay(
+        wanted=np.empty(bins.shape.n_columns + 1, np.int64),
+        path=np.empty(n_levels, np.int64),
+        marks=np.zeros(n_rows // 64 + 1, np.int64),
+        rows=np.empty(2 * n_rows, np.uint32),
+        ends=np.zeros(n_levels + 1, np.int64),
+        right_set=np.zeros(_n_words(bins), np.int64),
+    )
+
+
+def new_saved_trees(recipe: Recipe, bins: Bins, keeps: bool) -> SavedTrees:
+    """Allocate room for the trees that are grown between two visits from Python, if it `keeps`."""
+    n_nodes = (2 * _max_leaves(recipe, bins) + 1 + _SAVED_NODES // _n_words(bins)) * keeps
+    right_sets = np.empty((n_nodes, _n_words(bins)), np.int64)
+    return SavedTrees(np.empty(n_nodes, state.SAVED_NODE), right_sets)
 
 
 def new_screen(recipe: Recipe, bins: Bins, n_threads: int, first: Screen | None) -> Screen:

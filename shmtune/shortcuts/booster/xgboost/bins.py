@@ -1,22 +1,21 @@
 """The booster's stage, in a worker: a fold's rows become shared bins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 
 from shmtune import memory
 from shmtune.booster.errors import UnsupportedFit
-from shmtune.booster.layout import TILE, Bins, block_width
+from shmtune.booster.layout import Bins, block_width
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import probe
 from shmtune.booster.xgboost.binning import FoldRows, RowSubset
-from shmtune.booster.xgboost.labels import Labels, read_labels, read_vector, read_weights
+from shmtune.booster.xgboost.labels import Labels, read_labels, read_watched, read_weights
 from shmtune.booster.xgboost.recipe import BinSpec, Recipe
-from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.booster.xgboost.tables import InputMatrix, Rows, open_table
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, ProgressCallback
@@ -26,21 +25,25 @@ from shmtune.shortcuts.contract import Declined
 
 @dataclass(frozen=True)
 class Binned:
-    """Held-out rows are the test rows, then the `weightless` ones, then the watched ones."""
+    """Holds a fold's bins. Held-out rows are test rows, then `repeated` ones, then watched ones.
+
+    Where real models are made, they predict for themselves, and only watched rows are held out.
+    """
 
     bins: Bins
+    edges: Array | None  # by column, if real models are made
     n_test: int
-    weightless: Rows  # training rows that may lie beyond the cuts, if training rows are scored
+    repeated: Rows  # training rows that are scored, and whose margins in training would not do
     names: tuple[str, ...] | None
     categorical: bool
     own_cuts: bool
 
 
-@dataclass(frozen=True)
-class EvalSet:
+class _EvalSet(NamedTuple):
     X: Any
-    y: Array
-    weights: Array | None
+    y: Any
+    weights: Any
+    base_margin: Any
 
 
 @contextmanager
@@ -55,87 +58,102 @@ def declining(on_progress: ProgressCallback) -> Iterator[None]:
 
 
 def make_bins(
-    spec: BinSpec, example: Recipe, room: int, fold: Fold, on_progress: ProgressCallback
+    spec: BinSpec,
+    example: Recipe,
+    room: float,
+    fold: Fold,
+    on_progress: ProgressCallback,
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = memory.empty,
 ) -> Binned:
+    """Check that the booster covers the fold, and allocate its bins for `fill_bins`."""
     with declining(on_progress):
-        source, weightless = _source(spec, fold)
+        source, repeated = _source(spec, fold)
         shape, table = source.shape(), source.train.table
         if shape.nbytes > room:  # only now is the width behind a transformer known
             raise UnsupportedFit("a fold's bins would not fit in memory")
-        for unwatched in eval_sets(fold)[: -1 if spec.watches else None]:
+        given = _eval_sets(fold)
+        for unwatched in given[: len(given) - len(source.watched)]:
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
-        labels = read_labels(example, fold.y_train, source.weights, shape.n_train)
-        probe.check(example, labels, bool(table.categories))
+        labels = training_labels(example, fold, shape.n_train)
+        probe.check(example, labels, bool(table.categories), spec.models)
+        own_cuts = probe.own_cuts_agree()
     on_progress(Activity.COLUMNS, 0, shape.n_columns)
-    bins = Bins(shape, memory.empty((shape.nbytes,), np.dtype(np.uint8)))
-    n_test, own_cuts = len(source.predicted[0].rows), probe.own_cuts_agree()
-    return Binned(bins, n_test, weightless, table.names, bool(table.categories), own_cuts)
+    bins = Bins(shape, allocate((shape.nbytes,), np.dtype(np.uint8)))
+    edges = allocate(source.edges_shape(), np.dtype(np.float32)) if spec.models else None
+    n_test = 0 if spec.models else len(source.predicted[0].rows)
+    return Binned(bins, edges, n_test, repeated, table.names, bool(table.categories), own_cuts)
 
 
 def fill_bins(
     spec: BinSpec, made: Binned, part: int, n_parts: int, fold: Fold, on_progress: ProgressCallback
 ) -> None:
-    """Parts own whole tiles, so no two workers write to one cache line."""
-    columns = range(made.bins.shape.n_columns)
-    n_tiles = len(columns[::TILE])
-    start, stop = (TILE * (n_tiles * at // n_parts) for at in (part, part + 1))
+    """Bin one part of the columns. Parts own whole tiles, so no two write to one cache line."""
+    columns, tile = range(made.bins.shape.n_columns), made.bins.shape.tile
+    n_tiles = len(columns[::tile])
+    start, stop = (tile * (n_tiles * at // n_parts) for at in (part, part + 1))
     with declining(on_progress):
-        _source(spec, fold)[0].write(made.bins, columns[start:stop], made.own_cuts, on_progress)
+        source = _source(spec, fold)[0]
+        source.write(made.bins, columns[start:stop], made.own_cuts, on_progress, made.edges)
 
 
-def eval_sets(fold: Fold) -> list[EvalSet]:
-    pairs = fold.fit_params.get("eval_set")
-    weights = fold.fit_params.get("sample_weight_eval_set")
-    if pairs is None and weights is None:
-        return []
-    if not isinstance(pairs, list | tuple) or not isinstance(weights, list | tuple | None):
-        raise UnsupportedFit("eval_set or its weights are not a list")
-    weights = [None] * len(pairs) if weights is None else weights
-    sets = []
-    for (X, y), weight in zip(pairs, weights, strict=True):
-        own = None if weight is None else read_weights(weight, X.shape[0])
-        sets.append(EvalSet(X, read_vector(y, "the y of eval_set", X.shape[0]), own))
-    return sets
+def training_labels(recipe: Recipe, fold: Fold, n_rows: int) -> Labels:
+    """Return the checked labels of the fold's training rows."""
+    weights, base_margin = map(fold.fit_params.get, ("sample_weight", "base_margin"))
+    return read_labels(recipe, fold.y_train, weights, n_rows, base_margin)
 
 
-def judges(recipe: Recipe, labels: Labels, fold: Fold) -> list[StoppingMetric]:
-    """One for each `eval_set`, and last of all one for the fold's stopping rows."""
-    found = [StoppingMetric(recipe, labels, each.y, each.weights) for each in eval_sets(fold)]
+def watched_labels(labels: Labels, fold: Fold) -> list[Labels]:
+    """Return the checked labels of the fold's stopping rows, or else of each `eval_set`."""
     if fold.stopping:
-        n_rows, weights = len(fold.stopping.rows), fold.stop_params.get("sample_weight")
-        weights = None if weights is None else read_weights(weights, n_rows)
-        found.append(StoppingMetric(recipe, labels, read_vector(fold.y_stop, "y", n_rows), weights))
-    return found
+        weights, base_margin = map(fold.stop_params.get, ("sample_weight", "base_margin"))
+        return [read_watched(labels, fold.y_stop, weights, len(fold.stopping.rows), base_margin)]
+    return [
+        read_watched(labels, y, weights, X.shape[0], base_margin)
+        for X, y, weights, base_margin in _eval_sets(fold)
+    ]
+
+
+def _eval_sets(fold: Fold) -> list[_EvalSet]:
+    names = ("eval_set", "sample_weight_eval_set", "base_margin_eval_set")
+    pairs, *others = map(fold.fit_params.get, names)
+    if fold.stopping or (pairs is None and all(other is None for other in others)):
+        return []
+    if not all(isinstance(each, list | tuple) for each in (pairs, *(o or () for o in others))):
+        raise UnsupportedFit("eval_set, its weights or its base margins are not a list")
+    others = [[None] * len(pairs) if other is None else other for other in others]
+    return [_EvalSet(X, y, *rest) for (X, y), *rest in zip(pairs, *others, strict=True)]
 
 
 def _source(spec: BinSpec, fold: Fold) -> tuple[FoldRows, Rows]:
-    def opened(X: Any) -> InputMatrix:
-        return open_table(X, spec.missing, spec.categorical)
+    def whole(X: Any) -> RowSubset:
+        return RowSubset.whole(open_table(X, spec.missing, spec.categorical))
 
-    if fold.whole:
-        table = opened(fold.data.X)
-        train, test = RowSubset(table, fold.train), RowSubset(table, fold.test)
-    else:
-        train, test = RowSubset.whole(opened(fold.X_train)), RowSubset.whole(opened(fold.X_test))
-    if not len(train.rows) or not len(test.rows):
+    train = RowSubset(whole(fold.data.X).table, fold.train) if fold.whole else whole(fold.X_train)
+    if not len(train.rows) or not (spec.models or len(fold.test)):
         raise UnsupportedFit("a side of the split is empty")
-    weights, weightless = fold.fit_params.get("sample_weight"), np.empty(0, np.intp)
+    weights, repeated = fold.fit_params.get("sample_weight"), np.empty(0, np.intp)
     if weights is not None:
         weights = read_weights(weights, len(train.rows))
-        weightless = np.flatnonzero(weights == 0) if spec.train_scores else weightless
-    predicted = (
-        (test, RowSubset(train.table, train.rows[weightless])) if len(weightless) else (test,)
-    )
-    watched = None
+    predicted: tuple[RowSubset, ...] = ()
+    if not spec.models:
+        predicted = (RowSubset(train.table, fold.test) if fold.whole else whole(fold.X_test),)
+    if predicted and spec.train_scores:
+        if fold.fit_params.get("base_margin") is not None:  # a scorer predicts without it
+            repeated = np.arange(len(train.rows))
+        elif weights is not None:  # rows without weight may lie beyond the cuts
+            repeated = np.flatnonzero(weights == 0)
+    if len(repeated):
+        predicted += (RowSubset(train.table, train.rows[repeated]),)
     if fold.stopping:
-        watched = (
-            RowSubset(table, fold.stopping.rows)
-            if fold.whole
-            else RowSubset.whole(opened(fold.X_stop))
-        )
-    elif spec.watches:
-        watched = RowSubset.whole(opened(eval_sets(fold)[-1].X))
-    return FoldRows(train, weights, spec.max_bin, predicted, watched), weightless
+        own = RowSubset(train.table, fold.stopping.rows) if fold.whole else whole(fold.X_stop)
+        watched: tuple[RowSubset, ...] = (own,)
+    else:
+        given = _eval_sets(fold)
+        if spec.watches and not given:
+            raise UnsupportedFit("early_stopping_rounds needs an eval_set")
+        needed = given if spec.models else given[-1:] if spec.watches else []
+        watched = tuple(whole(each.X) for each in needed)
+    return FoldRows(train, weights, spec.max_bin, predicted, watched), repeated
 
 
 def _check_rows(train: InputMatrix, other: InputMatrix) -> None:

@@ -1,0 +1,75 @@
+"""Tells at which nodes the order of XGBoost's float64 additions could change the tree.
+
+Float32 gradients add exactly in float64 unless they span very many orders of magnitude. Otherwise
+each sum carries a residue of rounding. That shows where a value lies between two float32, as sums
+of a few rows often do, and from XGBoost 3.5 on, where a split gains nothing else.
+"""
+
+import numpy as np
+
+from shmtune.booster.state import Array, Record
+from shmtune.booster.xgboost.gains import weigh
+from shmtune.compiled.jit import kernel
+
+NO_DOUBT, LAST_PLACE, CHOICE = range(3)  # what the order could change at a node
+_RESIDUES = 64  # rounding errors that may add up in one of XGBoost's sums
+_H_RESIDUES = 4  # that usually do in a sum of hessians, which never cancel
+_LOW_31 = np.int32(2**31 - 1)
+
+
+@kernel
+def doubt_at(fit: Record, node: Record, parent: Record, may_split: bool) -> int:
+    """Say what the order could change in the node's best split, which is known by now."""
+    may_leave_side_empty = fit.min_child_weight < _RESIDUES * fit.h_doubt
+    if fit.newer and (may_split or may_leave_side_empty):
+        # A useless split gains about 0 if a side may be empty, or `reg_lambda` is too small.
+        w = abs(np.float64(node.weight))
+        noise = _RESIDUES * w * (2 * fit.g_doubt + w * fit.h_doubt)
+        if node.change < noise and (may_leave_side_empty or fit.reg_lambda * w * w < noise):
+            return CHOICE
+    if node.lacks_category and fit.h_doubt:
+        return CHOICE
+    is_own_to_check = node.depth == 0 or (may_leave_side_empty and may_split)
+    if is_own_to_check and _weigh_extremes(fit, parent, node.g, node.h)[0]:
+        return LAST_PLACE
+    if node.column < 0:
+        return NO_DOUBT
+    left_moves, left_low, left_high = _weigh_extremes(fit, node, node.left_g, node.left_h)
+    right_moves, right_low, right_high = _weigh_extremes(fit, node, node.right_g, node.right_h)
+    low, high = left_low + right_low - node.gain, left_high + right_high - node.gain
+    change_moves = fit.newer and np.float32(low) != np.float32(high)
+    return LAST_PLACE if left_moves or right_moves or change_moves else NO_DOUBT
+
+
+@kernel
+def _weigh_extremes(fit: Record, parent: Record, g: float, h: float) -> tuple[bool, float, float]:
+    """Whether residues move any float32 that XGBoost makes of these sums; the extreme gains."""
+    g_shift, h_shift = fit.g_doubt if g > 0 else -fit.g_doubt, _H_RESIDUES * fit.h_doubt
+    low_weight, low = weigh(fit, parent, g - g_shift, h + h_shift)
+    high_weight, high = weigh(fit, parent, g + g_shift, h - h_shift)
+    moves = low_weight != high_weight or np.float32(h - h_shift) != np.float32(h + h_shift)
+    return moves or (low != high and not fit.newer), low, high
+
+
+@kernel
+def drop_needless_doubts(fit: Record, pairs: Array) -> None:
+    """Set the tree's doubts to 0 where its sums are exact after all.
+
+    They are if no row has a bit below the last place of the largest sum. A difference of two
+    large numbers, as a gradient of squared error is, may be tiny and still have none.
+    """
+    lowest_g = lowest_h = np.float32(np.inf)
+    for row in range(fit.n_train):
+        lowest_g = min(lowest_g, _lowest_bit(pairs[2 * row]))
+        lowest_h = min(lowest_h, _lowest_bit(pairs[2 * row + 1]))
+    fit.g_doubt *= lowest_g <= fit.g_doubt
+    fit.h_doubt *= lowest_h <= fit.h_doubt
+    fit.doubts_are_real = True
+
+
+@kernel
+def _lowest_bit(value: np.float32) -> np.float32:
+    """The worth of the lowest bit that is set, or for a power of two no less than half of it."""
+    bits = np.int32(np.float32(value).view(np.int32) & _LOW_31)
+    rest = np.int32(bits & (bits - 1)).view(np.float32)
+    return abs(value) - rest if value else np.float32(np.inf)
