@@ -85,7 +85,7 @@ def sigmoid(margin):
 
 def gradients(recipe, labels, margin):
     """Shaped (2, rows, outputs). The recipe's floats are all exact in float32."""
-    y, w = labels.y[:, None], labels.weights[:, None]
+    y, w = labels.y.T, labels.weights[:, None]
     if labels.objective in MULTICLASS:
         floor = np.finfo(f32).min if NEWER else np.finfo(f32).tiny
         e = libm("expf", margin - np.maximum(margin.max(1, keepdims=True), floor))
@@ -111,7 +111,7 @@ def gradients(recipe, labels, margin):
 
 
 def intercept(recipe, labels):
-    y, w, k, score = labels.y, labels.weights, labels.n_outputs, recipe.base_score
+    y, w, k, score = labels.y[0], labels.weights, labels.n_outputs, recipe.base_score
     logistic = labels.objective in LOGISTIC
     log_link = labels.objective in ("count:poisson", "reg:tweedie")
     scaled = abs(recipe.scale_pos_weight - 1) > EPSILON

@@ -1,13 +1,14 @@
 """Trains one fit, some rounds at a time, so that it can be scored and continued."""
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from shmtune.booster.allocation import is_sparse
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins
+from shmtune.booster.pacing import Pace
 from shmtune.booster.state import Array, Record, Screen
 from shmtune.booster.xgboost import objectives, workspace
 from shmtune.booster.xgboost.intercepts import intercept
@@ -19,7 +20,6 @@ from shmtune.booster.xgboost.state import Draws, SavedTrees, StoppingState, Trai
 from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.records import Activity, ProgressCallback
 
-_BEAT = 0.03  # seconds of compiled work between reports of progress
 _LASTING = ("n_replays", "best_round", "best_loss")  # of a fit's record, from one tree to the next
 _NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
@@ -47,10 +47,11 @@ class Training:
     ) -> None:
         self._recipe, self._metric = recipe, metric
         self._n_train, self._n_outputs = bins.shape.n_train, labels.n_outputs
-        self._n_trees, self._pace = 0, 1
+        self._n_trees, self._pace = 0, Pace()
         self.trees: list[SavedTrees] = []
         self.intercept = intercept(recipe, labels)
-        n_threads = useful_threads(n_threads, bins.shape.n_columns, workspace.is_sparse(bins))
+        sparse = is_sparse(bins.columns, self._n_train)
+        n_threads = useful_threads(n_threads, bins.shape.n_columns, sparse)
         signs = _signs(recipe, bins.shape.n_columns, names)
         start = _first_margins(self.intercept.margins, labels, watched, bins.shape.n_held)
         targets = objectives.read_targets(recipe, labels)
@@ -129,15 +130,13 @@ class Training:
         outside = self._metric if self._metric and not self._metric.compiled else None
         while self._n_trees < goal and not self._has_stopped():
             stop = (self.n_rounds + 1) * self._n_outputs if outside else goal
-            count, began = min(self._pace, stop - self._n_trees), time.perf_counter()
-            self._n_trees = self._grow(self._n_trees, self._n_trees + count)
-            self._take_trees()
-            fitting = int(count * _BEAT / (time.perf_counter() - began))
-            self._pace = max(min(fitting, 4 * self._pace), 1)
+            for reached in self._pace.run(self._grow, self._n_trees, stop):
+                self._n_trees = reached
+                self._take_trees()
+                on_progress(Activity.ROUNDS, self.n_rounds, total)
             if outside and self._n_trees == stop:
                 loss = outside.loss(self._margins[:, -outside.labels.n_rows :])
                 keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
-            on_progress(Activity.ROUNDS, self.n_rounds, total)
 
     def snapshot(self) -> TrainingSnapshot:
         """Return a copy of the state from which `restore` can continue this fit."""

@@ -31,7 +31,7 @@ _HUGE_PAGES = 2**23  # what touching a few histograms makes resident
 
 class Binning(Stage):
     label = "binning"
-    lasting = True
+    lasting = reusable = True
 
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
@@ -100,7 +100,7 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
         n_rounds = max(member.estimator.get_num_boosting_rounds() for member in members)
         n_trees = costs.guess_rounds(recipe, n_rounds) * n_outputs
         seconds = n_trees * costs.tree_seconds(recipe, table, setting.n_test)
-        is_known = setting.X is not None and not spec.models
+        is_known = setting.knows_width and not spec.models
         stages[spec].seconds += seconds if is_known else math.inf
         scratch = _scratch(recipe, n_outputs, setting) + _entry_bytes(table)
         if spec.models:
