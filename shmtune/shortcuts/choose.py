@@ -25,6 +25,7 @@ from shmtune.shortcuts.contract import (
     Setting,
     Shortcut,
 )
+from shmtune.workers.machine import Machine, count_asked
 
 Concerns = Callable[[Sequence[Candidate]], bool]
 
@@ -174,7 +175,7 @@ def fit_whole(
             return refit(adapter, fit, model, X, y, params, strict)
         try:
             refit = resolve_name(f"shmtune.shortcuts.{REFITS[type(model).__name__]}")
-            return refit(model, X, y, params, options.n_threads, on_progress)
+            return refit(model, X, y, params, _threads_for(model, options), on_progress)
         except Exception as reason:  # whatever is wrong, the model's own `fit` will say it
             log.info("The refit is the estimator's own: %s", reason)
             if strict:
@@ -182,6 +183,14 @@ def fit_whole(
         fit_estimator(model, X, y, params, on_progress)
 
     fit(estimator, X, y, params, strict=False)
+
+
+def _threads_for(model: Any, options: RefitOptions) -> int:
+    """Give a model inside a meta-estimator no fewer threads than its own `fit` would take."""
+    if not isinstance(own := getattr(model, "n_jobs", None), int) or own in (0, 1):
+        return options.n_threads
+    cores = Machine.here().cores
+    return max(options.n_threads, min(count_asked(own, cores), cores))
 
 
 def _has_refit(estimator: Any) -> bool:

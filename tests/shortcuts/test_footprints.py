@@ -5,12 +5,14 @@ import pytest
 from footprints import footprints, private_peak, rows_of
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
 )
 from sklearn.linear_model import Lasso, Ridge, RidgeClassifier
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -47,6 +49,9 @@ def case(name, base, grid, n_rows, n_columns, options=None, **table):
 
 VOTE, MEAN = KNeighborsClassifier(), KNeighborsRegressor()
 FOREST, MEANS = RandomForestClassifier(), RandomForestRegressor()
+EACH_TARGET, INNER_ALPHAS = MultiOutputRegressor(Ridge()), {"estimator__alpha": range(1, 17)}
+CALIBRATED = CalibratedClassifierCV(RandomForestClassifier(max_depth=2), cv=3)
+INNER_SIZES = {"estimator__n_estimators": [1, 2]}
 STUMPS = {**TWO_ROUNDS, "max_depth": [1, 2, 3]}
 CASES = [
     case("neighbours: rows", VOTE, ks(3, 5), 200_000, 2, classes=3),
@@ -90,6 +95,8 @@ CASES = [
     case("booster: classes", XGBClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN | LOG_LOSS, classes=100),
     case("pipeline+ridge: rows", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, TRAIN),
     case("pipeline+ridge: bytes", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, form="bytes"),
+    case("wrapper+ridge: targets", EACH_TARGET, INNER_ALPHAS, 10_000, 4, TRAIN, targets=6),
+    case("wrapper+trees: splits", CALIBRATED, INNER_SIZES, 15_000, 20, TRAIN, classes=2),
     case("pipeline: own steps", SCALED, {"b__clip": [True, False]}, 100_000, 20),
 ]
 

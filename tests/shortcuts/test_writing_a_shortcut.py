@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -42,3 +43,8 @@ def test_the_example_works_behind_a_transformer(cases):
     pipeline = Pipeline([("scale", StandardScaler()), ("model", cases[0].estimator)])
     grid = {"model__var_smoothing": [1e-9, 0.1]}
     assert methods(pipeline, grid, cases[0].table) == {"pipeline+smoothing"}
+
+
+def test_the_example_works_inside_a_wrapper(cases):
+    wrapper, grid = OneVsRestClassifier(cases[0].estimator), {"estimator__var_smoothing": [0, 0.1]}
+    assert methods(wrapper, grid, cases[0].table) == {"wrapper+smoothing"}

@@ -106,11 +106,11 @@ def _recording(
         may_be_whole=is_ours,
     )
     own = equality.of_params(adapter.shaping_params(shell))
-    key = type(wrapper), own, runner, plans, type(inner), is_classifier(inner)
+    key: Any = type(wrapper), own, runner, plans, type(inner), responses_of(inner)
     per_fit = 8 * (setting.n_train + setting.n_test) * (2 + len(setting.fit_params))
     nbytes = adapter.count_fits(wrapper, setting) * per_fit + footprint.target_bytes(setting)
     scratch = 2 * nbytes + footprint.scoring_bytes(setting, is_classifier(wrapper))
-    return Recording(runner, wrapper, plans, (*key, responses_of(inner)), nbytes, scratch)
+    return Recording(runner, wrapper, plans, key, nbytes, scratch)
 
 
 def _check(wrapper: Any, inner: Any) -> None:

@@ -111,7 +111,8 @@ def _flatten(step: Step, is_last: bool = False) -> Iterator[Step]:
         yield step
         return
     adapter: Any = adapter_of(step.base)
-    defaults = _defaults(type(step.base))
+    kind: Any = type(step.base)
+    defaults = _defaults(kind)
     own: dict[str, Any] = {}
     nested: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in step.params.items():
@@ -128,7 +129,7 @@ def _flatten(step: Step, is_last: bool = False) -> Iterator[Step]:
     for name, base in named.items():
         path = f"{step.path}__{name}" if step.path else name
         ends = name == next(reversed(named))
-        if not ends and type(step.base) is not Pipeline and isinstance(base, Pipeline):
+        if not ends and kind is not Pipeline and isinstance(base, Pipeline):
             raise Declined("imbalanced-learn takes no pipeline as a transformer")
         inner = Step(path, base, nested.get(name, {}), name == last, (), adapter.resamples(base))
         yield from _flatten(inner, is_last and ends)
