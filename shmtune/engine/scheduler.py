@@ -20,7 +20,7 @@ from shmtune.shortcuts.contract import Group
 
 @dataclass(eq=False)
 class StageEntry:
-    """One stage on one fold: whether it is made, and who wants or reads it."""
+    """One stage on one fold, or on all: whether it is made, and who wants or reads it."""
 
     stage: Stage
     split: int
@@ -159,7 +159,8 @@ class StageCache:
         """Return this cache's entries for the job's stages."""
         chain: Chain = ()
         for stage in job.group.stages:
-            key = (chain[-1] if chain else job.split, stage.key, stage.lasting or (job.planning,))
+            after = chain[-1] if chain else None if stage.for_all_folds else job.split
+            key = (after, stage.key, stage.lasting or (job.planning,))
             if key not in self._entries:
                 self._entries[key] = StageEntry(stage, job.split, chain)
             chain = (*chain, self._entries[key])

@@ -146,6 +146,7 @@ class Stage(ABC):
     # A guess at its time and its readers' on one fold, if they run none of the user's code.
     seconds: float = math.inf
     n_parts: int = 0
+    for_all_folds: bool = False  # true if it reads only the whole data, so one serves every split
     replaces_X: bool = False  # true if later jobs need nothing from earlier stages
     cheap: bool = False  # true if making it again is better than keeping it
     lasting: bool = False  # true if its key says all, so it may serve candidates planned later

@@ -115,3 +115,11 @@ def test_jobs_start_while_they_fit_in_memory_and_the_first_always_does(limit, n_
     while jobs := scheduler.take(others=running):
         running.append(Load(jobs[0], 0))
     assert len(running) == n_started
+
+
+@pytest.mark.parametrize(("for_all_folds", "n_made"), [(False, 3), (True, 1)])
+def test_a_stage_of_the_whole_data_is_made_once_for_all_splits(for_all_folds, n_made):
+    stage, cache = Sums(None, None, 16), StageCache()
+    stage.for_all_folds = for_all_folds
+    group = Group(Toy(None), (0,), (stage,))
+    assert len({cache.chain(FitJob(group, split, None, 0, 0)) for split in range(3)}) == n_made
