@@ -61,6 +61,7 @@ class Grouper:
             if self.data_bytes + gather.nbytes + gather.scratch <= context.limit:
                 self._gather = gather
         self._n_checked, self._own_slices = 0, False
+        self._n_noted, self._notes = 0, dict[str, None]()
 
     def group(self, members: Iterable[int], excluded: frozenset[str] = frozenset()) -> Choice:
         """Put each of the candidates in one group, using none of the `excluded` shortcuts."""
@@ -71,6 +72,7 @@ class Grouper:
         else:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
+        choice = replace(choice, notes=self._new_notes())
         # A single reader is better off with a private slice.
         is_alone = len(self._candidates) == 1 or self._own_slices or self.context.needs_caller
         if self._gather is None or is_alone or Gather.shortcut in excluded:
@@ -100,6 +102,26 @@ class Grouper:
             self._takes_threads[first] = can_use_threads(estimator, self.setting.y)
         return self._takes_threads[first]
 
+    def _new_notes(self) -> tuple[str, ...]:
+        """Say which parameters of the run's newest candidates have no effect, each only once.
+
+        The plan is written for the first candidates, so notes on later ones are added to it.
+        """
+        first, self._n_noted = self._n_noted, len(self._candidates)
+        new, model = self._candidates[first:], final_step(self._base)
+        conditional = adapter_of(model, exact=True).conditional
+        names = {name for params in new for name in params} if conditional else ()
+        if model is self._base and not any(name in conditional for name in names):
+            return ()
+        from shmtune.shortcuts.effects import Effects  # which a plain search does not load
+
+        found = Effects(self.setting).notes(Candidate(0, self._base, params) for params in new)
+        notes = tuple(note for note in dict.fromkeys(found) if note not in self._notes)
+        self._notes |= dict.fromkeys(notes)
+        for note in notes if first else ():
+            self.context.note_setback(note)
+        return () if first else notes
+
     def _objection_to_shortcuts(self) -> str | None:
         context, X, new = self.context, self.setting.X, self._candidates[self._n_checked :]
         self._n_checked += len(new)
@@ -126,7 +148,7 @@ def served_by(choice: Choice) -> dict[str, list[int]]:
 
 
 def describe_methods(choice: Choice) -> list[str]:
-    """Return the lines of a plan that say which shortcuts serve, and which have declined."""
+    """Return the lines of a plan that say which shortcuts serve or decline, and its notes."""
     jobs, refused = Counter(group.method.name for group in choice.groups), Counter[str]()
     for refusal in choice.refusals:
         refused[refusal.reason] += len(refusal.members)
@@ -137,7 +159,7 @@ def describe_methods(choice: Choice) -> list[str]:
     lines += [f"Declined for {count} candidate(s): {why}." for why, count in refused.items()]
     if list(jobs) == [Plain.name] and not refused:
         lines.append("No shortcut knows this estimator.")
-    return lines
+    return [*lines, *choice.notes]
 
 
 def job_order(groups: Sequence[Group], n_splits: int, n_workers: int) -> Iterator[Pair]:

@@ -21,6 +21,7 @@ from shmtune.estimators import (
     TrainingRows,
     objection_to_unknown,
 )
+from shmtune.estimators.effects import lightgbm as effects
 from shmtune.records import Activity, Params, ProgressCallback
 
 
@@ -42,6 +43,7 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
     """Describes LightGBM's classifier and regressor."""
 
     classes = ("LGBMClassifier", "LGBMRegressor")
+    conditional = effects.CONDITIONAL
     own_patience = (
         *("early_stopping_round", "early_stopping_rounds"),
         *("early_stopping", "n_iter_no_change"),
@@ -61,7 +63,7 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
         | {"cat_l2", "cat_smooth", "max_cat_threshold", "max_cat_to_onehot", "min_data_per_group"}
         | {"num_class", "tweedie_variance_power", "boost_from_average", "data_sample_strategy"}
     )
-    FIT_PARAMS = frozenset({"sample_weight", "init_score", "categorical_feature", "feature_name"})
+    FIT_PARAMS = effects.FIT_PARAMS
 
     def space(self) -> dict[str, Any]:
         return {
@@ -74,6 +76,9 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
             "colsample_bytree": uniform(0.05, 0.95),
             "reg_lambda": loguniform(0.2, 20),
         }
+
+    def without_effect(self, base: Any, params: Params, search: SearchFacts) -> dict[str, str]:
+        return effects.without_effect(base, params, search)
 
     def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
         if params["boosting_type"] not in ("gbdt", "goss"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn import get_config
 
+from shmtune.estimators.effects import is_one_of as is_one_of
 from shmtune.records import Params
 from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting
 from shmtune.shortcuts.equality import EqualityKeys
@@ -93,8 +94,3 @@ class KnownEstimators:
     def _unknown(self, params: Params) -> str | None:
         unknown = params.keys() - self.known
         return f"it does not know the parameter {min(unknown)}" if unknown else None
-
-
-def is_one_of(value: Any, *choices: str | bool | None) -> bool:
-    """Like `in`, for a value that may be anything, an array included."""
-    return any(value is each or (isinstance(value, str) and value == each) for each in choices)

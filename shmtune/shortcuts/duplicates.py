@@ -1,4 +1,8 @@
-"""Equal candidates of an estimator that always fits the same way are fitted and scored once."""
+"""Equal candidates of an estimator that always fits the same way are fitted and scored once.
+
+Candidates are also equal if they differ only in parameters that have no effect, unless a scorer
+may look at those.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,6 +12,7 @@ from typing import Any
 from shmtune.folds.fold import Fold
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts.contract import Candidate, Choose, Fitted, Group, Refusal, Setting
+from shmtune.shortcuts.effects import Effects
 from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.randomness import is_repeatable, parts
 from shmtune.shortcuts.wrapper import Wrapper
@@ -19,6 +24,11 @@ NAME = "duplicates"
 class Duplicates(Wrapper):
     twins: tuple[tuple[int, ...], ...]  # for each of the first members, where its copies are
     shortcut = NAME
+
+    @property
+    def name(self) -> str:
+        """The booster fits equal candidates once by itself, so that is part of its method."""
+        return self.inner.name if self.inner.name == "booster" else super().name
 
     def fit(
         self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
@@ -34,7 +44,7 @@ def duplicate_groups(
     choose: Choose, candidates: Sequence[Candidate], setting: Setting
 ) -> Iterator[Group | Refusal]:
     copies: dict[int, list[int]] = {}  # by the first of their kind
-    for first, *others in _equal(candidates):
+    for first, *others in _equal(candidates, setting):
         if reason := _objection(first, setting):
             yield Refusal(tuple(each.index for each in (first, *others)), reason)
         else:
@@ -48,12 +58,16 @@ def duplicate_groups(
     yield from (_with_copies(group, copies) for group in choice.groups)
 
 
-def _equal(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+def _equal(candidates: Sequence[Candidate], setting: Setting) -> list[list[Candidate]]:
     equality = EqualityKeys()
+    effects = None if setting.needs_estimator else Effects(setting, equality)
     found: dict[Hashable, list[Candidate]] = defaultdict(list)
     # Only where grids name different parameters can one spell out what another leaves as it is.
     mixed = len({tuple(each.params) for each in candidates}) > 1
     for each in candidates:
+        if effects and (key := effects.key(each)) is not None:
+            found[key].append(each)
+            continue
         params = each.params
         changes = equality.of_changes(each.base, params) if mixed else equality.of_params(params)
         found[equality.of(each.base), changes].append(each)

@@ -21,6 +21,10 @@ def _solves_directly(model: Any, n_rows: int) -> bool:
     return model.solver not in ("sag", "saga", "liblinear")
 
 
+def _gives_no_probabilities(model: Any, n_rows: int) -> bool:
+    return getattr(model, "probability", False) in (False, "deprecated")
+
+
 # scikit-learn's estimators that have a `random_state`, and when they make no use of it.
 _NEEDS_NO_SEED: dict[str, Callable[[Any, int], bool]] = {
     "ElasticNet": lambda model, _: model.selection == "cyclic",
@@ -32,7 +36,7 @@ _NEEDS_NO_SEED: dict[str, Callable[[Any, int], bool]] = {
     "QuantileTransformer": _takes_all_rows,
     "Ridge": _solves_directly,
     "RidgeClassifier": _solves_directly,
-    "SVC": lambda model, _: getattr(model, "probability", False) in (False, "deprecated"),
+    **dict.fromkeys(("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"), _gives_no_probabilities),
     "StratifiedKFold": lambda splitter, _: not splitter.shuffle,
     "TargetEncoder": lambda model, _: not isinstance(model.cv, Integral) or model.shuffle is False,
 }

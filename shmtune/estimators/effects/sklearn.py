@@ -89,12 +89,11 @@ class NeighboursAdapter(RulesAdapter):
 
 
 class LogisticAdapter(RulesAdapter):
-    """Describes logistic regression. It warns of an unread `l1_ratio` or `C`, but for defaults."""
+    """Describes logistic regression. Its warnings differ for an `l1_ratio` of 0 or 1."""
 
     classes = ("LogisticRegression",)
     conditional: ClassVar = {
         "l1_ratio": Rule(_is_part, {"penalty": ("l1", "l2", None)}),
-        "C": Rule(lambda value: is_inside(value) and value != 1, {"penalty": (None,)}),
         "intercept_scaling": Rule(
             is_inside, {"solver": ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")}
         ),

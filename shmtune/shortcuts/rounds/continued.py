@@ -21,7 +21,7 @@ class Continued(Method):
         self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
     ) -> Iterator[Fitted]:
         (model,), earlier = estimators, fold.earlier_state
-        size = int(self.family.size(vars(model)))
+        size = int(self.family.size(self.family.settings(model)))
         is_start = (
             isinstance(earlier, Grown)
             and type(earlier.model) is type(model)

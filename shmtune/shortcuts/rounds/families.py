@@ -14,8 +14,9 @@ def family_of(base: Any) -> EnsembleAdapter | None:
 
 
 def settings_of(candidate: Candidate) -> dict[str, Any]:
-    """Return the attributes that the candidate's estimator would have, without a clone."""
-    return {**vars(candidate.base), **candidate.params}
+    """Return the settings that the candidate's estimator would have, without a clone."""
+    family = family_of(candidate.base) or EnsembleAdapter()
+    return {**family.settings(candidate.base), **candidate.params}
 
 
 def is_count(size: object) -> bool:
