@@ -88,7 +88,7 @@ def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
         value = value.ravel().tolist() if value.dtype.kind in "OUT" else ()
     if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes | range):
         return any(_may_ask_for_gpu(each, name) for each in value if type(each) not in (int, float))
-    return is_device_parameter(name) and str(value).startswith(("cuda", "gpu"))
+    return is_device_parameter(name) and str(value).lower().startswith(("cuda", "gpu"))
 
 
 def _has_own_strategy(search: Any) -> bool:

@@ -14,6 +14,7 @@ STRATEGIES = ("bayes", "random", "grid", "halving", "hyperband")
 ESTIMATORS = {
     "xgboost": ("xgboost", "XGBClassifier", "XGBRegressor"),
     "lightgbm": ("lightgbm", "LGBMClassifier", "LGBMRegressor"),
+    "catboost": ("catboost", "CatBoostClassifier", "CatBoostRegressor"),
     "hist-gb": (
         "sklearn.ensemble",
         "HistGradientBoostingClassifier",

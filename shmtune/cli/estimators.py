@@ -5,7 +5,7 @@ import json
 import os
 import pkgutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 
 from shmtune.cli.arguments import ESTIMATORS
 from shmtune.cli.console import explained, suggestion
-from shmtune.estimators import adapter_of, final_step
+from shmtune.estimators import adapter_of, final_prefix, final_step
 
 
 def allow_local_imports() -> None:
@@ -59,7 +59,16 @@ def configured(name: str, own: Any, has_classes: bool, seed: int) -> Any:
     params = estimator.get_params()
     seeds = ("random_state", adapter_of(final_step(own)).seed)
     unseeded = [key for key in params if key.endswith(seeds) and params[key] is None]
+    adapter = adapter_of(model := final_step(estimator))
+    if (own_seed := adapter.name_for(model, adapter.seed)) and own_seed not in model.get_params():
+        unseeded.append(final_prefix(estimator) + own_seed)  # it lists only what has been set
     return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def under_own_names(estimator: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values under the aliases that the estimator has, as it may refuse a second one."""
+    adapter = adapter_of(estimator)
+    return {adapter.name_for(estimator, name) or name: value for name, value in values.items()}
 
 
 def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
@@ -88,10 +97,11 @@ def check_names(estimator: Any, names: Iterable[str], option: str) -> None:
 
     XGBoost and LightGBM would take a misspelt name, and tune nothing by it.
     """
-    known = estimator.get_params()
+    adapter = adapter_of(estimator, exact=True)
+    known = {*estimator.get_params(), *adapter.keywords(estimator)}
     for name in names:
-        if name not in known and name not in adapter_of(estimator, exact=True).extra_keywords:
-            hint = suggestion(name, known) or f" It has {', '.join(sorted(known)[:40])}."
+        if name not in known and name not in adapter.extra_keywords:
+            hint = suggestion(name, sorted(known)) or f" It has {', '.join(sorted(known)[:40])}."
             raise ValueError(
                 f"{option}: {type(estimator).__name__} has no parameter {name!r}.{hint}"
             )

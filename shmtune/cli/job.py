@@ -69,6 +69,7 @@ def open_job(arguments: Namespace) -> Iterator[TuningJob]:
         has_classes = table.classes is not None
         estimator = estimators.configured(arguments.estimator, own, has_classes, arguments.seed)
         estimators.check_names(estimator, fixed, "--set")
+        fixed = estimators.under_own_names(estimator, fixed)
         estimator.set_params(**fixed)
         whole = prepared(estimator, table.X)
         space = choose_space(estimator, whole, given, fixed)

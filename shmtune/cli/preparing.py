@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from shmtune.estimators import adapter_of
 
@@ -24,11 +24,14 @@ def prepared(estimator: Any, X: Any) -> Any:
 
     The pipeline imputes missing values, encodes categories and scales, as the estimator needs.
     """
-    if isinstance(estimator, Pipeline) or adapter_of(estimator, exact=True).reads_raw_tables:
-        return estimator
-    kind = type(estimator).__name__
+    adapter, kind = adapter_of(estimator, exact=True), type(estimator).__name__
     is_frame = isinstance(X, pd.DataFrame)
     levels = {name: len(X[name].cat.categories) for name in _categories(X)} if is_frame else {}
+    if adapter.categories and levels:
+        estimator.set_params(**{adapter.categories: tuple(levels)})
+        return Pipeline([("prepare", _category_codes(list(levels))), (STEP, estimator)])
+    if isinstance(estimator, Pipeline) or adapter.reads_raw_tables:
+        return estimator
     if kind.startswith("HistGradientBoosting"):
         if sparse.issparse(X):
             raise ValueError(f"{kind} cannot read a sparse file. Use --estimator xgboost.")
@@ -47,6 +50,20 @@ def prepared(estimator: Any, X: Any) -> Any:
     others = [name for name in X.columns if name not in levels]
     columns = ColumnTransformer([("numbers", numbers, others), ("levels", one_hot, list(levels))])
     return Pipeline([("prepare", columns), (STEP, estimator)])
+
+
+def _category_codes(names: list[str]) -> ColumnTransformer:
+    """Return a step that makes whole numbers of these columns, with one for all missing values."""
+    codes = OrdinalEncoder(
+        dtype=np.int32,
+        handle_unknown="use_encoded_value",
+        unknown_value=-1,
+        encoded_missing_value=-1,
+    )
+    columns = ColumnTransformer(
+        [("levels", codes, names)], remainder="passthrough", verbose_feature_names_out=False
+    )
+    return columns.set_output(transform="pandas")
 
 
 def _categories(frame: pd.DataFrame) -> list[str]:

@@ -15,7 +15,12 @@ from shmtune.report.wording import figures, label
 
 N_LEADERS = 5
 # The row of rounds tells what came of these.
-_ROUNDS = {each.rounds for each in all_adapters() if isinstance(each, EnsembleAdapter)}
+_ROUNDS = {
+    name
+    for each in all_adapters()
+    if isinstance(each, EnsembleAdapter)
+    for name in (each.rounds, *each.rounds_aliases)
+}
 
 
 def candidate_records(history: History, standings: Standings) -> list[dict[str, Any]]:

@@ -6,9 +6,15 @@ from typing import Any
 
 import shmtune
 from shmtune.cli.arguments import DEFAULT_BUDGET, DEFAULT_PATIENCE
-from shmtune.cli.estimators import check_names
+from shmtune.cli.estimators import check_names, under_own_names
 from shmtune.cli.preparing import STEP
-from shmtune.estimators import final_step, rounds_parameter
+from shmtune.estimators import (
+    EnsembleAdapter,
+    adapter_of,
+    final_prefix,
+    final_step,
+    rounds_parameter,
+)
 from shmtune.search import early_stopping
 
 _ENDLESS = 10_000  # candidates, for a search that its budget ends
@@ -26,6 +32,7 @@ def choose_space(
     prefix = "" if whole is estimator else f"{STEP}__"
     if given is not None:
         check_names(estimator, given, "--space")
+        given = under_own_names(estimator, given)
         if both := given.keys() & fixed.keys():
             raise ValueError(f"{min(both)} is in both --set and --space. Leave it out of one.")
         return {prefix + name: values for name, values in given.items()}
@@ -87,6 +94,8 @@ def _by_resource(
         if not all(type(end) is int and end > 0 for end in ends):
             raise ValueError(f"{rounds.removeprefix(f'{STEP}__')} takes whole numbers from 1 up.")
         shared |= {"resource": rounds, "max_resources": max(ends)}
+        if rounds not in whole.get_params():  # where a search looks for its resource
+            whole.set_params(**{rounds: max(ends)})
     if arguments.strategy == "hyperband":
         return shmtune.HyperbandSearchCV(whole, space, **shared)
     n_candidates = arguments.n_iter or _HALVING_CANDIDATES
@@ -103,7 +112,10 @@ def _rounds_name(whole: Any, space: dict[str, Any]) -> str | None:
         early_stopping.check(whole, [{name: one} for name in lists for one in lists[name]], {})
     except ValueError:
         return None
-    return rounds_parameter(whole)
+    adapter, prefix = adapter_of(final_step(whole)), final_prefix(whole)
+    aliases = adapter.rounds_aliases if isinstance(adapter, EnsembleAdapter) else ()
+    searched = (prefix + alias for alias in aliases if prefix + alias in space)
+    return next(searched, rounds_parameter(whole))
 
 
 def _patience(arguments: Namespace, space: dict[str, Any], rounds: str | None) -> int | None:

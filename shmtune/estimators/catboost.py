@@ -14,8 +14,10 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy.stats import loguniform, randint, uniform
 
 from shmtune.estimators import (
+    USUAL_ROUNDS,
     BoosterAdapter,
     Cut,
     SearchFacts,
@@ -87,6 +89,16 @@ class CatBoostAdapter(BoosterAdapter):
     def keywords(self, model: Any) -> Collection[str]:
         own = next(kind for kind in type(model).__mro__ if kind.__name__ in self.classes)
         return signature(own).parameters
+
+    def space(self) -> dict[str, Any]:
+        return {
+            "iterations": list(USUAL_ROUNDS),
+            "learning_rate": loguniform(0.02, 0.3),
+            "depth": randint(3, 10),
+            "l2_leaf_reg": loguniform(0.5, 30),
+            "random_strength": loguniform(0.1, 10),
+            "rsm": uniform(0.1, 0.9),
+        }
 
     def without_effect(self, base: Any, params: Params, search: SearchFacts) -> dict[str, str]:
         return effects.without_effect(base, params, search)

@@ -29,10 +29,14 @@ def stopping_adapter(model: Any) -> BoosterAdapter:
     )
 
 
-def stopped_params(estimator: Any, n_rounds: int) -> Params:
+def stopped_params(estimator: Any, n_rounds: int, y: Any = None) -> Params:
     """Return what to set on a booster, or its pipeline, so that it fits exactly these rounds."""
     prefix, model = final_prefix(estimator), final_step(estimator)
-    params = stopping_adapter(model).fixed_rounds(model, n_rounds)
+    adapter = stopping_adapter(model)
+    params = {
+        **adapter.defaults_of_ceiling(model, n_rounds, y),
+        **adapter.fixed_rounds(model, n_rounds),
+    }
     return {prefix + name: value for name, value in params.items()}
 
 

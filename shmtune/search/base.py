@@ -317,7 +317,7 @@ def _winning_params(engine: Engine, index: int) -> Params:
     if not engine.problem.patience or not rounds:
         return params
     proposed = fitting.build(engine.problem.estimator, params)
-    return {**params, **stopped_params(proposed, round(median(rounds)))}
+    return {**params, **stopped_params(proposed, round(median(rounds)), engine.problem.data.y)}
 
 
 def refit_threads(winner: Any, n_jobs: int | None) -> int:

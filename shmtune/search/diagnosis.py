@@ -169,6 +169,17 @@ class Diagnosis:
         return None
 
 
+def uncloneable(error: str) -> str | None:
+    """Explain why scikit-learn cannot clone one of CatBoost's estimators."""
+    found = re.search(r"Cannot clone object CatBoost.* modifies parameter (\w+)", error, re.DOTALL)
+    if found is None:
+        return None
+    return (
+        f"scikit-learn cannot clone a CatBoost estimator whose {found[1]} is a list or a dict. "
+        f'Give a tuple instead, or put it in the search space as {{"{found[1]}": [value]}}.'
+    )
+
+
 def is_about_classes(error: str) -> bool:
     said = cause_of(error)
     return bool(_CLASSES.search(said)) and not said.startswith("InvalidParameterError")

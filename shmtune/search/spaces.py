@@ -118,8 +118,8 @@ def default_space(estimator: Any) -> dict[str, Any]:
     Parameters
     ----------
     estimator : estimator
-        One of XGBoost's or LightGBM's; one of scikit-learn's boosters, forests, SVMs, linear
-        models or neighbours; or a pipeline that ends in one.
+        One of XGBoost's, LightGBM's or CatBoost's; one of scikit-learn's boosters, forests, SVMs,
+        linear models or neighbours; or a pipeline that ends in one.
 
     Returns
     -------
@@ -143,5 +143,5 @@ def default_space(estimator: Any) -> dict[str, Any]:
             f"There is no ready space for {type(model).__name__}: write a dict of values for it. "
             f"There are spaces for {', '.join(known_names())}, and for pipelines that end in one."
         )
-    taken = model.get_params()
-    return {prefix + key: each for key, each in space.items() if key in taken}
+    names = {key: adapter_of(model).name_for(model, key) for key in space}
+    return {prefix + name: space[key] for key, name in names.items() if name}

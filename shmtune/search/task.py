@@ -18,7 +18,7 @@ from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Params
 from shmtune.search import early_stopping
 from shmtune.search import sklearn_private as private
-from shmtune.search.diagnosis import Diagnosis, explaining
+from shmtune.search.diagnosis import Diagnosis, explaining, uncloneable
 
 _SPACES = "param_grid", "param_distributions", "search_spaces"
 
@@ -48,8 +48,10 @@ class Task:
             routed, metadata = private.route(search, X, params)
             with explaining(Diagnosis(search.estimator, X, y, {}).of_arguments):
                 cv = check_cv(search.cv, y, classifier=is_classifier(search.estimator))
+            with explaining(uncloneable):
+                estimator = clone(search.estimator)
             problem = make_problem(
-                estimator=clone(search.estimator),
+                estimator=estimator,
                 data=Data(X, y, dict(routed.estimator.fit), dict(routed.scorer.score)),
                 scorer=scorer,
                 error_score=search.error_score,

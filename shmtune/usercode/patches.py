@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 # Any fit may run these. Shortcuts stand in for their code, so a patch to one rules them out.
-NUMERICAL = frozenset({"lightgbm", "numpy", "pandas", "polars", "scipy", "sklearn", "xgboost"})
+NUMERICAL = frozenset(
+    {"catboost", "lightgbm", "numpy", "pandas", "polars", "scipy", "sklearn", "xgboost"}
+)
 
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _WRAPPERS = {

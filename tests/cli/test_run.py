@@ -73,6 +73,7 @@ def test_scores_are_scikit_learns(tmp_path):
     ("name", "space"),
     [
         ("lightgbm", {"n_estimators": [30]}),
+        ("catboost", {"n_estimators": [30], "depth": [2]}),
         ("hist-gb", {"max_iter": [20]}),
         ("random-forest", {"n_estimators": [10], "max_features": [1.0]}),
         ("linear", {"C": [10]}),
@@ -84,6 +85,25 @@ def test_other_estimators_cope_with_text_dates_and_missing_values(folder, name, 
     _, model, _ = tuned(folder, *ORDERS, "--estimator", name, *QUICK)
     new = orders(40, seed=1)
     assert list(model.predict(new)) == list(new["verdict"])
+
+
+@pytest.mark.parametrize("strategy", ["random", "halving"])
+def test_catboost_takes_aliases_and_predicts_rows_with_new_and_missing_categories(folder, strategy):
+    space = {"max_depth": [1, 2], "num_trees": [27]}
+    (folder / "space.json").write_text(json.dumps(space))
+    options = ("--estimator", "catboost", "--set", "random_state=4", "--set", "eta=0.3")
+    options += ("--early-stopping-rounds", 3, "--n-iter", 2, "--strategy", strategy)
+    told, model, _ = tuned(folder, *ORDERS, *QUICK, *options)
+    winner = model.estimator_[-1]
+    assert (winner.random_seed_, winner.get_cat_feature_indices()) == (4, [0])
+    assert winner.tree_count_ == told["model_params"]["num_trees"]
+    new = orders(20, seed=1)
+    new.loc[:1, "town"] = ["Oslo", None]
+    new.to_csv(folder / "new.csv", index=False)
+    status, out, err = shmtune(folder, "predict", told["files"]["model.pkl"], "new.csv")
+    assert status == 0, err
+    assert [row[0] for row in csv.reader(out.splitlines())][3:] == list(new["verdict"][2:])
+    assert not (folder / "catboost_info").exists()
 
 
 def test_a_users_pipeline_gets_the_columns_as_they_are(folder):

@@ -1,10 +1,11 @@
 import warnings
 
+import catboost
 import lightgbm
 import numpy as np
 import pytest
 import xgboost
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterSampler
@@ -18,21 +19,23 @@ import shmtune
 from shmtune import default_space
 from shmtune.search.spaces import known_names
 
-CLASSES = dict(all_estimators()) | vars(xgboost) | vars(lightgbm)
+CLASSES = dict(all_estimators()) | vars(xgboost) | vars(lightgbm) | vars(catboost)
 X, y = make_classification(80, 5, random_state=0)
 
 
 @pytest.mark.parametrize("name", [name for name in known_names() if not name.startswith("Dask")])
-def test_every_space_gives_candidates_that_fit(name):
+def test_every_space_gives_candidates_that_fit(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where CatBoost writes its logs
     model = (CLASSES.get(name) or getattr(shmtune, name))()
     space = default_space(model)
     assert space
-    space |= {key: [3] for key in ("n_estimators", "max_iter") if key in space}
+    space |= {key: [3] for key in ("n_estimators", "max_iter", "iterations") if key in space}
     space |= {"n_jobs": [1]} if "n_jobs" in model.get_params() else {}
     for params in ParameterSampler(space, 4, random_state=0):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            model.set_params(**params).fit(X, y if is_classifier(model) else y + 1.0)
+            model = clone(model).set_params(**params)
+            model.fit(X, y if is_classifier(model) else y + 1.0)
         assert np.isfinite(model.predict(X)).all()
 
 

@@ -8,7 +8,7 @@ from shmtune.records import Params
 
 DeviceRequest = dict[str, str]  # such as {"model__device": "cuda:1"}; empty if there is none
 
-_GPU = re.compile(r"(cuda|gpu)(:\d+)?")
+_GPU = re.compile(r"(cuda|gpu)(:\d+)?|GPU")
 
 
 def request_in(estimator: Any, prefix: str = "") -> DeviceRequest:

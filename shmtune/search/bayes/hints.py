@@ -69,12 +69,12 @@ def _booster(
     """Under the names that each library uses."""
     return {
         "learning_rate": rate,
-        "max_depth": depth,
+        **dict.fromkeys(("max_depth", "depth"), depth),
         **dict.fromkeys(("num_leaves", "max_leaf_nodes"), 2 ** (0.6 * depth + 1)),
         "min_child_weight": weight,
         **dict.fromkeys(("min_child_samples", "min_samples_leaf"), 20 * math.sqrt(weight)),
-        **dict.fromkeys(("colsample_bytree", "max_features"), columns),
+        **dict.fromkeys(("colsample_bytree", "max_features", "rsm"), columns),
         "subsample": rows,
         "reg_alpha": 0,
-        **dict.fromkeys(("reg_lambda", "l2_regularization"), 1),
+        **dict.fromkeys(("reg_lambda", "l2_regularization", "l2_leaf_reg"), 1),
     }
