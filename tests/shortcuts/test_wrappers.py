@@ -24,15 +24,16 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
 
 import shmtune
 from shmtune.backends.local import is_brief
 from shmtune.folds.contents import objects_in
 from shmtune.records import no_progress
-from shmtune.shortcuts import choose
+from shmtune.shortcuts import choose, first_use
 from shmtune.shortcuts.contract import Candidate, RefitOptions, Setting
 from shmtune.shortcuts.kernel import solving
-from shmtune.trees.loading import compile_kernels
+from shmtune.shortcuts.trees import fit as growing
 
 X, BINARY = table("frame", "binary")()
 CLASSES, LABELS, NUMBERS = (table(target=each)()[1] for each in ("classes", "labels", "numbers"))
@@ -61,6 +62,12 @@ def test_one_kernel_matrix_a_fold_serves_every_class_and_candidate(monkeypatch):
     made = calls_of(monkeypatch, solving, "training_matrix")
     search(OneVsRestClassifier(SVC()), {"estimator__C": [0.1, 1, 10]}, CLASSES)
     assert len(made) == 2
+
+
+def test_one_ranking_a_fold_serves_every_inner_split_and_each_grows_its_trees_once(monkeypatch):
+    ranked, grown = (calls_of(monkeypatch, growing, name) for name in ("rank_fold", "predictions"))
+    search(CalibratedClassifierCV(FOREST, cv=3), {"estimator__n_estimators": [1, 2, 3]}, BINARY)
+    assert (len(ranked), len(grown)) == (2, 2 * 3)
 
 
 def test_sizes_and_ways_to_calibrate_are_one_job_that_may_run_on_threads():
@@ -149,6 +156,7 @@ WINNERS = [
         NUMBERS[:, 0],
     ),
     (MultiOutputClassifier(FOREST), LABELS),
+    (CalibratedClassifierCV(XGBClassifier(n_estimators=2, n_jobs=1), cv=2), BINARY),
     (OneVsRestClassifier(CalibratedClassifierCV(FOREST, cv=2, ensemble=False)), CLASSES),
     (TunedThresholdClassifierCV(FOREST, cv=KFold(2, shuffle=True), thresholds=5), BINARY),
     (CalibratedClassifierCV(make_pipeline(RandomUnderSampler(), FOREST), cv=2), BINARY),
@@ -157,7 +165,6 @@ WINNERS = [
 
 
 def refitted(estimator, y):
-    compile_kernels()
     choose.fit_whole(winner := clone(estimator), X, y, {}, RefitOptions(1, True), no_progress)
     return winner
 
@@ -171,6 +178,7 @@ def outline(model):
 @pytest.mark.parametrize(("estimator", "y"), WINNERS)
 def test_the_refit_runs_on_the_engine_and_equals_the_wrappers_own_fit(estimator, y, monkeypatch):
     own_fits = calls_of(monkeypatch, choose, "fit_estimator")
+    monkeypatch.setattr(first_use, "loading_seconds", lambda: -1.0)  # or so small a fit is its own
     np.random.seed(0)
     ours = refitted(estimator, y)
     np.random.seed(0)

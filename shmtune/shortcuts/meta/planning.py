@@ -37,6 +37,10 @@ from shmtune.shortcuts.pipeline.repeating import asks_for_no_copy, is_foreign, m
 from shmtune.shortcuts.pipeline.steps import params_under
 from shmtune.shortcuts.randomness import parts
 
+_NO_GAIN = "no shortcut serves the estimator that it wraps"
+_NEEDS_MODELS = (
+    "only a real inner model can predict several sets of rows, and no shortcut makes one"
+)
 # Threads take turns at the wrappers' own code. Beyond this much of it, workers are sooner.
 _SECONDS_ON_THREADS = 5.0
 # scikit-learn's estimators, beside the ensembles, whose output for a row is the same among any
@@ -161,7 +165,10 @@ class _Planner:
         yield from choice.refusals
         gaining = [group for group in choice.groups if group.method is not PLAIN]
         if plain := [group.members[0] for group in choice.groups if group.method is PLAIN]:
-            yield Refusal(tuple(plain), "no shortcut serves the estimator that it wraps")
+            is_stacked = self._inner.needs_estimator and not self._setting.needs_estimator
+            yield Refusal(
+                tuple(plain), _NEEDS_MODELS if is_stacked and choice.refusals else _NO_GAIN
+            )
         seconds = len(members) * self._n_fits * self._adapter.guess_seconds(self._setting.n_train)
         is_brief = seconds * self._setting.n_splits < _SECONDS_ON_THREADS
         is_ours = self._recording.plans.may_be_whole and not self._recording.runner.is_foreign
@@ -194,7 +201,8 @@ class _Planner:
         for count, stage in enumerate(group.stages, start=1):
             is_shared = is_shared and stage.reusable
             if (chain := tuple(map(id, group.stages[:count]))) not in self._repeated:
-                n_made = 1 if is_shared else self._n_fits
+                is_once = is_shared or (stage.for_all_folds and self._recording.plans.may_be_whole)
+                n_made = 1 if is_once else self._n_fits
                 self._repeated[chain] = Repeated(stage, n_made, self._n_fits, self._setting.memory)
             stages.append(self._repeated[chain])
         runner, waits = self._recording.runner, self._n_fits > 1 and len(group.members) > 1

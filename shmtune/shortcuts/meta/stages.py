@@ -22,7 +22,7 @@ class ForEach(NamedTuple):
     """What one stage has made for each inner fit."""
 
     made: list[Any]
-    origins: list[int]  # for each, the first fit that has the same X after this stage
+    origins: list[int]  # for each, the fit for which it was first made
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,13 @@ class InnerFits:
 
     def origins(self) -> list[int]:
         """Return for each fit the first one that differs from it in y alone."""
-        if self.stages:
-            return self.stages[-1][1].origins
-        first = self.recorded[0]
-        return [0 if fit.has_rows_of(first) else at for at, fit in enumerate(self.recorded)]
+        return [
+            at
+            if any(each.origins[at] for _, each in self.stages)
+            or not fit.has_rows_of(self.recorded[0])
+            else 0
+            for at, fit in enumerate(self.recorded)
+        ]
 
 
 class Plans(NamedTuple):
@@ -103,6 +106,8 @@ class Repeated(Stage):
     def make(self, fold: Fold, on_progress: ProgressCallback) -> ForEach:
         fits: InnerFits = fold.derived
         origins = fits.origins() if self.stage.reusable else list(range(len(fits.recorded)))
+        if self.stage.for_all_folds and fits.fold(0, fold).whole:
+            origins = [0] * len(origins)
         made: list[Any] = []
         for number, origin in enumerate(origins):
             inner = fits.fold(number, fold)

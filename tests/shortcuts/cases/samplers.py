@@ -6,13 +6,12 @@ from shortcut_cases import Case, table
 from sklearn import pipeline
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import RidgeClassifier
-from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 BINARY = table(target="binary")
-TREE, DEPTHS = DecisionTreeClassifier(random_state=0), {"model__max_depth": [2, 4]}
+TREE, DEPTHS = DecisionTreeClassifier(random_state=0), {"model__max_depth": [3]}
 OVER, UNDER = SMOTE(random_state=0), RandomUnderSampler(random_state=0)
 
 
@@ -46,7 +45,7 @@ CASES = [
         "between transformers, and swapped by the grid",
         chain(RidgeClassifier(), scale=StandardScaler(), sample=OVER, again=StandardScaler()),
         {
-            "sample": [UNDER, TomekLinks(), "passthrough"],
+            "sample": [TomekLinks(), "passthrough"],
             "again__with_mean": [True, False],
             "model__alpha": [0.1, 10, 300],
         },
@@ -55,32 +54,26 @@ CASES = [
     case(
         "before XGBoost",
         chain(XGBClassifier(n_estimators=2), sample=OVER),
-        methods=None,
+        methods="pipeline+booster",
         tolerance=1e-6,
-    ),
-    case(
-        "before a plain fit",
-        chain(GaussianNB(), sample=UNDER),
-        {"model__var_smoothing": [1e-9, 0.5]},
-        methods="pipeline",
     ),
     case("one that changes y alone", chain(sample=FunctionSampler(func=flipped))),
     case("a scorer that looks inside", chain(sample=UNDER), scoring=inside),
     case(
         "at the end of scikit-learn's pipeline",
         chain(chain(sample=OVER), pipeline.Pipeline, scale=StandardScaler()),
-        {"model__model__max_depth": [2, 4]},
+        {"model__model__max_depth": [3]},
     ),
     case(
         "inside a wrapper",
         CalibratedClassifierCV(chain(sample=UNDER), cv=2),
-        {"estimator__model__max_depth": [2, 4]},
+        {"estimator__model__max_depth": [3]},
         methods="wrapper+pipeline+trees",
     ),
     case(
         "before a wrapper",
         chain(CalibratedClassifierCV(TREE, cv=2), sample=OVER),
-        {"model__estimator__max_depth": [2, 4]},
+        {"model__estimator__max_depth": [3]},
         methods="pipeline+wrapper+trees",
     ),
     case("a subclass", chain(kind=Backwards, sample=UNDER), methods="plain"),

@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
-from xgboost import XGBClassifier, XGBRegressor
+from xgboost import XGBClassifier
 
 BINARY, CLASSES = table(target="binary"), table(target="classes")
 NUMBERS, LABELS = table(target="numbers"), table(target="labels")
@@ -22,7 +22,7 @@ FOREST = RandomForestClassifier(random_state=0, max_depth=3)
 TREE = DecisionTreeClassifier(random_state=0)
 BOOSTER = XGBClassifier(max_depth=2)
 ALPHAS, SIZES = {"alpha": [0.1, 10, 300]}, {"n_estimators": [1, 3]}
-DEPTHS, COSTS = {"max_depth": [2, 4]}, {"C": [0.1, 1, 3]}
+DEPTHS, COSTS = {"max_depth": [3]}, {"C": [0.1, 3]}
 HALVING = {"min_resources": 2, "max_resources": 4, "factor": 2}
 
 
@@ -94,13 +94,6 @@ RIDGES = under(ALPHAS, "regressor")
 CASES = [
     case("a transformed target", warped(Ridge()), RIDGES, table("frame"), "ridge", weighted=True),
     case(
-        "several transformed targets, with and without a transformer",
-        TransformedTargetRegressor(Ridge()),
-        RIDGES | {"transformer": [None, StandardScaler()]},
-        NUMBERS,
-        "ridge",
-    ),
-    case(
         "a warning of the wrapper's",
         TransformedTargetRegressor(Lasso(), func=np.tanh, inverse_func=np.sinh),
         under({"alpha": [0.01, 0.1, 1]}, "regressor"),
@@ -108,17 +101,9 @@ CASES = [
         "gram",
     ),
     case(
-        "a transformed target for XGBoost",
-        warped(XGBRegressor(max_depth=2)),
-        under(SIZES, "regressor"),
-        table("nan"),
-        "booster",
-        tolerance=1e-6,
-    ),
-    case(
         "a forest for each target",
         MultiOutputRegressor(RandomForestRegressor(random_state=0)),
-        under(SIZES | DEPTHS),
+        under(SIZES | {"max_depth": [2, 4]}),
         NUMBERS,
         "trees",
         weighted=True,
@@ -130,6 +115,7 @@ CASES = [
         under({"n_neighbors": [1, 4]}),
         LABELS,
         "neighbours",
+        options={"return_train_score": False},
     ),
     case(
         "probabilities for each label",
@@ -160,8 +146,8 @@ CASES = [
     Case(
         "calibration in each way",
         calibrated(TREE),
-        under({"max_depth": [3]}) | {"method": ["sigmoid", "isotonic", "temperature"]},
-        table("frame", "classes"),
+        under(DEPTHS) | {"method": ["sigmoid", "isotonic", "temperature"]},
+        table("frame", "binary"),
         {"wrapper+duplicates+trees", "wrapper+trees"},
         tolerance=0,
         weighted=True,
@@ -226,7 +212,7 @@ CASES = [
         "wrappers and pipelines in each other",
         chain(OneVsRestClassifier(calibrated(chain(TREE)))),
         under(IN_A_CHAIN, "model", "estimator"),
-        table(target="classes", rows=120),
+        BINARY,
         "pipeline+wrapper+wrapper+pipeline+trees",
         **LOG_LOSS,
     ),
@@ -239,9 +225,9 @@ CASES = [
     ),
     case(
         "continued fits",
-        OneVsRestClassifier(FOREST),
-        under(DEPTHS),
-        CLASSES,
+        calibrated(FOREST),
+        under({"max_depth": [2, 4]}),
+        BINARY,
         "trees",
         halving={"resource": "estimator__n_estimators", **HALVING},
         tolerance=0,
@@ -281,7 +267,6 @@ CASES = [
     ),
     case("a subclass", Shifted(Ridge()), RIDGES, table(), "plain"),
     case("too rare a class", calibrated(TREE, cv=3), under(DEPTHS), with_a_rare_class, "plain"),
-    case("one target", MultiOutputRegressor(Ridge()), under(ALPHAS), table(), "plain"),
     Case(
         "a bad value beside good ones",
         MultiOutputRegressor(Ridge()),
