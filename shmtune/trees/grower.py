@@ -17,6 +17,7 @@ from shmtune.trees.recipe import (
     Array,
     Limits,
     Uncovered,
+    keeps_findings,
 )
 from shmtune.trees.sklearn_private import NODE_DTYPE, install_tree
 
@@ -29,6 +30,7 @@ _CRITERIA = {
     "log_loss": state.ENTROPY,
 }
 _MAX_ENTROPIES = 2**22
+_MOST_TABULATED = 128  # rows of a node that reads all columns, though it draws few
 _CELLS_PER_CALL = 2**19  # drawn at the roots of its trees, so that progress is reported often
 
 
@@ -80,7 +82,7 @@ class Grower:
         _describe_columns(ranks, self._arrays["columns"])
         if at_random:
             self._tabulate_values()
-        elif len(limits) > 1:
+        elif len(limits) > 1 and keeps_findings(limits[0], ranks.n_columns):
             self._make_room_for_findings()
         if criterion == "squared_error" and not (at_random or ranks.sparse):
             self._fill("repeats", ranks.repeats.ravel())
@@ -184,23 +186,21 @@ class Grower:
 
     def _tabulate_values(self) -> None:
         """Let random cuts read whole rows, if enough of their columns are drawn."""
-        ranks, most = self._ranks, LANES * self._limits[0].max_features
+        ranks, n_drawn = self._ranks, self._limits[0].max_features
         is_small = ranks.n_ranked * ranks.n_columns <= MAX_TABULATED
-        if is_small and ranks.n_columns <= most and not ranks.sparse:
+        if is_small and ranks.n_columns <= LANES * n_drawn and not ranks.sparse:
             self._allocate("left_classes", self._work["n_classes"] * (ranks.n_columns + LANES))
             self._arrays["table"] = table = ranks.table
-            self._set(table=table.ctypes.data, is_tabulated=True)
+            most = ranks.n_train if 2 * n_drawn >= ranks.n_columns else _MOST_TABULATED
+            self._set(table=table.ctypes.data, most_tabulated=most)
 
     def _make_room_for_findings(self) -> None:
         """Keep the findings of the largest nodes. Of those with m rows or more, few exceed 4n/m."""
         n_train, n_columns = self._ranks.n_train, self._ranks.n_columns
         n_visits = min(MAX_FINDINGS // n_columns, 4 * n_train)
-        least = 4 * n_train // max(n_visits, 1)
-        if self._limits[0].max_features < n_columns:  # then the trees soon take other splits
-            least = max(least, n_train // 16)
         self._allocate("visits", n_visits)
         self._allocate("findings", n_visits * n_columns)
-        self._set(max_visits=n_visits, least_visited=least)
+        self._set(max_visits=n_visits, least_visited=4 * n_train // max(n_visits, 1))
 
     def _fill(self, name: str, values: Array) -> None:
         self._allocate(name, len(values))
@@ -231,7 +231,7 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
     groups = {
         "columns features constants drawn": n_columns,
         "lows highs thresholds bounds sides left_tallies left_sums": n_columns,
-        "labels targets weights whole_weights is_copy leaf_of identity": ranks.n_ranked,
+        "labels targets weights whole_weights row_words is_copy leaf_of identity": ranks.n_ranked,
         "pairs": 2 * ranks.n_ranked,
         "rows codes key_of row_weights terms row_classes row_codes": n_train,
         "tallies sums right_sums cut_codes proxies": n_train,

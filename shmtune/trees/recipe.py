@@ -143,6 +143,11 @@ class Limits(NamedTuple):
         return self.min_split, -self.max_depth, self.min_decrease, -self.max_leaves
 
 
+def keeps_findings(limits: Limits, n_columns: int) -> bool:
+    """Return whether so many columns are drawn that other limits get the same splits."""
+    return 2 * limits.max_features > n_columns
+
+
 def count_features(max_features: Any, n_columns: int) -> Any:
     """Return the `max_features_` of a fitted tree."""
     if isinstance(max_features, str):

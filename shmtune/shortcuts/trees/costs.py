@@ -1,15 +1,27 @@
 """Guesses at the time and the memory that trees take, on the engine and in scikit-learn."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sklearn.base import is_classifier
 
 from shmtune.trees.ranking import BLOCK_CELLS
-from shmtune.trees.recipe import BOOSTING, Limits, count_trees, family_of
+from shmtune.trees.recipe import (
+    BOOSTING,
+    MAX_FINDINGS,
+    MAX_TABULATED,
+    Limits,
+    count_trees,
+    cuts_at_random,
+    family_of,
+    keeps_findings,
+)
 
 _RANKING_PER_CELL = 5e-8  # seconds
-_NODE_BYTES = 104  # of the engine's; scikit-learn's take 64 or more
+_FINDING_BYTES = 32
+_NODE_BYTES = 144  # of the engine's; scikit-learn's take 64 or more
 _ROW_BYTES = 320  # of one thread's arrays that are by training row
 _HUGE_PAGES = 2**24  # what touching the starts of its large arrays makes resident
 
@@ -44,22 +56,45 @@ def ranking_bytes(table: Table) -> int:
 
 def plain_seconds(estimator: Any, table: Table) -> float:
     """Guess the time of scikit-learn's own fit, on one thread."""
-    return _n_trees(estimator, table) * (1e-3 + 2e-8 * _n_steps(estimator, table))
+    if cuts_at_random(estimator):
+        per_read = 1.5e-8
+    else:  # a sort's passes over a node halfway down the tree
+        per_read = 5.5e-9 * (math.log2(table.n_train + 1) - _depth(estimator, table) / 2)
+    return 1e-3 + _n_trees(estimator, table) * (1.4e-3 + per_read * _n_reads(estimator, table))
 
 
-def engine_seconds(estimator: Any, table: Table) -> float:
-    """Guess the time of the engine's fit, on one thread."""
-    per_step = 3e-9 if is_classifier(estimator) else 7e-9
-    return _n_trees(estimator, table) * (6e-5 + per_step * _n_steps(estimator, table))
+def engine_seconds(estimators: Sequence[Any], table: Table) -> float:
+    """Guess the time of a job on one thread, from the largest estimator of each of its limits."""
+    first = estimators[0]
+    is_boosting = family_of(first) == BOOSTING
+    if is_classifier(first):
+        per_read = 5.5e-9 if is_boosting else 4.3e-9
+    else:  # whole targets and columns without ties take half of it, since they need few sorts
+        per_read = 7e-9 if cuts_at_random(first) else 1.1e-8
+    # Pruning, or a bound on the leaves, cuts short a tree that is grown anyway.
+    grown: dict[Any, float] = defaultdict(float)
+    for each in estimators:
+        per_tree = (1.5e-4 if is_boosting else 1e-5) + per_read * _n_reads(each, table)
+        key = each.max_depth, each.min_samples_split, each.min_impurity_decrease
+        grown[key] = max(grown[key], _n_trees(each, table) * per_tree)
+    limits = Limits.of(first, table.n_train, table.n_columns)
+    unshared = (
+        0.25 if keeps_findings(limits, table.n_columns) and not cuts_at_random(first) else 0.55
+    )
+    return 1.5e-3 + unshared * sum(grown.values()) + (1 - unshared) * max(grown.values())
 
 
-def growing_bytes(estimator: Any, table: Table) -> int:
-    """Guess the peak of growing the estimator's trees one at a time."""
+def growing_bytes(estimator: Any, table: Table, n_limits: int) -> int:
+    """Guess the peak of growing the estimator's trees one at a time, for some limits."""
     n_outputs, is_boosting = count_outputs(estimator, table), family_of(estimator) == BOOSTING
     node_bytes = _NODE_BYTES + 8 * (1 if is_boosting else n_outputs)
     per_row = _ROW_BYTES + is_boosting * (80 + 32 * n_outputs)
     rows = per_row * (table.n_train + table.n_held)
-    return 2 * _n_leaves(estimator, table) * node_bytes + rows + min(rows, _HUGE_PAGES)
+    if cuts_at_random(estimator):
+        aids = 4 * table.n_cells * (table.n_cells <= MAX_TABULATED)
+    else:
+        aids = _FINDING_BYTES * min(4 * table.n_cells, MAX_FINDINGS) * (n_limits > 1)
+    return 2 * _n_leaves(estimator, table) * node_bytes + rows + min(rows, _HUGE_PAGES) + aids
 
 
 def model_bytes(estimator: Any, table: Table) -> int:
@@ -87,8 +122,13 @@ def _n_leaves(estimator: Any, table: Table) -> int:
     return max(1, min(2 ** min(limits.max_depth, 40), limits.max_leaves or by_rows, by_rows))
 
 
-def _n_steps(estimator: Any, table: Table) -> float:
+def _depth(estimator: Any, table: Table) -> float:
+    return math.log2(_n_leaves(estimator, table) + 1)
+
+
+def _n_reads(estimator: Any, table: Table) -> float:
     """Count how often one tree reads a row. A read counts for more in a table beyond the caches."""
     n_drawn = Limits.of(estimator, table.n_train, table.n_columns).max_features
-    n_reads = table.n_train * math.log2(_n_leaves(estimator, table) + 1) * (n_drawn + 2)
-    return n_reads * max(1, table.n_train / 10_000) ** 0.4
+    share = 0.63 if getattr(estimator, "bootstrap", False) else getattr(estimator, "subsample", 1)
+    n_reads = share * table.n_train * _depth(estimator, table) * (n_drawn + 2)
+    return n_reads * max(1, table.n_train / 10_000) ** 0.3

@@ -198,9 +198,9 @@ def _output_bytes(estimator: Any, setting: Setting, table: Table) -> int:
 
 def _group(by_limits: list[Members], stage: Ranking, setting: Setting, table: Table) -> Group:
     longest = [max(members.values(), key=count_trees) for members in by_limits]
-    seconds = sum(costs.engine_seconds(each, table) for each in longest)
+    seconds = costs.engine_seconds(longest, table)
     stage.seconds += seconds
-    scratch = max(costs.growing_bytes(each, table) for each in longest)
+    scratch = max(costs.growing_bytes(each, table, len(longest)) for each in longest)
     scratch += len(longest) * _output_bytes(longest[0], setting, table)
     scratch += footprint.scoring_bytes(setting, hasattr(longest[0], "predict_proba"))
     if setting.needs_estimator:

@@ -57,6 +57,7 @@ def _scale_targets(work: Any, m: int) -> None:
     if work.screens and not exact:
         work.scale = math.ldexp(1.0, 50 - math.frexp(work.magnitude)[1])
     for i in range(m if work.screens else 0):
+        work.pairs[2 * rows[i]] = ONE_ROW + work.whole_weights[rows[i]]
         work.pairs[2 * rows[i] + 1] = np.int64(weights[rows[i]] * targets[rows[i]] * work.scale)
     work.has_copies = work.screens and not exact and work.n_repeats > 0
     for i in range(work.n_repeats if work.has_copies else 0):
@@ -67,21 +68,23 @@ def _scale_targets(work: Any, m: int) -> None:
 @inlined
 def _begin(work: Any) -> int:
     """Choose how the tree is grown, list the rows that have weight, and return their number."""
-    weights, rows, pairs, labels = work.weights, work.rows, work.pairs, work.labels
+    weights, rows, whole_weights = work.weights, work.rows, work.whole_weights
     order, m, weight, whole = work.order, 0, 0.0, True
     for place in range(work.n_train):
         row = order[place]
         own = weights[row]
         rows[m], count = row, np.int64(own if own < _MAX_WHOLE_WEIGHT else 0.0)
         m, weight, whole = m + (own != 0), weight + own, whole & (count == own)
-        pairs[2 * row], pairs[2 * row + 1] = ONE_ROW + count, pack_word(count, labels[row])
-        work.whole_weights[row] = count
+        whole_weights[row] = count
     whole &= weight < (work.n_entropies if work.criterion == ENTROPY else _MAX_WHOLE_WEIGHT)
     work.root_weight, work.screens, work.exact, work.scale = weight, whole, whole, 1.0
     work.has_copies, work.has_words = (
         False,
         whole and work.n_classes == 2 and weight < 2**FIELD,
     )
+    words, labels = work.row_words, work.labels
+    for i in range(m if work.has_words else 0):
+        words[rows[i]] = pack_word(np.int64(whole_weights[rows[i]]), labels[rows[i]])
     if work.criterion == SQUARED_ERROR:
         work.n_present, work.present[0] = 1, 0
         if whole:

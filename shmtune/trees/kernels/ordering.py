@@ -111,7 +111,7 @@ def reorder_quickly(work: Any, column: Any, rows: Any, m: int) -> bool:
     shift, keys, given = max(bit_length(m), 4), work.keys, work.codes
     if work.sparse or bit_length(column.n_levels) + shift > PACKED_BITS:
         return False
-    if read_levels(work, column, rows, m)[1] == column.missing:
+    if read_levels(work, levels_of(column), rows, m)[1] == column.missing:
         return False
     for i in range(0, m, LANES):
         store(keys, i, load(keys, i) << shift | lane_numbers() + i)

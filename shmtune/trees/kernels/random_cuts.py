@@ -21,7 +21,14 @@ from shmtune.trees.kernels.lanes import (
 )
 from shmtune.trees.kernels.ordering import divide_marked, mark_right, order_by_sign
 from shmtune.trees.kernels.pointers import at
-from shmtune.trees.kernels.rows import first_lanes, go_left, last_level_within, read_levels
+from shmtune.trees.kernels.rows import (
+    first_lanes,
+    go_left,
+    last_level_within,
+    levels_of,
+    narrow_levels_of,
+    read_levels,
+)
 from shmtune.trees.kernels.state import (
     FIELD,
     FIELD_MASK,
@@ -35,17 +42,13 @@ from shmtune.trees.kernels.state import (
 
 @kernel
 def prepare_cuts(work: Any, rows: Any, m: int) -> None:
-    """Copy the weights and weighted targets of an exact node. `gather_classes` does so itself."""
-    weights, terms, items = work.row_weights, work.terms, work.items
-    work.paired = work.criterion == SQUARED_ERROR or work.has_words
+    """Copy the weights and weighted targets of an exact node. Those of classes are at hand."""
+    weights, terms = work.row_weights, work.terms
     if work.criterion == SQUARED_ERROR:
         for i in range(m):
             weights[i], terms[i] = work.whole_weights[rows[i]], work.pairs[2 * rows[i] + 1]
-    elif work.has_words:
-        for i in range(m):
-            weights[i], terms[i] = items[i] >> FIELD & FIELD_MASK, items[i] & FIELD_MASK
-    store(weights, m, repeated(np.int32(0)))
-    store(terms, m, repeated(0.0))
+        store(weights, m, repeated(np.int32(0)))
+        store(terms, m, repeated(0.0))
 
 
 @inlined
@@ -64,29 +67,35 @@ def _find_bound(work: Any, column: Any, threshold: float, lowest: int, highest: 
 
 
 @inlined
+def _add_left_words(work: Any, column: Any, bound: int, missing_left: bool, m: int) -> int:
+    """Do what `_add_left` does, for two classes."""
+    keys, items, total = work.keys, work.items, repeated(0)
+    for i in range(0, m if missing_left else 0, LANES):
+        store(keys, i, where(load(keys, i) == column.missing, 0, load(keys, i)))
+    for i in range(0, m, LANES):
+        total = total + where(load(keys, i) <= bound, load(items, i), 0)
+    word = total_of(total)
+    work.left_weight, second = word >> FIELD & FIELD_MASK, word & FIELD_MASK
+    work.lefts[0], work.lefts[1] = work.left_weight - second, second
+    return word >> 2 * FIELD
+
+
+@inlined
 def _add_left(work: Any, column: Any, bound: int, missing_left: bool, m: int) -> int:
     """Set the left sums, in any order of the rows. Return the number of rows on the left."""
-    keys, weights, terms, lefts, present = (
-        work.keys,
-        work.row_weights,
-        work.terms,
-        work.lefts,
-        work.present,
-    )
+    keys, weights, terms, counts = work.keys, work.row_weights, work.terms, work.class_counts
     weight, total, n_left = repeated(np.int32(0)), repeated(0.0), 0
-    counts, paired = work.class_counts, work.paired
     for i in range(0, m, LANES):
         mask = go_left(load(keys, i), column, bound, missing_left)
         own = where(mask, load(weights, i), 0)
         weight, n_left = weight + own, n_left + popcount(bits(mask) & first_lanes(m - i))
-        total = total + where(mask, load(terms, i), 0.0)
-        if not paired:
+        if work.criterion == SQUARED_ERROR:
+            total = total + where(mask, load(terms, i), 0.0)
+        else:
             add_at(counts, load(work.row_classes, i), own)
-    work.left_weight, term = total_of(weight), total_of(total)
+    work.left_weight, lefts, present = total_of(weight), work.lefts, work.present
     if work.criterion == SQUARED_ERROR:
-        lefts[0] = term
-    elif paired:
-        lefts[0], lefts[1] = work.left_weight - term, term
+        lefts[0] = total_of(total)
     else:
         for code in range(work.n_present):
             lefts[present[code]], counts[present[code]] = counts[present[code]], 0
@@ -124,7 +133,10 @@ def draw_cut(work: Any, lowest: Any, highest: Any, has_missing: bool) -> tuple[f
 def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
     """Let a column's cut compete with the node's best. Return whether the column is constant."""
     column = at(work.columns, feature)
-    lowest, highest = read_levels(work, column, rows, m)
+    if column.shift:
+        lowest, highest = read_levels(work, levels_of(column), rows, m)
+    else:
+        lowest, highest = read_levels(work, narrow_levels_of(column), rows, m)
     has_missing = highest == column.missing
     if has_missing:
         highest = -1
@@ -138,9 +150,11 @@ def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
     missing_left, start, end = side == MISSING_LEFT, 0, m
     if work.sparse and not work.exact:
         start, end = order_by_sign(work, column, threshold, rows, m)
-        read_levels(work, column, at(rows, start), end - start)
+        read_levels(work, levels_of(column), at(rows, start), end - start)
     bound = _find_bound(work, column, threshold, lowest, highest, end - start)
-    if work.exact:
+    if work.has_words:
+        n_left = _add_left_words(work, column, bound, missing_left, m)
+    elif work.exact:
         n_left = _add_left(work, column, bound, missing_left, m)
     else:
         n_left = start + _divide(work, column, bound, missing_left, at(rows, start), end - start)

@@ -47,12 +47,20 @@ def levels_of(column: Any) -> Any:
 
 
 @inlined
-def read_levels(work: Any, column: Any, rows: Any, m: int) -> tuple[int, int]:
+def narrow_levels_of(column: Any) -> Any:
+    """Do what `levels_of` does for a column of bytes, whose reads then take fewer instructions."""
+    return column.codes, np.int64(0), np.int64(0xFF)
+
+
+@inlined
+def read_levels(work: Any, levels: Any, rows: Any, m: int) -> tuple[int, int]:
     """Set `work.keys`, with the first one again in spare lanes. Return the lowest and highest."""
-    keys, levels = work.keys, levels_of(column)
-    lowest = highest = first = repeated(np.int32(level_at(levels, rows[0])))
-    for i in range(0, m, LANES):
-        own = where(lane_numbers() < m - i, gather_levels(levels, rows, i), first)
+    keys, last = work.keys, max(m - 1, 0) & -LANES
+    own = gather_levels(levels, rows, last)
+    lowest = highest = where(lane_numbers() < m - last, own, level_at(levels, rows[0]))
+    store(keys, last, lowest)
+    for i in range(0, last, LANES):
+        own = gather_levels(levels, rows, i)
         store(keys, i, own)
         lowest, highest = where(own < lowest, own, lowest), where(own > highest, own, highest)
     return least(lowest), greatest(highest)
@@ -73,21 +81,34 @@ def go_left(keys: Any, column: Any, bound: int, missing_left: bool) -> Any:
     return (keys <= bound) | (keys == (column.missing if missing_left else -1))
 
 
+@inlined
+def _divide_by(work: Any, levels: Any, bound: int, also: int, rows: Any, m: int) -> int:
+    """Keep the rows up to one level and at another, and move the rest to `work.keys`."""
+    right, n_left, keys = work.keys, 0, gather_levels(levels, rows, 0)
+    bounds, others, last = repeated(np.int32(bound)), repeated(np.int32(also)), (m - 1) & -LANES
+    for i in range(0, last, LANES):
+        own, left = load(rows, i), bits((keys <= bounds) | (keys == others))
+        keys = gather_levels(levels, rows, i + LANES)  # before stores whose addresses come late
+        store(rows, n_left, compress(own, left))
+        store(right, i - n_left, compress(own, 255 ^ left))
+        n_left += popcount(left)
+    own, left = load(rows, last), bits((keys <= bounds) | (keys == others)) & first_lanes(m - last)
+    store(rows, n_left, compress(own, left))
+    store(right, last - n_left, compress(own, 255 ^ left))
+    return n_left + popcount(left)
+
+
 @kernel
 def divide_stably(work: Any, node: Any, bound: int, rows: Any, m: int) -> int:
     """Put the rows that go left first, and return their number. Ascending rows stay ascending."""
-    column, missing_left, right = at(work.columns, node.feature), node.missing_left, work.keys
-    levels, after, n_left, n_right = levels_of(column), load(rows, m), 0, 0
-    keys = gather_levels(levels, rows, 0)
-    for i in range(0, m, LANES):
-        own, live = load(rows, i), first_lanes(m - i)
-        left = bits(go_left(keys, column, bound, missing_left)) & live
-        if i + LANES < m:  # before the stores, whose addresses come late
-            keys = gather_levels(levels, rows, i + LANES)
-        store(rows, n_left, compress(own, left))
-        store(right, n_right, compress(own, live ^ left))
-        n_left, n_right = n_left + popcount(left), n_right + popcount(live ^ left)
-    for i in range(0, n_right, LANES):
+    column, after = at(work.columns, node.feature), load(rows, m)
+    also = column.missing if node.missing_left else -1
+    if column.shift:
+        n_left = _divide_by(work, levels_of(column), bound, also, rows, m)
+    else:
+        n_left = _divide_by(work, narrow_levels_of(column), bound, also, rows, m)
+    right = work.keys
+    for i in range(0, m - n_left, LANES):
         store(rows, n_left + i, load(right, i))
     store(rows, m, after)
     return n_left

@@ -66,11 +66,14 @@ def pack_word(weight: int, is_second: int) -> int:
 @kernel
 def gather_words(work: Any, rows: Any, m: int) -> int:
     """Set `work.items` in a tree of two classes, and return their sum."""
-    pairs, items, total = work.pairs, work.items, 0
-    for i in range(m):
-        items[i] = word = pairs[2 * rows[i] + 1]
-        total += word
-    return total
+    words, items, total, last = work.row_words, work.items, repeated(0), (m - 1) & -LANES
+    for i in range(0, last, LANES):
+        own = gather(words, rows, i)
+        store(items, i, own)
+        total = total + own
+    own = where(lane_numbers() < m - last, gather(words, rows, last), 0)
+    store(items, last, own)
+    return total_of(total + own)
 
 
 @kernel
@@ -174,24 +177,30 @@ def _number_keys(work: Any, m: int, n_keys: int) -> int:
     return count
 
 
-@kernel
-def _accumulate_cells(work: Any, levels: Any, rows: Any, n_codes: int, m: int) -> int:
-    """Add the items up by level, and then from level to level. Return how many levels have rows."""
-    cells, items, tallies, sums, cut_codes = (
-        work.cells,
-        work.items,
-        work.tallies,
-        work.sums,
-        work.cut_codes,
-    )
-    # With four sets of cells, a run of equal values need not wait for its own additions.
-    stride, width = n_codes * (m > 32 * n_codes), 2 - work.paired
+@inlined
+def _add_items(work: Any, stride: int, levels: Any, rows: Any, m: int) -> None:
+    cells, items = work.cells, work.items
     if work.paired:
         for i in range(0, m, LANES):
             add_words(cells, stride, levels, rows, items, i)
     else:
         for i in range(0, m, LANES):
             add_pairs(cells, stride, levels, rows, items, i)
+
+
+@kernel
+def _accumulate_cells(work: Any, levels: Any, rows: Any, n_codes: int, m: int) -> int:
+    """Add the items up by level, and then from level to level. Return how many levels have rows."""
+    cells, tallies, sums, cut_codes = work.cells, work.tallies, work.sums, work.cut_codes
+    # With four sets of cells, a run of equal values need not wait for its own additions.
+    stride, width = n_codes * (m > 32 * n_codes), 2 - work.paired
+    codes, shift, _ = levels
+    if shift == 0:  # a width that the compiler knows saves a third of the instructions
+        _add_items(work, stride, (codes, np.int64(0), np.int64(0xFF)), rows, m)
+    elif shift == 1:
+        _add_items(work, stride, (codes, np.int64(1), np.int64(0xFFFF)), rows, m)
+    else:
+        _add_items(work, stride, (codes, np.int64(2), np.int64(LOW)), rows, m)
     size = width * stride
     for cell in range(size):
         cells[cell] += cells[cell + size] + cells[cell + 2 * size] + cells[cell + 3 * size]

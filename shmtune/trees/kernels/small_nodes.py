@@ -30,7 +30,7 @@ from shmtune.trees.kernels.lanes import (
     where,
 )
 from shmtune.trees.kernels.pointers import at
-from shmtune.trees.kernels.rows import read_levels
+from shmtune.trees.kernels.rows import levels_of, read_levels
 from shmtune.trees.kernels.state import (
     ENTROPY,
     LOW,
@@ -77,8 +77,8 @@ def prepare_small(work: Any, rows: Any, m: int) -> None:
         places[work.present[code]] = place = code + 1  # the first byte counts rows
         totals[place >> 2] += np.int64(work.totals[work.present[code]]) << 8 * (place & 3)
     for i in range(m):
-        place = places[work.labels[rows[i]]]
-        words[(place >> 2) * _STRIDE + i] += (pairs[2 * rows[i]] & LOW) << 8 * (place & 3)
+        place, weight = places[work.labels[rows[i]]], np.int64(work.whole_weights[rows[i]])
+        words[(place >> 2) * _STRIDE + i] += weight << 8 * (place & 3)
 
 
 @inlined
@@ -144,7 +144,7 @@ def screen_small(work: Any, feature: int, rows: Any, m: int) -> tuple[bool, int,
     It is 0 for a column that must be left to `screen_column`.
     """
     column = at(work.columns, feature)
-    lowest, highest = read_levels(work, column, rows, m)
+    lowest, highest = read_levels(work, levels_of(column), rows, m)
     if highest == column.missing:
         return False, 0, -np.inf
     if not are_separable(column, lowest, highest):

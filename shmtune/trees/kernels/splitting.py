@@ -43,7 +43,7 @@ def _prepare(work: Any, node: Any) -> int:
     rows, m = at(work.rows, node.start), node.n_rows
     work.best, work.runner_up, work.feature, work.margin = -np.inf, -np.inf, -1, 0.0
     node.visit, work.prepared = -1, 0
-    if work.is_tabulated and m > 2:
+    if 2 < m <= work.most_tabulated:
         measure_columns(work, rows, m)
         return _TABULATED
     if work.random_cuts and m > 2:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.criteria import choose_cut, move_cut, proxy_of_cut
-from shmtune.trees.kernels.lanes import LANES, gather_strided, load, repeated, store, where
+from shmtune.trees.kernels.lanes import LANES, bits, gather_strided, load, repeated, store, where
 from shmtune.trees.kernels.ordering import divide_few, divide_marked, mark_right
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.random_cuts import draw_cut
@@ -68,10 +68,10 @@ def _go_left(values: Any, bounds: Any, sides: Any) -> Any:
 
 
 @inlined
-def _add_lefts(work: Any, rows: Any, m: int, first: int) -> None:
+def _add_lefts(work: Any, rows: Any, m: int, first: int, sides: Any) -> None:
     """Add up the rows left of eight columns' cuts."""
     table, width = at(work.table, first), work.n_columns
-    bounds, sides = load(work.bounds, first), load(work.sides, first)
+    bounds = load(work.bounds, first)
     tallies = sums = repeated(0)
     if work.criterion == SQUARED_ERROR:
         pairs = work.pairs
@@ -133,7 +133,10 @@ def _divide(work: Any, feature: int, rows: Any, m: int) -> int:
 def try_cuts(work: Any, rows: Any, m: int, n_tried: int) -> None:
     """Find the best of the cuts that were placed, whose columns end `work.features`."""
     for first in range(0, work.n_columns if work.exact else 0, LANES):
-        _add_lefts(work, rows, m, first)
+        if bits(load(work.sides, first) == MISSING_LEFT):
+            _add_lefts(work, rows, m, first, load(work.sides, first))
+        else:  # with constant sides, the loops compile to a single comparison
+            _add_lefts(work, rows, m, first, repeated(np.int32(NO_MISSING)))
     best, winner, n_best = -np.inf, -1, 0
     for place in range(n_tried):
         feature = np.int64(work.features[work.n_columns - 1 - place])
