@@ -71,6 +71,7 @@ def engine_seconds(estimators: Sequence[Any], table: Table) -> float:
         per_read = 5.5e-9 if is_boosting else 4.3e-9
     else:  # whole targets and columns without ties take half of it, since they need few sorts
         per_read = 7e-9 if cuts_at_random(first) else 1.1e-8
+    per_read *= max(1, table.n_train / 5_000) ** 0.15  # it feels the caches more than a sort does
     # Pruning, or a bound on the leaves, cuts short a tree that is grown anyway.
     grown: dict[Any, float] = defaultdict(float)
     for each in estimators:
@@ -78,9 +79,8 @@ def engine_seconds(estimators: Sequence[Any], table: Table) -> float:
         key = each.max_depth, each.min_samples_split, each.min_impurity_decrease
         grown[key] = max(grown[key], _n_trees(each, table) * per_tree)
     limits = Limits.of(first, table.n_train, table.n_columns)
-    unshared = (
-        0.25 if keeps_findings(limits, table.n_columns) and not cuts_at_random(first) else 0.55
-    )
+    reuses = keeps_findings(limits, table.n_columns) and not cuts_at_random(first)
+    unshared = 0.25 if reuses else 0.55  # of the trees for other limits than the loosest
     return 1.5e-3 + unshared * sum(grown.values()) + (1 - unshared) * max(grown.values())
 
 
