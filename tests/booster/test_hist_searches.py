@@ -12,6 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from threadpoolctl import threadpool_limits
 
 import shmtune
+from shmtune.shortcuts.booster.sklearn import planning
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
 
@@ -24,6 +25,15 @@ PLAIN = {"excluded": frozenset({"booster"})}
 def one_thread():
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True)
+def cores(monkeypatch):
+    def pretend(n_cores):
+        monkeypatch.setattr(planning, "cpu_count", lambda: n_cores)
+
+    pretend(2)
+    return pretend
 
 
 def search(estimator, grid, **options):
@@ -54,6 +64,15 @@ def test_candidates_share_fits_and_bins_only_where_those_are_equal(
     groups = choose(candidates, setting).groups
     assert [group.method.name for group in groups] == ["booster"] * n_fits
     assert len({group.stages[0].key for group in groups}) == n_binnings
+
+
+@pytest.mark.parametrize(("n_cores", "method"), [(4, "booster"), (64, "plain")])
+def test_a_few_large_fits_are_left_to_scikit_learn_on_many_cores(n_cores, method, cores):
+    cores(n_cores)
+    setting = Setting(X, y, {}, 10**6, 9, 50, 2, False, False, 2**40)
+    candidate = Candidate(0, HistGradientBoostingRegressor(random_state=0), {})
+    (group,) = choose([candidate], setting).groups
+    assert group.method.name == method
 
 
 def test_an_unseeded_search_scores_alike_before_the_kernels_are_compiled(request):

@@ -1,6 +1,7 @@
 """Says which `HistGradientBoosting*` estimators and fit parameters the booster covers."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ def check_covered(estimator: Any) -> None:
     for name in ("verbose", "warm_start"):
         if getattr(estimator, name):
             raise UnsupportedFit(f"{name} is not covered")
+    if not isinstance(estimator.learning_rate, float | Integral):
+        raise UnsupportedFit("a learning_rate in float32 changes how leaves are rounded")
     if estimator.min_samples_leaf >= 2**31:
         raise UnsupportedFit("min_samples_leaf is too large")
     if not isinstance(estimator.loss, str):

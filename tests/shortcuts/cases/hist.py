@@ -74,6 +74,7 @@ CASES = [
     case(
         "sizes that are none", regressor(), grid={"max_iter": [0, 2]}, methods={"booster", "plain"}
     ),
+    refused("a rate in float32", regressor(learning_rate=np.float32(0.3)), "float32"),
     refused("a warm start", regressor(warm_start=True), "warm_start"),
     refused("a function to stop on", regressor(scoring=inside), "scoring is a function"),
     refused("one category", regressor(categorical_features=[0]), None, one_category),

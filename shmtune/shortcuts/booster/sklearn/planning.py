@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from joblib import cpu_count
 from scipy import sparse
 
 from shmtune.booster.errors import UnsupportedFit
@@ -128,7 +129,7 @@ def _groups(fits: list[list[_Member]], equality: EqualityKeys, setting: Setting)
         raise UnsupportedFit("the estimator takes no sparse matrix")
     method = Boosting(setting.needs_estimator, continues=setting.resource == "max_iter")
     stages: dict[Hashable, Binning] = {}
-    groups, plain_seconds = [], 0.0
+    groups, longest_fits = [], []
     for members in fits:
         members.sort(key=lambda member: member.estimator.max_iter)
         longest = members[-1].estimator
@@ -138,12 +139,16 @@ def _groups(fits: list[list[_Member]], equality: EqualityKeys, setting: Setting)
             raise UnsupportedFit("a fold's bins would not fit in memory")
         is_multiclass = hasattr(longest, "predict_proba") and setting.n_classes > 2
         n_outputs = setting.n_classes if is_multiclass else 1
-        seconds = costs.booster_seconds(longest, setting, n_outputs)
-        stages[key].seconds += seconds
-        plain_seconds += costs.plain_seconds(longest, setting.n_train, setting.n_columns, n_outputs)
+        sizes = costs.Sizes(setting.n_train, setting.n_test, setting.n_columns, n_outputs)
+        longest_fits.append((longest, sizes))
+        seconds = costs.booster_seconds(longest, sizes)
+        stages[key].seconds += math.inf if callable(longest.scoring) else seconds
         indices = tuple(member.index for member in members)
         scratch = costs.fit_bytes(longest, setting, n_outputs)
         groups.append(Group(method, indices, (stages[key],), seconds, scratch, slices_X=False))
+    if not setting.open_ended:
+        costs.check_threads(longest_fits, cpu_count() / (len(groups) * setting.n_splits))
+    plain_seconds = sum(costs.plain_seconds(*fit) for fit in longest_fits)
     if reason := first_use.objection("hist", plain_seconds, setting):
         raise UnsupportedFit(reason)
     return groups

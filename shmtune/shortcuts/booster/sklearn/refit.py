@@ -21,7 +21,9 @@ def refit(
     try:
         recipe.check_covered(model)
         recipe.check_fit_params(params)
-        seconds = costs.plain_seconds(model, count_rows(X), max(count_columns(X), 1), 1)
+        sizes = costs.Sizes(count_rows(X), 0, max(count_columns(X), 1))
+        costs.check_threads([(model, sizes)], n_threads)
+        seconds = costs.plain_seconds(model, sizes, n_threads)
         if seconds < first_use.loading_seconds():
             raise UnsupportedFit("the estimator's own fit is sooner")
         first_use.check_refit("hist", seconds)
