@@ -1,6 +1,7 @@
 """Meta-estimators and samplers: what they share, their seeds, their routing and their refit."""
 
 import pickle
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -28,11 +29,14 @@ from xgboost import XGBClassifier
 
 import shmtune
 from shmtune.backends.local import is_brief
+from shmtune.estimators import adapter_of
 from shmtune.folds.contents import objects_in
+from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
 from shmtune.shortcuts import choose, first_use
 from shmtune.shortcuts.contract import Candidate, RefitOptions, Setting
 from shmtune.shortcuts.kernel import solving
+from shmtune.shortcuts.meta import recording
 from shmtune.shortcuts.trees import fit as growing
 
 X, BINARY = table("frame", "binary")()
@@ -77,6 +81,18 @@ def test_sizes_and_ways_to_calibrate_are_one_job_that_may_run_on_threads():
     groups = choose.choose([Candidate(at, base, p) for at, p in enumerate(every)], setting).groups
     assert [sorted(group.members) for group in groups] == [[0, 1, 2, 3]]
     assert is_brief(groups, 3, 2)
+
+
+def test_threads_take_turns_wherever_a_wrapper_resets_the_warning_filters(monkeypatch):
+    wrapper, in_turn = MultiOutputClassifier(TREE), []
+    monkeypatch.setattr(
+        warnings, "resetwarnings", lambda: in_turn.append(recording._TURN._is_owned())
+    )
+    runner = recording.Runner(adapter_of(wrapper), None, False)
+    recording.record(
+        runner, wrapper, Fold(Data(X, LABELS, {}, {}), *ONE_SPLIT, wrapper), False, False
+    )
+    assert in_turn == [True] * 6  # three fits and three predictions
 
 
 def noted(X, y):

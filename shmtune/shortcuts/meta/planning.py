@@ -172,7 +172,8 @@ class _Planner:
         seconds = len(members) * self._n_fits * self._adapter.guess_seconds(self._setting.n_train)
         is_brief = seconds * self._setting.n_splits < _SECONDS_ON_THREADS
         is_ours = self._recording.plans.may_be_whole and not self._recording.runner.is_foreign
-        is_known = all(group.stages for group in gaining)  # whose time includes their readers'
+        # A stage's time includes that of its readers, but not that of real models' predictions.
+        is_known = all(group.stages for group in gaining) and not self._inner.needs_estimator
         self._recording.seconds = seconds if is_brief and is_ours and is_known else math.inf
         for group in map(self._wrapped, gaining):
             nbytes = sum(stage.nbytes for stage in group.stages)

@@ -5,6 +5,7 @@ with stand-ins for the inner models. The fold's training rows are numbered first
 rows.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -30,6 +31,9 @@ from shmtune.shortcuts.equality import digest
 from shmtune.shortcuts.meta.intercepting import InnerFit, fit_wrapper
 
 RESPONSES = ("predict", "predict_proba", "decision_function")  # that scorers and wrappers ask for
+# scikit-learn's `Parallel` empties and refills the process's warning filters for each task, even
+# with one job. So the threads of a brief search take turns at the wrappers' own code.
+_TURN = threading.RLock()
 
 Respond = Callable[[str, Rows], Any]  # from a method's name and row numbers to its result
 
@@ -90,7 +94,14 @@ class Runner:
         if isinstance(getattr(wrapper, "scoring", None), str):
             wrapper.scoring = _quick_scorer(wrapper.scoring)  # it is called for each threshold
         numbered = fold.replace(X_train=numbers[:n_train], X_test=numbers[n_train:])
-        self.on_rows(wrapper, numbered, fit)
+        if self.is_foreign:  # then it is not on those threads
+            self.on_rows(wrapper, numbered, fit)
+            return numbered
+        _in_turn(self.on_rows)(wrapper, numbered, fit)
+        fitted = copy(wrapper)
+        vars(wrapper).update(
+            {name: _in_turn(getattr(fitted, name)) for name in responses_of(fitted)}
+        )
         return numbered
 
     @contextmanager
@@ -99,6 +110,15 @@ class Runner:
         may_be_on_threads = not self.is_foreign
         with nullcontext() if seed is None else drawing_from(seed, may_be_on_threads, fold.on_draw):
             yield
+
+
+def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*given: Any, **options: Any) -> Any:
+        with _TURN:
+            return method(*given, **options)
+
+    return call
 
 
 @cache
