@@ -150,7 +150,6 @@ class Stage(ABC):
     replaces_X: bool = False  # true if later jobs need nothing from earlier stages
     cheap: bool = False  # true if making it again is better than keeping it
     lasting: bool = False  # true if its key says all, so it may serve candidates planned later
-    for_all_folds: bool = False  # true if it reads only the whole data, so one serves every split
     reusable: bool = False  # true if `reuse` can serve a fold that differs in `y_train` alone
     shortcut: str | None = None  # that gives way if it fails; by default the innermost
 
