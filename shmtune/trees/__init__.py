@@ -1,7 +1,7 @@
 """Grows the trees of scikit-learn's decision trees, forests and gradient boosting, bit for bit.
 
     recipe             what is asked for, and whether it is covered                  (no Numba)
-    ranking            a fold's columns become levels                                (no Numba)
+    ranking            the columns become levels                                     (no Numba)
     loading            compiles the kernels ahead of their use
     export             fits a real estimator on the engine
     forest, boosting   one ensemble: its draws and its trees, as predictions or as estimators

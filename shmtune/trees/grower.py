@@ -1,5 +1,6 @@
 """Grows one tree at a time, in memory that the next tree uses again."""
 
+import mmap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ _CRITERIA = {
     "log_loss": state.ENTROPY,
 }
 _MAX_ENTROPIES = 2**22
+_LEAST_MAPPED = 2**19  # bytes
 _MOST_TABULATED = 128  # rows of a node that reads all columns, though it draws few
 _CELLS_PER_CALL = 2**19  # drawn at the roots of its trees, so that progress is reported often
 
@@ -208,7 +210,7 @@ class Grower:
 
     def _allocate(self, name: str, length: int) -> None:
         """Pages that a tree never touches take no memory, so lengths are for the worst case."""
-        padded = np.zeros(length + 2 * state.PADDING, state.WORK.element_dtype(name))
+        padded = _zeros(int(length) + 2 * state.PADDING, state.WORK.element_dtype(name))
         self._arrays[name] = padded[state.PADDING : -state.PADDING]
         self._work[name] = padded.ctypes.data + state.PADDING * padded.itemsize
 
@@ -223,6 +225,13 @@ def check_numbers(targets: Array, weights: Array | None) -> None:
         raise Uncovered("a target is too large")
     if weights is not None and not 0 <= weights.min() <= weights.max() < 1e40:
         raise Uncovered("a weight is negative or too large")
+
+
+def _zeros(length: int, dtype: Any) -> Array:
+    """Map a large array afresh. `calloc` may clear used memory instead, and keeps what is freed."""
+    if length * dtype.itemsize < _LEAST_MAPPED:
+        return np.zeros(length, dtype)
+    return np.frombuffer(mmap.mmap(-1, length * dtype.itemsize, mmap.MAP_PRIVATE), dtype)
 
 
 def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:

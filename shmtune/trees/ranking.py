@@ -52,7 +52,7 @@ class Ranks:
     @cached_property
     def rows(self) -> Array:
         """The fold's rows by position: first the training rows, and then the held-out ones."""
-        return np.arange(self.n_ranked) if self.picked is None else self.picked
+        return np.arange(self.n_ranked, dtype=np.int32) if self.picked is None else self.picked
 
     @property
     def n_rows(self) -> int:
@@ -82,8 +82,9 @@ class Ranks:
         """Return a fold of these rows, in the same memory unless a row trains twice."""
         if not (len(train) and len(held)) or len(train) + len(held) > MAX_ROWS:
             raise Uncovered(f"a side of the fold is empty, or it has over {MAX_ROWS:,} rows")
-        rows = np.arange(self.n_ranked)[np.concatenate((train, held))]
-        if np.bincount(rows[: len(train)]).max() == 1:
+        numbers, trains = np.arange(self.n_ranked, dtype=np.int32), np.zeros(self.n_ranked, bool)
+        rows, trains[train] = np.concatenate((numbers[train], numbers[held])), True
+        if np.count_nonzero(trains) == len(train):
             return replace(self, n_train=len(train), picked=rows)
         codes = np.empty(_count_bytes(len(rows), self.shifts), np.uint8)
         own = replace(self, n_train=len(train), n_ranked=len(rows), codes=codes)

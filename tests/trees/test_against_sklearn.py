@@ -74,6 +74,37 @@ def test_any_number_of_classes_gets_equal_trees(n_classes):
         Problem(forest, X[:800], y, None, X[800:]).assert_equal()
 
 
+@pytest.mark.parametrize("max_features", [2, 4, None])
+@pytest.mark.parametrize("target", ["two classes", "five classes", "whole", "fractional"])
+def test_random_cuts_in_several_vectors_of_columns_are_equal(target, max_features):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((500, 21)).round(1) * np.geomspace(1e-7, 1e7, 21)
+    X[:, ::4][random.random((500, 6)) < 0.2] = np.nan
+    y = random.random(400) * (2 if target == "two classes" else 5)
+    kind = ExtraTreesClassifier if "classes" in target else ExtraTreesRegressor
+    forest = kind(2, max_features=max_features, random_state=0)
+    y = y if target == "fractional" else y.astype(int)
+    Problem(forest, X[:400], y, None, X[400:]).assert_equal()
+
+
+@pytest.mark.parametrize("room", [0, 30, 300])
+def test_limits_get_their_own_trees_when_the_room_for_findings_runs_out(room, monkeypatch):
+    monkeypatch.setattr("shmtune.trees.grower.MAX_FINDINGS", room)
+    X = np.arange(700.0)[:, None] // [1, 3]
+    forest = RandomForestRegressor(2, random_state=0)
+    grid = [clone(forest).set_params(min_samples_split=count) for count in (2, 5, 40)]
+    Problem(forest, X[:600], 1.1 ** X[:600, 0], None, X[600:]).assert_predictions(grid)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 256, 257, 700])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_bootstrap_draws_numpys_rows(n_rows, weighted):
+    random = np.random.default_rng(0)
+    X, weights = random.standard_normal((n_rows, 2)), random.random(n_rows, np.float32)
+    forest = RandomForestRegressor(3, max_depth=2, random_state=0)
+    Problem(forest, X, X[:, 0], weights if weighted else None, X).assert_equal()
+
+
 def test_a_tree_that_is_one_long_branch_is_equal():
     X = np.arange(700.0)[:, None] // 2
     y = 1.3 ** np.arange(600.0) / 1e60

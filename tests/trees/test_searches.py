@@ -25,6 +25,7 @@ import shmtune
 from shmtune.records import Activity
 from shmtune.shortcuts import choose
 from shmtune.shortcuts.contract import RefitOptions
+from shmtune.shortcuts.trees import fit
 from shmtune.trees import probe
 from shmtune.trees.loading import compile_kernels
 from shmtune.trees.probe import first_difference
@@ -42,9 +43,9 @@ def loaded():
 @pytest.fixture
 def own_fits(monkeypatch):
     """Lists the estimators whose refit was their own `fit`."""
-    seen, fit = [], choose.fit_estimator
+    seen, own_fit = [], choose.fit_estimator
     monkeypatch.setattr(
-        choose, "fit_estimator", lambda *given: seen.append(given[0]) or fit(*given)
+        choose, "fit_estimator", lambda *given: seen.append(given[0]) or own_fit(*given)
     )
     return seen
 
@@ -94,6 +95,20 @@ def test_the_refit_behind_a_pipeline_gets_each_steps_fit_parameters(own_fits):
 )
 def test_any_other_refit_is_the_estimators_own(estimator, options, own_fits):
     assert [search(estimator, SIZES, **options).best_estimator_] == own_fits
+
+
+def test_folds_that_pick_any_rows_share_one_ranking(monkeypatch):
+    random, rankings, rank = np.random.default_rng(0), [], fit.rank_columns
+    monkeypatch.setattr(fit, "rank_columns", lambda *given: rankings.append(1) or rank(*given))
+    shuffled, repeated = random.permutation(len(y)), random.integers(len(y), size=300)
+    cv = [ONE_SPLIT, (shuffled[:200], shuffled[100:]), (repeated, repeated[:99])]
+    cv += [(shuffled[:150] - len(y), shuffled[150:])]
+    forest = clone(FOREST).set_params(class_weight="balanced")
+    found = search(forest, {"n_estimators": [3]}, cv=cv, refit=False)
+    forest.set_params(n_estimators=3)
+    assert set(found.trials_["method"]) == {"trees"}
+    assert scores(found) == cross_val_score(forest, X, y, cv=cv, scoring="neg_brier_score").tolist()
+    assert len(rankings) == 1
 
 
 class Remembering(Pipeline):
@@ -147,10 +162,10 @@ def test_adaptive_searches_get_the_scores_of_plain_fits(kind):
 
 
 def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
-    fit = DecisionTreeClassifier._fit
+    own_fit = DecisionTreeClassifier._fit
 
     def fit_otherwise(tree, *arguments, **options):
-        fit(tree, *arguments, **options)
+        own_fit(tree, *arguments, **options)
         tree.tree_.impurity[0] += 1e-15
         return tree
 

@@ -23,7 +23,6 @@ _RANKING_PER_CELL = 5e-8  # seconds
 _FINDING_BYTES = 32
 _NODE_BYTES = 144  # of the engine's; scikit-learn's take 64 or more
 _ROW_BYTES = 320  # of one thread's arrays that are by training row
-_HUGE_PAGES = 2**24  # what touching the starts of its large arrays makes resident
 
 
 class Table(NamedTuple):
@@ -94,7 +93,7 @@ def growing_bytes(estimator: Any, table: Table, n_limits: int) -> int:
         aids = 4 * table.n_cells * (table.n_cells <= MAX_TABULATED)
     else:
         aids = _FINDING_BYTES * min(4 * table.n_cells, MAX_FINDINGS) * (n_limits > 1)
-    return 2 * _n_leaves(estimator, table) * node_bytes + rows + min(rows, _HUGE_PAGES) + aids
+    return 2 * _n_leaves(estimator, table) * node_bytes + rows + aids
 
 
 def model_bytes(estimator: Any, table: Table) -> int:

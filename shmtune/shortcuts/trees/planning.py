@@ -52,7 +52,9 @@ class Ranking(Stage):
     def __init__(self, example: Any, table: Table, setting: Setting) -> None:
         whole = _whole_table(setting, table)
         self.example, self.memory, self.for_all_folds = example, setting.memory, bool(whole)
-        self.key, table = (self.label, self.for_all_folds), whole or table
+        self.key = self.label, self.for_all_folds
+        # Inside a meta-estimator a fold may be ranked by itself after all, with some rows twice.
+        table = max(whole or table, table, key=lambda each: each.n_cells)
         self.nbytes = costs.ranks_bytes(table)
         copies = 0 if is_plain_array(setting.X) else _slice_bytes(setting, table)
         self.scratch = costs.ranking_bytes(table) + copies
@@ -156,7 +158,8 @@ def _whole_table(setting: Setting, table: Table) -> Table | None:
 
 def _check_gain(covered: Members, setting: Setting, table: Table) -> None:
     seconds = sum(costs.plain_seconds(each, table) for each in covered.values())
-    if seconds < costs.ranking_seconds(table) and not setting.open_ended:
+    ranked = _whole_table(setting, table) or table
+    if seconds < costs.ranking_seconds(ranked) and not setting.open_ended:
         raise Uncovered("ranking every column would take longer than these fits")
     if reason := first_use.objection(NAME, seconds, setting):
         raise Uncovered(reason)

@@ -64,7 +64,7 @@ def compare_findings(work: Any, node: Any, n_tried: int) -> None:
     """Choose the best cut of the columns that were tried, which end `work.features`."""
     best, runner_up, winner = -np.inf, -np.inf, -1
     for place in range(n_tried):
-        feature = np.int64(work.features[work.n_columns - 1 - place])
+        feature: Any = np.int64(work.features[work.n_columns - 1 - place])
         proxy = finding_of(work, node, feature).proxy
         winner = feature if proxy > best else winner
         best, runner_up = max(best, proxy), max(runner_up, min(best, proxy))

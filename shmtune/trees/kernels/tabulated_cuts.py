@@ -139,7 +139,7 @@ def try_cuts(work: Any, rows: Any, m: int, n_tried: int) -> None:
             _add_lefts(work, rows, m, first, repeated(np.int32(NO_MISSING)))
     best, winner, n_best = -np.inf, -1, 0
     for place in range(n_tried):
-        feature = np.int64(work.features[work.n_columns - 1 - place])
+        feature: Any = np.int64(work.features[work.n_columns - 1 - place])
         if work.exact:
             n_left = _read_lefts(work, feature)
         else:
