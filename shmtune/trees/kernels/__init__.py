@@ -5,8 +5,8 @@
       variants        the limits that share a tree, and where they part
       splitting       one node: the draw of columns, and how each is tried
         screen, small_nodes, entropy   find a column's best cut from integer sums, without sorting
-        findings      keeps what they found for the trees of other limits
         scanning      finds it as scikit-learn does
+        findings      keeps the screen's best cuts for the trees of other limits
         random_cuts   tries one random cut
         tabulated_cuts   tries all of a node's random cuts side by side
         postponing    puts off sorts until their order is needed
