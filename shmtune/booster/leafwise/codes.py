@@ -1,9 +1,12 @@
-"""Writes one column's codes into the matrix that holds all rows of a fold."""
+"""Writes and reads the columns of the matrix that holds all rows of a fold."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shmtune.booster.layout import Bins
+from shmtune.booster.layout import Bins, BinsShape
 
 
 def store_column(
@@ -21,13 +24,36 @@ def store_column(
     If the column `has_missing`, code 0 stands for that, and a split may send it either way.
     `common` names the common code, where a library has its own idea of it.
     """
-    shape, record = bins.shape, bins.columns[column]
-    tile, lane = divmod(column, shape.tile)
-    first = tile * shape.n_train * shape.tile + lane
-    matrix = bins.train.view(np.uint8 if shape.code_bytes == 1 else np.uint16)
-    matrix[first :: shape.tile][: shape.n_train] = codes
+    record, codes_of(bins, column)[:] = bins.columns[column], codes
     counts = np.bincount(codes[:n_train], minlength=height)
     common = int(counts.argmax()) if common is None else common
-    record["start"], record["n_bins"] = first * shape.code_bytes, height - has_missing
+    record["start"], record["n_bins"] = _start(bins.shape, column), height - has_missing
     record["has_missing"], record["categorical"] = has_missing, categorical
     record["common"], record["n_uncommon"] = common, n_train - counts[common]
+
+
+def codes_of(bins: Bins, column: int) -> NDArray[Any]:
+    """Return a view of one column's codes, by row."""
+    shape = bins.shape
+    matrix = bins.train.view(np.uint8 if shape.code_bytes == 1 else np.uint16)
+    return matrix[_start(shape, column) // shape.code_bytes :: shape.tile][: shape.n_train]
+
+
+def with_more_rows(bins: Bins, rows: NDArray[np.intp]) -> Bins:
+    """Return a private copy of the bins, with these rows once more at its end."""
+    n_rows = bins.shape.n_train
+    longer = Bins.private(replace(bins.shape, n_train=n_rows + len(rows)))
+    longer.columns[:] = bins.columns
+    for column, record in enumerate(longer.columns):
+        given, out = codes_of(bins, column), codes_of(longer, column)
+        record["start"], out[:n_rows], out[n_rows:] = (
+            _start(longer.shape, column),
+            given,
+            given[rows],
+        )
+    return longer
+
+
+def _start(shape: BinsShape, column: int) -> int:
+    tile, lane = divmod(column, shape.tile)
+    return (tile * shape.n_train * shape.tile + lane) * shape.code_bytes
