@@ -34,6 +34,7 @@ MAPPER = np.dtype(
     ]
 )
 _SIGNATURE_BYTES = 40
+_QUIET = {"verbosity": -1, "num_threads": 1}
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,13 @@ def find_mappers(X: Any, spec: BinSpec, options: dict[str, Any]) -> Mappers:
     """Return the mappers of all columns, unfiltered. `options` are arguments of `Dataset`."""
     import lightgbm
 
-    params = asdict(spec) | {"feature_pre_filter": False, "num_threads": 1, "verbosity": -1}
+    params = asdict(spec) | {"feature_pre_filter": False} | _QUIET
     return quietly(lambda: read_mappers(lightgbm.Dataset(X, params=params, **options)))
 
 
 def read_mappers(dataset: Any) -> Mappers:
     """Return the mappers of a `lightgbm.Dataset`."""
-    one_row = dataset.construct().subset([0], {"verbosity": -1, "num_threads": 1})
+    one_row = dataset.construct().subset([0], dataset.params | _QUIET)
     with tempfile.TemporaryDirectory(prefix="shmtune-") as folder:
         path = Path(folder, "bins")
         quietly(lambda: one_row.save_binary(path))

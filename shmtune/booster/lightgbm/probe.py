@@ -67,9 +67,9 @@ def _agrees(objective: int, weighted: bool, limits_steps: bool) -> bool:
     mappers = find_mappers(X[:_N_TRAIN], recipe.bins, options)
     tables = Table(X[:_N_TRAIN]), Table(X[_N_TRAIN:])
     binned = bin_rows(tables, mappers, recipe.bins, lambda n: np.zeros(n, np.uint8), no_progress)
-    training = Training(recipe, labels, binned.for_fit(recipe.min_data_in_leaf))
+    training = Training(recipe, labels, binned.for_fit(recipe.filter_rows))
     training.advance(_N_ROUNDS, no_progress, _N_ROUNDS)
-    ours = objectives.predictions(objective, training.margins(slice(_N_ROWS)))
+    ours = objectives.predictions(objective, training.margins())
 
     def predict() -> Any:
         dataset = lightgbm.Dataset(X[:_N_TRAIN], labels.y, weight=labels.weights, **options)

@@ -17,6 +17,7 @@ from shmtune.booster.leafwise.layout import ESTIMATED, UNIT, Limits
 EPSILON = float(np.float32(1e-15))  # that LightGBM adds to sums of hessians
 TINY = float(np.float32(1e-35))  # values no larger than this are zero to LightGBM
 MAX_CODES = 2**15
+DATASET_OPTIONS = {"categorical_feature", "feature_name"}  # parameters of `fit`
 OBJECTIVES = ("regression", "regression_l1", "poisson", "tweedie", "binary", "multiclass")
 L2, L1, POISSON, TWEEDIE, BINARY, MULTICLASS = range(len(OBJECTIVES))
 
@@ -92,6 +93,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("extra_trees", "linear_tree", "zero_as_missing", "reg_sqrt"), (False,)),
 }
 _OTHERS = ("objective", "metric", "num_class", "num_iterations")
+_OPTIONAL = {"sample_weight", "init_score", "eval_set", "eval_metric", "callbacks", "init_model"}
 _SEED_DRAWS = {"data_random_seed": 0, "bagging_seed": 1, "feature_fraction_seed": 3}
 
 
@@ -142,6 +144,11 @@ class Recipe:
     max_cat_threshold: int
     max_cat_to_onehot: int
 
+    @property
+    def filter_rows(self) -> int:
+        """The rows that a column must be able to give both sides, or LightGBM drops it."""
+        return self.min_data_in_leaf if self.feature_pre_filter else 0
+
     def limits(self, n_train: int, weighted: bool) -> Limits:
         """Return what the core needs to know of a fit on this many rows."""
         is_unit = not (weighted or self.classifier or self.objective in (POISSON, TWEEDIE))
@@ -165,7 +172,22 @@ def lightgbm_version() -> tuple[int, ...]:
     return tuple(int(part) for part in lightgbm.__version__.split(".")[:2])
 
 
-def read_estimator(estimator: Any, n_rows: int, weighted: bool, patience: int | None) -> Recipe:
+def is_lightgbm(estimator: Any) -> bool:
+    """Tell whether it is exactly an `LGBMClassifier` or an `LGBMRegressor`."""
+    kind = type(estimator)
+    return kind.__module__ == "lightgbm.sklearn" and kind.__name__.endswith(
+        ("Classifier", "Regressor")
+    )
+
+
+def check_fit_params(params: dict[str, Any]) -> None:
+    """Raise `UnsupportedFit` for a parameter of `fit` that is not covered."""
+    given = {name for name, value in params.items() if value is not None or name not in _OPTIONAL}
+    if unknown := given - DATASET_OPTIONS - {"sample_weight"}:
+        raise UnsupportedFit(f"the fit parameter {min(unknown)} is not covered")
+
+
+def read_estimator(estimator: Any, n_rows: float, weighted: bool, patience: int | None) -> Recipe:
     """Return the recipe of an `LGBMClassifier` or `LGBMRegressor` for at most `n_rows` rows.
 
     A `patience` replaces the estimator's own. It raises `UnsupportedFit` for what is not covered.
@@ -180,7 +202,7 @@ def read_estimator(estimator: Any, n_rows: int, weighted: bool, patience: int | 
     if n_rows <= recipe.bins.bin_construct_sample_cnt:
         all_rows = replace(recipe.bins, bin_construct_sample_cnt=_INT, data_random_seed=0)
         recipe = replace(recipe, bins=all_rows)
-    is_unit = recipe.limits(n_rows, weighted).counting == UNIT
+    is_unit = recipe.limits(1, weighted).counting == UNIT
     if is_unit and recipe.min_sum_hessian_in_leaf <= recipe.min_data_in_leaf - 0.5:
         recipe = replace(recipe, min_sum_hessian_in_leaf=0.5)
     return replace(recipe, class_weight=class_weight)

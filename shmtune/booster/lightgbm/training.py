@@ -100,13 +100,13 @@ class Training:
     def best_round(self) -> int:
         return self._best.round if self._best else self.n_rounds
 
-    def margins(self, rows: slice) -> Array:
-        """Return what a model would predict for these rows, shaped (outputs, rows)."""
-        margins, altered = self._best.margins if self._best else self._margins, self._rows.altered
-        if len(altered) and rows.indices(margins.shape[1])[0] < self._rows.n_train:
-            margins = margins.copy()
-            margins[:, altered] = margins[:, -len(altered) :]
-        return margins[:, rows]
+    def margins(self) -> Array:
+        """Return what a model would now predict for every row, shaped (outputs, rows)."""
+        margins, altered = (self._best.margins if self._best else self._margins), self._rows.altered
+        n_rows = margins.shape[1] - len(altered)
+        own = margins[:, :n_rows].copy()
+        own[:, altered] = margins[:, n_rows:]
+        return own
 
     def advance(self, n_rounds: int, on_progress: ProgressCallback, total: int) -> None:
         """Train until `n_rounds` are attempted, reporting progress out of `total`."""

@@ -95,7 +95,8 @@ def _look_at(fit: Record, grower: Grower, rules: Rules, at: int, column: int) ->
     for step in range(n_unknown - 1, -1, -1):
         at = rules.ancestors[step]
         if is_open:
-            node, cells = grower.nodes[at], histogram(fit, grower, at, column)
+            first, stop = histogram(fit, grower, at, column)
+            node, cells = grower.nodes[at], grower.cells[first:stop]
             if record.categorical:
                 is_open = offer_categories(fit, node, column, cells, rules, grower.sets[at])
             else:

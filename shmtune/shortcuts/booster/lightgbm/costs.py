@@ -1,0 +1,68 @@
+"""Guesses the time and the memory of LightGBM's fits, on the booster and on LightGBM itself."""
+
+from dataclasses import dataclass
+
+from shmtune.booster.layout import BLOCK_CELLS
+from shmtune.booster.leafwise.layout import shape_of, tree_nanoseconds, workspace_bytes
+from shmtune.booster.lightgbm.recipe import BinSpec, Recipe
+
+_SECONDS_PER_CELL = 1.2e-7  # of LightGBM's `Dataset`
+_STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
+_SAMPLE_BYTES = 12  # that LightGBM holds for each cell that it samples
+_TREE_BYTES = 600  # for each leaf of an exported tree, as arrays and as copies of its text
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Holds the sizes of one fold."""
+
+    n_train: int
+    n_rows: int  # with those that are only predicted
+    n_columns: int
+    n_outputs: int = 1
+
+    def code_bytes(self, spec: BinSpec) -> int:
+        """Return the size of the fold's bins."""
+        return shape_of(self.n_rows, self.n_columns, 1 + (spec.max_bin > 256)).nbytes
+
+    def binning_seconds(self) -> float:
+        """Guess the time of binning, most of which LightGBM also takes in each of its fits."""
+        return _SECONDS_PER_CELL * self.n_train * self.n_columns
+
+    def binning_bytes(self, spec: BinSpec) -> int:
+        """Guess the peak of LightGBM's `Dataset`, or of the blocks that are coded after it."""
+        sampled = _SAMPLE_BYTES * min(self.n_train, spec.bin_construct_sample_cnt) * self.n_columns
+        n_cells = self.n_rows * self.n_columns
+        blocks = 12 * min(n_cells, max(BLOCK_CELLS // 2, self.n_rows)) + 40 * self.n_rows
+        return max(sampled + self.code_bytes(spec), blocks)
+
+    def fit_seconds(self, recipe: Recipe, n_rounds: float) -> float:
+        """Guess the booster's time for the rounds."""
+        if recipe.patience:
+            n_rounds = min(n_rounds, recipe.patience + _STEPS_TO_STOP / recipe.learning_rate)
+        seen = self.n_train * recipe.bagging_fraction, self.n_rows
+        n_columns, height = self.n_columns * recipe.feature_fraction, self._height(recipe)
+        each = tree_nanoseconds(*seen, n_columns, height, recipe.limits(self.n_train, False))
+        return 1e-9 * each * n_rounds * self.n_outputs
+
+    def plain_seconds(self, recipe: Recipe, n_rounds: int) -> float:
+        """Guess LightGBM's time for the rounds, on one thread. It is slower on wide tables."""
+        return self.fit_seconds(recipe, n_rounds) * min(3 + self.n_columns / 50, 7)
+
+    def fit_bytes(self, recipe: Recipe) -> int:
+        """Guess a fit's private memory, without scoring."""
+        limits, height = recipe.limits(self.n_train, False), self._height(recipe)
+        core = workspace_bytes(self.n_train, self.n_rows, self.n_columns, height, limits)
+        return core + (24 + 32 * self.n_outputs) * self.n_rows
+
+    def export_bytes(self, recipe: Recipe, n_rounds: int) -> int:
+        """Guess what a real estimator adds: a slice of X, its `Dataset`, and the trees."""
+        n_leaves = min(recipe.num_leaves, self.n_train // max(recipe.min_data_in_leaf, 1) + 1)
+        trees = _TREE_BYTES * n_leaves * n_rounds * self.n_outputs
+        histograms = 16 * n_leaves * self._height(recipe) * self.n_columns  # LightGBM's own
+        return (
+            8 * self.n_rows * self.n_columns + self.binning_bytes(recipe.bins) + trees + histograms
+        )
+
+    def _height(self, recipe: Recipe) -> int:
+        return min(recipe.bins.max_bin, self.n_train // recipe.bins.min_data_in_bin + 3)
