@@ -4,7 +4,7 @@
     state, workspace    the records and arrays of a fit
     growth              starts a tree, divides a leaf's rows, and hands out the leaves' values
     screening, scans    put a ceiling on each column's gain in each node
-    histograms          makes a node's float64 histogram of one column, when it is asked for
+    histograms, sums    make a node's float64 histogram of one column, when it is asked for
     queue               keeps the leaves in order of their gains
 
 A library's rules bring their own gradients, their own scan of a histogram, and the loop.

@@ -1,4 +1,4 @@
-"""Writes and reads the columns of the matrix that holds all rows of a fold."""
+"""Turns values into codes, in the one matrix that holds all rows of a fold."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmtune.booster.layout import Bins, BinsShape
+from shmtune.booster.state import Array
+from shmtune.compiled.jit import entry
+
+
+def find_codes(
+    values: Array, edges: Array, first: int, step: int, nan_code: int, out: NDArray[np.uint16]
+) -> None:
+    """Write `first` plus `step` for each of the ascending edges that lies below a value.
+
+    The values are contiguous float64, and NaN gets `nan_code`.
+    """
+    padded = np.full(1 << len(edges).bit_length(), np.inf)
+    padded[: len(edges)] = edges
+    _search(values, padded, int(first), int(step), int(nan_code), out)
+
+
+@entry
+def _search(values: Array, edges: Array, first: int, step: int, nan_code: int, out: Array) -> None:
+    for start in range(0, len(values), 2048):
+        piece, below = values[start : start + 2048], out[start : start + 2048]
+        for i in range(len(piece)):
+            below[i] = 0
+        half = len(edges) // 2
+        while half:  # all values take each step together, so no load waits
+            middles = edges[half - 1 :]
+            for i in range(len(piece)):
+                below[i] += half & -np.int64(middles[below[i]] < piece[i])
+            half //= 2
+        for i in range(len(piece)):
+            below[i] = first + step * below[i] if piece[i] == piece[i] else nan_code
 
 
 def store_column(

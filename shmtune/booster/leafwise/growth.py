@@ -88,7 +88,16 @@ def _copy(rows: Array, out: Array) -> None:
 @kernel
 def _partition(fit: Record, rows: Array, codes: Array, goes_left: Array, spare: Array) -> int:
     """Move the rows that go left to the front, without a branch, and return their number."""
-    n, n_left, done, stride, mask = len(rows), 0, 0, fit.stride, fit.code_mask
+    if fit.stride == 1:  # a copy of the loop for this case needs a third fewer instructions
+        return _partition_by(np.int64(1), np.int64(255), rows, codes, goes_left, spare)
+    return _partition_by(fit.stride, fit.code_mask, rows, codes, goes_left, spare)
+
+
+@inlined
+def _partition_by(
+    stride: int, mask: int, rows: Array, codes: Array, goes_left: Array, spare: Array
+) -> int:
+    n, n_left, done = len(rows), 0, 0
     while n - done >= 8:
         flags = 0
         for i in range(8):

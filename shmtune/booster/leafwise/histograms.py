@@ -10,6 +10,7 @@ import numpy as np
 from shmtune.booster.instructions import add_pair, add_pair_and_one, load_code
 from shmtune.booster.leafwise.layout import COUNTED, SPARE_CELLS
 from shmtune.booster.leafwise.state import Grower
+from shmtune.booster.leafwise.sums import TOGETHER, add_to_columns
 from shmtune.booster.state import Array, Record
 from shmtune.compiled.jit import inlined, kernel
 
@@ -23,6 +24,45 @@ def histogram(fit: Record, grower: Grower, at: int, column: int) -> tuple[int, i
         _make(fit, grower, at, column)
     first, record = np.int64(grower.places[at, column]), grower.columns[column]
     return first, first + record.n_bins + record.has_missing
+
+
+@inlined
+def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
+    """Sum the root or a smaller child for columns that will probably be asked for.
+
+    It takes about half as long for each as to sum them one by one.
+    """
+    node, cells, width = grower.nodes[at], grower.cells, grower.cells.shape[1]
+    n_batches = (len(columns) + TOGETHER - 1) // TOGETHER * (fit.code_mask == 255)
+    for number in range(n_batches):
+        some = columns[
+            len(columns) * number // n_batches : len(columns) * (number + 1) // n_batches
+        ]
+        batch, first = grower.batch[: len(some)], fit.n_cells
+        if first + len(some) * (256 + SPARE_CELLS) > len(cells):
+            break
+        for i in range(len(some)):
+            record = grower.columns[some[i]]
+            batch[i, 0], batch[i, 1] = (
+                record.start,
+                _reserve(fit, record.n_bins + record.has_missing),
+            )
+            grower.places[at, some[i]] = batch[i, 1]
+        end = fit.n_cells
+        _clear(grower.numbers[first * width : end * width])
+        rows = grower.kept[node.kept : node.kept + node.size]
+        add_to_columns(cells, grower.codes, grower.pairs, rows, batch, fit.stride, width)
+        for i in range(len(some)):
+            _infer_common(fit, node, grower.columns[some[i]], cells[batch[i, 1] :])
+        n_unwanted = 0
+        for column in some[: len(some) if at else 0]:  # while the sums are in the cache
+            if grower.unscreened[column] and grower.places[node.parent, column] > 0:
+                _make(fit, grower, _sibling(at), column)
+                n_unwanted += node.size < 2 * fit.min_rows
+        if n_unwanted == len(some) and fit.n_cells == end:  # the next sums can take their place
+            fit.n_cells = first
+            for column in some:
+                grower.places[at, column] = _TAKEN_OVER
 
 
 @kernel
@@ -110,6 +150,12 @@ def _sum_rows(
     else:
         for i in range(len(rows)):
             add_pair(cells, load_code(codes, rows[i] * stride) & mask, pairs, rows[i])
+    _infer_common(fit, node, column, cells)
+
+
+@kernel
+def _infer_common(fit: Record, node: Record, column: Record, cells: Array) -> None:
+    height, common = column.n_bins + column.has_missing, column.common
     if fit.infers_common and common != height - 1:
         g, h = node.g, node.h
         cells[common, 0] = cells[common, 1] = 0.0

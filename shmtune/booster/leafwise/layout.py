@@ -51,7 +51,7 @@ def n_kept_rows(n_train: int, max_leaves: int) -> int:
 def n_exact_cells(n_columns: int, height: int, limits: Limits) -> int:
     """Return how many float64 cells a tree may keep. The path to any node always fits."""
     room, n_leaves = height + SPARE_CELLS, limits.max_leaves
-    wanted = min(EXACT_BYTES // (8 * limits.cell_width), 2 * n_leaves * n_columns * room)
+    wanted = min(EXACT_BYTES // (8 * limits.cell_width), 2 * n_leaves * n_columns * room + 2**12)
     return max(wanted, (n_leaves + 2) * room) + SPARE_CELLS
 
 
@@ -66,14 +66,22 @@ def workspace_bytes(n_train: int, n_rows: int, n_columns: int, height: int, limi
     return screen + exact + nodes + rows + _HUGE_PAGES
 
 
+def likely_leaves(n_sampled: float, limits: Limits) -> float:
+    """Guess the leaves of a tree, given that small nodes stop splitting."""
+    return max(min(limits.max_leaves, n_sampled / (1.5 * limits.min_rows + 1)), 2)
+
+
+def n_summed_rows(n_sampled: float, n_leaves: float) -> float:
+    """Guess the rows that a tree's root and all its smaller children hold together."""
+    return n_sampled * (0.65 + 0.35 * math.log2(n_leaves))
+
+
 def tree_nanoseconds(
     n_sampled: float, n_rows: int, n_columns: float, height: int, limits: Limits
 ) -> float:
     """Guess the time of one tree, which sees this many of the rows and of the columns."""
-    crowded = 2.5 * max(limits.min_rows, 1) / max(n_sampled, 1)  # small nodes stop splitting
-    n_leaves = 1 / max(1 / limits.max_leaves, crowded) + 1
-    depth = math.log2(n_leaves)
-    passes = n_sampled * (0.65 + 0.35 * depth)
+    n_leaves = likely_leaves(n_sampled, limits)
+    depth, passes = math.log2(n_leaves), n_summed_rows(n_sampled, n_leaves)
     screen = n_columns * (0.5 * passes + 0.5 * n_leaves * height)
     exact = min(n_columns, n_leaves) * min(passes, 2 * n_sampled) + 2500 * n_leaves
     return screen + exact + (8 + depth) * n_rows

@@ -10,6 +10,7 @@ import numpy as np
 
 from shmtune.booster import vectors
 from shmtune.booster.leafwise import scans
+from shmtune.booster.leafwise.histograms import sum_ahead
 from shmtune.booster.leafwise.layout import COUNTED, ESTIMATED
 from shmtune.booster.leafwise.scans import ROUNDER
 from shmtune.booster.leafwise.state import COUNT_BITS, H_BITS, TRAINING, Grower
@@ -29,6 +30,7 @@ from shmtune.compiled.jit import inlined, kernel
 
 _UNBOUNDED = int(np.float32(np.inf).view(np.int32))
 _SMALL_ALPHA = 0.05  # of the mean gradient; a smaller `reg_alpha` hardly lowers any ceiling
+_MANY_ROWS = 256  # that take longer to add than a histogram takes to clear
 _MOST_ESTIMATED = 2**20  # rows, so that counts stay near `ROUNDER`
 
 
@@ -52,7 +54,8 @@ def start_screen(fit: Record, grower: Grower, screen: Screen) -> None:
     fit.n_free = len(screen.slots) - 1
     for i in range(fit.n_free):
         screen.free[i] = fit.n_free - i
-    _quantise(fit, root, grower.pairs, grower.rows[: root.size], screen.dither, screen.packed)
+    dither = screen.dither[: fit.n_train if fit.n_lanes else 0]
+    _quantise(fit, root, grower.pairs, grower.rows[: root.size], dither, screen.packed)
 
 
 @kernel
@@ -95,6 +98,11 @@ def screen_nodes(fit: Record, grower: Grower, screen: Screen, at: int) -> None:
     elif source >= 0:
         screen.free[fit.n_free], source = source, -1
         fit.n_free += 1
+    if _may_split(fit, large):
+        # Where more splits lie ahead than there are columns, nearly every column gets its turn.
+        n_splits = fit.n_likely_leaves * (nodes[small].size + large.size) // nodes[0].size
+        takes_all = n_splits > 2 * fit.n_lanes and nodes[small].size > _MANY_ROWS and not fit.sparse
+        sum_ahead(fit, grower, small, grower.lanes[0 if takes_all else fit.n_lanes : fit.n_places])
     for own in range(at, at + n_nodes):
         _set_terms(fit, nodes[own], screen.terms[own & 1])
     for own in range(at, at + n_nodes):
@@ -213,10 +221,13 @@ def _screen_rows(
                     cells[i] = 0
                 break
             if groups[group, HAS_MISSING]:
-                masks = screen.missing_masks[lane:]
-                scans.scan_without_missing(own, masks, height, terms, out, variant)
+                masks, top = screen.missing_masks[lane:], 0
+                for column in screen.lanes[lane:end]:
+                    record = grower.columns[column]
+                    top = max(top, (record.n_bins + 1) * record.has_missing)
+                scans.scan_without_missing(own, masks, top, terms, out, variant)
                 if fit.screen_counting == ESTIMATED:  # it matters which side's rows are rounded
-                    scans.scan_downwards(own, masks, height, terms, out, variant)
+                    scans.scan_downwards(own, masks, top, terms, out, variant)
             if turn:
                 target = cells if node.slot < 0 else screen.slots[node.slot][first:]
                 scans.scan_and_move(cells, target, height, terms, out, variant)

@@ -20,7 +20,7 @@ def fields(kind: Any, names: str) -> dict[str, Any]:
 FIT = {
     **fields(np.int64, "max_leaves min_rows counting infers_common"),  # see `Limits`
     **fields(np.float64, "min_weight reg_lambda reg_alpha max_delta_step"),
-    **fields(np.int64, "n_train n_rows stride code_mask sparse screen_counting"),
+    **fields(np.int64, "n_train n_rows stride code_mask sparse screen_counting n_likely_leaves"),
     # These belong to the tree that is growing.
     **fields(np.int64, "n_nodes n_lanes n_places few_rows n_free n_kept n_cells"),
     **fields(np.float64, "g_unit h_unit least_h screen_alpha"),
@@ -64,4 +64,5 @@ class Grower(NamedTuple):
     numbers: Array  # the same memory, in one dimension
     places: Array  # [node][column]: its first cell; 0 if not made, -1 if a child took it over
     path: Array
+    batch: Array  # of columns that are summed together
     winners: Array  # the queue: a tournament between the nodes

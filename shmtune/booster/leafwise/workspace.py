@@ -10,7 +10,8 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.leafwise import layout
 from shmtune.booster.leafwise.layout import COUNTED, SCREEN_BYTES, UNIT, Limits
 from shmtune.booster.leafwise.state import Grower
-from shmtune.booster.state import Record, Screen
+from shmtune.booster.leafwise.sums import TOGETHER
+from shmtune.booster.state import Array, Record, Screen
 from shmtune.booster.vectors import LANES
 
 _MOST_COUNTED = 2**18  # rows; with more, a count would leave the sums too few bits
@@ -27,6 +28,7 @@ def allocate(
     fit["n_train"], fit["n_rows"] = n_train, shape.n_train
     fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
     fit["sparse"] = is_sparse(columns, n_train)
+    fit["n_likely_leaves"] = layout.likely_leaves(n_train, limits)
     too_many = limits.counting == COUNTED and n_train > _MOST_COUNTED
     fit["screen_counting"] = UNIT if too_many or limits.min_rows < 1 else limits.counting
     fit["least_h"] = max(limits.min_weight, limits.min_rows if limits.counting == UNIT else 0)
@@ -43,7 +45,7 @@ def allocate(
         pairs=np.zeros(2 * n_train, np.float32),
         sample=np.arange(shape.n_train, dtype=np.uint32),
         chosen=np.ones(len(columns), np.bool_),
-        unscreened=columns["categorical"] != 0,
+        unscreened=_find_unscreened(bins, fit),
         in_lanes=np.zeros(len(columns), np.bool_),
         lanes=np.zeros(len(columns), np.int64),
         nodes=np.zeros(n_nodes, node_type),
@@ -57,6 +59,21 @@ def allocate(
         numbers=numbers,
         places=np.zeros((n_nodes, len(columns)), np.int32),
         path=np.zeros(n_nodes, np.int64),
+        batch=np.zeros((TOGETHER, 2), np.int64),
         winners=np.zeros(2 << n_nodes.bit_length(), np.int32),
     )
     return fit, grower, screen
+
+
+def _find_unscreened(bins: Bins, fit: Record) -> Array:
+    """Flag the categorical columns, or all columns if the screen would cost more than it saves.
+
+    In a narrow table most columns need their float64 sums anyway, so the screen sums rows twice.
+    """
+    columns, n_leaves = bins.columns, int(fit["n_likely_leaves"])
+    n_rows = layout.n_summed_rows(int(fit["n_train"]), n_leaves) / n_leaves  # in one split
+    summing = n_rows * (min(0.75, 10 / len(columns)) - 0.2)  # nanoseconds a column, measured
+    scanning = 0.6 * heights(columns).mean() + 40
+    is_narrow = summing > scanning and not fit["sparse"] and bins.shape.code_bytes == 1
+    flags: Array = (columns["categorical"] != 0) | is_narrow
+    return flags

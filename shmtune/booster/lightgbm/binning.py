@@ -11,7 +11,7 @@ import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins, block_width
-from shmtune.booster.leafwise.codes import codes_of, store_column, with_more_rows
+from shmtune.booster.leafwise.codes import codes_of, find_codes, store_column, with_more_rows
 from shmtune.booster.leafwise.layout import shape_of
 from shmtune.booster.lightgbm.bundles import ROWS_PER_CLASH, Occupancy, are_same
 from shmtune.booster.lightgbm.mappers import NO_BUNDLE, Mappers
@@ -19,7 +19,6 @@ from shmtune.booster.lightgbm.recipe import MAX_CODES, TINY, BinSpec
 from shmtune.booster.lightgbm.sampling import mark_subset, new_streams
 from shmtune.booster.lightgbm.tables import Table
 from shmtune.booster.state import Array
-from shmtune.compiled.jit import entry
 from shmtune.records import Activity, ProgressCallback
 
 
@@ -165,25 +164,6 @@ def _write_codes(values: Array, mappers: Mappers, at: int, out: Array) -> None:
         found = order[np.minimum(np.searchsorted(edges[order], whole), n_bins - 1)]
         out[:] = n_bins - 1 - np.where(edges[found] == whole, found, 0)
     else:
-        n_inner = n_bins - 1 - int(record["has_nan"])
-        padded = np.full(1 << n_inner.bit_length(), np.inf)
-        padded[:n_inner] = edges[:n_inner]
+        inner = edges[: n_bins - 1 - int(record["has_nan"])]
         nan_code = 0 if record["has_nan"] else n_bins - 1 - int(record["zero_bin"])
-        _search(values, padded, n_bins - 1, nan_code, out)
-
-
-@entry
-def _search(values: Array, edges: Array, top: int, nan_code: int, out: Array) -> None:
-    """Write `top` less the number of edges below each value. There are 2^k edges, the last inf."""
-    for start in range(0, len(values), 2048):
-        piece, below = values[start : start + 2048], out[start : start + 2048]
-        for i in range(len(piece)):
-            below[i] = 0
-        step = len(edges) // 2
-        while step:  # all values take each step together, so no load waits
-            middles = edges[step - 1 :]
-            for i in range(len(piece)):
-                below[i] += step * (middles[below[i]] < piece[i])
-            step //= 2
-        for i in range(len(piece)):
-            below[i] = top - below[i] if piece[i] == piece[i] else nan_code
+        find_codes(values, inner, n_bins - 1, -1, nan_code, out)

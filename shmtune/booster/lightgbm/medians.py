@@ -41,17 +41,15 @@ def bracket_median(
     half = 0.0
     for i in range(n):
         half += weights[rows[order[i]]]
-    half, at, reached = half / 2, 0, np.float64(weights[rows[order[0]]])
+    half, at, before, reached = half / 2, 0, 0.0, np.float64(weights[rows[order[0]]])
     while at < n - 1 and reached <= half:
-        at += 1
+        at, before = at + 1, reached
         reached += weights[rows[order[at]]]
     upper = values[order[at]]
     if at == 0 or at == n - 1:
         return upper, upper, 0.0
-    step = (reached + weights[rows[order[at + 1]]]) - reached
-    if step < 1:
-        return upper, upper, 0.0
-    return values[order[at - 1]], upper, (half - reached) / step
+    step = reached - before
+    return values[order[at - 1]], upper, (half - before) / step if step >= 1 else 0.0
 
 
 @kernel

@@ -130,20 +130,21 @@ def _write_regression(fit: Record, y: Array, weights: Array, margins: Array, pai
 @kernel
 def _write_logistic(fit: Record, y: Array, weights: Array, margins: Array, pairs: Array) -> None:
     """A quick `exp` gives the same float32 in nearly all rows. It marks the others with -1."""
-    negative, positive = fit.class_weights[0], fit.class_weights[1]
+    negative, positive, both = fit.class_weights[0], fit.class_weights[1], pairs.view(np.int64)
     for i in range(len(y)):
         sign, scale = 2.0 * y[i] - 1, (positive if y[i] > 0 else negative) * weights[i]
         miss = 1 / (1 + near_exponential(sign * margins[i]))
         low, high = miss * scale * (1 - _DOUBT), miss * scale * (1 + _DOUBT)
         g, h = np.float32(low), np.float32(low * (1 - miss - 1e-15))
         is_sure = (g == np.float32(high)) & (h == np.float32(high * (1 - miss + 1e-15)))
-        pairs[2 * i] = -sign * g
-        pairs[2 * i + 1] = h if is_sure & (abs(margins[i]) < 80) else np.float32(-1)
+        low_bits = np.float32(-sign * g).view(np.uint32)
+        high_bits = np.float32(h if is_sure & (abs(margins[i]) < 80) else -1).view(np.uint32)
+        both[i] = np.int64(high_bits) << 32 | np.int64(low_bits)
     for start in range(0, len(y), _PIECE):
-        some, doubtful = pairs[2 * start : 2 * (start + _PIECE)], False
-        for i in range(len(some) // 2):
-            doubtful |= some[2 * i + 1] < 0
-        for i in range(start, start + len(some) // 2 * doubtful):
+        some, signs = both[start : start + _PIECE], 0
+        for i in range(len(some)):
+            signs |= some[i]
+        for i in range(start, start + len(some) * (signs < 0)):
             if pairs[2 * i + 1] < 0:
                 sign, scale = 2.0 * y[i] - 1, positive if y[i] > 0 else negative
                 miss = 1 / (1 + math.exp(sign * margins[i]))

@@ -95,7 +95,10 @@ def _sweep(
     step: int,
     start: tuple[float, float, int],
 ) -> tuple[float, int, float, float]:
-    """Move codes to one side in turn. Return the first best gain, its last code and that side."""
+    """Move codes to one side in turn. Return the first best gain, its last code and that side.
+
+    If the best is short of the node's best so far, any gain that clears the bar may come instead.
+    """
     whole_g, whole_h, penalty = node.g, whole_hessian(node), fit.reg_lambda
     rows_per_unit, fewest, most = node.size / whole_h, fit.min_rows, node.size - fit.min_rows
     lightest, (g, h, n_rows) = fit.min_weight, start
@@ -116,7 +119,8 @@ def _sweep(
             continue  # without the other penalties, which only lower a gain
         gain = gain_of(fit, g, h, penalty) + gain_of(fit, far_g, far_h, penalty)
         if gain > best:
-            best, best_code, best_g, best_h, enough = gain, code, g, h, gain * _MARGIN
+            best, best_code, best_g, best_h = gain, code, g, h
+            enough = max(gain, node.gain + node.bar) * _MARGIN
             if node.left:
                 break
     return best, best_code, best_g, best_h

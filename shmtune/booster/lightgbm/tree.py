@@ -47,7 +47,10 @@ def grow(fit: Record, grower: Grower, screen: Screen, rules: Rules) -> None:
         if at < 0:
             break
         if nodes[at].rank == _UNSETTLED:
-            _look_at(fit, grower, rules, at, take_column(fit, grower, at))
+            goes_on = True
+            while goes_on:
+                _look_at(fit, grower, rules, at, take_column(fit, grower, at))
+                goes_on = nodes[at].ceiling == np.inf
         else:
             _tabulate(
                 nodes[at], grower.columns[nodes[at].column], grower.sets[at], grower.goes_left
