@@ -9,7 +9,7 @@ CLASSES = table(target="classes")
 def case(name, estimator, methods="continued", **options):
     halving = {"resource": "n_estimators", "min_resources": 2, "max_resources": 8, "factor": 2}
     options = {"scoring": "neg_log_loss", "halving": halving, "tolerance": 0} | options
-    return Case(name, estimator, GRID, CLASSES, methods, without=("trees",), **options)
+    return Case(name, estimator, GRID, CLASSES, methods, without=("trees", "booster"), **options)
 
 
 CASES = [

@@ -118,7 +118,7 @@ def fit_together(
         yield Fitted(
             position,
             model,
-            n_rounds=fit.best_round if metric else fit.n_stored,
+            n_rounds=fit.best_round,
             seconds=seconds,
             warm_state=fit.snapshot() if keeps else None,
         )

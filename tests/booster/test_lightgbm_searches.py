@@ -1,0 +1,105 @@
+"""What a search adds to LightGBM's fits on the booster: stopping, continuing and the refit."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm_problems import QUIET, holes, problem
+from numpy.testing import assert_array_equal
+from one_fold import OneFold
+from sklearn.base import clone
+
+import shmtune
+from shmtune.booster.lightgbm import export
+from shmtune.records import no_progress
+from shmtune.shortcuts import first_use
+from shmtune.shortcuts.booster.lightgbm import refit
+from shmtune.shortcuts.contract import Declined
+
+ON_LIGHTGBM = {"excluded": frozenset({"booster"})}
+SAMPLING = {"subsample": 0.6, "subsample_freq": 3, "colsample_bytree": 0.6}
+
+
+def assert_stops_alike(one, n_rounds):
+    ours, theirs = (one.fit({"n_estimators": n_rounds}, **which) for which in ({}, ON_LIGHTGBM))
+    assert (ours.method, theirs.method, ours.n_rounds) == ("booster", "plain", theirs.n_rounds)
+    assert_array_equal(ours.predictions, theirs.predictions)
+    return ours
+
+
+@pytest.mark.parametrize(
+    ("objective", "metric"),
+    [
+        *((name, None) for name in ("regression", "regression_l1", "poisson", "tweedie")),
+        *(("binary", name) for name in (None, "auc,binary", ["binary_error"])),
+        *(("multiclass", name) for name in (None, "multi_error")),
+        ("regression", "rmse"),
+    ],
+)
+def test_a_fit_stops_at_lightgbms_round(objective, metric):
+    model, X, y, fit_params = problem("holes", objective, seed=len(str(metric)), n_rows=400)
+    model.set_params(learning_rate=0.4, min_child_weight=1e-3, min_split_gain=0, max_delta_step=0)
+    model.set_params(**{"metric": metric} if metric else {})
+    assert assert_stops_alike(OneFold(model, X, y, fit_params, patience=3), 60).n_rounds < 57
+
+
+def test_rounds_without_a_split_shift_the_best_round_as_in_lightgbm():
+    X, y = holes(np.random.default_rng(0), 500)
+    model = LGBMRegressor(learning_rate=0.7, min_split_gain=9, colsample_bytree=0.1, **QUIET)
+    assert_stops_alike(OneFold(model, X, y, patience=8), 50)
+
+
+@pytest.mark.parametrize(
+    ("patience", "changes"), [(None, {}), (4, {}), (None, {"needs_estimator": True})]
+)
+def test_a_continued_fit_equals_lightgbms_from_scratch(patience, changes):
+    _, X, y, _ = problem("frame", "multiclass", 0, n_rows=400)
+    one, state = OneFold(LGBMClassifier(**SAMPLING, **QUIET), X, y, patience=patience), None
+    for size in (2, 7):
+        ours = one.fit({"n_estimators": size}, state, resource="n_estimators", **changes)
+        state = copy.deepcopy(ours.warm_state)
+    assert (ours.method, ours.beats[0] >= 2, ours.beats[-1]) == ("booster", True, 7)
+    assert_array_equal(ours.predictions, one.fit({"n_estimators": 7}, **ON_LIGHTGBM).predictions)
+    for other in ({"n_estimators": 5}, {"n_estimators": 9, "num_leaves": 3}):
+        ours = one.fit(other, state, resource="n_estimators", **changes)
+        assert_array_equal(ours.predictions, one.fit(other, **ON_LIGHTGBM).predictions)
+
+
+def test_the_winner_is_refitted_on_the_booster_and_equals_its_own_fit(monkeypatch):
+    _, X, y, _ = problem("frame", "binary", 0, n_rows=3000)
+    given, real = [], export.give_trees
+    monkeypatch.setattr(export, "give_trees", lambda *args: given.append(real(*args)))
+    model, names = LGBMClassifier(n_estimators=30, **SAMPLING, **QUIET), np.array(["no", "yes"])
+    search = shmtune.GridSearchCV(model, {"num_leaves": [20]}, cv=2, n_jobs=1, progress=False)
+    ours, theirs = search.fit(X, names[y]).best_estimator_, model.set_params(num_leaves=20)
+    theirs.fit(X, names[y])
+    assert (len(given), type(ours)) == (1, LGBMClassifier)
+    assert ours.booster_.model_to_string() == theirs.booster_.model_to_string()
+    assert_array_equal(ours.feature_names_in_, theirs.feature_names_in_)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_a_refit_that_fails_leaves_the_model_untouched(monkeypatch):
+    X, y = holes(np.random.default_rng(0), 3000)
+    model = LGBMRegressor(n_estimators=30, **QUIET)
+    monkeypatch.setattr(first_use, "loading_seconds", lambda: 0)
+    monkeypatch.setattr(export.TreeWriter, "write", lambda *_: ["Tree=0\nsplit_feature=3\n"])
+    with pytest.raises(Declined, match="first round differs"):
+        refit.refit(model, X, y, {}, 1, no_progress)
+    assert vars(model) == vars(clone(model))
+
+
+def test_lightgbm_refits_where_its_own_threads_are_sooner(monkeypatch):
+    X, y = holes(np.random.default_rng(0), 3000)
+    monkeypatch.setattr(refit, "cpu_count", lambda: 16)
+    with pytest.raises(Declined, match="sooner"):
+        refit.refit(LGBMRegressor(), X, y, {}, 16, no_progress)
+
+
+def test_the_kernels_load_without_lightgbm():
+    code = "from shmtune.booster.lightgbm import loading; loading.compile_kernels()"
+    hidden = "import sys; sys.modules['lightgbm'] = None; "
+    assert subprocess.run([sys.executable, "-c", hidden + code], check=False).returncode == 0
