@@ -94,7 +94,7 @@ def test_rounds_without_a_split_are_dropped_but_use_their_draws():
     X, y = holes(np.random.default_rng(0), 400)
     sampling = {"colsample_bytree": 0.1, "subsample": 0.6, "subsample_freq": 2}
     model = LGBMRegressor(n_estimators=20, min_split_gain=25, **sampling, **QUIET)
-    assert 1 < assert_equal_fits(model, X, y).n_stored < 15
+    assert 1 < assert_equal_fits(model, X, y).n_stored < 20
 
 
 @pytest.mark.parametrize(

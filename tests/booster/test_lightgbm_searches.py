@@ -1,8 +1,9 @@
 """What a search adds to LightGBM's fits on the booster: stopping, continuing and the refit."""
 
 import copy
-import subprocess
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from one_fold import OneFold
 from sklearn.base import clone
 
 import shmtune
-from shmtune.booster.lightgbm import export
+from shmtune.booster.lightgbm import export, loading
+from shmtune.booster.lightgbm.rounds import run_trees
 from shmtune.records import no_progress
 from shmtune.shortcuts import first_use
 from shmtune.shortcuts.booster.lightgbm import refit
@@ -99,7 +101,9 @@ def test_lightgbm_refits_where_its_own_threads_are_sooner(monkeypatch):
         refit.refit(LGBMRegressor(), X, y, {}, 16, no_progress)
 
 
-def test_the_kernels_load_without_lightgbm():
-    code = "from shmtune.booster.lightgbm import loading; loading.compile_kernels()"
-    hidden = "import sys; sys.modules['lightgbm'] = None; "
-    assert subprocess.run([sys.executable, "-c", hidden + code], check=False).returncode == 0
+def test_the_kernels_compile_without_lightgbm(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    loading.compile_kernels()
+    assert len(run_trees.signatures) == 1
+    sources = Path(loading.__file__).parent.glob("*.py")
+    assert not [each for each in sources if re.search(r"(?m)^\w+ lightgbm", each.read_text())]

@@ -59,7 +59,7 @@ CASES = [
     case("decision values", classifier(), table("integers", "binary"), scoring="roc_auc"),
     case("a real table", classifier(is_unbalance=True), "adult", scoring="neg_brier_score"),
     *(case(kind, regressor(), table(kind)) for kind in ("timestamp", "sparse", "frame")),
-    case("a sparse array", regressor(), changed(sparse.csc_array, table("tied"))),
+    case("sparse columns", regressor(), changed(sparse.csc_matrix, table("tied"))),
     case("polars", regressor(), changed(pl.DataFrame, table("nan"))),
     case(
         "categories by number",
