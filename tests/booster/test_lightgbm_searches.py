@@ -106,4 +106,6 @@ def test_the_kernels_compile_without_lightgbm(monkeypatch):
     loading.compile_kernels()
     assert len(run_trees.signatures) == 1
     sources = Path(loading.__file__).parent.glob("*.py")
-    assert not [each for each in sources if re.search(r"(?m)^\w+ lightgbm", each.read_text())]
+    assert not [
+        each for each in sources if re.search(r"(?m)^(from|import) lightgbm", each.read_text())
+    ]

@@ -116,8 +116,8 @@ def trials_of(found):
 MODELS = [
     (XGBClassifier(subsample=0.8), "classes", "pipeline+booster"),
     (XGBRegressor(max_depth=2), "number", "pipeline+booster"),
-    (LGBMClassifier(**QUIET), "names", "pipeline"),
-    (LGBMRegressor(**QUIET), "number", "pipeline"),
+    (LGBMClassifier(**QUIET), "names", "pipeline+booster"),
+    (LGBMRegressor(**QUIET), "number", "pipeline+booster"),
     (HistGradientBoostingClassifier(), "names", "pipeline+booster"),
     (HistGradientBoostingRegressor(), "number", "pipeline+booster"),
 ]
