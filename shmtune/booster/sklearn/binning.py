@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins, block_width
-from shmtune.booster.leafwise.codes import store_column
+from shmtune.booster.leafwise.codes import find_codes, store_column
 from shmtune.booster.leafwise.layout import shape_of
 from shmtune.booster.sklearn import recipe, sklearn_private
 from shmtune.booster.sklearn.sklearn_private import Target
@@ -175,11 +175,10 @@ def _fill(
 def _store(
     bins: Bins, column: int, values: Array, thresholds: Array, n_train: int, is_categorical: bool
 ) -> None:
-    is_missing = np.isnan(values)
-    has_missing, n_bins = bool(is_missing[:n_train].any()), len(thresholds) + 1 - is_categorical
+    has_missing, n_bins = bool(np.isnan(values[:n_train]).any()), len(thresholds) + 1 - is_categorical
     if is_categorical and n_bins == 1 and has_missing:
         # scikit-learn predicts such splits otherwise than it trains on them.
         raise UnsupportedFit("a categorical column has one category and missing values")
-    codes = (np.searchsorted(thresholds, values) + has_missing).astype(np.uint16)
-    codes[is_missing] = 0 if has_missing else UNSEEN_MISSING
+    codes = np.empty(len(values), np.uint16)
+    find_codes(values, thresholds, has_missing, 1, 0 if has_missing else UNSEEN_MISSING, codes)
     store_column(bins, column, codes, n_train, n_bins + has_missing, has_missing, is_categorical)
