@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from shmtune.booster import vectors
-from shmtune.booster.instructions import I32, I64
+from shmtune.booster.instructions import I8, I32, I64
 from shmtune.booster.leafwise.state import COUNT_BITS, H_BITS
 from shmtune.booster.vectors import (
     CELL_ERROR,
@@ -52,21 +52,32 @@ def _estimated(
 
 
 def _counted(builder: Any, formula: Formula, terms: list[Floats8]) -> Callable[[Any, Any], Floats8]:
-    """A cell holds the count in its lowest bits, then the hessian, then the gradient."""
+    """A cell holds the count in its lowest bits, then the hessian, then the gradient.
+
+    In a small node most codes leave a side too few rows in every lane, and skip the formula.
+    """
 
     def each(value: int) -> Any:
         return ir.Constant(ir.VectorType(I32, LANES), [value] * LANES)
 
     def ceiling(sums: Any, _: Any) -> Floats8:
         low, high = (half_of(builder, sums, upper) for upper in (False, True))
-        g = as_floats(builder, builder.ashr(high, each(COUNT_BITS + H_BITS - 32)))
-        joined = builder.or_(
-            builder.shl(high, each(32 - COUNT_BITS)), builder.lshr(low, each(COUNT_BITS))
+        count = as_floats(builder, builder.and_(low, each(2**COUNT_BITS - 1))).value
+        valid = builder.and_(
+            builder.fcmp_ordered(">=", count, terms[FEWEST_ROWS].value),
+            builder.fcmp_ordered("<=", count, terms[MOST_ROWS].value),
         )
-        h = as_floats(builder, builder.and_(joined, each(2**H_BITS - 1)))
-        count = as_floats(builder, builder.and_(low, each(2**COUNT_BITS - 1)))
-        found = formula(g, h * terms[H_SCALE] + terms[LAMBDA], terms)
-        return found.zero_unless(count, terms[FEWEST_ROWS]).zero_unless(terms[MOST_ROWS], count)
+        zero = terms[0].constant(0).value
+        result = cgutils.alloca_once_value(builder, zero)
+        with builder.if_then(builder.icmp_unsigned("!=", builder.bitcast(valid, I8), I8(0))):
+            g = as_floats(builder, builder.ashr(high, each(COUNT_BITS + H_BITS - 32)))
+            joined = builder.or_(
+                builder.shl(high, each(32 - COUNT_BITS)), builder.lshr(low, each(COUNT_BITS))
+            )
+            h = as_floats(builder, builder.and_(joined, each(2**H_BITS - 1)))
+            found = formula(g, h * terms[H_SCALE] + terms[LAMBDA], terms)
+            builder.store(builder.select(valid, found.value, zero), result)
+        return Floats8(builder, builder.load(result))
 
     return ceiling
 

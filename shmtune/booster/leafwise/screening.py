@@ -16,7 +16,6 @@ from shmtune.booster.leafwise.scans import ROUNDER
 from shmtune.booster.leafwise.state import COUNT_BITS, H_BITS, TRAINING, Grower
 from shmtune.booster.screen import (
     FIRST_CELL,
-    HAS_MISSING,
     arrange,
     gather_rows,
     is_penalised,
@@ -31,6 +30,7 @@ from shmtune.compiled.jit import inlined, kernel
 _UNBOUNDED = int(np.float32(np.inf).view(np.int32))
 _SMALL_ALPHA = 0.05  # of the mean gradient; a smaller `reg_alpha` hardly lowers any ceiling
 _MANY_ROWS = 256  # that take longer to add than a histogram takes to clear
+_SCAN_COST = 2  # of one node, in `fit.few_rows`
 _MOST_ESTIMATED = 2**20  # rows, so that counts stay near `ROUNDER`
 
 
@@ -93,7 +93,7 @@ def screen_nodes(fit: Record, grower: Grower, screen: Screen, at: int) -> None:
     small = at + (n_nodes == 2 and nodes[at].kept < 0)
     large = nodes[2 * at + n_nodes - 1 - small]
     source = nodes[large.parent].slot if at else -1
-    if source >= 0 and large.size > fit.few_rows and _may_split(fit, large):
+    if source >= 0 and _pays(fit, nodes[small].size, large.size) and _may_split(fit, large):
         large.slot = source
     elif source >= 0:
         screen.free[fit.n_free], source = source, -1
@@ -108,7 +108,7 @@ def screen_nodes(fit: Record, grower: Grower, screen: Screen, at: int) -> None:
     for own in range(at, at + n_nodes):
         node = nodes[own]
         if fit.n_lanes and (own == small if source >= 0 else _may_split(fit, node)):
-            if node.size > 2 * fit.few_rows and _may_split(fit, node) and fit.n_free:
+            if _pays(fit, node.size // 4, node.size // 2) and _may_split(fit, node) and fit.n_free:
                 fit.n_free -= 1
                 node.slot = screen.free[fit.n_free]
             _screen_rows(fit, grower, screen, own, 2 * at + 1 - own, source)
@@ -121,17 +121,10 @@ def screen_nodes(fit: Record, grower: Grower, screen: Screen, at: int) -> None:
             ceilings[lane] = _UNBOUNDED
         if fit.sparse:
             _keep_lanes(ceilings, grower.lanes, grower.chosen)
+        if fit.drawn_share < 1:
+            _keep_lanes(ceilings, grower.lanes, grower.allowed[own & 1])
         if _may_split(fit, node):
             _find_highest(node, ceilings)
-
-
-@inlined
-def keep_columns(fit: Record, grower: Grower, at: int, allowed: Array) -> None:
-    """Take from a screened node all columns that are not `allowed`."""
-    node, ceilings = grower.nodes[at], grower.ceilings[at][: fit.n_places]
-    if node.ceiling > -np.inf:
-        _keep_lanes(ceilings, grower.lanes, allowed)
-        _find_highest(node, ceilings)
 
 
 @inlined
@@ -147,6 +140,14 @@ def take_column(fit: Record, grower: Grower, at: int) -> int:
 @inlined
 def _may_split(fit: Record, node: Record) -> bool:
     return node.size >= 2 * fit.min_rows
+
+
+@inlined
+def _pays(fit: Record, n_small: int, n_large: int) -> bool:
+    """Tell whether subtracting is sooner than to sum and scan only the columns a child may use."""
+    share = 1.0 if fit.sparse else fit.drawn_share
+    wasted = (1 - share) * (n_small + _SCAN_COST * 2 * fit.few_rows)
+    return share * n_large - wasted > fit.few_rows + fit.slot_rows
 
 
 @kernel
@@ -191,27 +192,28 @@ def _screen_rows(
     node, groups, passing = grower.nodes[at], screen.groups, screen.slots[0]
     variant = 2 * fit.screen_counting + is_penalised(fit)
     total = gather_rows(fit, screen, grower.rows[node.start[TRAINING] : node.stop[TRAINING]])
-    for group in range((fit.n_lanes + LANES - 1) // LANES):
-        first, lane = groups[group, FIRST_CELL], group * LANES
-        height = (groups[group + 1, FIRST_CELL] - first) // LANES
-        end = min(lane + LANES, fit.n_lanes)
+    is_whole = source >= 0 or node.slot >= 0 or fit.sparse != 0
+    picked = grower.picked[: _pick_lanes(fit, grower, at, is_whole)]
+    starts, masks, out = grower.group[0], grower.group[1], grower.found
+    for done in range(0, len(picked), LANES):
+        lanes, height, top = picked[done : done + LANES], 0, 0
+        for i in range(LANES):
+            lane = lanes[min(i, len(lanes) - 1)]
+            record, group = grower.columns[screen.lanes[lane]], lane // LANES
+            starts[i], masks[i] = screen.starts[lane], screen.missing_masks[lane]
+            height = max(height, (groups[group + 1, FIRST_CELL] - groups[group, FIRST_CELL]) // LANES)
+            top = max(top, (record.n_bins + 1) * record.has_missing)
+        first = groups[done // LANES, FIRST_CELL]
         cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
         if fit.sparse:
-            restore_common(cells, height, total, screen.commons[lane:end])
+            restore_common(cells, height, total, screen.commons[done : done + len(lanes)])
         else:
-            starts, later = screen.starts[lane:end], min(end + LANES, fit.n_lanes) - 1
-            vectors.add_rows(
-                cells,
-                grower.codes,
-                starts,
-                screen.work,
-                node.size,
-                fit.code_mask,
-                screen.starts[later],
-            )
+            later = screen.starts[picked[min(done + 2 * LANES, len(picked)) - 1]]
+            own = starts[: len(lanes)]
+            vectors.add_rows(cells, grower.codes, own, screen.work, node.size, fit.code_mask, later)
         for turn in range(source < 0, 2):  # the sibling first, while `cells` is still full
             own, whose = (cells, at) if turn else (screen.slots[source][first:], sibling)
-            terms, out = screen.terms[whose & 1], grower.ceilings[whose][lane:]
+            terms, ceilings = screen.terms[whose & 1], grower.ceilings[whose]
             for i in range(LANES):
                 out[i] = 0
             if not turn:
@@ -220,14 +222,22 @@ def _screen_rows(
                 for i in range(height * LANES):
                     cells[i] = 0
                 break
-            if groups[group, HAS_MISSING]:
-                masks, top = screen.missing_masks[lane:], 0
-                for column in screen.lanes[lane:end]:
-                    record = grower.columns[column]
-                    top = max(top, (record.n_bins + 1) * record.has_missing)
+            if top:
                 scans.scan_without_missing(own, masks, top, terms, out, variant)
                 if fit.screen_counting == ESTIMATED:  # it matters which side's rows are rounded
                     scans.scan_downwards(own, masks, top, terms, out, variant)
             if turn:
                 target = cells if node.slot < 0 else screen.slots[node.slot][first:]
                 scans.scan_and_move(cells, target, height, terms, out, variant)
+            for i in range(len(lanes)):
+                ceilings[lanes[i]] = out[i]
+
+
+@inlined
+def _pick_lanes(fit: Record, grower: Grower, at: int, is_whole: bool) -> int:
+    """List all lanes if the node's histogram serves another node, and else those it may use."""
+    n, allowed = 0, grower.allowed[at & 1]
+    for lane in range(fit.n_lanes):
+        grower.picked[np.uint64(n)] = lane
+        n += is_whole | allowed[np.uint64(grower.lanes[lane])]
+    return n

@@ -21,6 +21,8 @@ FIT = {
     **fields(np.int64, "max_leaves min_rows counting infers_common"),  # see `Limits`
     **fields(np.float64, "min_weight reg_lambda reg_alpha max_delta_step"),
     **fields(np.int64, "n_train n_rows stride code_mask sparse screen_counting n_likely_leaves"),
+    "drawn_share": np.float64,  # of the columns that `Grower.allowed` leaves a node; 1 if unused
+    "slot_rows": np.int64,  # that are summed in the time that a slot takes to come from memory
     # These belong to the tree that is growing.
     **fields(np.int64, "n_nodes n_lanes n_places few_rows n_free n_kept n_cells"),
     **fields(np.float64, "g_unit h_unit least_h screen_alpha"),
@@ -50,6 +52,10 @@ class Grower(NamedTuple):
     pairs: Array  # by training row: its float32 gradient and hessian
     sample: Array  # the sampled training rows ascending, then all other rows
     chosen: Array  # by column: whether this tree may use it
+    allowed: Array  # [node % 2][column]: whether a new node may use it
+    picked: Array  # the lanes that one node screens
+    group: Array  # [start, missing mask][lane] of the eight among those that are screened now
+    found: Array  # their ceilings
     unscreened: Array  # by column: whether it goes straight to a float64 histogram
     in_lanes: Array  # by column: whether this tree screens it
     lanes: Array  # the column of each ceiling

@@ -29,6 +29,7 @@ def allocate(
     fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
     fit["sparse"] = is_sparse(columns, n_train)
     fit["n_likely_leaves"] = layout.likely_leaves(n_train, limits)
+    fit["drawn_share"] = 1
     too_many = limits.counting == COUNTED and n_train > _MOST_COUNTED
     fit["screen_counting"] = UNIT if too_many or limits.min_rows < 1 else limits.counting
     fit["least_h"] = max(limits.min_weight, limits.min_rows if limits.counting == UNIT else 0)
@@ -45,6 +46,10 @@ def allocate(
         pairs=np.zeros(2 * n_train, np.float32),
         sample=np.arange(shape.n_train, dtype=np.uint32),
         chosen=np.ones(len(columns), np.bool_),
+        allowed=np.ones((2, len(columns)), np.bool_),
+        picked=np.zeros(len(columns) + 1, np.int64),
+        group=np.zeros((2, LANES), np.int64),
+        found=np.zeros(LANES, np.int32),
         unscreened=_find_unscreened(bins, fit),
         in_lanes=np.zeros(len(columns), np.bool_),
         lanes=np.zeros(len(columns), np.int64),

@@ -42,7 +42,6 @@ class Rules(NamedTuple):
     next_states: Array
     stream: Array  # see `draws`
     drawn: Array  # by place: whether the node has drawn it
-    allowed: Array  # by column
     heap: Array  # the nodes that wait to be split, as Python's `heapq` would lay them out
     sums: Array  # by bin or category
     codes: Array  # of the categories that are large enough to be sorted

@@ -135,12 +135,14 @@ class Training:
         fit["max_bins"], fit["is_recorded"], self._fit = model.max_bins, keeps_trees, fit
         signs, sets = sklearn_private.read_constraints(model)
         self._has_categories = bool(bins.columns["categorical"].any())
+        places, next_states = interactions.tabulate(sets, len(signs))
+        fit["drawn_share"] = model.max_features * np.mean(places >= 0)
         self._rules: Rules = Rules(
             signs,
-            *interactions.tabulate(sets, len(signs)),
+            places,
+            next_states,
             stream=draws.stream_of(np.random.default_rng(seed)),
             drawn=np.zeros(len(signs) + 1, np.bool_),
-            allowed=np.zeros(len(signs), np.bool_),
             heap=np.zeros(limits.max_leaves + 1, np.int64),
             sums=np.zeros(256),
             codes=np.zeros(256, np.int64),

@@ -11,7 +11,7 @@ import numpy as np
 from shmtune.booster.leafwise import queue
 from shmtune.booster.leafwise.growth import add_values, divide, start_tree
 from shmtune.booster.leafwise.histograms import histogram
-from shmtune.booster.leafwise.screening import keep_columns, screen_nodes, take_column
+from shmtune.booster.leafwise.screening import screen_nodes, take_column
 from shmtune.booster.leafwise.state import Grower
 from shmtune.booster.sklearn.draws import shuffle
 from shmtune.booster.sklearn.splits import gain_offset, scan_bins, scan_categories, value_of
@@ -144,18 +144,19 @@ def _is_searched(fit: Record, node: Record) -> bool:
 
 @inlined
 def _open(fit: Record, grower: Grower, screen: Screen, rules: Rules, first: int) -> None:
-    """Screen the root, or two new children, draw their columns and put them in the queue."""
-    nodes = grower.nodes
-    if _is_searched(fit, nodes[first]) or _is_searched(fit, nodes[fit.n_nodes - 1]):
+    """Draw the columns of the root or of two new children, screen them, and queue them."""
+    nodes, is_wanted = grower.nodes, False
+    for at in range(first, fit.n_nodes):
+        if _is_searched(fit, nodes[at]):
+            is_wanted = True
+            if fit.drawn_share < 1:
+                places = rules.places[nodes[at].state]
+                _draw_columns(fit, places, rules.stream, rules.drawn, grower.allowed[at & 1])
+    if is_wanted:
         screen_nodes(fit, grower, screen, first)
     for at in range(first, fit.n_nodes):
         node = nodes[at]
-        if not _is_searched(fit, node):
-            node.ceiling = -np.inf
-        elif fit.max_features < 1 or len(rules.places) > 1:
-            _draw_columns(fit, rules.places[node.state], rules.stream, rules.drawn, rules.allowed)
-            keep_columns(fit, grower, at, rules.allowed)
-        if node.h < fit.min_weight:
+        if node.h < fit.min_weight or not _is_searched(fit, node):
             node.ceiling = -np.inf
         node.bound = _bound(fit, node)
         queue.place(fit, grower, at)
