@@ -31,9 +31,9 @@ def _search(values: Array, edges: Array, first: int, step: int, nan_code: int, o
             below[i] = 0
         half = len(edges) // 2
         while half:  # all values take each step together, so no load waits
-            middles = edges[half - 1 :]
+            middles = edges[half - 1 :: 2 * half]
             for i in range(len(piece)):
-                below[i] += half & -np.int64(middles[below[i]] < piece[i])
+                below[i] = 2 * below[i] + (middles[below[i]] < piece[i])
             half //= 2
         for i in range(len(piece)):
             below[i] = first + step * below[i] if piece[i] == piece[i] else nan_code

@@ -60,23 +60,24 @@ def _counted(builder: Any, formula: Formula, terms: list[Floats8]) -> Callable[[
     def each(value: int) -> Any:
         return ir.Constant(ir.VectorType(I32, LANES), [value] * LANES)
 
+    half, up, down = (terms[0].constant(value) for value in (0.5, 2.0**100, -(2.0**100)))
+    below, above = (terms[FEWEST_ROWS] - half) * down, (terms[MOST_ROWS] + half) * up
+
     def ceiling(sums: Any, _: Any) -> Floats8:
         low, high = (half_of(builder, sums, upper) for upper in (False, True))
-        count = as_floats(builder, builder.and_(low, each(2**COUNT_BITS - 1))).value
-        valid = builder.and_(
-            builder.fcmp_ordered(">=", count, terms[FEWEST_ROWS].value),
-            builder.fcmp_ordered("<=", count, terms[MOST_ROWS].value),
-        )
-        zero = terms[0].constant(0).value
-        result = cgutils.alloca_once_value(builder, zero)
-        with builder.if_then(builder.icmp_unsigned("!=", builder.bitcast(valid, I8), I8(0))):
+        count = as_floats(builder, builder.and_(low, each(2**COUNT_BITS - 1)))
+        # This overflows to plus infinity where the count is valid, and else to minus infinity.
+        gate = below.add_product(count, up) * above.add_product(count, down)
+        invalid = builder.icmp_signed("<", builder.bitcast(gate.value, each(0).type), each(0))
+        result = cgutils.alloca_once_value(builder, gate.value)
+        with builder.if_then(builder.icmp_unsigned("!=", builder.bitcast(invalid, I8), I8(255))):
             g = as_floats(builder, builder.ashr(high, each(COUNT_BITS + H_BITS - 32)))
             joined = builder.or_(
                 builder.shl(high, each(32 - COUNT_BITS)), builder.lshr(low, each(COUNT_BITS))
             )
             h = as_floats(builder, builder.and_(joined, each(2**H_BITS - 1)))
             found = formula(g, h * terms[H_SCALE] + terms[LAMBDA], terms)
-            builder.store(builder.select(valid, found.value, zero), result)
+            builder.store(found.min(gate).value, result)
         return Floats8(builder, builder.load(result))
 
     return ceiling

@@ -147,7 +147,7 @@ def _pays(fit: Record, n_small: int, n_large: int) -> bool:
     """Tell whether subtracting is sooner than to sum and scan only the columns a child may use."""
     share = 1.0 if fit.sparse else fit.drawn_share
     wasted = (1 - share) * (n_small + _SCAN_COST * 2 * fit.few_rows)
-    return share * n_large - wasted > fit.few_rows + fit.slot_rows
+    return share * n_large - wasted > fit.few_rows
 
 
 @kernel
@@ -201,7 +201,9 @@ def _screen_rows(
             lane = lanes[min(i, len(lanes) - 1)]
             record, group = grower.columns[screen.lanes[lane]], lane // LANES
             starts[i], masks[i] = screen.starts[lane], screen.missing_masks[lane]
-            height = max(height, (groups[group + 1, FIRST_CELL] - groups[group, FIRST_CELL]) // LANES)
+            height = max(
+                height, (groups[group + 1, FIRST_CELL] - groups[group, FIRST_CELL]) // LANES
+            )
             top = max(top, (record.n_bins + 1) * record.has_missing)
         first = groups[done // LANES, FIRST_CELL]
         cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1

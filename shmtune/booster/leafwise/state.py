@@ -22,7 +22,6 @@ FIT = {
     **fields(np.float64, "min_weight reg_lambda reg_alpha max_delta_step"),
     **fields(np.int64, "n_train n_rows stride code_mask sparse screen_counting n_likely_leaves"),
     "drawn_share": np.float64,  # of the columns that `Grower.allowed` leaves a node; 1 if unused
-    "slot_rows": np.int64,  # that are summed in the time that a slot takes to come from memory
     # These belong to the tree that is growing.
     **fields(np.int64, "n_nodes n_lanes n_places few_rows n_free n_kept n_cells"),
     **fields(np.float64, "g_unit h_unit least_h screen_alpha"),

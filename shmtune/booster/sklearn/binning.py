@@ -175,7 +175,10 @@ def _fill(
 def _store(
     bins: Bins, column: int, values: Array, thresholds: Array, n_train: int, is_categorical: bool
 ) -> None:
-    has_missing, n_bins = bool(np.isnan(values[:n_train]).any()), len(thresholds) + 1 - is_categorical
+    has_missing, n_bins = (
+        bool(np.isnan(values[:n_train]).any()),
+        len(thresholds) + 1 - is_categorical,
+    )
     if is_categorical and n_bins == 1 and has_missing:
         # scikit-learn predicts such splits otherwise than it trains on them.
         raise UnsupportedFit("a categorical column has one category and missing values")
