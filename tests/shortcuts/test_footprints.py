@@ -8,6 +8,8 @@ from sklearn import model_selection
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
     GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -31,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 SLACK = 8e6  # BLAS's buffers, huge pages and late imports
 TRAIN, LOG_LOSS = {"train_scores": True}, {"scoring": "neg_log_loss"}
 COSTS, TWO_ROUNDS = {"C": [0.1, 0.3, 1, 2]}, {"n_estimators": [1, 2]}
+TWO_ITERATIONS = {"max_iter": [1, 2]}
 SCALED = Pipeline([("a", StandardScaler()), ("b", MinMaxScaler()), ("model", Ridge())])
 
 
@@ -93,6 +96,33 @@ CASES = [
     case("booster: depth", XGBRegressor(max_depth=0, reg_lambda=0), TWO_ROUNDS, 100_000, 4),
     case("booster: rounds", XGBRegressor(max_depth=2), {"n_estimators": [1, 3000]}, 2000, 4),
     case("booster: classes", XGBClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN | LOG_LOSS, classes=100),
+    case("booster: hist rows", HistGradientBoostingRegressor(), TWO_ITERATIONS, 300_000, 4, TRAIN),
+    case("booster: hist columns", HistGradientBoostingRegressor(), TWO_ITERATIONS, 2000, 1500),
+    case(
+        "booster: hist frame",
+        HistGradientBoostingRegressor(),
+        TWO_ITERATIONS,
+        50_000,
+        30,
+        form="frame",
+    ),
+    case(
+        "booster: hist leaves",
+        HistGradientBoostingRegressor(max_leaf_nodes=None),
+        TWO_ITERATIONS,
+        100_000,
+        4,
+        {"needs_estimator": True},
+    ),
+    case(
+        "booster: hist classes",
+        HistGradientBoostingClassifier(max_depth=1),
+        TWO_ITERATIONS,
+        10_000,
+        4,
+        TRAIN | LOG_LOSS,
+        classes=60,
+    ),
     case("pipeline+ridge: rows", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, TRAIN),
     case("pipeline+ridge: bytes", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, form="bytes"),
     case("wrapper+ridge: targets", EACH_TARGET, INNER_ALPHAS, 10_000, 4, TRAIN, targets=6),
@@ -110,7 +140,8 @@ def one_thread():
 @pytest.mark.parametrize(("method", "base", "grid", "shape", "table", "options"), CASES)
 def test_guesses_cover_the_measured_peaks(method, base, grid, shape, table, options):
     if method == "booster":  # loading its kernels is a worker's cost, and no job's
-        footprints(base, TWO_ROUNDS, *rows_of(600, 4, **table), **options)
+        rounds = TWO_ITERATIONS if hasattr(base, "max_iter") else TWO_ROUNDS
+        footprints(base, rounds, *rows_of(600, 4, **table), **options)
     name, found = footprints(base, grid, *rows_of(*shape, **table), **options)
     assert name == method
     for what, guess, measured in found:
