@@ -18,7 +18,7 @@ from shmtune.booster.lightgbm import export, loading
 from shmtune.booster.lightgbm.rounds import run_trees
 from shmtune.records import no_progress
 from shmtune.shortcuts import first_use
-from shmtune.shortcuts.booster.lightgbm import refit
+from shmtune.shortcuts.booster.lightgbm import planning, refit
 from shmtune.shortcuts.contract import Declined
 
 ON_LIGHTGBM = {"excluded": frozenset({"booster"})}
@@ -94,9 +94,16 @@ def test_a_refit_that_fails_leaves_the_model_untouched(monkeypatch):
     assert vars(model) == vars(clone(model))
 
 
-def test_lightgbm_refits_where_its_own_threads_are_sooner(monkeypatch):
-    X, y = holes(np.random.default_rng(0), 3000)
-    monkeypatch.setattr(refit, "cpu_count", lambda: 16)
+def test_lightgbm_does_the_work_where_its_own_threads_are_sooner(monkeypatch):
+    X, y = np.zeros((100_000, 10), np.float32), np.zeros(100_000)
+    for module in (refit, planning):
+        monkeypatch.setattr(module, "cpu_count", lambda: 32)
+    few, many = (
+        shmtune.GridSearchCV(LGBMRegressor(), {"num_leaves": range(8, stop)}, cv=2).plan(X, y)
+        for stop in (9, 20)
+    )
+    assert "sooner on all the cores" in str(few)
+    assert list(many.shortcuts) == ["booster"]
     with pytest.raises(Declined, match="sooner"):
         refit.refit(LGBMRegressor(), X, y, {}, 16, no_progress)
 

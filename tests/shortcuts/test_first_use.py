@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from commands import shmtune as command
 from leaks import eventually
+from lightgbm import LGBMRegressor
 from shortcut_cases import table
 from sklearn import model_selection
 from sklearn.ensemble import RandomForestRegressor
@@ -23,6 +24,7 @@ from shmtune.shortcuts import first_use
 ENGINES = [
     (RandomForestRegressor(random_state=0), "trees", "trees"),
     (XGBRegressor(n_jobs=1), "xgboost", "booster"),
+    (LGBMRegressor(n_jobs=1, verbose=-1), "lightgbm", "booster"),
 ]
 # Its compile lasts until the test lets it end.
 TOY = """

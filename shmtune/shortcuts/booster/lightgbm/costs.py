@@ -1,5 +1,6 @@
 """Guesses the time and the memory of LightGBM's fits, on the booster and on LightGBM itself."""
 
+import math
 from dataclasses import dataclass
 
 from shmtune.booster.layout import BLOCK_CELLS
@@ -7,6 +8,8 @@ from shmtune.booster.leafwise.layout import shape_of, tree_nanoseconds, workspac
 from shmtune.booster.lightgbm.recipe import BinSpec, Recipe
 
 _SECONDS_PER_CELL = 1.2e-7  # of LightGBM's `Dataset`
+_SCALING = 0.7  # LightGBM gains about this power of its threads
+_CELLS_PER_THREAD = 50_000  # with fewer, a thread gains nothing
 _STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
 _SAMPLE_BYTES = 12  # that LightGBM holds for each cell that it samples
 _TREE_BYTES = 600  # for each leaf of an exported tree, as arrays and as copies of its text
@@ -45,9 +48,11 @@ class Sizes:
         each = tree_nanoseconds(*seen, n_columns, height, recipe.limits(self.n_train, False))
         return 1e-9 * each * n_rounds * self.n_outputs
 
-    def plain_seconds(self, recipe: Recipe, n_rounds: int) -> float:
-        """Guess LightGBM's time for the rounds, on one thread. It is slower on wide tables."""
-        return self.fit_seconds(recipe, n_rounds) * min(3 + self.n_columns / 50, 7)
+    def plain_seconds(self, recipe: Recipe, n_rounds: int, n_threads: float = 1) -> float:
+        """Guess LightGBM's time for the rounds. It is further behind on wide tables."""
+        useful = max(min(n_threads, self.n_train * self.n_columns / _CELLS_PER_THREAD), 1)
+        slowdown = min(3 + self.n_columns / 50, 7) / math.pow(useful, _SCALING)
+        return self.fit_seconds(recipe, n_rounds) * slowdown
 
     def fit_bytes(self, recipe: Recipe) -> int:
         """Guess a fit's private memory, without scoring."""

@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shmtune import memory
-from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.lightgbm import export, objectives, probe
 from shmtune.booster.lightgbm.binning import Binned, bin_rows
 from shmtune.booster.lightgbm.labels import Labels, Targets, read_labels, read_targets
@@ -21,14 +19,14 @@ from shmtune.booster.lightgbm.training import Training
 from shmtune.booster.state import Array
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, ProgressCallback
-from shmtune.shortcuts import first_use
+from shmtune.shortcuts.booster.working import declining, shared_bins
 from shmtune.shortcuts.cached_predictor import (
     CachedClassifier,
     CachedPredictor,
     CachedRegressor,
     Side,
 )
-from shmtune.shortcuts.contract import Declined, Fitted
+from shmtune.shortcuts.contract import Fitted
 
 
 @dataclass(frozen=True)
@@ -46,16 +44,6 @@ class Staged:
         return replace(self, targets=targets, stop_targets=others)
 
 
-@contextmanager
-def declining(on_progress: ProgressCallback) -> Iterator[None]:
-    """Run booster code: announce its compiles, and decline what it does not cover."""
-    try:
-        with first_use.using("lightgbm", on_progress):
-            yield
-    except (UnsupportedFit, OverflowError) as reason:
-        raise Declined(str(reason)) from reason
-
-
 def stage_fold(
     spec: BinSpec,
     classifier: bool,
@@ -65,13 +53,8 @@ def stage_fold(
     on_progress: ProgressCallback,
 ) -> Staged:
     """Bin a fold into at most `room` bytes, with its test rows if the booster `predicts` them."""
-
-    def allocate(n_bytes: int) -> Array:
-        if n_bytes > room:  # only now is the width behind a transformer known
-            raise UnsupportedFit("a fold's bins would not fit in memory")
-        return memory.empty((n_bytes,), np.dtype(np.uint8))
-
-    with declining(on_progress):
+    allocate = partial(shared_bins, room)
+    with declining("lightgbm", on_progress):
         train = Table(fold.X_train)
         others = [fold.X_test, fold.X_stop][: 2 if fold.stopping else 1] if predicts else []
         tables = [train, *(Table(X, like=train) for X in others)]
@@ -94,7 +77,7 @@ def fit_together(
     staged: Staged = fold.derived
     binned, metric = staged.binned, None
     members = sorted((count_rounds(each), position) for position, each in enumerate(estimators))
-    with declining(on_progress):
+    with declining("lightgbm", on_progress):
         labels = read_labels(recipe, staged.targets)
         probe.check(labels, recipe.max_delta_step)
         began = time.perf_counter()
@@ -107,7 +90,7 @@ def fit_together(
     seconds = 0.0
     for n_rounds, position in members:
         model = estimators[position]
-        with declining(on_progress):
+        with declining("lightgbm", on_progress):
             fit.advance(n_rounds, on_progress, members[-1][0])
             seconds += time.perf_counter() - began
             if fit.trees is not None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.lightgbm.recipe import (
@@ -25,7 +26,7 @@ from shmtune.folds.fold import Fold, Stage, take
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts import first_use, footprint
 from shmtune.shortcuts.booster.lightgbm.costs import Sizes
-from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
+from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
 
 _ENTRY_BYTES = 2**28  # of the longest list of uncommon codes
 
@@ -60,6 +61,7 @@ class Boosting(Method):
     """Grows one recipe's trees once, and reads them at each member's number of rounds."""
 
     recipe: Recipe
+    weighted: bool  # whether the recipe was read for rows with weights
     exports: bool  # whether each member must be a real estimator
     continues: bool  # whether candidates come again with more rounds
     name = "booster"
@@ -70,6 +72,8 @@ class Boosting(Method):
     ) -> Iterator[Fitted]:
         from shmtune.shortcuts.booster.lightgbm.fit import fit_together
 
+        if fold.fit_params.get("sample_weight") is not None and not self.weighted:
+            raise Declined("the rows have weights that the search was not given")
         keeps = self.continues and fold.keeps
         return fit_together(self.recipe, estimators, fold, self.exports, keeps, on_progress)
 
@@ -88,18 +92,21 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
             except UnsupportedFit as reason:
                 refused[str(reason)].append(candidate.index)
     try:
-        yield from _groups(together, setting) if together else ()
+        yield from _groups(together, weighted, setting) if together else ()
     except UnsupportedFit as reason:
         refused[str(reason)] += [each.index for members in together.values() for each in members]
     for text, indices in refused.items():
         yield Refusal(tuple(indices), text)
 
 
-def _groups(together: dict[Recipe, list[Candidate]], setting: Setting) -> list[Group]:
+def _groups(
+    together: dict[Recipe, list[Candidate]], weighted: bool, setting: Setting
+) -> list[Group]:
     check_fit_params(setting.fit_params)
     if setting.needs_estimator and setting.patience:
         raise UnsupportedFit("a scorer or callback may look at the record of early stopping")
     groups, plain_seconds, share = [], 0.0, _guess_nonzero_share(setting)
+    n_threads, lead = cpu_count() / (len(together) * setting.n_splits), 0.0
     stages: dict[tuple[BinSpec, bool], Binning] = {}
     for recipe, members in together.items():
         sizes, key = _sizes(setting, recipe.classifier), (recipe.bins, recipe.classifier)
@@ -110,15 +117,19 @@ def _groups(together: dict[Recipe, list[Candidate]], setting: Setting) -> list[G
         seconds = sizes.fit_seconds(recipe, n_rounds)
         stage.seconds += seconds if setting.knows_width else math.inf
         plain_seconds += sizes.plain_seconds(recipe, n_rounds) + sizes.binning_seconds()
+        lead += sizes.plain_seconds(recipe, n_rounds, n_threads) - seconds
         scratch = sizes.fit_bytes(recipe) + footprint.scoring_bytes(setting, recipe.classifier)
         if share <= 0.5:  # the screen may list the other cells, and bundles may need a copy
             listed = 4 * share * sizes.n_train * sizes.n_columns if share <= 0.25 else 0
             scratch += min(int(listed), _ENTRY_BYTES) + sizes.code_bytes(recipe.bins)
         if setting.needs_estimator:
             scratch += sizes.export_bytes(recipe, n_rounds)
-        method = Boosting(recipe, setting.needs_estimator, setting.resource == "n_estimators")
+        continues = setting.resource == "n_estimators"
+        method = Boosting(recipe, weighted, setting.needs_estimator, continues)
         indices = tuple(member.index for member in members)
         groups.append(Group(method, indices, (stage,), 1e9 * seconds, scratch))
+    if lead < 0 and not setting.open_ended:
+        raise UnsupportedFit("it fits on one thread, and LightGBM is sooner on all the cores")
     if objection := first_use.objection("lightgbm", plain_seconds, setting):
         raise UnsupportedFit(objection)
     return groups

@@ -20,9 +20,9 @@ from shmtune.booster.lightgbm.tables import Table
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import first_use
 from shmtune.shortcuts.booster.lightgbm.costs import Sizes
+from shmtune.shortcuts.booster.working import declining
 from shmtune.shortcuts.contract import Declined
 
-_GAIN_PER_THREAD = 0.6  # of LightGBM's speed on one, for each further thread
 _EXPORT_SECONDS = 0.005
 
 
@@ -53,9 +53,8 @@ def fit_on_booster(
     from shmtune.booster.lightgbm.labels import read_labels, read_targets
     from shmtune.booster.lightgbm.mappers import read_mappers
     from shmtune.booster.lightgbm.training import Training
-    from shmtune.shortcuts.booster.lightgbm.fit import declining
 
-    with declining(on_progress):
+    with declining("lightgbm", on_progress):
         targets = read_targets(y, params.get("sample_weight"), table.n_rows, recipe.classifier)
         labels, n_rounds = read_labels(recipe, targets), count_rounds(model)
         probe.check(labels, recipe.max_delta_step)
@@ -76,7 +75,7 @@ def _check_gain(model: Any, recipe: Recipe, table: Table, y: Any) -> None:
         sizes = replace(sizes, n_outputs=n_classes)
     n_jobs, n_cores = count_threads(model) or -1, cpu_count()
     n_threads = min(n_jobs if n_jobs > 0 else max(n_cores + 1 + n_jobs, 1), n_cores)
-    plain = sizes.plain_seconds(recipe, n_rounds - 1) / (1 + _GAIN_PER_THREAD * (n_threads - 1))
+    plain = sizes.plain_seconds(recipe, n_rounds - 1, n_threads)
     ours = sizes.fit_seconds(recipe, n_rounds) + sizes.binning_seconds() / 5 + _EXPORT_SECONDS
     if plain < ours + first_use.loading_seconds():
         raise UnsupportedFit("the estimator's own fit is sooner")
