@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numba
 from numba import extending, types
-from numba.core import event
+from numba.core import caching, event
 
 from shmtune.compiled import program
 from shmtune.compiled.sources import fingerprint
@@ -58,10 +58,23 @@ def announcing_compiles(on_progress: ProgressCallback) -> Iterator[None]:
         yield
 
 
+class _QuickCache(caching.FunctionCache):
+    """Loads an entry without first importing all of Numba's compiler, which takes 0.3 s.
+
+    That import also starts Numba's memory runtime, and kernels do without it.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def _entry(function: Callable[..., Any], library: type[program.Program]) -> Any:
     # Numba only watches the function's own file, but it names the cache after the function.
     function.__qualname__ += f"_{fingerprint(Path(function.__code__.co_filename))}"
-    return _jit(cache=True, nogil=True, pipeline_class=program.pipeline(library))(function)
+    made = _jit(nogil=True, pipeline_class=program.pipeline(library))(function)
+    made._cache = _QuickCache(function)
+    return made
 
 
 def _part(function: Callable[..., Any], forceinline: bool) -> Any:
