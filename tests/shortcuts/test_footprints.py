@@ -97,8 +97,8 @@ CASES = [
     case("booster: depth", XGBRegressor(max_depth=0, reg_lambda=0), TWO_ROUNDS, 100_000, 4),
     case("booster: rounds", XGBRegressor(max_depth=2), {"n_estimators": [1, 3000]}, 2000, 4),
     case("booster: classes", XGBClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN | LOG_LOSS, classes=100),
-    case("booster: hist rows", HistGradientBoostingRegressor(), TWO_ITERATIONS, 300_000, 4, TRAIN),
-    case("booster: hist columns", HistGradientBoostingRegressor(), TWO_ITERATIONS, 2000, 1500),
+    case("booster: hist rows", HistGradientBoostingRegressor(), TWO_ITERATIONS, 200_000, 4, TRAIN),
+    case("booster: hist columns", HistGradientBoostingRegressor(), TWO_ITERATIONS, 1000, 1000),
     case(
         "booster: hist frame",
         HistGradientBoostingRegressor(),

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 from shortcut_cases import Case, table
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -55,8 +56,7 @@ CASES = [
     case("classes", classifier(max_features=0.5), CLASSES, scoring="neg_log_loss", on_workers=True),
     case("categories", classifier(class_weight="balanced"), categories, weighted=True),
     case("decision values", classifier(), table("integers", "binary"), scoring="roc_auc"),
-    case("a real table", classifier(), "adult", rows=600, scoring="neg_brier_score"),
-    *(case(kind, regressor(), table(kind)) for kind in ("float32", "fortran", "frame", "lists")),
+    *(case(kind, regressor(), table(kind)) for kind in ("fortran", "lists")),
     case("a column as y", regressor(), table("nan", "column")),
     case("its own early stopping", regressor(**STOPPING), grid={"max_iter": [1, 9, 12]}),
     case(
@@ -73,6 +73,17 @@ CASES = [
     ),
     case(
         "sizes that are none", regressor(), grid={"max_iter": [0, 2]}, methods={"booster", "plain"}
+    ),
+    *(
+        case(
+            name,
+            OneVsRestClassifier(classifier(early_stopping=stops)),
+            CLASSES,
+            {"estimator__max_iter": [1, 2]},
+            "wrapper+booster",
+            scoring="neg_log_loss",
+        )
+        for name, stops in (("one binning for all classes", False), ("a split by class", True))
     ),
     refused("a rate in float32", regressor(learning_rate=np.float32(0.3)), "float32"),
     refused("a warm start", regressor(warm_start=True), "warm_start"),

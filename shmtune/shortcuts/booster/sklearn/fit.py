@@ -3,49 +3,31 @@
 import copy
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier
 
-from shmtune import memory
-from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.sklearn import probe, recipe, sklearn_private
 from shmtune.booster.sklearn.binning import Binned, Part, bin_rows
 from shmtune.booster.sklearn.training import Snapshot, Training
 from shmtune.booster.state import Array
 from shmtune.folds.fold import Fold
 from shmtune.records import ProgressCallback
-from shmtune.shortcuts import first_use
+from shmtune.shortcuts.booster.working import declining, shared_bins
 from shmtune.shortcuts.cached_predictor import (
     CachedClassifier,
     CachedPredictor,
     CachedRegressor,
     Side,
 )
-from shmtune.shortcuts.contract import Declined, Fitted
-
-
-@contextmanager
-def _declining(on_progress: ProgressCallback) -> Iterator[None]:
-    try:
-        with first_use.using("hist", on_progress):
-            yield
-    except (UnsupportedFit, OverflowError) as reason:
-        raise Declined(str(reason)) from reason
+from shmtune.shortcuts.contract import Fitted
 
 
 def bin_fold(
     example: Any, random_state: Any, room: int, fold: Fold, on_progress: ProgressCallback
 ) -> Binned:
     """Bin the training, validation and test rows together, into shared memory."""
-
-    def allocate(size: int) -> Array:
-        if size > room:  # only now is the width behind a transformer known
-            raise UnsupportedFit("a fold's bins would not fit in memory")
-        return memory.empty((size,), np.dtype(np.uint8))
-
     example, params = _stopping_as_asked(copy.copy(example), fold), fold.fit_params
     if fold.stopping:
         weights = fold.stop_params.get("sample_weight")
@@ -54,8 +36,9 @@ def bin_fold(
         train, test = Part(fold.data.X, fold.train), Part(fold.data.X, fold.test)
     else:
         train, test = Part(fold.X_train), Part(fold.X_test)
-    with _declining(on_progress):
+    with declining("hist", on_progress):
         seed, _ = sklearn_private.draw_seeds(copy.deepcopy(random_state))
+        allocate = partial(shared_bins, room)
         return bin_rows(example, train, fold.y_train, params, seed, test, allocate, on_progress)
 
 
@@ -67,7 +50,7 @@ def fit_together(
     positions = sorted(range(len(members)), key=lambda position: members[position].max_iter)
     shortest, longest = members[positions[0]], members[positions[-1]]
     seconds, began = 0.0, time.perf_counter()
-    with _declining(on_progress):
+    with declining("hist", on_progress):
         probe.check(longest, fold.derived)
         # Each member has a generator of its own, if any, and all of them are in one state.
         seeds, *_ = [sklearn_private.draw_seeds(each.random_state) for each in members]
@@ -76,7 +59,7 @@ def fit_together(
             training.go_on_from(fold.earlier_state, shortest.max_iter)
     for position in positions:
         model = members[position]
-        with _declining(on_progress):
+        with declining("hist", on_progress):
             training.advance(model.max_iter, on_progress)
             if exports:
                 training.export(model)

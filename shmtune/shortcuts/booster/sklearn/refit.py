@@ -11,6 +11,7 @@ from shmtune.folds.sklearn_private import count_rows
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import first_use
 from shmtune.shortcuts.booster.sklearn import costs
+from shmtune.shortcuts.booster.working import declining
 from shmtune.shortcuts.contract import Declined
 
 
@@ -19,18 +20,22 @@ def refit(
 ) -> None:
     """Fit the model, or raise and leave it and its source of random numbers as they were."""
     try:
-        recipe.check_covered(model)
-        recipe.check_fit_params(params)
-        sizes = costs.Sizes(count_rows(X), 0, max(count_columns(X), 1))
-        costs.check_threads([(model, sizes)], n_threads)
-        seconds = costs.plain_seconds(model, sizes, n_threads)
-        if seconds < first_use.loading_seconds():
-            raise UnsupportedFit("the estimator's own fit is sooner")
-        first_use.check_refit("hist", seconds)
-        with first_use.using("hist", on_progress):
-            _fit(model, X, y, params, on_progress)
-    except (UnsupportedFit, OverflowError) as reason:
+        _check_gain(model, X, params, n_threads)
+    except UnsupportedFit as reason:
         raise Declined(str(reason)) from reason
+    with declining("hist", on_progress):
+        _fit(model, X, y, params, on_progress)
+
+
+def _check_gain(model: Any, X: Any, params: Params, n_threads: int) -> None:
+    recipe.check_covered(model)
+    recipe.check_fit_params(params)
+    sizes = costs.Sizes(count_rows(X), 0, max(count_columns(X), 1))
+    costs.check_threads([(model, sizes)], n_threads)
+    seconds = costs.plain_seconds(model, sizes, n_threads)
+    if seconds < first_use.loading_seconds():
+        raise UnsupportedFit("the estimator's own fit is sooner")
+    first_use.check_refit("hist", seconds)
 
 
 def _fit(model: Any, X: Any, y: Any, params: Params, on_progress: ProgressCallback) -> None:
