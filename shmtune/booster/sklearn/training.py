@@ -42,6 +42,8 @@ class Training:
     With `keeps_best`, margins and exports are those of the round with the best validation score.
     """
 
+    _rules: Rules
+
     def __init__(
         self,
         estimator: Any,
@@ -137,7 +139,7 @@ class Training:
         self._has_categories = bool(bins.columns["categorical"].any())
         places, next_states = interactions.tabulate(sets, len(signs))
         fit["drawn_share"] = model.max_features * np.mean(places >= 0)
-        self._rules: Rules = Rules(
+        self._rules = Rules(
             signs,
             places,
             next_states,
