@@ -8,7 +8,17 @@ import lightgbm_twin as twin
 import numpy as np
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
-from lightgbm_problems import QUIET, TABLES, clashing, exported, holes, problem, start
+from lightgbm_problems import (
+    QUIET,
+    TABLES,
+    clashing,
+    exported,
+    extreme_problem,
+    holes,
+    mostly_constant,
+    problem,
+    start,
+)
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -48,6 +58,18 @@ def recipe_of(estimator, n_rows=1000, weighted=False):
 @pytest.mark.parametrize("table", [name for name in TABLES if name != "clashing"])
 def test_drawn_fits_equal_lightgbms(table, objective):
     assert_equal_fits(*problem(table, objective, seed=list(TABLES).index(table), n_rounds=5))
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(17, id="a bundle of categories that clash in few rows"),
+        pytest.param(195, id="a bundle of numbers that clash in few rows"),
+        pytest.param(175, id="a gain of zero over zero keeps its column open"),
+    ],
+)
+def test_extreme_fits_equal_lightgbms(seed):
+    assert_equal_fits(*extreme_problem(seed))
 
 
 @pytest.mark.parametrize("objective", ["regression", "binary", "multiclass"])
@@ -115,7 +137,8 @@ def test_rows_that_lose_a_value_in_a_bundle_train_without_it(form, settings):
 def test_bundles_of_the_columns_that_are_kept_equal_lightgbms(n_columns):
     random, spec = np.random.default_rng(n_columns), recipe.default_recipe().bins
     X = random.random((10_000, n_columns)) < np.geomspace(0.001, 0.5, n_columns)
-    X = np.hstack([X, np.eye(9)[random.zipf(1.5, len(X)) % 9], X[:, :2] == 0])
+    others = np.eye(9)[random.zipf(1.5, len(X)) % 9], mostly_constant(random, len(X))[0]
+    X = np.hstack([X, *others])
     X = sparse.csc_matrix(X[:, random.permutation(X.shape[1])])
     mappers = find_mappers(X, spec, {})
     binned = bin_rows([Table(X)], mappers, spec, lambda n: np.zeros(n, np.uint8), no_progress)

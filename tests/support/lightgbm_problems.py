@@ -95,7 +95,33 @@ def clashing(random, _):
     return X, X @ np.arange(12)
 
 
-TABLES = {each.__name__: each for each in (holes, narrow, wide, frame, one_hot, clashing)}
+def mostly_constant(random, n):
+    """Columns whose common value is zero, another number or NaN, which LightGBM bundles."""
+    usual = random.choice([0, 5, -1, np.nan], 14)
+    rare = random.random((n, 14)) < random.uniform(0.01, 0.25, 14)
+    values = random.choice([0, 1, 2, 7, -3, np.nan], rare.shape)
+    return np.where(rare, values, usual), rare @ np.arange(14.0) / 3
+
+
+TABLES = {
+    each.__name__: each for each in (holes, narrow, wide, frame, one_hot, mostly_constant, clashing)
+}
+EXTREMES = {
+    "min_child_weight": [0, 1e-20, 1e-9, 1e-3],
+    "min_child_samples": [0, 1, 2, 3],
+    "reg_lambda": [0, 1e-12, 1e4],
+    "learning_rate": [1.0, 1.9, 0.5, 1e-9],
+    "cat_smooth": [0.0, 0.5],
+    "cat_l2": [0.0],
+    "max_bin": [2, 3, 256, 257],
+    "min_data_per_group": [1],
+    "num_leaves": [300, 2],
+    "min_split_gain": [0],
+    "max_depth": [-1],
+    "feature_pre_filter": [False],
+    "boost_from_average": [False],
+    "subsample": [0.05, 0.999],
+}
 
 
 def problem(table, objective, seed, n_rows=600, n_rounds=8):
@@ -120,6 +146,25 @@ def problem(table, objective, seed, n_rows=600, n_rounds=8):
         return LGBMClassifier(**params), X, y, fit_params
     y = np.abs(y).round() if objective in ("poisson", "tweedie") else y
     return LGBMRegressor(**params), X, y, fit_params
+
+
+def extreme_problem(seed):
+    """As `problem`, with parameters at their limits, few rows, and targets of any scale."""
+    random = np.random.default_rng(seed)
+    table = random.choice(["holes", "narrow", "wide", "frame", "one_hot"])
+    objective = OBJECTIVES[random.integers(6)]
+    n_rows = int(random.choice([20, 60, 200, 800, 5000], p=[0.1, 0.2, 0.3, 0.3, 0.1]))
+    n_rounds = int(random.choice([10, 60, 200])) if n_rows < 500 else 15
+    estimator, X, y, fit_params = problem(table, objective, seed, n_rows, n_rounds)
+    for name, values in EXTREMES.items():
+        if random.random() < (0.7 if name.startswith("min_child") else 0.3):
+            estimator.set_params(**{name: values[random.integers(len(values))]})
+    if objective.startswith("regression"):
+        scaled = y, y.round(), y * 1e12, y * 1e-12, y + 1e6, np.exp(3 * y.clip(-9, 9))
+        y = scaled[random.integers(6)]
+    if fit_params and random.random() < 0.4:
+        fit_params["sample_weight"] **= 8
+    return estimator, X, y, fit_params
 
 
 def start(estimator, X, y, fit_params, others=(), **options):

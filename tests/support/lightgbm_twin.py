@@ -124,9 +124,10 @@ def best_split(c, histogram, leaf, p):
     whole = np.array([leaf.sums[0], leaf.sums[1] + 2 * EPSILON, len(leaf.rows)])
     bins = np.vstack([histogram, np.trunc(histogram[1] * (whole[2] / whole[1]) + 0.5)])
     bar = np.square(shrunk(whole[0], p)) / (whole[1] + p.lambda_l2) + p.min_gain_to_split
-    best = None
+    best, is_open = None, False
     for kind, near, far, valid, order, penalty in scans(c, bins, whole, p):
         gains = sum(np.square(shrunk(side[0], p)) / (side[1] + penalty) for side in (near, far))
+        is_open |= (valid & ~(gains <= bar)).any()  # NaN counts
         gains = np.append(np.where(valid & (gains > bar), gains, -np.inf), -np.inf)
         i = gains.argmax()
         if gains[i] <= (bar if not best else best.raw if c.categorical else best.gain + bar):
@@ -139,7 +140,7 @@ def best_split(c, histogram, leaf, p):
         left = (far if kind == "down" else near)[:2, i]
         best = Record(raw=gains[i], gain=gains[i] - bar, goes_left=goes_left, penalty=penalty)
         best.sides = left, whole[:2] - left
-    return best
+    return best, is_open
 
 
 def grow(columns, pairs, rows, p):
@@ -153,10 +154,11 @@ def grow(columns, pairs, rows, p):
 
     def evaluate(leaf, histograms):
         for j, histogram in histograms.items():
-            if split := best_split(columns[j], histogram, leaf, p):
-                leaf.histograms[j], split.column = histogram, j  # only these reach the children
-                if not leaf.split or split.gain > leaf.split.gain:
-                    leaf.split = split
+            split, is_open = best_split(columns[j], histogram, leaf, p)
+            if is_open:
+                leaf.histograms[j] = histogram  # only these reach the children
+            if split and (not leaf.split or split.gain > leaf.split.gain):
+                leaf.split, split.column = split, j
 
     def new_leaf(rows, sums, depth, value):
         return Record(rows=rows, sums=sums, depth=depth, value=value, split=None, histograms={})

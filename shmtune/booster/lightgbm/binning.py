@@ -44,7 +44,7 @@ class Binned:
     n_train: int
     n_sampled: int  # training rows that LightGBM made its bins from
     most_even: Array  # by column: the most sampled rows that a split leaves on its smaller side
-    occupancy: Occupancy | None  # if columns may clash in a bundle
+    occupancy: Occupancy | None  # if columns may share a bundle
     orderly: Array  # by column: whether LightGBM reads it in its place among a row's columns
 
     def for_fit(self, min_rows: int) -> FitRows:
@@ -130,8 +130,7 @@ class _Census:
             chosen = np.empty(n_train, np.bool_)
             mark_subset(new_streams(spec.data_random_seed), chosen, self.n_sampled)
             self._rows = np.flatnonzero(chosen)
-        self._may_clash = self.n_sampled >= ROWS_PER_CLASH or self.n_sampled < n_train
-        marks = np.zeros((n_columns, -(-self.n_sampled // 64) * self._may_clash), np.int64)
+        marks = np.zeros((n_columns, -(-self.n_sampled // 64)), np.int64)
         self._found = Occupancy(marks, *np.zeros((2, n_columns), np.int64), self.n_sampled, n_train)
 
     def count(self, at: int, record: np.void, values: Array, codes: Array) -> None:
@@ -139,21 +138,24 @@ class _Census:
         below = np.cumsum(np.bincount(codes, minlength=n_bins)[:-1])
         is_kept = record["categorical"] and n_bins > 2
         self.most_even[at] = 2**62 if is_kept else np.minimum(below, self.n_sampled - below).max()
-        if self._may_clash:
-            marked = ~(np.abs(values[self._rows]) <= TINY)
-            self._found.n_nonzero[at] = np.count_nonzero(marked)
-            if record["zero_bin"] != record["common_bin"]:
-                uncommon = codes != n_bins - 1 - record["common_bin"]
-                marked = uncommon if uncommon.any() else marked
-            self._found.n_marked[at], bits = np.count_nonzero(marked), np.packbits(marked)
-            self._found.marks[at].view(np.uint8)[: len(bits)] = bits
+        values = values[self._rows]
+        marked = ~(np.abs(values) <= TINY)
+        self._found.n_nonzero[at] = np.count_nonzero(marked)
+        if record["zero_bin"] != record["common_bin"]:
+            # LightGBM has sorted the values that are not zero by now, and left their rows in place.
+            given, theirs, uncommon = values[marked], codes[marked], np.ones_like(marked)
+            order = np.argsort(given)[: np.count_nonzero(given == given)]
+            theirs[: len(order)] = theirs[order]
+            uncommon[marked] = theirs != n_bins - 1 - record["common_bin"]
+            marked = uncommon if uncommon.any() else marked
+        self._found.n_marked[at], bits = np.count_nonzero(marked), np.packbits(marked)
+        self._found.marks[at].view(np.uint8)[: len(bits)] = bits
 
     def occupancy(self) -> Occupancy | None:
-        """Return None if no two columns can clash."""
+        """Return None if no two columns can share a bundle."""
         room = self.n_sampled + self.n_sampled // ROWS_PER_CLASH
         fewest = np.sort(self._found.n_marked)[:2]
-        may_share = self._may_clash and len(fewest) == 2 and fewest.sum() <= room
-        return self._found if may_share else None
+        return self._found if len(fewest) == 2 and fewest.sum() <= room else None
 
 
 def _write_codes(values: Array, mappers: Mappers, at: int, out: Array) -> None:

@@ -1,7 +1,8 @@
 """Finds the columns that LightGBM stores together, which depend on the columns that it keeps.
 
-A bundle holds one uncommon value for each row. From 10,000 rows on LightGBM lets a few rows have
-several, and trains as if they had only the last. So bundles change the trees.
+A bundle holds one uncommon value for each row. LightGBM lets a row in 10,000 have several, and
+overlooks more where a column's common value is not zero. It trains as if such rows had only the
+last of their values. So bundles change the trees.
 """
 
 from dataclasses import dataclass

@@ -41,6 +41,16 @@ def gain_of(fit: Record, g: float, h: float, penalty: float) -> float:
 
 
 @inlined
+def _split_gain(
+    fit: Record, node: Record, g: float, h: float, far_h: float, penalty: float
+) -> float:
+    """Add both sides' gains. To LightGBM, 0/0 shows that a column has a split, though never wins."""
+    gain = gain_of(fit, g, h, penalty) + gain_of(fit, node.g - g, far_h, penalty)
+    node.has_split |= not gain <= node.bar
+    return gain
+
+
+@inlined
 def whole_hessian(node: Record) -> float:
     """Return a node's hessian as its scans take it, with an epsilon for each side."""
     return node.h + 2 * EPSILON
@@ -57,16 +67,16 @@ def _beats(node: Record, gain: float, column: int) -> bool:
 
 
 @kernel
-def offer_thresholds(fit: Record, node: Record, at: int, column: Record, cells: Array) -> bool:
-    """Tell whether a numeric column has a split that clears the bar, and keep it if it is best.
+def offer_thresholds(fit: Record, node: Record, at: int, column: Record, cells: Array) -> None:
+    """Set `has_split` if a numeric column has one that clears the bar, and keep it if it is best.
 
-    Missing values first go left, and then right. A node that is divided only gets the answer.
+    Missing values first go left, and then right. A node that is divided only gets the flag.
     """
     top, whole_h = len(cells) - 1, whole_hessian(node)
     start = 0.0, EPSILON, np.int64(0)
     gain, code, g, h = _sweep(fit, node, cells, column.has_missing, top, np.int64(1), start)
     cut, missing_left, g, h = code + 1, True, node.g - g, whole_h - h
-    if column.has_missing and not (node.left and gain > node.bar):
+    if column.has_missing and not (node.left and node.has_split):
         if column.common == top:  # the first bin is not stored, and is what the others leave
             rows_per_unit = node.size / whole_h
             rest_g, rest_h, n_rest = node.g, whole_h - EPSILON, node.size
@@ -82,7 +92,6 @@ def offer_thresholds(fit: Record, node: Record, at: int, column: Record, cells: 
     if gain > node.bar and not node.left and _beats(node, gain - node.bar, at):
         node.gain, node.column, node.penalty = gain - node.bar, at, fit.reg_lambda
         node.cut, node.missing_left, node.left_g, node.left_h = cut, missing_left, g, h
-    return gain > node.bar
 
 
 @kernel
@@ -117,7 +126,7 @@ def _sweep(
         mass, far_mass = h + penalty, far_h + penalty
         if g * g * far_mass + far_g * far_g * mass < enough * mass * far_mass:
             continue  # without the other penalties, which only lower a gain
-        gain = gain_of(fit, g, h, penalty) + gain_of(fit, far_g, far_h, penalty)
+        gain = _split_gain(fit, node, g, h, far_h, penalty)
         if gain > best:
             best, best_code, best_g, best_h = gain, code, g, h
             enough = max(gain, node.gain + node.bar) * _MARGIN
@@ -129,7 +138,7 @@ def _sweep(
 @kernel
 def offer_categories(
     fit: Record, node: Record, at: int, cells: Array, rules: Rules, left_set: Array
-) -> bool:
+) -> None:
     """Do for a categorical column what `offer_thresholds` does. Its last code always goes right."""
     if len(cells) <= fit.max_cat_to_onehot:
         gain, first, stop, g, h = _single_out(fit, node, cells, rules.order, rules.members)
@@ -147,7 +156,6 @@ def offer_categories(
         for i in range(first, stop):
             code = rules.members[rules.order[i]]
             left_set[code >> 6] |= np.uint64(1) << np.uint64(code & 63)
-    return gain > node.bar
 
 
 @kernel
@@ -161,7 +169,7 @@ def _single_out(
         g, h = cells[code, 0], cells[code, 1]
         n_rows, far_h = _estimate(h, node.size / whole_h), whole_h - h - EPSILON
         if min(n_rows, node.size - n_rows) >= fit.min_rows and min(h, far_h) >= fit.min_weight:
-            gain = gain_of(fit, node.g - g, far_h, penalty) + gain_of(fit, g, h + EPSILON, penalty)
+            gain = _split_gain(fit, node, g, h + EPSILON, far_h, penalty)
             if gain > best:
                 best, best_g, best_h, members[0] = gain, g, h + EPSILON, code
     return best, np.int64(0), np.int64(1), best_g, best_h
@@ -194,7 +202,7 @@ def _sort_out(
                 break
             if n_rows - n_tried >= group:
                 n_tried = n_rows
-                gain = gain_of(fit, g, h, penalty) + gain_of(fit, node.g - g, whole_h - h, penalty)
+                gain = _split_gain(fit, node, g, h, whole_h - h, penalty)
                 if gain > best:
                     best, best_g, best_h = gain, g, h
                     first, stop = (n - 1 - i, n) if backwards else (np.int64(0), i + 1)

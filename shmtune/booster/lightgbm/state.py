@@ -29,6 +29,7 @@ NODE = record(
     # The best split so far, with the core's `column`. Codes from `cut` on go left.
     **fields(np.float64, "gain left_g left_h penalty"),
     **fields(np.int64, "cut missing_left"),
+    has_split=np.bool_,  # in the column that was looked at last
 )
 
 

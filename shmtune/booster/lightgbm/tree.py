@@ -100,10 +100,12 @@ def _look_at(fit: Record, grower: Grower, rules: Rules, at: int, column: int) ->
         if is_open:
             first, stop = histogram(fit, grower, at, column)
             node, cells = grower.nodes[at], grower.cells[first:stop]
+            node.has_split = False
             if record.categorical:
-                is_open = offer_categories(fit, node, column, cells, rules, grower.sets[at])
+                offer_categories(fit, node, column, cells, rules, grower.sets[at])
             else:
-                is_open = offer_thresholds(fit, node, column, record, cells)
+                offer_thresholds(fit, node, column, record, cells)
+            is_open = node.has_split
         access[at, column] = OPEN if is_open else CLOSED
 
 

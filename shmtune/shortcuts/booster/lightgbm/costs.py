@@ -11,7 +11,8 @@ _SECONDS_PER_CELL = 1.2e-7  # of LightGBM's `Dataset`
 _SCALING = 0.7  # LightGBM gains about this power of its threads
 _CELLS_PER_THREAD = 50_000  # with fewer, a thread gains nothing
 _STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
-_SAMPLE_BYTES = 12  # that LightGBM holds for each cell that it samples
+_SAMPLE_BYTES = 16  # that LightGBM holds for each cell that it samples
+_BIN_BYTES = 48  # of all copies of one bin's bound
 _TREE_BYTES = 600  # for each leaf of an exported tree, as arrays and as copies of its text
 
 
@@ -35,6 +36,7 @@ class Sizes:
     def binning_bytes(self, spec: BinSpec) -> int:
         """Guess the peak of LightGBM's `Dataset`, or of the blocks that are coded after it."""
         sampled = _SAMPLE_BYTES * min(self.n_train, spec.bin_construct_sample_cnt) * self.n_columns
+        sampled += _BIN_BYTES * min(spec.max_bin, self.n_train) * self.n_columns
         n_cells = self.n_rows * self.n_columns
         blocks = 12 * min(n_cells, max(BLOCK_CELLS // 2, self.n_rows)) + 40 * self.n_rows
         return max(sampled + self.code_bytes(spec), blocks)

@@ -105,7 +105,7 @@ def _groups(
     check_fit_params(setting.fit_params)
     if setting.needs_estimator and setting.patience:
         raise UnsupportedFit("a scorer or callback may look at the record of early stopping")
-    groups, plain_seconds, share = [], 0.0, _guess_nonzero_share(setting)
+    groups, plain_seconds, share = [], 0.0, _guess_uncommon_share(setting)
     n_threads, lead = cpu_count() / (len(together) * setting.n_splits), 0.0
     stages: dict[tuple[BinSpec, bool], Binning] = {}
     for recipe, members in together.items():
@@ -141,8 +141,11 @@ def _sizes(setting: Setting, classifier: bool) -> Sizes:
     return Sizes(max(setting.n_train, 1), max(n_rows, 1), max(setting.n_columns, 1), n_outputs)
 
 
-def _guess_nonzero_share(setting: Setting) -> float:
-    """Look at a few rows of X, and raise `UnsupportedFit` if its type is not covered."""
+def _guess_uncommon_share(setting: Setting) -> float:
+    """Guess the share of cells without their column's commonest value, from a few rows.
+
+    It raises `UnsupportedFit` if the type of X is not covered.
+    """
     if setting.X is None:
         return 0.25
     table = Table(setting.X)
@@ -152,4 +155,7 @@ def _guess_nonzero_share(setting: Setting) -> float:
     columns = np.arange(0, table.n_columns, table.n_columns // 32 + 1)
     block = np.empty((len(columns), sample.n_rows))
     sample.read(columns, block)
-    return np.count_nonzero(np.nan_to_num(block)) / block.size
+    middles = np.sort(block)[:, sample.n_rows // 2, None]  # any value that most rows hold
+    return (
+        np.count_nonzero((block != middles) & ~(np.isnan(block) & np.isnan(middles))) / block.size
+    )
