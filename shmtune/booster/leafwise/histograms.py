@@ -22,7 +22,7 @@ def histogram(fit: Record, grower: Grower, at: int, column: int) -> tuple[int, i
     """Return which rows of `grower.cells` hold the histogram, until the next call."""
     if grower.places[at, column] <= 0:
         _make(fit, grower, at, column)
-    first, record = np.int64(grower.places[at, column]), grower.columns[column]
+    first, record = int(np.int64(grower.places[at, column])), grower.columns[column]
     return first, first + record.n_bins + record.has_missing
 
 

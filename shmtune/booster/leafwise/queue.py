@@ -29,4 +29,4 @@ def place(fit: Record, grower: Grower, at: int) -> None:
 @inlined
 def first(grower: Grower) -> int:
     """Return the leading node, or -1 if there is none."""
-    return np.int64(grower.winners[1])
+    return int(np.int64(grower.winners[1]))

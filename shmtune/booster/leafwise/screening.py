@@ -160,7 +160,7 @@ def _keep_lanes(ceilings: Array, lanes: Array, allowed: Array) -> None:
 def _find_highest(node: Record, ceilings: Array) -> None:
     highest = 0
     for lane in range(len(ceilings)):
-        highest = max(highest, np.int64(ceilings[lane]) << 32 | lane)
+        highest = max(highest, int(np.int64(ceilings[lane])) << 32 | lane)
     ceiling = np.int32(highest >> 32).view(np.float32)
     node.lane = highest & 0xFFFFFFFF
     # The last term is for the rounding of a node's own gain, which can dwarf a split's.

@@ -131,7 +131,8 @@ class _Census:
             mark_subset(new_streams(spec.data_random_seed), chosen, self.n_sampled)
             self._rows = np.flatnonzero(chosen)
         marks = np.zeros((n_columns, -(-self.n_sampled // 64)), np.int64)
-        self._found = Occupancy(marks, *np.zeros((2, n_columns), np.int64), self.n_sampled, n_train)
+        n_marked, n_nonzero = np.zeros((2, n_columns), np.int64)
+        self._found = Occupancy(marks, n_marked, n_nonzero, self.n_sampled, n_train)
 
     def count(self, at: int, record: np.void, values: Array, codes: Array) -> None:
         codes, n_bins = codes[self._rows], record["n_bins"]

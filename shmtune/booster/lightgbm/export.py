@@ -5,7 +5,8 @@ its model's text are then replaced, and its own first round must be among them.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,21 @@ import numpy as np
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.lightgbm.mappers import Mappers
 from shmtune.booster.lightgbm.recipe import TINY, Recipe
-from shmtune.booster.lightgbm.training import GrownTree
+from shmtune.booster.lightgbm.training import EXPORTED_NODE, GrownTree
 from shmtune.booster.state import Array
+from shmtune.records import Params
 
 _CATEGORICAL, _NAN_LEFT, _HAS_NAN = 1, 2, 8  # bits of a split's `decision_type`
+_FORMS = {
+    **dict.fromkeys(("threshold", "leaf_value", "leaf_weight"), "%.17g"),
+    **dict.fromkeys(("split_gain", "internal_value", "internal_weight"), "%g"),
+}
+_TREES_AT_ONCE = 64
 _END = "end of trees\n"
 _SHAPE = re.compile(r"^(?:split_feature|threshold|left_child|leaf_count)=.*", re.MULTILINE)
 
 
-def fit_first_round(estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+def fit_first_round(estimator: Any, X: Any, y: Any, params: Params) -> Any:
     """Run the estimator's own `fit` for one round, and return the `Dataset` that it made."""
     from lightgbm.callback import EarlyStopException
 
@@ -60,68 +67,78 @@ class TreeWriter:
 
     def write(self, trees: Sequence[GrownTree]) -> list[str]:
         """Return the texts of the trees, which begin with those of any earlier call."""
-        for number in range(len(self._texts), len(trees)):
-            lines = (f"{name}={text}\n" for name, text in self._lines(trees[number], number))
-            self._texts.append(f"Tree={number}\n{''.join(lines)}\n\n")
+        for first in range(len(self._texts), len(trees), _TREES_AT_ONCE):
+            self._texts += self._write_some(trees[first : first + _TREES_AT_ONCE], first)
         return self._texts[: len(trees)]
 
-    def _lines(self, tree: GrownTree, number: int) -> Iterable[tuple[str, str]]:
-        nodes, first_scores = tree.fields, self._first_scores
-        bias = first_scores[number] if number < len(first_scores) else 0.0
-        left, values, weights, sizes = (nodes[name] for name in ("left", "value", "h", "size"))
-        shrinkage = 1.0 if bias or len(left) == 1 else self._recipe.learning_rate
-        if len(left) == 1:
-            values, weights, sizes = np.zeros(1), np.zeros(1), np.array([self._n_train])
-        values = np.where(np.abs(values + bias) > TINY, values + bias, 0)
+    def _write_some(self, trees: Sequence[GrownTree], first: int) -> Iterator[str]:
+        nodes = np.frombuffer(b"".join(tree.nodes for tree in trees), EXPORTED_NODE)
+        sizes = [len(tree.nodes) // EXPORTED_NODE.itemsize for tree in trees]
+        biases = [*self._first_scores[first:], *[0.0] * len(trees)][: len(trees)]
+        roots = np.cumsum([0, *sizes[:-1]])
+        own_roots, left = np.repeat(roots, sizes), nodes["left"]
         splits, leaves = np.flatnonzero(left), np.flatnonzero(left == 0)
-        splits, leaves = splits[np.argsort(left[splits])], leaves[np.argsort(nodes["leaf"][leaves])]
-        names, lefts = np.where(left, left // 2, ~nodes["leaf"]), left[splits]
-        columns, thresholds, kinds, sets = self._describe_splits(tree, splits)
-        gains = (nodes["gain"][splits] + self._recipe.min_gain_to_split).astype(np.float32)
-        yield "num_leaves", str(len(leaves))
-        yield "num_cat", str(len(sets))
-        yield "split_feature", _join("%d", columns)
-        yield "split_gain", _join("%g", gains)
-        yield "threshold", _join("%.17g", thresholds)
-        yield "decision_type", _join("%d", kinds)
-        yield "left_child", _join("%d", names[lefts])
-        yield "right_child", _join("%d", names[lefts + 1])
-        yield "leaf_value", _join("%.17g", values[leaves])
-        yield "leaf_weight", _join("%.17g", weights[leaves])
-        yield "leaf_count", _join("%d", sizes[leaves])
-        yield "internal_value", _join("%g", values[splits])
-        yield "internal_weight", _join("%g", weights[lefts] + weights[lefts + 1])
-        yield "internal_count", _join("%d", sizes[splits])
-        if sets:
-            yield "cat_boundaries", _join("%d", np.cumsum([0, *map(len, sets)]))
-            yield "cat_threshold", _join("%d", np.concatenate(sets))
-        yield "is_linear", "0"
-        yield "shrinkage", f"{shrinkage:g}"
+        splits = splits[np.argsort((own_roots + left)[splits])]  # in the order that they were made
+        leaves = leaves[np.argsort((own_roots + nodes["leaf"])[leaves])]
+        is_stump = np.repeat(np.equal(sizes, 1), sizes)
+        values = np.where(is_stump, 0, nodes["value"]) + np.repeat(biases, sizes)
+        values[np.abs(values) <= TINY] = 0
+        names, lefts = np.where(left, left // 2, ~nodes["leaf"]), (own_roots + left)[splits]
+        weights = np.where(is_stump, 0, nodes["h"])
+        counts = np.where(is_stump, self._n_train, nodes["size"])
+        columns = {
+            **self._describe_splits(nodes[splits], own_roots[splits]),
+            "left_child": names[lefts],
+            "right_child": names[lefts + 1],
+            "leaf_value": values[leaves],
+            "leaf_weight": weights[leaves],
+            "leaf_count": counts[leaves],
+            "internal_value": values[splits],
+            "internal_weight": weights[lefts] + weights[lefts + 1],
+            "internal_count": counts[splits],
+        }
+        is_set = columns["decision_type"] & _CATEGORICAL != 0
+        lists, start = {name: tuple(column.tolist()) for name, column in columns.items()}, 0
+        for at, (tree, size, root) in enumerate(zip(trees, sizes, roots.tolist(), strict=True)):
+            stop, sets = start + size // 2, []
+            if tree.sets is not None:
+                own = splits[start:stop][is_set[start:stop]].tolist()
+                sets = [self._categories(nodes["column"][i], tree.sets[i - root]) for i in own]
+            lines = [f"Tree={first + at}", f"num_leaves={size // 2 + 1}", f"num_cat={len(sets)}"]
+            for name, numbers in lists.items():
+                span = slice(start + at, stop + at + 1) if "leaf" in name else slice(start, stop)
+                lines.append(_line(name, numbers[span]))
+            if sets:
+                lines.append(_line("cat_boundaries", (0, *accumulate(map(len, sets)))))
+                lines.append(_line("cat_threshold", tuple(chain(*sets))))
+            shrinkage = 1 if biases[at] or size == 1 else self._recipe.learning_rate
+            yield "\n".join([*lines, "is_linear=0", f"shrinkage={shrinkage:g}\n\n\n"])
+            start = stop
 
-    def _describe_splits(
-        self, tree: GrownTree, splits: Array
-    ) -> tuple[Array, Array, Array, list[Array]]:
-        places, cuts, missing_left = (
-            tree.fields[name][splits] for name in ("column", "cut", "missing_left")
-        )
-        records = self._mappers.records[places]
+    def _describe_splits(self, splits: Array, roots: Array) -> dict[str, Array]:
+        records = self._mappers.records[splits["column"]]
         is_set, has_nan = records["categorical"] != 0, records["has_nan"] != 0
-        last_left = np.where(is_set, 0, records["n_bins"] - 1 - cuts)
+        last_left = np.where(is_set, 0, records["n_bins"] - 1 - splits["cut"])
         thresholds = self._mappers.all_edges[records["first_edge"] + last_left]
-        thresholds[is_set] = np.arange(np.count_nonzero(is_set))
-        nan_left = (missing_left != 0) & ~is_set & ~(has_nan & (records["n_bins"] == 2))
-        kinds = _CATEGORICAL * is_set + _NAN_LEFT * nan_left + _HAS_NAN * has_nan
-        pairs = zip(places[is_set].tolist(), tree.sets[splits[is_set]], strict=True)
-        return records["column"], thresholds, kinds, [self._categories(*pair) for pair in pairs]
+        owners = roots[is_set]  # a set's threshold is its number in its own tree
+        thresholds[is_set] = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        nan_left = (splits["missing_left"] != 0) & ~is_set & ~(has_nan & (records["n_bins"] == 2))
+        return {
+            "split_feature": records["column"],
+            "split_gain": (splits["gain"] + self._recipe.min_gain_to_split).astype(np.float32),
+            "threshold": thresholds,
+            "decision_type": _CATEGORICAL * is_set + _NAN_LEFT * nan_left + _HAS_NAN * has_nan,
+        }
 
-    def _categories(self, place: int, left_set: Array) -> Array:
+    def _categories(self, place: int, left_set: Array) -> list[int]:
         """Turn a bit for each code into a bit for each category, in words of 32."""
         codes = np.flatnonzero(np.unpackbits(left_set.view(np.uint8), bitorder="little"))
-        categories = self._mappers.edges(place)[::-1][codes].astype(np.intp)
-        bits = np.zeros(categories.max() // 32 * 32 + 32, np.bool_)
-        bits[categories] = True
-        return np.packbits(bits, bitorder="little").view("<u4")
+        categories = self._mappers.edges(place)[::-1][codes].astype(np.intp).tolist()
+        words = [0] * (max(categories) // 32 + 1)
+        for category in categories:
+            words[category // 32] |= 1 << category % 32
+        return words
 
 
-def _join(form: str, values: Array) -> str:
-    return " ".join([form] * len(values)) % tuple(values.tolist())
+def _line(name: str, numbers: tuple[float, ...]) -> str:
+    return f"{name}=" + " ".join([_FORMS.get(name, "%d")] * len(numbers)) % numbers

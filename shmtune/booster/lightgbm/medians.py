@@ -19,7 +19,7 @@ def median_label(y: Array, weights: Array | None) -> float:
 def _bracket_labels(
     values: Array, rows: Array, weights: Array, order: Array
 ) -> tuple[float, float, float]:
-    return bracket_median(values, rows, weights, order)  # type: ignore[no-any-return]
+    return bracket_median(values, rows, weights, order)
 
 
 @kernel
@@ -76,4 +76,4 @@ def _move_forward(values: Array, limit: float) -> int:
         value = values[i]
         values[i], values[count] = values[count], value
         count += np.uint64(value < limit)
-    return np.int64(count)
+    return int(np.int64(count))

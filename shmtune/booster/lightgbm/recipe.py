@@ -4,6 +4,7 @@ Parameters that cannot change a fit get one value, so fits that are equal have e
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Integral, Real
@@ -180,7 +181,7 @@ def is_lightgbm(estimator: Any) -> bool:
     )
 
 
-def check_fit_params(params: dict[str, Any]) -> None:
+def check_fit_params(params: Mapping[str, Any]) -> None:
     """Raise `UnsupportedFit` for a parameter of `fit` that is not covered."""
     given = {name for name, value in params.items() if value is not None or name not in _OPTIONAL}
     if unknown := given - DATASET_OPTIONS - {"sample_weight"}:

@@ -44,7 +44,7 @@ def gain_of(fit: Record, g: float, h: float, penalty: float) -> float:
 def _split_gain(
     fit: Record, node: Record, g: float, h: float, far_h: float, penalty: float
 ) -> float:
-    """Add both sides' gains. To LightGBM, 0/0 shows that a column has a split, though never wins."""
+    """Add both sides' gains. To LightGBM, 0/0 shows that a column has a split, but never wins."""
     gain = gain_of(fit, g, h, penalty) + gain_of(fit, node.g - g, far_h, penalty)
     node.has_split |= not gain <= node.bar
     return gain
@@ -58,7 +58,7 @@ def whole_hessian(node: Record) -> float:
 
 @inlined
 def _estimate(h: float, rows_per_unit: float) -> int:
-    return np.int64(h * rows_per_unit + 0.5)
+    return int(h * rows_per_unit + 0.5)
 
 
 @inlined
@@ -172,7 +172,7 @@ def _single_out(
             gain = _split_gain(fit, node, g, h + EPSILON, far_h, penalty)
             if gain > best:
                 best, best_g, best_h, members[0] = gain, g, h + EPSILON, code
-    return best, np.int64(0), np.int64(1), best_g, best_h
+    return best, int(np.int64(0)), int(np.int64(1)), best_g, best_h
 
 
 @kernel
@@ -205,5 +205,5 @@ def _sort_out(
                 gain = _split_gain(fit, node, g, h, whole_h - h, penalty)
                 if gain > best:
                     best, best_g, best_h = gain, g, h
-                    first, stop = (n - 1 - i, n) if backwards else (np.int64(0), i + 1)
+                    first, stop = (n - 1 - i, n) if backwards else (int(np.int64(0)), i + 1)
     return best, first, stop, best_g, best_h

@@ -20,15 +20,18 @@ from shmtune.booster.state import Array
 from shmtune.records import Activity, ProgressCallback
 
 _LASTING = ("n_sampled", "n_fruitful", "n_stored")  # of a fit's record, between rounds
-_EXPORTED = ("left", "leaf", "column", "cut", "missing_left", "size", "h", "value", "gain")
+EXPORTED_NODE = np.dtype(
+    [(name, np.int32) for name in ("left", "leaf", "column", "cut", "missing_left")]
+    + [(name, state.NODE[name]) for name in ("size", "h", "value", "gain")]
+)
 
 
 @dataclass(frozen=True)
 class GrownTree:
-    """Holds a tree's nodes as [field][node], and by node the codes that go left in a set."""
+    """Holds a tree's nodes, and by node the codes that go left if a column has categories."""
 
-    fields: dict[str, Array]
-    sets: Array
+    nodes: bytes  # of `EXPORTED_NODE`
+    sets: Array | None
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Training:
             rows.bins, rows.n_train, limits, state.FIT, state.NODE
         )
         self._grower.chosen[:] = False
+        self._exported = self._grower.nodes[list(EXPORTED_NODE.names or ())]  # a view
+        self._has_sets = bool(self._grower.columns["categorical"].any())
         self._describe(labels)
         self._rules = self._new_rules(labels)
         # LightGBM draws columns once before the first tree.
@@ -192,9 +197,9 @@ class Training:
         return self._best is not None and self.n_rounds - self._best.round >= self._recipe.patience
 
     def _copy_tree(self) -> GrownTree:
-        nodes = self._grower.nodes[: self._fit["n_nodes"]]
-        fields = {name: nodes[name].copy() for name in _EXPORTED}
-        return GrownTree(fields, self._grower.sets[: len(nodes)].copy())
+        n_nodes = int(self._fit["n_nodes"])
+        sets = self._grower.sets[:n_nodes].copy() if self._has_sets else None
+        return GrownTree(self._exported[:n_nodes].astype(EXPORTED_NODE).tobytes(), sets)
 
     def _end_round(self) -> None:
         if self.trees is not None:

@@ -4,10 +4,16 @@ import math
 from dataclasses import dataclass
 
 from shmtune.booster.layout import BLOCK_CELLS
-from shmtune.booster.leafwise.layout import shape_of, tree_nanoseconds, workspace_bytes
+from shmtune.booster.leafwise.layout import (
+    likely_leaves,
+    shape_of,
+    tree_nanoseconds,
+    workspace_bytes,
+)
 from shmtune.booster.lightgbm.recipe import BinSpec, Recipe
 
 _SECONDS_PER_CELL = 1.2e-7  # of LightGBM's `Dataset`
+_SECONDS_PER_EXPORT, _SECONDS_PER_TREE, _SECONDS_PER_LEAF = 5e-3, 1e-4, 3e-6
 _SCALING = 0.7  # LightGBM gains about this power of its threads
 _CELLS_PER_THREAD = 50_000  # with fewer, a thread gains nothing
 _STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
@@ -55,6 +61,12 @@ class Sizes:
         useful = max(min(n_threads, self.n_train * self.n_columns / _CELLS_PER_THREAD), 1)
         slowdown = min(3 + self.n_columns / 50, 7) / math.pow(useful, _SCALING)
         return self.fit_seconds(recipe, n_rounds) * slowdown
+
+    def export_seconds(self, recipe: Recipe, n_rounds: int) -> float:
+        """Guess what a refit adds to the rounds: its own codes, and the trees as text."""
+        n_leaves = likely_leaves(self.n_train, recipe.limits(self.n_train, False))
+        texts = n_rounds * self.n_outputs * (_SECONDS_PER_TREE + _SECONDS_PER_LEAF * n_leaves)
+        return _SECONDS_PER_EXPORT + self.binning_seconds() / 5 + texts
 
     def fit_bytes(self, recipe: Recipe) -> int:
         """Guess a fit's private memory, without scoring."""

@@ -23,8 +23,6 @@ from shmtune.shortcuts.booster.lightgbm.costs import Sizes
 from shmtune.shortcuts.booster.working import declining
 from shmtune.shortcuts.contract import Declined
 
-_EXPORT_SECONDS = 0.005
-
 
 def refit(
     model: Any, X: Any, y: Any, params: Params, n_threads: int, on_progress: ProgressCallback
@@ -76,7 +74,7 @@ def _check_gain(model: Any, recipe: Recipe, table: Table, y: Any) -> None:
     n_jobs, n_cores = count_threads(model) or -1, cpu_count()
     n_threads = min(n_jobs if n_jobs > 0 else max(n_cores + 1 + n_jobs, 1), n_cores)
     plain = sizes.plain_seconds(recipe, n_rounds - 1, n_threads)
-    ours = sizes.fit_seconds(recipe, n_rounds) + sizes.binning_seconds() / 5 + _EXPORT_SECONDS
+    ours = sizes.fit_seconds(recipe, n_rounds) + sizes.export_seconds(recipe, n_rounds)
     if plain < ours + first_use.loading_seconds():
         raise UnsupportedFit("the estimator's own fit is sooner")
     first_use.check_refit("lightgbm", plain)
