@@ -71,7 +71,7 @@ def test_a_continued_fit_equals_lightgbms_from_scratch(patience, changes):
 
 
 def test_the_winner_is_refitted_on_the_booster_and_equals_its_own_fit(monkeypatch):
-    _, X, y, _ = problem("frame", "binary", 0, n_rows=3000)
+    _, X, y, _ = problem("frame", "binary", 0, n_rows=9000)
     given, real = [], export.give_trees
     monkeypatch.setattr(export, "give_trees", lambda *args: given.append(real(*args)))
     model, names = LGBMClassifier(n_estimators=30, **SAMPLING, **QUIET), np.array(["no", "yes"])
