@@ -3,8 +3,8 @@
 import numpy as np
 
 from shmtune.booster.instructions import load_code, spread_eight
-from shmtune.booster.state import HELD, Array, Record, Tree
-from shmtune.compiled.jit import inlined
+from shmtune.booster.state import HELD, SAMPLED, Array, Record, Tree
+from shmtune.compiled.jit import inlined, kernel
 
 
 @inlined
@@ -14,6 +14,7 @@ def route(
     left: Record,
     right: Record,
     last: bool,
+    n_divided: int,
     column: Record,
     tree: Tree,
     train: Array,
@@ -22,7 +23,8 @@ def route(
 ) -> None:
     """Hand the parent's rows to its children, as `tree.goes_left` says.
 
-    If the children are `last`, add `tree.values` to the rows' margins instead.
+    If the children are `last`, add `tree.values` to the rows' margins instead. Unless
+    `n_divided` is -1, the sampled rows are divided already, and so many of them went left.
     """
     values = tree.values
     for part in range(3):
@@ -34,14 +36,31 @@ def route(
             codes, stride, mask = held[2 * parent.column * fit.n_held :], 2, 0xFFFF
             goes_left, own = tree.goes_left[1], margins[fit.n_train :]
         if last:
-            for i in range(len(rows)):
-                side = goes_left[load_code(codes, rows[i] * stride) & mask]
-                own[rows[i]] += values[side]
-        else:
-            out = tree.rows[left.depth % 2][start:stop]
-            middle = start + _divide(rows, codes, stride, mask, goes_left, out)
-            left.start[part], left.stop[part] = start, middle
-            right.start[part], right.stop[part] = middle, stop
+            _add_values(rows, codes, stride, mask, goes_left, values, own)
+            continue
+        out, n_left = tree.rows[left.depth % 2][start:stop], n_divided
+        if part != SAMPLED or n_divided < 0:
+            n_left = divide(rows, codes, stride, mask, goes_left, out)
+        left.start[part], left.stop[part] = start, start + n_left
+        right.start[part], right.stop[part] = start + n_left, stop
+
+
+@inlined
+def _add_values(
+    rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, values: Array, out: Array
+) -> None:
+    for i in range(len(rows)):
+        out[rows[i]] += values[goes_left[load_code(codes, rows[i] * stride) & mask]]
+
+
+@kernel
+def divide(rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, out: Array) -> int:
+    """Write the rows that go left to the front of `out` and the others behind; count the former."""
+    if stride == 1:  # with constants, a code's address and its mask cost no instructions
+        return _divide(rows, codes, 1, 0xFF, goes_left, out)
+    if stride == 2 and mask == 0xFFFF:
+        return _divide(rows, codes, 2, 0xFFFF, goes_left, out)
+    return _divide(rows, codes, stride, mask, goes_left, out)
 
 
 @inlined

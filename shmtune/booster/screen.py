@@ -30,6 +30,7 @@ from shmtune.compiled.jit import inlined, kernel
 FIRST_CELL, HAS_MISSING, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
 _RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row
 _EXACT_RATIO = 2.0**-29  # float32 terms no smaller than this share of a sum add exactly in float64
+_FEW_GROUPS = 4  # of lanes; with no more, lining the rows up costs more than it saves
 _INFINITY = np.float32(np.inf)
 _ROUNDING = 5e-7  # of a few float32 operations
 
@@ -151,8 +152,9 @@ def screen_rows(
     """
     groups, passing = screen.groups, screen.slots[0]
     ceilings, penalised = screen.ceilings[fit.n_barriers % 2], is_penalised(fit)
-    total = gather_rows(fit, screen, rows)
     n_groups = (fit.n_lanes + LANES - 1) // LANES
+    is_narrow = n_groups <= _FEW_GROUPS and fit.stride <= 2 and not fit.sparse
+    total = 0 if is_narrow else gather_rows(fit, screen, rows)
     share = n_groups * fit.thread, n_groups * (fit.thread + 1)
     for group in range(share[0] // fit.n_threads, share[1] // fit.n_threads):
         first, lane = groups[group, FIRST_CELL], group * LANES
@@ -161,6 +163,9 @@ def screen_rows(
         cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
         if fit.sparse:
             restore_common(cells, height, total, screen.commons[lane:end])
+        elif is_narrow:
+            starts = screen.starts[lane:end]
+            vectors.add_listed_rows(cells, train, starts, rows, screen.packed, fit.code_mask)
         else:
             starts = screen.starts[lane:end]
             upcoming = screen.starts[min(end + LANES, fit.n_lanes) - 1]

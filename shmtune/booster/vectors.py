@@ -30,6 +30,29 @@ _SHUFFLED = (0, 1, 4, 5, 2, 3, 6, 7)  # the order of lanes that AVX2 unpacks in 
 
 
 @intrinsic
+def add_listed_rows(
+    _: Any, cells: Any, codes: Any, starts: Any, rows: Any, packed: Any, mask: Any
+) -> Any:
+    """Add `packed[row]` for each of the rows to one cell in every lane, whose codes are adjacent.
+
+    With few groups of lanes, that is sooner than to line the rows up for `add_rows`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        listed, pairs = (data_of(context, builder, signature, args, i) for i in (3, 4))
+        n_rows = context.make_array(signature.args[3])(context, builder, args[3]).nitems
+
+        def read(index: Any, kind: Any) -> tuple[Any, Any]:
+            row = builder.zext(builder.load(element(builder, listed, I32, index)), I64)
+            pair = builder.load(element(builder, pairs, I64, row))
+            return builder.mul(row, I64(kind.width // 8)), pair
+
+        _emit_cases(context, builder, signature, args, n_rows, read)
+
+    return types.void(cells, codes, starts, rows, packed, types.int64), emit
+
+
+@intrinsic
 def add_rows(
     _: Any, cells: Any, codes: Any, starts: Any, work: Any, n_rows: Any, mask: Any, upcoming: Any
 ) -> Any:
@@ -39,34 +62,49 @@ def add_rows(
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        addresses = [data_of(context, builder, signature, args, i) for i in range(4)]
-        n_lanes = context.make_array(signature.args[2])(context, builder, args[2]).nitems
-        addresses.append(element(builder, addresses[1], I8, args[6]))
-        done = builder.append_basic_block()
-        switch = builder.switch(builder.add(builder.shl(args[5], I64(4)), n_lanes), done)
-        for kind in (I8, I16):
-            for count in range(1, LANES + 1):
-                case = builder.append_basic_block()
-                switch.add_case(I64(((2**kind.width - 1) << 4) + count), case)
-                builder.position_at_end(case)
-                _emit_adding(builder, addresses, args[4], kind, count)
-                builder.branch(done)
-        builder.position_at_end(done)
+        codes, work = (data_of(context, builder, signature, args, i) for i in (1, 3))
+        upcoming = element(builder, codes, I8, args[6])
+
+        def read(index: Any, _: Any) -> tuple[Any, Any]:
+            item = element(builder, work, I64, builder.shl(index, I64(1)))
+            offset, pair = (builder.load(element(builder, item, I64, I64(at))) for at in (0, 1))
+            later = element(builder, upcoming, I8, offset)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), later, I32(0), I32(2), I32(1))
+            return offset, pair
+
+        _emit_cases(context, builder, signature, args, args[4], read)
 
     return types.void(cells, codes, starts, work, types.int64, types.int64, types.int64), emit
 
 
-def _emit_adding(builder: Any, addresses: list[Any], n_rows: Any, kind: Any, n_lanes: int) -> None:
-    cells, codes, starts, work, upcoming = addresses
+def _emit_cases(
+    context: Any, builder: Any, signature: Any, args: Any, n_rows: Any, read: Any
+) -> None:
+    """Emit a loop for each width of code and number of lanes. `read` gives a row's two numbers."""
+    addresses = [data_of(context, builder, signature, args, i) for i in range(3)]
+    n_lanes = context.make_array(signature.args[2])(context, builder, args[2]).nitems
+    done = builder.append_basic_block()
+    switch = builder.switch(builder.add(builder.shl(args[5], I64(4)), n_lanes), done)
+    for kind in (I8, I16):
+        for count in range(1, LANES + 1):
+            case = builder.append_basic_block()
+            switch.add_case(I64(((2**kind.width - 1) << 4) + count), case)
+            builder.position_at_end(case)
+            _emit_adding(builder, addresses, n_rows, read, kind, count)
+            builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _emit_adding(
+    builder: Any, addresses: list[Any], n_rows: Any, read: Any, kind: Any, n_lanes: int
+) -> None:
+    cells, codes, starts = addresses
     columns = [
         element(builder, codes, I8, builder.load(element(builder, starts, I64, I64(lane))))
         for lane in range(n_lanes)
     ]
     with cgutils.for_range(builder, n_rows) as loop:
-        item = element(builder, work, I64, builder.shl(loop.index, I64(1)))
-        offset, pair = (builder.load(element(builder, item, I64, I64(at))) for at in (0, 1))
-        later = element(builder, upcoming, I8, offset)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), later, I32(0), I32(2), I32(1))
+        offset, pair = read(loop.index, kind)
         for lane, column in enumerate(columns):
             address = element(builder, element(builder, column, I8, offset), kind, I64(0))
             code = builder.zext(builder.load(address, align=1), I64)

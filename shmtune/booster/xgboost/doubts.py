@@ -5,15 +5,16 @@ each sum carries a residue of rounding. That shows where a value lies between tw
 of a few rows often do, and from XGBoost 3.5 on, where a split gains nothing else.
 """
 
+import math
+
 import numpy as np
 
 from shmtune.booster.state import Array, Record
 from shmtune.booster.xgboost.gains import weigh
-from shmtune.compiled.jit import kernel
+from shmtune.compiled.jit import inlined, kernel
 
 NO_DOUBT, LAST_PLACE, CHOICE = range(3)  # what the order could change at a node
-_RESIDUES = 64  # rounding errors that may add up in one of XGBoost's sums
-_H_RESIDUES = 4  # that usually do in a sum of hessians, which never cancel
+_RESIDUES = 16  # times the usual rounding of a sum, which none of XGBoost's should exceed
 _LOW_31 = np.int32(2**31 - 1)
 
 
@@ -29,6 +30,8 @@ def doubt_at(fit: Record, node: Record, parent: Record, may_split: bool) -> int:
             return CHOICE
     if node.lacks_category and fit.h_doubt:
         return CHOICE
+    if node.is_on_the_limit:
+        return LAST_PLACE
     is_own_to_check = node.depth == 0 or (may_leave_side_empty and may_split)
     if is_own_to_check and _weigh_extremes(fit, parent, node.g, node.h)[0]:
         return LAST_PLACE
@@ -44,7 +47,7 @@ def doubt_at(fit: Record, node: Record, parent: Record, may_split: bool) -> int:
 @kernel
 def _weigh_extremes(fit: Record, parent: Record, g: float, h: float) -> tuple[bool, float, float]:
     """Whether residues move any float32 that XGBoost makes of these sums; the extreme gains."""
-    g_shift, h_shift = fit.g_doubt if g > 0 else -fit.g_doubt, _H_RESIDUES * fit.h_doubt
+    g_shift, h_shift = fit.g_doubt if g > 0 else -fit.g_doubt, fit.h_doubt
     low_weight, low = weigh(fit, parent, g - g_shift, h + h_shift)
     high_weight, high = weigh(fit, parent, g + g_shift, h - h_shift)
     moves = low_weight != high_weight or np.float32(h - h_shift) != np.float32(h + h_shift)
@@ -52,24 +55,22 @@ def _weigh_extremes(fit: Record, parent: Record, g: float, h: float) -> tuple[bo
 
 
 @kernel
-def drop_needless_doubts(fit: Record, pairs: Array) -> None:
-    """Set the tree's doubts to 0 where its sums are exact after all.
+def measure_doubts(fit: Record, pairs: Array) -> None:
+    """Scale the tree's doubts, which are the rounding of one addition, to that of whole sums.
 
-    They are if no row has a bit below the last place of the largest sum. A difference of two
-    large numbers, as a gradient of squared error is, may be tiny and still have none.
+    Only rows with a bit below the last place of the largest sum are ever rounded. A difference of
+    two large numbers, as a gradient of squared error is, may be tiny and still have none.
     """
-    lowest_g = lowest_h = np.float32(np.inf)
+    g_place, h_place, n_g, n_h = np.float32(fit.g_doubt), np.float32(fit.h_doubt), 0, 0
     for row in range(fit.n_train):
-        lowest_g = min(lowest_g, _lowest_bit(pairs[2 * row]))
-        lowest_h = min(lowest_h, _lowest_bit(pairs[2 * row + 1]))
-    fit.g_doubt *= lowest_g <= fit.g_doubt
-    fit.h_doubt *= lowest_h <= fit.h_doubt
-    fit.doubts_are_real = True
+        n_g += _has_bit_below(pairs[2 * row], g_place)
+        n_h += _has_bit_below(pairs[2 * row + 1], h_place)
+    fit.g_doubt *= (n_g > 0) + math.sqrt(n_g)  # their partial sums are far from the largest
+    fit.h_doubt *= 2 * ((n_h > 0) + math.sqrt(n_h))
 
 
-@kernel
-def _lowest_bit(value: np.float32) -> np.float32:
-    """The worth of the lowest bit that is set, or for a power of two no less than half of it."""
+@inlined
+def _has_bit_below(value: np.float32, place: np.float32) -> bool:
     bits = np.int32(np.float32(value).view(np.int32) & _LOW_31)
-    rest = np.int32(bits & (bits - 1)).view(np.float32)
-    return abs(value) - rest if value else np.float32(np.inf)
+    lowest = abs(value) - np.int32(bits & (bits - 1)).view(np.float32)
+    return bool((lowest <= place) & (bits != 0))

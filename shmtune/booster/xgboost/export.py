@@ -48,9 +48,9 @@ def write_trees(model: xgboost.Booster, training: Training, bins: Bins, edges: A
     learner["gradient_booster"]["gbtree_model_param"]["num_trees"] = str(n_trees)
     if "rng_state" in learner["generic_param"]:  # from 3.3, further training goes on from it
         learner["generic_param"]["rng_state"] = _engine_text(training.engines[MAIN])
-    model.load_model(bytearray().join(pieces))
-    model.load_config(json.dumps(config))
-    model.reset()
+    with xgboost.config_context(verbosity=0):  # it has given its warnings once
+        model.load_model(bytearray().join(pieces))
+        model.load_config(json.dumps(config))
 
 
 def _engine_text(engine: Array) -> str:

@@ -76,6 +76,7 @@ def offer(
     if not is_left:
         left_g, left_h, right_g, right_h = right_g, right_h, g, h
     lighter = min(left_h, right_h)
+    node.is_on_the_limit |= abs(lighter - fit.min_child_weight) < min(fit.h_doubt, lighter)
     if lighter < fit.min_child_weight or lighter <= 0:
         return False
     left_weight, left_gain = weigh(fit, node, left_g, left_h)

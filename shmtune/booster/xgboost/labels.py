@@ -8,7 +8,7 @@ import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.state import Floats
-from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, Recipe
+from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, SQUARED_LOG, Recipe
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _is_in_range(objective: str, lowest: float, highest: float) -> bool:
         return lowest >= 0 and highest <= 1
     if objective in LOG_LINK:
         return lowest > 0 if objective == "reg:gamma" else lowest >= 0
-    return lowest > -1 or objective != "reg:squaredlogerror"
+    return lowest > -1 or objective not in SQUARED_LOG
 
 
 def _read_columns(given: Any, name: str, n_rows: int) -> Floats:

@@ -25,7 +25,7 @@ from shmtune.booster.xgboost.state import (
     TWEEDIE,
     Targets,
 )
-from shmtune.compiled.jit import entry, kernel
+from shmtune.compiled.jit import entry, inlined, kernel
 
 CODES = {
     "reg:squarederror": SQUARED,
@@ -33,9 +33,9 @@ CODES = {
     "reg:tweedie": TWEEDIE,
     "reg:gamma": GAMMA,
     "reg:pseudohubererror": HUBER,
-    "reg:squaredlogerror": SQUARED_LOG,
     "reg:absoluteerror": ABSOLUTE,
     "reg:quantileerror": QUANTILE,
+    **dict.fromkeys(names.SQUARED_LOG, SQUARED_LOG),
     **dict.fromkeys(names.LOGISTIC, LOGISTIC),
     **dict.fromkeys(names.MULTICLASS, SOFTMAX),
 }
@@ -138,6 +138,12 @@ def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: 
             p = _ONE / (odds[i] + _ONE)
             out[2 * i] = (p - y[i]) * w[i]
             out[2 * i + 1] = max(p * (_ONE - p), _LEAST_HESSIAN) * w[i]
+    elif fit.objective == HUBER and fit.newer:
+        slope = fit.huber_slope
+        for i in range(n):
+            z = margin[i] - y[i]
+            curvature = slope / _hypotenuse(slope, z)
+            out[2 * i], out[2 * i + 1] = z * curvature * w[i], curvature * w[i]
     elif fit.objective == HUBER:
         square = fit.huber_slope * fit.huber_slope
         for i in range(n):
@@ -152,6 +158,12 @@ def _piece(fit: Record, margin: Array, y: Array, w: Array, scratch: Array, out: 
             if fit.newer:
                 h = (_ONE - excess) / (shifted * shifted)
             out[2 * i], out[2 * i + 1] = excess / shifted * w[i], max(h, _LEAST_LOG_HESSIAN) * w[i]
+
+
+@inlined
+def _hypotenuse(a: np.float32, b: np.float32) -> np.float32:
+    """The C library's `hypotf`, in a form that can become vector code."""
+    return np.float32(math.sqrt(np.float64(a) * np.float64(a) + np.float64(b) * np.float64(b)))
 
 
 @kernel
@@ -178,7 +190,8 @@ def _log_link_piece(
     if fit.objective == GAMMA:
         for i in range(n):
             ratio = y[i] / first[i]
-            out[2 * i], out[2 * i + 1] = (_ONE - ratio) * w[i], ratio * w[i]
+            h = (_TWO * ratio + _ONE) / _THREE if newer else ratio
+            out[2 * i], out[2 * i + 1] = (_ONE - ratio) * w[i], h * w[i]
         return
     for i in range(n):
         powers[i] = margin[i] + fit.max_delta_step
@@ -209,8 +222,7 @@ def _write_quantile_gradients(
     for i in range(n):
         residual = margin[i] - y[i]
         if is_absolute:
-            wide, other = np.float64(scale), np.float64(residual)
-            norm = np.float32(math.sqrt(wide * wide + other * other))
+            norm = _hypotenuse(scale, residual)
             curvature = scale / norm if norm > 0 else _ONE
             out[2 * i], out[2 * i + 1] = w[i] * residual * curvature, w[i] * curvature
         elif scale > 0:

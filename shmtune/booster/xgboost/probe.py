@@ -18,7 +18,14 @@ from shmtune.booster.xgboost import cuts, objectives
 from shmtune.booster.xgboost.binning import FoldRows, RowSubset
 from shmtune.booster.xgboost.export import write_trees
 from shmtune.booster.xgboost.labels import Labels, read_labels, read_watched
-from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, Recipe, parse_float
+from shmtune.booster.xgboost.recipe import (
+    LOG_LINK,
+    LOGISTIC,
+    MULTICLASS,
+    SQUARED_LOG,
+    Recipe,
+    parse_float,
+)
 from shmtune.booster.xgboost.stopping import StoppingMetric, objective_params
 from shmtune.booster.xgboost.tables import open_table
 from shmtune.booster.xgboost.training import Training
@@ -241,7 +248,7 @@ def _problem(kind: _ProbeCase) -> tuple[Array, Array, Array | None]:
         signal = np.column_stack([signal, -signal - 1, signal / 2 + 1][: kind.n_outputs])
     if kind.objective in LOGISTIC:
         signal = signal > 0
-    elif kind.objective in (*LOG_LINK, "reg:squaredlogerror"):
+    elif kind.objective in (*LOG_LINK, *SQUARED_LOG):
         signal = np.abs(signal).round() + (kind.objective == "reg:gamma")
     weights = random.exponential(size=_N_TRAIN)
     if kind.objective not in MULTICLASS:  # there, weightless rows make sums depend on their order

@@ -130,11 +130,12 @@ _ALIASES = {
 LOGISTIC = ("binary:logistic", "reg:logistic")
 MULTICLASS = ("multi:softprob", "multi:softmax")
 LOG_LINK = ("count:poisson", "reg:tweedie", "reg:gamma")
+SQUARED_LOG = ("reg:squaredlogerror", "reg:squaredlog1perror")  # its name from 3.5
 QUANTILES = ("reg:absoluteerror", "reg:quantileerror")
 _CLASSIFYING = ("binary:logistic", *MULTICLASS)
 _REGRESSING = (
-    *("reg:squarederror", "reg:pseudohubererror", "reg:squaredlogerror"),
-    *(*LOGISTIC, *LOG_LINK, *QUANTILES),
+    *("reg:squarederror", "reg:pseudohubererror"),
+    *(*LOGISTIC, *LOG_LINK, *SQUARED_LOG, *QUANTILES),
 )
 _METRIC = re.compile(
     r"rmse|rmsle|mae|mape|mphe|m?logloss|m?error|auc|aucpr|poisson-nloglik|tweedie-nloglik@1\.\d+"
@@ -178,7 +179,8 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
     if patience:
         values["early_stopping_rounds"] = min(int(patience), 2**30)
     objective = values.get("objective")
-    if objective not in (_CLASSIFYING if classifier else _REGRESSING):
+    is_too_new = objective == SQUARED_LOG[1] and not is_newer()
+    if objective not in (_CLASSIFYING if classifier else _REGRESSING) or is_too_new:
         raise UnsupportedFit(f"objective={objective!r} is not covered")
     if "num_class" in values and objective not in MULTICLASS:
         raise UnsupportedFit("num_class needs a multiclass objective")

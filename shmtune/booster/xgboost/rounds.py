@@ -4,6 +4,7 @@ import numpy as np
 
 from shmtune.booster.screen import arrange, list_entries, quantise
 from shmtune.booster.state import Array, Exact, Record, Screen, Tree
+from shmtune.booster.xgboost.doubts import measure_doubts
 from shmtune.booster.xgboost.leaves import add_leaves, set_quantiles
 from shmtune.booster.xgboost.losses import keep_if_best, watched_loss
 from shmtune.booster.xgboost.objectives import write_gradients
@@ -29,6 +30,7 @@ def run_trees(
     held: Array,
     targets: Targets,
     keys: Array,
+    room: Array,
     scratch: Array,
     gradients: Array,
     margins: Array,
@@ -59,9 +61,14 @@ def run_trees(
         if is_new and fit.sparse:
             list_entries(fit, screen, train)
         quantise(fit, root, pairs, rows[:n_sampled], screen.dither, screen.packed)
+        fit.cells_are_sure = not fit.h_doubt
+        if fit.g_doubt or fit.h_doubt:
+            measure_doubts(fit, pairs)
         start_root(fit, root, n_sampled, rows)
         own = margins[output]
-        n_nodes = grow(fit, tree, screen, exact, replay, draws, columns, train, held, pairs, own)
+        n_nodes = grow(
+            fit, tree, screen, exact, replay, draws, room, columns, train, held, pairs, own
+        )
         nodes = tree.nodes[:n_nodes]
         if fit.quantile_leaves:
             fit.alpha, y = targets.alphas[output], targets.y[output % len(targets.y)]

@@ -16,6 +16,16 @@ _ROUNDING = 1 + 1e-6  # XGBoost's float32 gains can exceed the true ones by this
 
 
 @inlined
+def best_lane(fit: Record, lanes: Array, ceilings: Array, allowed: Array) -> int:
+    """Return the allowed lane with the highest ceiling."""
+    best, highest = 0, np.float32(-1)
+    for lane in range(fit.n_lanes):
+        if ceilings[lane] > highest and allowed[lanes[lane]]:
+            best, highest = lane, ceilings[lane]
+    return best
+
+
+@inlined
 def find_split(
     fit: Record,
     node: Record,
@@ -27,15 +37,13 @@ def find_split(
     lanes: Array,
     ceilings: Array,
     allowed: Array,
+    first: int,
+    is_settled: bool,
     exact: Exact,
 ) -> None:
-    """Try the column with the highest ceiling, then any other that could still match it."""
-    first, highest = -1, np.float32(-1)
-    for lane in range(fit.n_lanes):
-        if ceilings[lane] > highest and allowed[lanes[lane]]:
-            first, highest = lane, ceilings[lane]
+    """Try the `first` lane unless it is settled, then any other that could match the best split."""
     needed = ceiling_to_match(fit, node)
-    for turn in range(-1, fit.n_lanes):
+    for turn in range(is_settled - 1, fit.n_lanes):
         lane = first if turn < 0 else turn
         if ceilings[lane] < needed or turn == first or not allowed[lanes[lane]]:
             continue

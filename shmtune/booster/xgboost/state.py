@@ -52,6 +52,7 @@ FIT = record(
     code_mask="i8",
     sparse="?",
     complete="?",  # no training value is missing
+    guesses="?",  # splits are read off the integer histograms; see `guessing`
     known_order="?",  # XGBoost adds rows one by one, and not in blocks that suit the CPU
     # Early stopping.
     patience="i8",
@@ -73,7 +74,7 @@ FIT = record(
     h_unit="f8",
     g_doubt="f8",  # how far the order of addition may move a sum
     h_doubt="f8",
-    doubts_are_real="?",  # they have passed the closer look of `drop_needless_doubts`
+    cells_are_sure="?",  # no row rounds to 0, so an integer cell of 0 is empty
     least_h="f8",  # no side of a valid split is lighter
 )
 
@@ -97,6 +98,12 @@ NODE = record(
     slot="i8",  # of its integer histogram, or -1
     base="f8",  # a ceiling c from the screen stands for children's gains of base + factor * c
     factor="f8",
+    is_on_the_limit="?",  # a side of some split is within its residues of `min_child_weight`
+    # The split by which its sampled rows were divided before it was known to be the best.
+    guessed_column="i8",  # or -1
+    guessed_cut="i8",
+    guessed_missing_left="?",
+    n_guessed_left="i8",
     # The best split so far.
     change="f4",
     column="i8",

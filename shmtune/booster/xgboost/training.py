@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from shmtune.booster.allocation import is_sparse
+from shmtune.booster.allocation import heights, is_sparse
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins
 from shmtune.booster.pacing import Pace
@@ -66,6 +66,7 @@ class Training:
         for thread in range(n_threads):
             fit = workspace.new_fit(recipe, labels, bins, signs)
             fit["thread"], fit["n_threads"] = thread, n_threads
+            fit["guesses"] = n_threads == 1 and not fit["constrained"]  # it has all the cells
             screen = workspace.new_screen(recipe, bins, n_threads, first)
             first = first or screen
             self._arrivals = screen.arrivals
@@ -84,6 +85,7 @@ class Training:
                     watch._replace(best=_NO_MARGINS) if thread else watch,
                     *(bins.columns, bins.train, bins.held, targets),
                     np.empty(2 * self._n_train * int(fit["quantile_leaves"]), np.int64),
+                    np.empty((3, heights(bins.columns).max()), np.float32),
                     np.empty(
                         (objectives.N_SCRATCH + labels.n_outputs, objectives.PIECE), np.float32
                     ),

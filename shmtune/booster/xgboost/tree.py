@@ -4,14 +4,16 @@ import numpy as np
 
 from shmtune.booster.instructions import barrier
 from shmtune.booster.layout import FIRST_BIN
-from shmtune.booster.routing import route
-from shmtune.booster.screen import screen_rows, set_terms
+from shmtune.booster.routing import divide, route
+from shmtune.booster.screen import FIRST_CELL, screen_rows, set_terms
 from shmtune.booster.state import HELD, SAMPLED, UNSAMPLED, Array, Exact, Record, Screen, Tree
-from shmtune.booster.xgboost.doubts import CHOICE, NO_DOUBT, doubt_at, drop_needless_doubts
+from shmtune.booster.vectors import LANES
+from shmtune.booster.xgboost.doubts import CHOICE, NO_DOUBT, doubt_at
 from shmtune.booster.xgboost.gains import is_worth_splitting, weigh
+from shmtune.booster.xgboost.guessing import guess_split, offer_guess
 from shmtune.booster.xgboost.replay import search_in_order
 from shmtune.booster.xgboost.sampling import draw_node_columns
-from shmtune.booster.xgboost.splits import ceiling_to_match, find_split
+from shmtune.booster.xgboost.splits import best_lane, ceiling_to_match, find_split
 from shmtune.booster.xgboost.state import BEST_FIRST, DEPTH_FIRST, UNBOUNDED, Draws, Replay
 from shmtune.compiled.jit import inlined, kernel
 
@@ -32,7 +34,7 @@ def start_root(fit: Record, root: Record, n_sampled: int, rows: Array) -> None:
     root.start[HELD], root.stop[HELD] = fit.n_train, fit.n_train + fit.n_held
     root.lowest, root.highest = -UNBOUNDED, UNBOUNDED
     _begin(fit, root, root, root.g, root.h)
-    root.depth, root.parent, fit.doubts_are_real = 0, -1, False
+    root.depth, root.parent = 0, -1
 
 
 @inlined
@@ -43,6 +45,7 @@ def grow(
     exact: Exact,
     replay: Replay,
     draws: Draws,
+    room: Array,
     columns: Array,
     train: Array,
     held: Array,
@@ -70,6 +73,10 @@ def grow(
             lanes, ceilings = screen.lanes, screen.ceilings[(fit.n_barriers - 1) % 2, child]
             if _may_split(fit, node):
                 rows = tree.rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]
+                lane, terms = best_lane(fit, lanes, ceilings, allowed), screen.terms[child]
+                is_settled = ceilings[lane] < ceiling_to_match(fit, node) or _try_guess(
+                    fit, node, lane, terms, tree, screen, room, columns, train, pairs
+                )
                 find_split(
                     fit,
                     node,
@@ -81,6 +88,8 @@ def grow(
                     lanes,
                     ceilings,
                     allowed,
+                    lane,
+                    is_settled,
                     exact,
                 )
             at = first + child
@@ -108,15 +117,57 @@ def grow(
         # From 3.5, children that are both too light to split draw no columns.
         last |= fit.newer and max(left.h, right.h) < 2.0 * fit.min_child_weight
         column = columns[parent.column]
-        _tabulate(parent, column, exact.right_sets[at], tree.goes_left)
+        _tabulate(parent.cut, parent.missing_left, column, exact.right_sets[at], tree.goes_left)
         tree.values[0], tree.values[1] = right.value, left.value
         left.added = right.added = last and not fit.quantile_leaves
-        route(fit, parent, left, right, left.added, column, tree, train, held, margins)
+        n_left = _n_divided(parent)
+        route(fit, parent, left, right, left.added, n_left, column, tree, train, held, margins)
         parent_slot, n_nodes = parent.slot, n_nodes + 2
         if last:
             _release(fit, parent_slot, screen.free)
             first = n_nodes
     return n_nodes
+
+
+@inlined
+def _try_guess(
+    fit: Record,
+    node: Record,
+    lane: int,
+    terms: Array,
+    tree: Tree,
+    screen: Screen,
+    room: Array,
+    columns: Array,
+    train: Array,
+    pairs: Array,
+) -> bool:
+    """Divide the sampled rows by the lane's likeliest split; tell whether that settles the lane."""
+    at, column = screen.lanes[lane], columns[screen.lanes[lane]]
+    if not fit.guesses or node.slot < 0 or column.categorical:
+        return False
+    cells = screen.slots[node.slot][screen.groups[lane // LANES, FIRST_CELL] + lane % LANES :]
+    runner_up = guess_split(fit, node, column, cells, terms, room)
+    if runner_up == np.inf:
+        return False
+    _tabulate(node.guessed_cut, node.guessed_missing_left, column, cells, tree.goes_left)
+    start, stop = node.start[SAMPLED], node.stop[SAMPLED]
+    rows, out = tree.rows[node.depth % 2][start:stop], tree.rows[1 - node.depth % 2][start:stop]
+    node.guessed_column = at
+    node.n_guessed_left = divide(
+        rows, train[column.start :], fit.stride, fit.code_mask, tree.goes_left[0], out
+    )
+    if offer_guess(fit, node, at, out, pairs) and runner_up < ceiling_to_match(fit, node):
+        return True
+    node.change, node.column = 0, -1
+    return False
+
+
+@kernel
+def _n_divided(node: Record) -> int:
+    """How many sampled rows go left, if they are divided by the node's split already; else -1."""
+    is_same = node.guessed_cut == node.cut and node.guessed_missing_left == node.missing_left
+    return node.n_guessed_left if is_same and node.guessed_column == node.column else -1
 
 
 @kernel
@@ -125,9 +176,6 @@ def _doubt(fit: Record, nodes: Array, at: int, pairs: Array) -> int:
     node = nodes[at]
     parent, may_split = nodes[max(node.parent, 0)], _may_split(fit, node)
     doubt = doubt_at(fit, node, parent, may_split)
-    if doubt and not fit.doubts_are_real:
-        drop_needless_doubts(fit, pairs)
-        doubt = doubt_at(fit, node, parent, may_split) if fit.g_doubt or fit.h_doubt else NO_DOUBT
     fit.n_replays += doubt != NO_DOUBT
     has_guessed_often = fit.older_gain and fit.n_replays > _MAX_GUESSES
     if not fit.known_order and (doubt == CHOICE or has_guessed_often):
@@ -159,7 +207,8 @@ def _begin(fit: Record, node: Record, parent: Record, g: float, h: float) -> Non
     node.weight, node.gain = weigh(fit, parent, g, h)
     node.lowest, node.highest, node.depth = parent.lowest, parent.highest, parent.depth + 1
     node.leaf, node.slot, node.change, node.column = True, -1, 0, -1
-    node.added = node.replayed = node.lacks_category = False
+    node.added = node.replayed = node.lacks_category = node.is_on_the_limit = False
+    node.guessed_column = -1
     node.value = node.weight * fit.learning_rate
 
 
@@ -254,7 +303,11 @@ def _screen_nodes(
         node = fresh[child]
         if child != small if derive else not _may_split(fit, node):
             continue
-        if node.depth + 1 != fit.max_depth and _size(node) > 2 * fit.few_rows and fit.n_free:
+        if (
+            (fit.guesses or node.depth + 1 != fit.max_depth)
+            and _size(node) > 2 * fit.few_rows
+            and fit.n_free
+        ):
             fit.n_free -= 1
             node.slot = screen.free[fit.n_free]
         own = rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]
@@ -266,17 +319,18 @@ def _screen_nodes(
 
 
 @kernel
-def _tabulate(node: Record, column: Record, right_set: Array, goes_left: Array) -> None:
+def _tabulate(
+    cut: int, missing_left: bool, column: Record, right_set: Array, goes_left: Array
+) -> None:
     """Write which way each training code goes, and each held-out code."""
     for matrix in range(2):
         first = FIRST_BIN if matrix else column.has_missing
         table, bins = goes_left[matrix], goes_left[matrix][first:]
-        table[0], table[1] = node.missing_left, True
+        table[0], table[1] = missing_left, True
         if column.categorical:
             for i in range(column.n_bins):
                 bins[i] = 1 - (right_set[i >> 6] >> (i & 63) & 1)
         else:
-            cut = node.cut
             for i in range(column.n_bins):
                 bins[i] = i < cut
         bins[column.n_bins] = column.categorical  # an unseen category goes left
