@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shmtune.booster.state import Array, Screen
+from shmtune.booster.state import ENTRY_RUN, Array, Screen
 from shmtune.booster.vectors import LANES, N_TERMS
 
 _SPARSE_SHARE = 0.25  # of cells; with fewer uncommon codes than this, listing them pays
@@ -34,7 +34,8 @@ def new_screen(
     tallest_from = np.maximum.accumulate(tall[by_height][::-1])[::-1]
     n_cells = LANES * int(tallest_from[::LANES].sum())
     n_slots = 1 + min(n_leaves, max(n_bytes // (8 * n_cells), 4))  # touched only when used
-    n_entries = int(columns["n_uncommon"].sum()) if is_sparse(columns, n_rows) else 0
+    n_entries = int(columns["n_uncommon"].sum()) + (ENTRY_RUN - 1) * n_rows
+    n_entries *= is_sparse(columns, n_rows)
     return Screen(
         by_height=by_height,
         lanes=np.zeros(n_lanes, np.int64),

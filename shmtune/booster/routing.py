@@ -45,7 +45,7 @@ def route(
         right.start[part], right.stop[part] = start + n_left, stop
 
 
-@inlined
+@kernel
 def _add_values(
     rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, values: Array, out: Array
 ) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from shmtune.booster import vectors
 from shmtune.booster.instructions import load_code
 from shmtune.booster.sorting import sort_order
-from shmtune.booster.state import Array, Exact, Record, Screen
+from shmtune.booster.state import ENTRY_RUN, Array, Exact, Record, Screen
 from shmtune.booster.vectors import (
     G_ERROR,
     H_ERROR,
@@ -31,7 +31,7 @@ FIRST_CELL, HAS_MISSING, HAS_CATEGORIES = range(3)  # fields of `Screen.groups`
 _RANGE = 2.0**30  # of a tree's sums; rounding up adds at most one unit a row
 _EXACT_RATIO = 2.0**-29  # float32 terms no smaller than this share of a sum add exactly in float64
 _FEW_GROUPS = 4  # of lanes; with no more, lining the rows up costs more than it saves
-_INFINITY = np.float32(np.inf)
+_INFINITE_BITS = np.float32(np.inf).view(np.uint32)
 _ROUNDING = 5e-7  # of a few float32 operations
 
 
@@ -73,6 +73,9 @@ def list_entries(fit: Record, screen: Screen, train: Array) -> None:
             if code != commons[lane]:
                 first = screen.groups[lane // LANES, FIRST_CELL]
                 entries[np.uint64(n)], n = first + code * LANES + lane % LANES, n + 1
+        while n % ENTRY_RUN:  # `restore_common` overwrites these cells
+            lane = n % ENTRY_RUN % len(starts)
+            entries[np.uint64(n)], n = commons[lane] * LANES + lane, n + 1
         screen.entry_starts[row + 1] = n
 
 
@@ -82,15 +85,13 @@ def quantise(
 ) -> None:
     """Sum the sampled rows into the root, choose the tree's units, and round every row."""
     g = h = size = 0.0
-    least_g = least_h = _INFINITY
     for i in range(len(rows)):
         row_g, row_h = pairs[2 * np.int64(rows[i])], pairs[2 * np.int64(rows[i]) + 1]
         g, h, size = g + row_g, h + row_h, size + abs(row_g)
-        least_g = min(least_g, abs(row_g) if row_g else _INFINITY)
-        least_h = min(least_h, row_h if row_h else _INFINITY)
     if not size + h < 1e30:
         raise OverflowError("the gradients overflow")
     root.g, root.h = g, h
+    least_g, least_h = _least_sizes(pairs)
     fit.g_unit, fit.h_unit = max(size, 1e-60) / _RANGE, max(h, 1e-60) / _RANGE
     fit.least_h = max(least_h, fit.min_child_weight)
     fit.g_doubt = size * 2.0**-53 if least_g < size * _EXACT_RATIO else 0.0
@@ -100,6 +101,16 @@ def quantise(
         rounded_g = np.int32(np.floor(pairs[2 * row] * g_scale + dither[row]))
         rounded_h = np.int32(pairs[2 * row + 1] * h_scale + dither[row])
         packed[row] = (np.int64(rounded_g) << 32) | rounded_h
+
+
+@kernel
+def _least_sizes(pairs: Array) -> tuple[np.float32, np.float32]:
+    """The least gradient and hessian above 0 in size. As integers, the loop is vector code."""
+    g = h = _INFINITE_BITS
+    for row in range(len(pairs) // 2):
+        g = min(g, np.uint32(np.float32(abs(pairs[2 * row])).view(np.uint32) - np.uint32(1)))
+        h = min(h, np.uint32(np.float32(pairs[2 * row + 1]).view(np.uint32) - np.uint32(1)))
+    return np.uint32(g).view(np.float32), np.uint32(h).view(np.float32)
 
 
 @kernel
@@ -199,8 +210,11 @@ def gather_rows(fit: Record, screen: Screen, rows: Array) -> int:
     for i in range(len(rows)):
         pair, entries = packed[rows[i]], screen.entries
         total += pair
-        for at in range(starts[rows[i]], starts[rows[i] + np.uint32(1)]):
-            cells[entries[at]] += pair
+        at, stop = np.int64(starts[rows[i]]), np.int64(starts[rows[i] + np.uint32(1)])
+        while at < stop:
+            for step in range(ENTRY_RUN):
+                cells[entries[np.uint64(at + step)]] += pair
+            at += ENTRY_RUN
     return total
 
 
@@ -208,7 +222,7 @@ def gather_rows(fit: Record, screen: Screen, rows: Array) -> int:
 def restore_common(cells: Array, height: int, total: int, commons: Array) -> None:
     """Give each lane's most common code what its other codes leave of the `total`."""
     for lane in range(len(commons)):
-        rest = total
+        rest = total + cells[commons[lane] * LANES + lane]
         for code in range(height):
             rest -= cells[code * LANES + lane]
         cells[commons[lane] * LANES + lane] = rest

@@ -10,6 +10,7 @@ Floats = NDArray[np.float32]
 Record = Any
 
 SAMPLED, UNSAMPLED, HELD = range(3)  # the three lists of rows that a node has
+ENTRY_RUN = 8  # a row's entries come in runs this long, so that few branches are mispredicted
 
 
 def record(**fields: Any) -> np.dtype[Any]:

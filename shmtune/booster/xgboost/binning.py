@@ -49,7 +49,7 @@ class FoldRows:
             head = table.X.iloc[:1, list(table.categories)]
             xgboost.DMatrix(head, enable_categorical=True, nthread=1)
         wide = self.max_bin > 256 or any(len(known) > 255 for known in table.categories.values())
-        wide = wide or (self.max_bin == 256 and table.may_have_missing())
+        wide = wide or (self.max_bin == 256 and table.may_exceed_a_byte())
         n_held = sum(len(piece.rows) for piece in self.held)
         return BinsShape(len(self.train.rows), n_held, table.n_columns, 2 if wide else 1)
 

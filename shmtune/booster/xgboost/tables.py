@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.layout import block_width
 from shmtune.booster.xgboost.recipe import MAX_CODES
 
 Block = NDArray[np.float32]
@@ -48,8 +49,18 @@ class InputMatrix(ABC):
             block[block == self.missing] = np.nan
         return block
 
-    def may_have_missing(self) -> bool:
-        return self.missing is not None or self._may_have_missing()
+    def may_exceed_a_byte(self) -> bool:
+        """Tell whether a column may have missing values besides 256 bins of numbers."""
+        if self.missing is None and not self._may_have_missing():
+            return False
+        if self.n_rows * self.n_columns > _FEW_CELLS:  # a closer look would hold up all workers
+            return True
+        rows, width = np.arange(self.n_rows), block_width(self.n_rows)
+        for start in range(0, self.n_columns, width):
+            block = self.read(slice(start, start + width), rows)
+            if not all(_has_few_values(own[own == own]) for own in block if _has_nan(own)):
+                return True
+        return False
 
     def matches(self, other: "InputMatrix") -> bool:
         """Tell whether a model fitted on this reads the other's columns and codes unchanged."""
@@ -89,6 +100,15 @@ def open_table(X: Any, missing: float | None = None, categorical: bool = False) 
 def _has_nan(values: NDArray[Any]) -> bool:
     """The minimum carries a NaN along, and needs no mask as large as the data."""
     return values.dtype.kind == "f" and bool(np.isnan(values.min()))
+
+
+def _has_few_values(values: NDArray[Any]) -> bool:
+    """Whole numbers in a short range, such as codes and counts, are told without a sort."""
+    if not len(values) or values.dtype.kind == "b":
+        return True
+    return float(values.max()) - float(values.min()) < 250 and bool(
+        (values == values.round()).all()
+    )
 
 
 class _Array(InputMatrix):
@@ -136,6 +156,9 @@ class _Sparse(InputMatrix):
             raise UnsupportedFit("X stores an entry twice")
         block[entries.col, entries.row] = entries.data
         return block
+
+    def may_exceed_a_byte(self) -> bool:
+        return not _has_few_values(self.X.data)
 
     def _may_have_missing(self) -> bool:
         return True
