@@ -51,7 +51,7 @@ def test_every_objective_with_targets_base_margins_and_eval_sets(seed):
     problem.assert_equal_models()
 
 
-@pytest.mark.parametrize("seed", range(400, 425))
+@pytest.mark.parametrize("seed", [76, 80, *range(400, 420)])
 def test_fits_that_hang_on_the_order_of_sums(seed):
     hanging_on_order(seed, n_rounds=5).assert_equal_models()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import twin
-from boosting import random_problem
+from boosting import OBJECTIVES, RARER, hanging_on_order, random_problem
 from numpy.testing import assert_array_equal
 
 from shmtune.booster.layout import Bins
@@ -15,9 +15,12 @@ from shmtune.booster.xgboost.training import Training
 from shmtune.records import no_progress
 
 
-@pytest.mark.parametrize("seed", range(1000, 1030))
-def test_three_ways_agree(seed):
-    problem = random_problem(seed, n_rounds=2, sizes=((40, 150), (3, 7)))
+@pytest.mark.parametrize("objective", [*OBJECTIVES[3:], *RARER])
+@pytest.mark.parametrize("seed", range(3))
+def test_three_ways_agree(objective, seed):
+    draw = random_problem if seed else hanging_on_order
+    seed = 1000 * seed + sum(objective.encode())
+    problem = draw(seed, n_rounds=2, sizes=((40, 150), (3, 7)), objectives=[objective])
     fold, recipe = problem.fold(), read_recipe(problem.estimator)
     labels = read_labels(
         recipe, fold.y_train, fold.fit_params.get("sample_weight"), len(fold.train)

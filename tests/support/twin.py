@@ -1,16 +1,18 @@
 """The booster's plain twin: XGBoost's `hist` method in slow NumPy, with no screen and no layout.
 
-It takes its cuts from XGBoost and everything else from a `Recipe`.
+It takes its cuts and the rarer intercepts from XGBoost, and everything else from a `Recipe`.
 """
 
 import ctypes
 import ctypes.util
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xgboost
 
-from shmtune.booster.xgboost.recipe import LOGISTIC, MULTICLASS, xgboost_version
+from shmtune.booster.xgboost.intercepts import _xgboosts_intercept
+from shmtune.booster.xgboost.recipe import LOGISTIC, MULTICLASS, QUANTILES, xgboost_version
 
 f32, f64 = np.float32, np.float64
 EPSILON, MISSING = f32(1e-6), -1
@@ -102,15 +104,65 @@ def gradients(recipe, labels, margin):
         rho = f32(recipe.tweedie_variance_power)
         newer = (rho * (y * a) + (3 - rho) * b) * w / 3
         return np.stack([(-y * a + b) * w, newer if NEWER else (-y * low * a + high * b) * w])
+    if labels.objective in QUANTILES:
+        return quantile_gradients(recipe, labels, margin - y, w + 0 * margin)
+    if labels.objective == "reg:pseudohubererror":
+        z, slope = margin - y, f32(recipe.huber_slope)
+        root, flat = np.sqrt(1 + z * z / (slope * slope)), slope / np.hypot(slope, z)
+        older = z / root, slope * slope / ((slope * slope + z * z) * root)
+        return np.stack((z * flat, flat) if NEWER else older) * w
+    if labels.objective == "reg:squaredlogerror":
+        guess = np.maximum(margin, f32(-1 + 1e-6))
+        excess = libm("log1pf", guess) - libm("log1pf", y)
+        h = (1 - excess) / (guess + 1).astype(f32 if NEWER else f64) ** 2
+        return np.stack([excess / (guess + 1), np.maximum(h.astype(f32), f32(1e-6))]) * w
     if labels.objective in LOGISTIC or not NEWER:
         w = np.where(y == 1, w * recipe.scale_pos_weight, w)
+    if labels.objective == "reg:gamma":
+        ratio = y / libm("expf", margin)
+        return np.stack([1 - ratio, (2 * ratio + 1) / 3 if NEWER else ratio]) * w
     if labels.objective in LOGISTIC:
         p = sigmoid(margin)
         return np.stack([(p - y) * w, np.maximum(p * (1 - p), f32(1e-16)) * w])
     return np.stack([(margin - y) * w, w])
 
 
+def alphas_of(recipe):
+    return np.array(recipe.quantile_alpha or [0.5], f32)
+
+
+def quantile_gradients(recipe, labels, residual, w):
+    alpha, is_absolute = alphas_of(recipe), labels.objective == "reg:absoluteerror"
+    if OLDER_GAIN:
+        slope = np.sign(residual) if is_absolute else np.where(residual >= 0, 1 - alpha, -alpha)
+        return np.stack([slope * w, w])
+    scale = ((total((w * np.sqrt(abs(residual))).T) / total(w.T)) ** 2).astype(f32)
+    if is_absolute:
+        curvature = scale / np.hypot(scale, residual)
+        return np.stack([w * residual * curvature, w * curvature])
+    x = residual / (f32(0.04) * scale)
+    tanh = libm("tanhf", x)
+    ratio = np.maximum(np.divide(tanh, x, out=np.ones_like(x), where=x != 0), f32(3e-4))
+    return w * np.stack([0.5 * scale * (tanh + 1 - 2 * alpha), f32(0.5) / f32(0.04) * ratio])
+
+
+def leaf_quantile(residuals, weights, alpha, weighted, rows):
+    """Of the rows that have weight, as XGBoost sets a leaf before 3.4."""
+    rows = rows[weights[rows] != 0]
+    rows = rows[np.argsort(residuals[rows], kind="stable")]
+    values, passed = residuals[rows], np.cumsum(weights[rows])
+    if weighted:
+        return values[np.searchsorted(passed, passed[-1] * alpha)]
+    place = np.clip(f64(alpha) * (len(values) + 1) - 1, 0, len(values) - 1)
+    low, high = values[int(place)], values[int(np.ceil(place))]
+    return f32(low + place % 1 * (high - low))
+
+
 def intercept(recipe, labels):
+    if labels.objective.endswith(
+        ("absoluteerror", "quantileerror", "hubererror", "logerror", "gamma")
+    ):
+        return _xgboosts_intercept(recipe, labels).margins
     y, w, k, score = labels.y[0], labels.weights, labels.n_outputs, recipe.base_score
     logistic = labels.objective in LOGISTIC
     log_link = labels.objective in ("count:poisson", "reg:tweedie")
@@ -167,6 +219,7 @@ class Node:
     bounds: tuple = (-np.inf, np.inf)
     light: bool = False  # it and its sibling are too light to be looked at
     change: float = 0.0
+    cells: list = ()  # by column, shaped (2, bins)
     split: tuple = ()  # column, the codes that go right, whether missing goes left, both sums
 
 
@@ -203,15 +256,30 @@ class Grower:
         self.by_tree = sampler.columns(range(len(n_bins)), recipe.colsample_bytree)
         self.by_level = []
 
+    def histograms(self, rows):
+        """Each column's sums, which `np.bincount` adds in the order of the rows."""
+        rows, found = rows[rows < self.pairs.shape[1]], []
+        for codes, size in zip(self.codes.T, self.n_bins, strict=True):
+            own = rows[codes[rows] != MISSING]
+            found.append(
+                np.array([np.bincount(codes[own] - 1, v[own], size) for v in self.pairs], f64)
+            )
+        return found
+
+    def root(self):
+        rows = np.arange(len(self.codes))
+        cells, is_complete = (
+            self.histograms(rows),
+            (self.codes[: self.pairs.shape[1]] != MISSING).all(),
+        )
+        return Node(total(cells[0] if is_complete else self.pairs), rows, cells=cells)
+
     def evaluate(self, node):
         recipe = self.recipe
         if node.depth == len(self.by_level):
             self.by_level.append(self.sampler.columns(self.by_tree, recipe.colsample_bylevel))
         for column in self.sampler.columns(self.by_level[node.depth], recipe.colsample_bynode):
-            rows = node.rows[node.rows < self.pairs.shape[1]]
-            rows = rows[self.codes[rows, column] != MISSING]
-            bins, size = self.codes[rows, column] - 1, self.n_bins[column]
-            cells = np.array([np.bincount(bins, v[rows], size) for v in self.pairs], f64)
+            cells = node.cells[column]
             if found := list(candidates(recipe, node, cells, column in self.categorical)):
                 self.keep_best(node, column, found)
 
@@ -245,7 +313,13 @@ class Grower:
         bounds = [(low, middle), (middle, high)][::sign] if sign else [node.bounds] * 2
         rows = node.rows[left], node.rows[~left]
         light = NEWER and max(side[1] for side in sides) < 2 * self.recipe.min_child_weight
-        return [Node(sides[i], rows[i], node.depth + 1, bounds[i], light) for i in range(2)]
+        built = self.histograms(rows[lighter := int(sides[1][1] < sides[0][1])])
+        rest = [whole - part for whole, part in zip(node.cells, built, strict=True)]
+        cells = (rest, built) if lighter else (built, rest)
+        return [
+            Node(sides[i], rows[i], node.depth + 1, bounds[i], light, cells=cells[i])
+            for i in range(2)
+        ]
 
     def next_batch(self, queue, n_leaves):
         """`queue` is in order of birth."""
@@ -260,13 +334,16 @@ class Grower:
                 batch.append(node)
         return self.next_batch(queue, n_leaves) if NEWER and queue and not batch else batch
 
-    def values(self):
-        """Grow the tree, and return each row's leaf value."""
+    def values(self, weight_of=None):
+        """Grow the tree, and return each row's leaf value, which may be the `weight_of` its rows."""
         recipe, out = self.recipe, np.empty(len(self.codes), f32)
-        fresh, queue, n_leaves = [Node(total(self.pairs), np.arange(len(out)))], [], 1
+        fresh, queue, n_leaves = [self.root()], [], 1
         while fresh:
             for node in fresh:
-                out[node.rows] = weigh(recipe, node.sums, node.bounds)[0] * recipe.learning_rate
+                weight = weigh(recipe, node.sums, node.bounds)[0]
+                if weight_of:
+                    weight = weight_of(node.rows[node.rows < self.pairs.shape[1]])
+                out[node.rows] = weight * recipe.learning_rate
                 is_last = node.depth == recipe.max_depth or n_leaves == recipe.max_leaves
                 if not node.depth or not (is_last or node.light):
                     self.evaluate(node)
@@ -299,7 +376,12 @@ def fit_predict(recipe, labels, X, X_new, n_rounds, categorical=()):
     for _ in range(n_rounds):
         pairs = gradients(recipe, labels, margins[: len(X)])
         for k in range(labels.n_outputs):
-            margins[:, k] += Grower(
-                recipe, codes, n_bins, categorical, sampler, pairs[..., k]
-            ).values()
+            grower = Grower(recipe, codes, n_bins, categorical, sampler, pairs[..., k])
+            left_over, weights = labels.y[0] - margins[: len(X), k], grower.pairs[1]
+            weight_of = None
+            if OLDER_GAIN and labels.objective in QUANTILES:
+                weight_of = partial(
+                    leaf_quantile, left_over, weights, alphas_of(recipe)[k], labels.weighted
+                )
+            margins[:, k] += grower.values(weight_of)
     return margins[len(X) :]

@@ -30,7 +30,7 @@ def doubt_at(fit: Record, node: Record, parent: Record, may_split: bool) -> int:
             return CHOICE
     if node.lacks_category and fit.h_doubt:
         return CHOICE
-    if node.is_on_the_limit:
+    if node.has_unsure_offer:
         return LAST_PLACE
     is_own_to_check = node.depth == 0 or (may_leave_side_empty and may_split)
     if is_own_to_check and _weigh_extremes(fit, parent, node.g, node.h)[0]:

@@ -9,6 +9,7 @@ from shmtune.booster.state import Record
 from shmtune.compiled.jit import kernel
 
 _ZERO = np.float32(0)
+_FEW_PLACES = 4 * float(np.finfo(np.float32).eps)
 _LAST_PLACE = np.finfo(np.float64).eps
 
 
@@ -76,7 +77,7 @@ def offer(
     if not is_left:
         left_g, left_h, right_g, right_h = right_g, right_h, g, h
     lighter = min(left_h, right_h)
-    node.is_on_the_limit |= abs(lighter - fit.min_child_weight) < min(fit.h_doubt, lighter)
+    node.has_unsure_offer |= abs(lighter - fit.min_child_weight) < min(fit.h_doubt, lighter)
     if lighter < fit.min_child_weight or lighter <= 0:
         return False
     left_weight, left_gain = weigh(fit, node, left_g, left_h)
@@ -89,9 +90,18 @@ def offer(
         change = np.float32(left_gain + right_gain - node.gain)
     else:
         change = np.float32(left_gain) + np.float32(right_gain) - np.float32(node.gain)
+        if fit.h_doubt and change + _FEW_PLACES * abs(left_gain + right_gain) >= node.change:
+            node.has_unsure_offer |= _has_unsure_mass(fit, left_h) or _has_unsure_mass(fit, right_h)
     better = change > node.change or (change == node.change and column < node.column)
     if not better or change == np.inf:
         return False
     node.change, node.column, node.missing_left = change, column, not is_left
     node.left_g, node.left_h, node.right_g, node.right_h = left_g, left_h, right_g, right_h
     return True
+
+
+@kernel
+def _has_unsure_mass(fit: Record, h: float) -> bool:
+    """Before 3.4 a gain divides by a float32, and a sum of a few rows often lies between two."""
+    mass = h if fit.max_delta_step or fit.constrained else h + fit.reg_lambda
+    return bool(fit.older_gain and np.float32(mass - fit.h_doubt) != np.float32(mass + fit.h_doubt))

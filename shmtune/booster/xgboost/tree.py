@@ -207,7 +207,7 @@ def _begin(fit: Record, node: Record, parent: Record, g: float, h: float) -> Non
     node.weight, node.gain = weigh(fit, parent, g, h)
     node.lowest, node.highest, node.depth = parent.lowest, parent.highest, parent.depth + 1
     node.leaf, node.slot, node.change, node.column = True, -1, 0, -1
-    node.added = node.replayed = node.lacks_category = node.is_on_the_limit = False
+    node.added = node.replayed = node.lacks_category = node.has_unsure_offer = False
     node.guessed_column = -1
     node.value = node.weight * fit.learning_rate
 

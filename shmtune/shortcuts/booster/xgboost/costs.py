@@ -79,17 +79,17 @@ def tree_seconds(recipe: Recipe, table: Table, n_held: int) -> float:
     n_leaves = guess_leaves(recipe, table)
     depth, share = math.log2(n_leaves), min(table.nonzero / SPARSE_SHARE, 1)
     n_updates = table.n_rows * recipe.subsample * (0.65 + 0.35 * depth) * share
-    per_column = 0.5 * n_updates + 0.25 * n_leaves * table.n_bins
+    per_column = 0.5 * n_updates + 0.8 * n_leaves * table.n_bins
     n_columns = table.n_columns * recipe.colsample_bytree
-    by_rows = (8 + 2 * depth) * (table.n_rows + n_held)
-    return 1e-9 * (per_column * n_columns + by_rows + 1000 * n_leaves)
+    by_rows = (7 + 1.2 * depth) * (table.n_rows + n_held)
+    return 1e-9 * (per_column * n_columns + by_rows + 1500 * n_leaves)
 
 
 def plain_seconds(recipe: Recipe, table: Table, n_trees: float) -> float:
     """Guess the time of XGBoost's own fit of so many trees, its binning included."""
     n_leaves = guess_leaves(recipe, table)
     depth, n_stored = math.log2(n_leaves), table.n_rows * table.n_columns * table.stored
-    by_rows = table.n_rows * (12 + 4 * depth + 60 * (recipe.objective in QUANTILES))
+    by_rows = table.n_rows * (20 + 5 * depth + 60 * (recipe.objective in QUANTILES))
     by_cells = 1.2 * n_stored * (0.75 + 0.25 * depth)
     tried = recipe.colsample_bytree * recipe.colsample_bylevel * recipe.colsample_bynode
     by_nodes = n_leaves * (3000 + table.n_columns * table.n_bins * (3 + 12 * tried))

@@ -11,6 +11,7 @@ from typing import Any
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import BLOCK_CELLS, TILE, BinsShape
+from shmtune.booster.state import ENTRY_RUN
 from shmtune.booster.xgboost.recipe import HISTOGRAM_BYTES, BinSpec, Recipe, read_recipe
 from shmtune.booster.xgboost.tables import open_table
 from shmtune.estimators.xgboost import is_xgboost
@@ -158,5 +159,5 @@ def _scratch(recipe: Recipe, n_outputs: int, setting: Setting) -> int:
 
 def _entry_bytes(table: costs.Table) -> int:
     """Guess the size of the list that a fit keeps of a table whose cells are mostly zero."""
-    n_entries = table.nonzero * table.n_rows * table.n_columns
+    n_entries = table.n_rows * (table.nonzero * table.n_columns + ENTRY_RUN)
     return min(int(4 * n_entries), _ENTRY_BYTES) if table.nonzero <= costs.SPARSE_SHARE else 0
