@@ -65,14 +65,13 @@ def arrange(fit: Record, screen: Screen, columns: Array, chosen: Array) -> None:
 def list_entries(fit: Record, screen: Screen, train: Array) -> None:
     """List each row's histogram cells for a sparse table, less each column's most common code."""
     n, stride, mask, entries = 0, fit.stride, fit.code_mask, screen.entries
-    starts, commons = screen.starts[: fit.n_lanes], screen.commons
+    starts, commons, groups = screen.starts[: fit.n_lanes], screen.commons, screen.groups
     for row in range(fit.n_train):
         codes = train[row * stride :]
         for lane in range(len(starts)):
             code = load_code(codes, starts[lane]) & mask
-            if code != commons[lane]:
-                first = screen.groups[lane // LANES, FIRST_CELL]
-                entries[np.uint64(n)], n = first + code * LANES + lane % LANES, n + 1
+            entries[np.uint64(n)] = groups[lane // LANES, FIRST_CELL] + code * LANES + lane % LANES
+            n += code != commons[lane]
         while n % ENTRY_RUN:  # `restore_common` overwrites these cells
             lane = n % ENTRY_RUN % len(starts)
             entries[np.uint64(n)], n = commons[lane] * LANES + lane, n + 1
@@ -189,13 +188,22 @@ def screen_rows(
                 out[i] = 0
             if not turn:
                 vectors.subtract_and_scan(own, cells, height, terms, out, penalised)
-            if groups[group, HAS_MISSING]:
+            if groups[group, HAS_MISSING] and _has_missing_rows(own, screen.missing_masks[lane:]):
                 vectors.scan(own, screen.missing_masks[lane:], height, terms, out, penalised)
             if groups[group, HAS_CATEGORIES]:
                 _raise_for_categories(fit, own, columns, screen.lanes[lane:end], terms, exact, out)
             if turn:
                 target = cells if slot < 0 else screen.slots[slot][first:]
                 vectors.scan_and_move(cells, target, height, terms, out, penalised)
+
+
+@inlined
+def _has_missing_rows(cells: Array, masks: Array) -> bool:
+    """Without any, both ways to send them have the same ceilings."""
+    found = 0
+    for lane in range(LANES):
+        found |= cells[lane] & masks[lane]
+    return found != 0
 
 
 @inlined

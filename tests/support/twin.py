@@ -335,7 +335,7 @@ class Grower:
         return self.next_batch(queue, n_leaves) if NEWER and queue and not batch else batch
 
     def values(self, weight_of=None):
-        """Grow the tree, and return each row's leaf value, which may be the `weight_of` its rows."""
+        """Grow the tree, and return each row's leaf value. `weight_of` takes a leaf's rows."""
         recipe, out = self.recipe, np.empty(len(self.codes), f32)
         fresh, queue, n_leaves = [self.root()], [], 1
         while fresh:

@@ -54,7 +54,7 @@ def guess_split(
     while missing_left and cut < n and not cells[cut * LANES]:  # XGBoost comes from above then
         cut += 1
     node.guessed_cut, node.guessed_missing_left = cut - first, missing_left
-    return runner_up * _ROUNDING if runner_up < best else np.inf
+    return float(runner_up * _ROUNDING) if runner_up < best else np.inf
 
 
 @inlined

@@ -69,7 +69,7 @@ def read_targets(recipe: Recipe, labels: Labels) -> Targets:
 def predictions(objective: str, margins: Array) -> Array:
     """Turn margins shaped (outputs, rows) into predictions shaped (rows, outputs)."""
     out = np.empty(margins.shape[::-1], np.float32)
-    _predict(CODES[objective], np.require(margins, requirements="CW"), out)
+    _predict(CODES[objective], np.require(margins, requirements=("C", "W")), out)
     if CODES[objective] == QUANTILE and xgboost_version() >= (3, 4):
         out.sort(axis=1)  # so that quantiles do not cross
     return out

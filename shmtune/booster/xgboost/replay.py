@@ -99,12 +99,12 @@ def _list_rows(nodes: Array, top: int, rows: Array, marks: Array, out: Array) ->
     while True:
         node = nodes[at]
         if not node.leaf and not nodes[node.left].added:
-            at = np.int64(node.left)
+            at = node.left
             continue
         for row in rows[node.depth % 2][node.start[SAMPLED] : node.stop[SAMPLED]]:
             marks[row >> 6] |= 1 << np.int64(row & 63)
         while at != top and at % 2 == 0:
-            at = np.int64(nodes[at].parent)
+            at = nodes[at].parent
         if at == top:
             break
         at += 1

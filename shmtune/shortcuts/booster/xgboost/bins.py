@@ -115,7 +115,8 @@ def watched_labels(labels: Labels, fold: Fold) -> list[Labels]:
 
 def _eval_sets(fold: Fold) -> list[_EvalSet]:
     names = ("eval_set", "sample_weight_eval_set", "base_margin_eval_set")
-    pairs, *others = map(fold.fit_params.get, names)
+    given: list[Any] = [fold.fit_params.get(name) for name in names]
+    pairs, *others = given
     if fold.stopping or (pairs is None and all(other is None for other in others)):
         return []
     if not all(isinstance(each, list | tuple) for each in (pairs, *(o or () for o in others))):

@@ -51,7 +51,7 @@ def guess_outputs(recipe: Recipe, y: Any) -> int:
     """Guess the number of trees in a round, from targets that have not been checked."""
     if recipe.objective == "reg:quantileerror":
         return len(recipe.quantile_alpha)
-    shape = getattr(y, "shape", ())
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         return int(shape[1])
     labels = np.asarray(y) if recipe.classifier else np.empty(0)
