@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from shmtune.booster.state import Array, Record
-from shmtune.booster.xgboost.gains import weigh
+from shmtune.booster.xgboost.gains import weigh_extremes
 from shmtune.compiled.jit import inlined, kernel
 
 NO_DOUBT, LAST_PLACE, CHOICE = range(3)  # what the order could change at a node
@@ -30,28 +30,9 @@ def doubt_at(fit: Record, node: Record, parent: Record, may_split: bool) -> int:
             return CHOICE
     if node.lacks_category and fit.h_doubt:
         return CHOICE
-    if node.has_unsure_offer:
-        return LAST_PLACE
     is_own_to_check = node.depth == 0 or (may_leave_side_empty and may_split)
-    if is_own_to_check and _weigh_extremes(fit, parent, node.g, node.h)[0]:
-        return LAST_PLACE
-    if node.column < 0:
-        return NO_DOUBT
-    left_moves, left_low, left_high = _weigh_extremes(fit, node, node.left_g, node.left_h)
-    right_moves, right_low, right_high = _weigh_extremes(fit, node, node.right_g, node.right_h)
-    low, high = left_low + right_low - node.gain, left_high + right_high - node.gain
-    change_moves = fit.newer and np.float32(low) != np.float32(high)
-    return LAST_PLACE if left_moves or right_moves or change_moves else NO_DOUBT
-
-
-@kernel
-def _weigh_extremes(fit: Record, parent: Record, g: float, h: float) -> tuple[bool, float, float]:
-    """Whether residues move any float32 that XGBoost makes of these sums; the extreme gains."""
-    g_shift, h_shift = fit.g_doubt if g > 0 else -fit.g_doubt, fit.h_doubt
-    low_weight, low = weigh(fit, parent, g - g_shift, h + h_shift)
-    high_weight, high = weigh(fit, parent, g + g_shift, h - h_shift)
-    moves = low_weight != high_weight or np.float32(h - h_shift) != np.float32(h + h_shift)
-    return moves or (low != high and not fit.newer), low, high
+    own_moves = is_own_to_check and weigh_extremes(fit, parent, node.g, node.h)[0]
+    return LAST_PLACE if own_moves or node.has_unsure_offer else NO_DOUBT
 
 
 @kernel

@@ -90,8 +90,13 @@ def offer(
         change = np.float32(left_gain + right_gain - node.gain)
     else:
         change = np.float32(left_gain) + np.float32(right_gain) - np.float32(node.gain)
-        if fit.h_doubt and change + _FEW_PLACES * abs(left_gain + right_gain) >= node.change:
-            node.has_unsure_offer |= _has_unsure_mass(fit, left_h) or _has_unsure_mass(fit, right_h)
+    is_near_best = change + _FEW_PLACES * abs(left_gain + right_gain) >= node.change
+    if (fit.g_doubt or fit.h_doubt) and is_near_best:
+        left_moves, left_low, left_high = weigh_extremes(fit, node, left_g, left_h)
+        right_moves, right_low, right_high = weigh_extremes(fit, node, right_g, right_h)
+        low, high = left_low + right_low - node.gain, left_high + right_high - node.gain
+        change_moves = fit.newer and np.float32(low) != np.float32(high)
+        node.has_unsure_offer |= left_moves or right_moves or change_moves
     better = change > node.change or (change == node.change and column < node.column)
     if not better or change == np.inf:
         return False
@@ -101,7 +106,10 @@ def offer(
 
 
 @kernel
-def _has_unsure_mass(fit: Record, h: float) -> bool:
-    """Before 3.4 a gain divides by a float32, and a sum of a few rows often lies between two."""
-    mass = h if fit.max_delta_step or fit.constrained else h + fit.reg_lambda
-    return bool(fit.older_gain and np.float32(mass - fit.h_doubt) != np.float32(mass + fit.h_doubt))
+def weigh_extremes(fit: Record, node: Record, g: float, h: float) -> tuple[bool, float, float]:
+    """Tell whether residues move a float32 that XGBoost makes of these sums; bound their gain."""
+    g_shift, h_shift = fit.g_doubt if g > 0 else -fit.g_doubt, fit.h_doubt
+    low_weight, low = weigh(fit, node, g - g_shift, h + h_shift)
+    high_weight, high = weigh(fit, node, g + g_shift, h - h_shift)
+    moves = low_weight != high_weight or np.float32(h - h_shift) != np.float32(h + h_shift)
+    return moves or (low != high and not fit.newer), low, high

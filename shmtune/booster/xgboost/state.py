@@ -98,7 +98,7 @@ NODE = record(
     slot="i8",  # of its integer histogram, or -1
     base="f8",  # a ceiling c from the screen stands for children's gains of base + factor * c
     factor="f8",
-    has_unsure_offer="?",  # residues could decide whether some other split is valid, or wins
+    has_unsure_offer="?",  # residues could decide whether a split is valid, wins, or rounds up
     # The split by which its sampled rows were divided before it was known to be the best.
     guessed_column="i8",  # or -1
     guessed_cut="i8",

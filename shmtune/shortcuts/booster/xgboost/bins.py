@@ -19,8 +19,7 @@ from shmtune.booster.xgboost.recipe import BinSpec, Recipe
 from shmtune.booster.xgboost.tables import InputMatrix, Rows, open_table
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, ProgressCallback
-from shmtune.shortcuts import first_use
-from shmtune.shortcuts.contract import Declined
+from shmtune.shortcuts.booster import working
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,9 @@ class _EvalSet(NamedTuple):
 @contextmanager
 def declining(on_progress: ProgressCallback) -> Iterator[None]:
     """Run booster code: announce its compiles, and decline what it does not cover."""
-    try:
-        # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
-        with first_use.using("xgboost", on_progress), xgboost.config_context():
-            yield
-    except (UnsupportedFit, OverflowError) as reason:
-        raise Declined(str(reason)) from reason
+    # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
+    with working.declining("xgboost", on_progress), xgboost.config_context():
+        yield
 
 
 def make_bins(
