@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from sklearn.utils import resample
 from xgboost import XGBClassifier, XGBRegressor
 
-from shmtune.booster import layout
+from shmtune.booster import layout, pacing
 from shmtune.booster.xgboost import workspace
 from shmtune.booster.xgboost.intercepts import intercept
 from shmtune.booster.xgboost.labels import read_labels
@@ -188,3 +188,11 @@ def test_the_estimators_own_early_stopping(objective, metric, patience):
     stopping = Problem(estimator.set_params(n_jobs=1), X[:500], y[:500], fit_params)
     stopping.assert_equal(sizes)
     stopping.assert_equal_models(sizes[1:])
+
+
+@pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob"])
+def test_a_fit_stops_where_a_slice_of_its_work_ends(objective, monkeypatch):
+    monkeypatch.setattr(pacing, "_BEAT", 0)  # so each tree is a slice
+    stopping = problem(objective, n_estimators=30, learning_rate=0.9, early_stopping_rounds=1)
+    stopping.fit_params = {"eval_set": [(stopping.X[::4], stopping.y[::4])], "verbose": False}
+    stopping.assert_equal()

@@ -136,6 +136,8 @@ class Training:
                 self._n_trees = reached
                 self._take_trees()
                 on_progress(Activity.ROUNDS, self.n_rounds, total)
+                if self._has_stopped():  # which may be just where a slice ends
+                    break
             if outside and self._n_trees == stop:
                 loss = outside.loss(self._margins[:, -outside.labels.n_rows :])
                 keep_if_best(self._fit, self.n_rounds, loss, self._margins, self._best)
