@@ -48,6 +48,9 @@ nav:
   - Reference:
       - reference.md
       - booster.md
+      - lightgbm.md
+      - hist-gradient-boosting.md
+      - catboost.md
       - trees.md
       - shortcuts.md
       - benchmarks.md

@@ -114,3 +114,47 @@ def test_the_command_compiles_what_it_is_told_and_names_the_choices(tmp_path):
     wrong = command(tmp_path, "compile", "forest")
     assert wrong.status == 2
     assert "Choose from trees, xgboost" in wrong.err
+
+
+EVERY_SEARCH = """
+import gc, importlib, sys
+import numpy as np, pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor
+from numba.core.registry import CPUDispatcher
+from scipy import sparse
+from sklearn import ensemble
+from xgboost import XGBClassifier, XGBRegressor
+from shmtune import GridSearchCV
+from shmtune.shortcuts.first_use import KERNELS
+
+def signatures():
+    kernels = (each for each in gc.get_objects() if type(each) is CPUDispatcher)
+    return {(each.py_func.__qualname__, one) for each in kernels for one in each.signatures}
+
+for module in KERNELS.values():
+    importlib.import_module(module).compile_kernels()
+before = signatures()
+X = np.random.default_rng(0).random((90, 3))
+frame = pd.DataFrame(X).add_prefix("x").assign(c=pd.Categorical(np.arange(90) % 5))
+X.setflags(write=False)
+tables = X, np.asfortranarray(X, "f4"), frame, sparse.csr_array(X)
+targets = X[:, 0], X[:, 0] > 0.5, np.arange(90) % 3
+for regressor, classifier, options in (
+    (XGBRegressor, XGBClassifier, {"n_estimators": 2, "enable_categorical": True}),
+    (LGBMRegressor, LGBMClassifier, {"n_estimators": 2, "verbose": -1}),
+    (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier, {}),
+    (ensemble.GradientBoostingRegressor, ensemble.RandomForestClassifier, {"n_estimators": 2}),
+):
+    for turn, table in enumerate(tables[: 4 if options else 3]):
+        kind = classifier if turn % 3 else regressor
+        model = kind(random_state=0, **options or {"max_iter": 2})
+        search = GridSearchCV(model, {"max_depth": [2]}, cv=2, n_jobs=1, progress=False)
+        search.fit(table, targets[turn % 3], **{"sample_weight": X[:, 1]} if turn == 1 else {})
+        assert set(search.trials_["method"]) <= {"booster", "trees"}, search.plan_
+assert signatures() == before, signatures() - before
+"""
+
+
+def test_compiled_kernels_serve_the_smallest_search_with_nothing_left_to_compile(tmp_path):
+    assert command(tmp_path, "compile").status == 0
+    subprocess.run([sys.executable, "-c", EVERY_SEARCH], check=True)
