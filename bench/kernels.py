@@ -6,7 +6,6 @@ python bench/kernels.py [ROWS COLUMNS [ROUNDS]]
 import sys
 import time
 
-import numba
 import numpy as np
 import xgboost
 
@@ -17,6 +16,7 @@ from shmtune.booster.xgboost.labels import read_labels
 from shmtune.booster.xgboost.recipe import read_recipe
 from shmtune.booster.xgboost.tables import open_table
 from shmtune.booster.xgboost.training import Training
+from shmtune.compiled.jit import entry
 from shmtune.records import no_progress
 
 
@@ -66,14 +66,14 @@ def compare_rounds(kind, X, y, n_rounds, columns=0.8):
     return bins
 
 
-@numba.njit
+@entry
 def add_all_groups(cells, codes, starts, work, n_rows, mask):
     for lane in range(0, len(starts), vectors.LANES):
         own, upcoming = starts[lane : lane + vectors.LANES], starts[lane : lane + 2 * vectors.LANES]
         vectors.add_rows(cells, codes, own, work, n_rows, mask, upcoming[-1])
 
 
-@numba.njit
+@entry
 def dependent_steps(state, n):
     """Four cycles a step on x86-64: a multiplication, then an exclusive or."""
     for i in range(n):

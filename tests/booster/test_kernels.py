@@ -1,29 +1,30 @@
 """Kernels whose mistakes would be too rare for whole fits to show."""
 
-import numba
 import numpy as np
 import pytest
 import twin
 from numpy.testing import assert_array_equal
 
 from shmtune.booster.exponential import write_exponentials
-from shmtune.booster.xgboost import cuts, sampling, splits
+from shmtune.booster.sorting import sort_order
+from shmtune.booster.xgboost import cuts, sampling
+from shmtune.compiled.jit import entry
 
 
-@numba.njit
+@entry
 def exponentials(values, out):
     write_exponentials(values, out)
 
 
-@numba.njit
+@entry
 def shuffle(engine, seed, items, older):
     sampling._seed(engine, seed)
     sampling._shuffle(engine, items, older)
 
 
-@numba.njit
+@entry
 def sort(keys, order):
-    splits.sort_order(keys, order)
+    sort_order(keys, order)
 
 
 def test_exponentials_are_the_c_librarys():
