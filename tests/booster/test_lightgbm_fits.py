@@ -92,6 +92,21 @@ def test_a_narrow_table_needs_no_screen(objective):
     assert assert_equal_fits(estimator, X, y, fit_params)._grower.unscreened.all()
 
 
+@pytest.mark.parametrize("table", ["one_hot", "mostly_constant"])
+@pytest.mark.parametrize(("n_rows", "is_listed"), [(400, False), (9000, True)])
+def test_a_sparse_table_is_screened_or_summed_by_entries(table, n_rows, is_listed):
+    _, X, y, _ = problem(table, "binary", 1, n_rows)
+    model = LGBMClassifier(n_estimators=3, colsample_bytree=0.8, min_child_samples=5, **QUIET)
+    ours = assert_equal_fits(model, X, y)
+    assert (ours._fit["sparse"], len(ours._grower.entries) > 0) == (not is_listed, is_listed)
+
+
+def test_large_nodes_are_screened_in_blocks_of_rows():
+    _, X, y, _ = problem("wide", "binary", 0, 12_000)
+    model = LGBMClassifier(n_estimators=2, num_leaves=60, **QUIET)
+    assert not assert_equal_fits(model, X, y)._grower.unscreened.any()
+
+
 @pytest.mark.parametrize("n_rows", [900, 5000])
 def test_fits_are_equal_in_tiles_and_with_little_room_for_histograms(n_rows, monkeypatch):
     monkeypatch.setattr(layout, "CACHED_CELLS", 0)

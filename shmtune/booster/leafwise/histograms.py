@@ -30,30 +30,34 @@ def histogram(fit: Record, grower: Grower, at: int, column: int) -> tuple[int, i
 def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
     """Sum the root or a smaller child for columns that will probably be asked for.
 
-    It takes about half as long for each as to sum them one by one.
+    It takes about half as long for each as to sum them one by one. Where the rows' uncommon codes
+    are listed, it takes no longer for all columns than for a few.
     """
     node, cells, width = grower.nodes[at], grower.cells, grower.cells.shape[1]
-    n_batches = (len(columns) + TOGETHER - 1) // TOGETHER * (fit.code_mask == 255)
+    rows, is_listed = grower.kept[node.kept : node.kept + node.size], len(grower.entry_starts) > 0
+    n_batches = 1 if is_listed else -(-len(columns) // TOGETHER) * (fit.code_mask == 255)
     for number in range(n_batches):
-        some = columns[
-            len(columns) * number // n_batches : len(columns) * (number + 1) // n_batches
-        ]
-        batch, first = grower.batch[: len(some)], fit.n_cells
-        if first + len(some) * (256 + SPARE_CELLS) > len(cells):
+        start, stop = len(columns) * number // n_batches, len(columns) * (number + 1) // n_batches
+        some, first, offsets = columns[start:stop], fit.n_cells, grower.offsets
+        if first + (offsets[-1] if is_listed else len(some) * (256 + SPARE_CELLS)) > len(cells):
             break
         for i in range(len(some)):
             record = grower.columns[some[i]]
-            batch[i, 0], batch[i, 1] = (
-                record.start,
-                _reserve(fit, record.n_bins + record.has_missing),
-            )
-            grower.places[at, some[i]] = batch[i, 1]
-        end = fit.n_cells
+            if is_listed:
+                grower.places[at, some[i]] = first + offsets[some[i]]
+            else:
+                place = _reserve(fit, record.n_bins + record.has_missing)
+                grower.batch[i, 0] = record.start
+                grower.batch[i, 1] = grower.places[at, some[i]] = place
+        end = fit.n_cells = first + offsets[-1] if is_listed else fit.n_cells
         _clear(grower.numbers[first * width : end * width])
-        rows = grower.kept[node.kept : node.kept + node.size]
-        add_to_columns(cells, grower.codes, grower.pairs, rows, batch, fit.stride, width)
-        for i in range(len(some)):
-            _infer_common(fit, node, grower.columns[some[i]], cells[batch[i, 1] :])
+        if is_listed:
+            _add_entries(cells[first:], rows, grower.pairs, grower.entry_starts, grower.entries)
+        else:
+            batch = grower.batch[: len(some)]
+            add_to_columns(cells, grower.codes, grower.pairs, rows, batch, fit.stride, width)
+        for column in some:
+            _infer_common(fit, node, grower.columns[column], cells[grower.places[at, column] :])
         n_unwanted = 0
         for column in some[: len(some) if at else 0]:  # while the sums are in the cache
             if grower.unscreened[column] and grower.places[node.parent, column] > 0:
@@ -63,6 +67,15 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
             fit.n_cells = first
             for column in some:
                 grower.places[at, column] = _TAKEN_OVER
+
+
+@kernel
+def _add_entries(cells: Array, rows: Array, pairs: Array, starts: Array, entries: Array) -> None:
+    for i in range(len(rows)):
+        row = rows[i]
+        for at in range(np.int64(starts[row]), np.int64(starts[row + np.uint32(1)]), SPARE_CELLS):
+            for step in range(SPARE_CELLS):
+                add_pair(cells, entries[np.uint64(at + step)], pairs, row)
 
 
 @kernel

@@ -31,6 +31,7 @@ _UNBOUNDED = int(np.float32(np.inf).view(np.int32))
 _SMALL_ALPHA = 0.05  # of the mean gradient; a smaller `reg_alpha` hardly lowers any ceiling
 _MANY_ROWS = 256  # that take longer to add than a histogram takes to clear
 _SCAN_COST = 2  # of one node, in `fit.few_rows`
+_BLOCK_ROWS = 4096  # of a large node, which stay in the cache while all groups add them
 _MOST_ESTIMATED = 2**20  # rows, so that counts stay near `ROUNDER`
 
 
@@ -132,8 +133,11 @@ def take_column(fit: Record, grower: Grower, at: int) -> int:
     """Return the column that has the node's ceiling, and lower that to the next column's."""
     node, ceilings = grower.nodes[at], grower.ceilings[at][: fit.n_places]
     lane = node.lane
-    ceilings[lane] = 0
-    _find_highest(node, ceilings)
+    if lane > fit.n_lanes and ceilings[lane - 1] == _UNBOUNDED:
+        ceilings[lane], node.lane = 0, lane - 1
+    else:
+        ceilings[lane] = 0
+        _find_highest(node, ceilings)
     return grower.lanes[lane]
 
 
@@ -191,8 +195,18 @@ def _screen_rows(
     """Sum and scan one node. Slot `source`, unless it is -1, becomes its sibling's histogram."""
     node, groups, passing = grower.nodes[at], screen.groups, screen.slots[0]
     variant = 2 * fit.screen_counting + is_penalised(fit)
-    total = gather_rows(fit, screen, grower.rows[node.start[TRAINING] : node.stop[TRAINING]])
     is_whole = source >= 0 or node.slot >= 0 or fit.sparse != 0
+    rows = grower.rows[node.start[TRAINING] : node.stop[TRAINING]]
+    in_blocks = is_whole and not fit.sparse and len(rows) > 2 * _BLOCK_ROWS
+    total, step = 0, _BLOCK_ROWS if in_blocks else len(rows) + 1
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        total = gather_rows(fit, screen, block)
+        for lane in range(0, fit.n_lanes * in_blocks, LANES):
+            own = screen.starts[lane : min(lane + LANES, fit.n_lanes)]
+            later = screen.starts[min(lane + 2 * LANES, fit.n_lanes) - 1]
+            cells = passing[groups[lane // LANES, FIRST_CELL] :]
+            _add_rows(fit, cells, grower.codes, own, screen.work[: len(block)], later)
     picked = grower.picked[: _pick_lanes(fit, grower, at, is_whole)]
     starts, masks, out = grower.group[0], grower.group[1], grower.found
     for done in range(0, len(picked), LANES):
@@ -206,13 +220,15 @@ def _screen_rows(
             )
             top = max(top, (record.n_bins + 1) * record.has_missing)
         first = groups[done // LANES, FIRST_CELL]
-        cells = passing[first * fit.sparse :]  # dense groups all use the start, which stays in L1
+        # Groups that are summed one after another all use the start, which stays in L1.
+        cells = passing[first if fit.sparse or in_blocks else 0 :]
         if fit.sparse:
             restore_common(cells, height, total, screen.commons[done : done + len(lanes)])
-        else:
+        elif not in_blocks:
             later = screen.starts[picked[min(done + 2 * LANES, len(picked)) - 1]]
-            own = starts[: len(lanes)]
-            vectors.add_rows(cells, grower.codes, own, screen.work, node.size, fit.code_mask, later)
+            _add_rows(
+                fit, cells, grower.codes, starts[: len(lanes)], screen.work[: len(rows)], later
+            )
         for turn in range(source < 0, 2):  # the sibling first, while `cells` is still full
             own, whose = (cells, at) if turn else (screen.slots[source][first:], sibling)
             terms, ceilings = screen.terms[whose & 1], grower.ceilings[whose]
@@ -233,6 +249,13 @@ def _screen_rows(
                 scans.scan_and_move(cells, target, height, terms, out, variant)
             for i in range(len(lanes)):
                 ceilings[lanes[i]] = out[i]
+
+
+@kernel
+def _add_rows(
+    fit: Record, cells: Array, codes: Array, starts: Array, work: Array, later: int
+) -> None:
+    vectors.add_rows(cells, codes, starts, work, len(work), fit.code_mask, later)
 
 
 @inlined

@@ -70,4 +70,7 @@ class Grower(NamedTuple):
     places: Array  # [node][column]: its first cell; 0 if not made, -1 if a child took it over
     path: Array
     batch: Array  # of columns that are summed together
+    offsets: Array  # by column: its first cell, where all histograms of a node lie together
+    entry_starts: Array  # by training row: where its entries start; empty if none are listed
+    entries: Array  # the cells of the rows' uncommon codes, filled up to runs with spare cells
     winners: Array  # the queue: a tournament between the nodes

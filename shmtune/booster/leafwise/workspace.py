@@ -8,12 +8,14 @@ from shmtune.booster.allocation import aligned_zeros, heights, is_sparse, new_sc
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins
 from shmtune.booster.leafwise import layout
-from shmtune.booster.leafwise.layout import COUNTED, SCREEN_BYTES, UNIT, Limits
+from shmtune.booster.leafwise.codes import codes_of
+from shmtune.booster.leafwise.layout import COUNTED, SCREEN_BYTES, SPARE_CELLS, UNIT, Limits
 from shmtune.booster.leafwise.state import Grower
 from shmtune.booster.leafwise.sums import TOGETHER
 from shmtune.booster.state import Array, Record, Screen
 from shmtune.booster.vectors import LANES
 
+_NO_ENTRIES = np.empty(0, np.uint32), np.empty(0, np.uint32)
 _MOST_COUNTED = 2**18  # rows; with more, a count would leave the sums too few bits
 
 
@@ -39,6 +41,10 @@ def allocate(
     if n_cells >= 2**31 or shape.n_train >= 2**32:
         raise UnsupportedFit("a tree would be too large")
     screen = new_screen(columns, n_train, limits.max_leaves, SCREEN_BYTES)
+    offsets = np.concatenate([[0], np.cumsum(heights(columns) + SPARE_CELLS)])
+    is_listed = _is_listing_sooner(fit, len(columns), int(offsets[-1]), n_cells)
+    entry_starts, entries = _list_entries(bins, n_train, offsets) if is_listed else _NO_ENTRIES
+    fit["sparse"] &= not is_listed
     numbers = aligned_zeros(n_cells * limits.cell_width).view(np.float64)
     grower = Grower(
         columns=columns,
@@ -50,7 +56,7 @@ def allocate(
         picked=np.zeros(len(columns) + 1, np.int64),
         group=np.zeros((2, LANES), np.int64),
         found=np.zeros(LANES, np.int32),
-        unscreened=_find_unscreened(bins, fit),
+        unscreened=_find_unscreened(bins, fit) | is_listed,
         in_lanes=np.zeros(len(columns), np.bool_),
         lanes=np.zeros(len(columns), np.int64),
         nodes=np.zeros(n_nodes, node_type),
@@ -65,6 +71,9 @@ def allocate(
         places=np.zeros((n_nodes, len(columns)), np.int32),
         path=np.zeros(n_nodes, np.int64),
         batch=np.zeros((TOGETHER, 2), np.int64),
+        offsets=offsets,
+        entry_starts=entry_starts,
+        entries=entries,
         winners=np.zeros(2 << n_nodes.bit_length(), np.int32),
     )
     return fit, grower, screen
@@ -82,3 +91,31 @@ def _find_unscreened(bins: Bins, fit: Record) -> Array:
     is_narrow = summing > scanning and not fit["sparse"] and bins.shape.code_bytes == 1
     flags: Array = (columns["categorical"] != 0) | is_narrow
     return flags
+
+
+def _is_listing_sooner(fit: Record, n_columns: int, n_cells: int, room: int) -> bool:
+    """Tell whether a sparse table is quicker without the screen, by nanoseconds for one split.
+
+    One column's float64 sums take a pass over all rows. All columns' take one over the entries.
+    """
+    n_leaves = int(fit["n_likely_leaves"])
+    one_by_one = 3 * int(fit["n_train"]) * min(0.7 * n_columns / n_leaves, 1)
+    is_possible = fit["sparse"] and fit["infers_common"] and n_leaves * n_cells <= room
+    return bool(is_possible and 150 * n_columns + 5 * n_cells < one_by_one)
+
+
+def _list_entries(bins: Bins, n_train: int, offsets: Array) -> tuple[Array, Array]:
+    """Return where each training row's entries start, and the entries."""
+    commons = bins.columns["common"].tolist()
+    columns = [(codes_of(bins, at)[:n_train], common) for at, common in enumerate(commons)]
+    counts = np.zeros(n_train + 1, np.uint32)
+    for codes, common in columns:
+        counts[1:] += codes != common
+    starts = np.cumsum((counts + (SPARE_CELLS - 1)) // SPARE_CELLS * SPARE_CELLS, dtype=np.uint32)
+    spare = np.arange(offsets[1] - SPARE_CELLS, offsets[1], dtype=np.uint32)
+    entries, ends = np.tile(spare, starts[-1] // SPARE_CELLS), starts.astype(np.intp)
+    for (codes, common), offset in zip(columns, offsets, strict=False):
+        rows = np.flatnonzero(codes != common)
+        places = ends[rows]
+        entries[places], ends[rows] = codes[rows] + offset, places + 1
+    return starts, entries
