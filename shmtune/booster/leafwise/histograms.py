@@ -10,7 +10,7 @@ import numpy as np
 from shmtune.booster.instructions import add_pair, add_pair_and_one, load_code
 from shmtune.booster.leafwise.layout import COUNTED, SPARE_CELLS
 from shmtune.booster.leafwise.state import Grower
-from shmtune.booster.leafwise.sums import TOGETHER, add_to_columns
+from shmtune.booster.leafwise.sums import TOGETHER, add_entries, add_to_columns
 from shmtune.booster.state import Array, Record
 from shmtune.compiled.jit import inlined, kernel
 
@@ -52,7 +52,7 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
         end = fit.n_cells = first + offsets[-1] if is_listed else fit.n_cells
         _clear(grower.numbers[first * width : end * width])
         if is_listed:
-            _add_entries(cells[first:], rows, grower.pairs, grower.entry_starts, grower.entries)
+            add_entries(cells[first:], rows, grower.pairs, grower.entry_starts, grower.entries)
         else:
             batch = grower.batch[: len(some)]
             add_to_columns(cells, grower.codes, grower.pairs, rows, batch, fit.stride, width)
@@ -67,15 +67,6 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
             fit.n_cells = first
             for column in some:
                 grower.places[at, column] = _TAKEN_OVER
-
-
-@kernel
-def _add_entries(cells: Array, rows: Array, pairs: Array, starts: Array, entries: Array) -> None:
-    for i in range(len(rows)):
-        row = rows[i]
-        for at in range(np.int64(starts[row]), np.int64(starts[row + np.uint32(1)]), SPARE_CELLS):
-            for step in range(SPARE_CELLS):
-                add_pair(cells, entries[np.uint64(at + step)], pairs, row)
 
 
 @kernel

@@ -9,10 +9,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from shmtune.booster.instructions import F32, F64, I8, I32, I64, data_of, element
+from shmtune.booster.instructions import F32, F64, I8, I32, I64, call, data_of, element
+from shmtune.booster.leafwise.layout import SPARE_CELLS
 from shmtune.compiled.jit import intrinsic
 
 TOGETHER = 8  # columns at most
+_AHEAD = 12  # rows; their entries are fetched this early, and where those lie twice as early
 
 
 @intrinsic
@@ -63,3 +65,43 @@ def _emit_adding(
         for code, (_, own) in zip(found, columns, strict=True):
             cell = element(builder, own, wide, builder.zext(code, I64))
             builder.store(builder.fadd(builder.load(cell, align=8), terms), cell, align=8)
+
+
+@intrinsic
+def add_entries(_: Any, cells: Any, rows: Any, pairs: Any, starts: Any, entries: Any) -> Any:
+    """Add each row's pair to the cells that its entries name, which come in runs."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cells, rows, pairs, starts, entries = (
+            data_of(context, builder, signature, args, i) for i in range(5)
+        )
+        n_rows = context.make_array(signature.args[1])(context, builder, args[1]).nitems
+        wide, narrow = ir.VectorType(F64, 2), ir.VectorType(F32, 2)
+
+        def read(array: Any, at: Any, offset: int = 0) -> Any:
+            address = element(builder, array, I32, builder.add(at, I64(offset)))
+            return builder.zext(builder.load(address), I64)
+
+        with cgutils.for_range(builder, n_rows) as loop:
+            last = builder.sub(n_rows, I64(1))
+            soon, later = (
+                read(rows, call(builder, "llvm.smin.i64", I64, builder.add(loop.index, step), last))
+                for step in (I64(_AHEAD), I64(2 * _AHEAD))
+            )
+            wanted = (
+                (starts, I32, later),
+                (pairs, narrow, later),
+                (entries, I32, read(starts, soon)),
+            )
+            for place in wanted:
+                address = element(builder, element(builder, *place), I8, I64(0))
+                call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+            row = read(rows, loop.index)
+            pair = builder.fpext(builder.load(element(builder, pairs, narrow, row), align=4), wide)
+            runs = read(starts, row), read(starts, row, 1), I64(SPARE_CELLS)
+            with cgutils.for_range_slice(builder, *runs) as (at, _):
+                for found in [read(entries, at, step) for step in range(SPARE_CELLS)]:
+                    cell = element(builder, cells, wide, found)
+                    builder.store(builder.fadd(builder.load(cell, align=8), pair), cell, align=8)
+
+    return types.void(cells, rows, pairs, starts, entries), emit
