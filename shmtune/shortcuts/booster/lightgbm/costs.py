@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shmtune.booster.layout import BLOCK_CELLS
 from shmtune.booster.leafwise.layout import (
     likely_leaves,
+    n_summed_rows,
     shape_of,
     tree_nanoseconds,
     workspace_bytes,
@@ -14,6 +15,7 @@ from shmtune.booster.lightgbm.recipe import BinSpec, Recipe
 
 _SECONDS_PER_CELL = 1.2e-7  # of LightGBM's `Dataset`
 _SECONDS_PER_EXPORT, _SECONDS_PER_TREE, _SECONDS_PER_LEAF = 5e-3, 1e-4, 3e-6
+_LEAST_LEAD = 1.7  # of the booster on one thread, with many rows and few leaves
 _SCALING = 0.7  # LightGBM gains about this power of its threads
 _CELLS_PER_THREAD = 50_000  # with fewer, a thread gains nothing
 _STEPS_TO_STOP = 30  # a guess at the best round times the learning rate
@@ -47,20 +49,24 @@ class Sizes:
         blocks = 12 * min(n_cells, max(BLOCK_CELLS // 2, self.n_rows)) + 40 * self.n_rows
         return max(sampled + self.code_bytes(spec), blocks)
 
-    def fit_seconds(self, recipe: Recipe, n_rounds: float) -> float:
+    def fit_seconds(self, recipe: Recipe, n_rounds: int) -> float:
         """Guess the booster's time for the rounds."""
-        if recipe.patience:
-            n_rounds = min(n_rounds, recipe.patience + _STEPS_TO_STOP / recipe.learning_rate)
         seen = self.n_train * recipe.bagging_fraction, self.n_rows
         n_columns, height = self.n_columns * recipe.feature_fraction, self._height(recipe)
         each = tree_nanoseconds(*seen, n_columns, height, recipe.limits(self.n_train, False))
-        return 1e-9 * each * n_rounds * self.n_outputs
+        return 1e-9 * each * self._count_trees(recipe, n_rounds)
 
     def plain_seconds(self, recipe: Recipe, n_rounds: int, n_threads: float = 1) -> float:
-        """Guess LightGBM's time for the rounds. It is further behind on wide tables."""
+        """Guess LightGBM's time for the rounds. It is furthest behind where nodes are small."""
+        n_sampled = self.n_train * recipe.bagging_fraction
+        n_leaves = likely_leaves(n_sampled, recipe.limits(self.n_train, False))
+        by_column = 1.2 * n_summed_rows(n_sampled, n_leaves) + 12 * n_leaves * self._height(recipe)
+        each = by_column * self.n_columns * recipe.feature_fraction + 40 * self.n_rows
+        alone = 1e-9 * (each + 5000 * n_leaves) * self._count_trees(recipe, n_rounds)
         useful = max(min(n_threads, self.n_train * self.n_columns / _CELLS_PER_THREAD), 1)
-        slowdown = min(3 + self.n_columns / 50, 7) / math.pow(useful, _SCALING)
-        return self.fit_seconds(recipe, n_rounds) * slowdown
+        return max(alone, _LEAST_LEAD * self.fit_seconds(recipe, n_rounds)) / math.pow(
+            useful, _SCALING
+        )
 
     def export_seconds(self, recipe: Recipe, n_rounds: int) -> float:
         """Guess what a refit adds to the rounds: its own codes, and the trees as text."""
@@ -82,6 +88,10 @@ class Sizes:
         return (
             8 * self.n_rows * self.n_columns + self.binning_bytes(recipe.bins) + trees + histograms
         )
+
+    def _count_trees(self, recipe: Recipe, n_rounds: int) -> float:
+        likely = recipe.patience + _STEPS_TO_STOP / recipe.learning_rate
+        return self.n_outputs * (min(n_rounds, likely) if recipe.patience else n_rounds)
 
     def _height(self, recipe: Recipe) -> int:
         return min(recipe.bins.max_bin, self.n_train // recipe.bins.min_data_in_bin + 3)

@@ -118,6 +118,7 @@ def _groups(
         stage.seconds += seconds if setting.knows_width else math.inf
         plain_seconds += sizes.plain_seconds(recipe, n_rounds) + sizes.binning_seconds()
         lead += sizes.plain_seconds(recipe, n_rounds, n_threads) - seconds
+        lead += sizes.binning_seconds() / max(n_threads, 1) * bool(groups)
         scratch = sizes.fit_bytes(recipe) + footprint.scoring_bytes(setting, recipe.classifier)
         if share <= 0.5:  # the screen may list the other cells, and bundles may need a copy
             listed = 4 * share * sizes.n_train * sizes.n_columns if share <= 0.25 else 0
