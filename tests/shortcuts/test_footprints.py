@@ -35,6 +35,7 @@ SLACK = 8e6  # BLAS's buffers, huge pages and late imports
 TRAIN, LOG_LOSS = {"train_scores": True}, {"scoring": "neg_log_loss"}
 COSTS, TWO_ROUNDS = {"C": [0.1, 0.3, 1, 2]}, {"n_estimators": [1, 2]}
 TWO_ITERATIONS = {"max_iter": [1, 2]}
+MODELS = {"needs_estimator": True}
 SCALED = Pipeline([("a", StandardScaler()), ("b", MinMaxScaler()), ("model", Ridge())])
 
 
@@ -133,11 +134,11 @@ CASES = [
         classes=60,
     ),
     case("booster: LightGBM's rows", LGBMRegressor(), TWO_ROUNDS, 300_000, 4, TRAIN),
-    case("booster: LightGBM's columns", LGBMRegressor(num_leaves=8), TWO_ROUNDS, 1000, 2000),
+    case("booster: LightGBM's columns", LGBMRegressor(num_leaves=8), TWO_ROUNDS, 500, 1500),
     case("booster: LightGBM's leaves", LGBMRegressor(num_leaves=2000), TWO_ROUNDS, 50_000, 8),
-    case("booster: LightGBM's sparse", LGBMRegressor(), TWO_ROUNDS, 20_000, 200, form="sparse"),
+    case("booster: LightGBM's sparse", LGBMRegressor(), TWO_ROUNDS, 20_000, 100, form="sparse"),
     case("booster: LightGBM's classes", LGBMClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN, classes=50),
-    case("booster: LightGBM's models", LGBMRegressor(), {}, 20_000, 40, {"needs_estimator": True}),
+    case("booster: LightGBM's models", LGBMRegressor(), TWO_ROUNDS, 20_000, 40, MODELS),
     case("pipeline+ridge: rows", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, TRAIN),
     case("pipeline+ridge: bytes", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, form="bytes"),
     case("wrapper+ridge: targets", EACH_TARGET, INNER_ALPHAS, 10_000, 4, TRAIN, targets=6),

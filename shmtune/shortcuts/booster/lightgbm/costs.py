@@ -42,12 +42,12 @@ class Sizes:
         return _SECONDS_PER_CELL * self.n_train * self.n_columns
 
     def binning_bytes(self, spec: BinSpec) -> int:
-        """Guess the peak of LightGBM's `Dataset`, or of the blocks that are coded after it."""
+        """Guess the bytes of X's slices, of LightGBM's `Dataset`, and of the blocks being coded."""
         sampled = _SAMPLE_BYTES * min(self.n_train, spec.bin_construct_sample_cnt) * self.n_columns
         sampled += _BIN_BYTES * min(spec.max_bin, self.n_train) * self.n_columns
         n_cells = self.n_rows * self.n_columns
         blocks = 12 * min(n_cells, max(BLOCK_CELLS // 2, self.n_rows)) + 40 * self.n_rows
-        return max(sampled + self.code_bytes(spec), blocks)
+        return 8 * n_cells + sampled + self.code_bytes(spec) + blocks
 
     def fit_seconds(self, recipe: Recipe, n_rounds: int) -> float:
         """Guess the booster's time for the rounds."""
@@ -85,9 +85,7 @@ class Sizes:
         n_leaves = min(recipe.num_leaves, self.n_train // max(recipe.min_data_in_leaf, 1) + 1)
         trees = _TREE_BYTES * n_leaves * n_rounds * self.n_outputs
         histograms = 16 * n_leaves * self._height(recipe) * self.n_columns  # LightGBM's own
-        return (
-            8 * self.n_rows * self.n_columns + self.binning_bytes(recipe.bins) + trees + histograms
-        )
+        return self.binning_bytes(recipe.bins) + trees + histograms
 
     def _count_trees(self, recipe: Recipe, n_rounds: int) -> float:
         likely = recipe.patience + _STEPS_TO_STOP / recipe.learning_rate
