@@ -80,6 +80,8 @@ class Ranks:
 
     def pick(self, train: Array, held: Array) -> Self:
         """Return a fold of these rows, in the same memory unless a row trains twice."""
+        if self.sparse:
+            raise Uncovered("the order of sparse rows depends on their numbers in the fold")
         if not (len(train) and len(held)) or len(train) + len(held) > MAX_ROWS:
             raise Uncovered(f"a side of the fold is empty, or it has over {MAX_ROWS:,} rows")
         numbers, trains = np.arange(self.n_ranked, dtype=np.int32), np.zeros(self.n_ranked, bool)

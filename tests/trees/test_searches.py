@@ -12,11 +12,13 @@ from shortcut_cases import table
 from sklearn.base import clone
 from sklearn.ensemble import (
     ExtraTreesClassifier,
+    ExtraTreesRegressor,
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    RandomForestRegressor,
 )
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import ShuffleSplit, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -109,6 +111,17 @@ def test_folds_that_pick_any_rows_share_one_ranking(monkeypatch):
     assert set(found.trials_["method"]) == {"trees"}
     assert scores(found) == cross_val_score(forest, X, y, cv=cv, scoring="neg_brier_score").tolist()
     assert len(rankings) == 1
+
+
+@pytest.mark.parametrize("kind", [ExtraTreesRegressor, RandomForestRegressor])
+def test_a_frame_of_sparse_columns_scores_alike_on_shuffled_folds(kind):
+    random, cv = np.random.default_rng(0), ShuffleSplit(2, random_state=0)
+    values = random.normal(size=(300, 5)).round(1) * (random.random((300, 5)) < 0.6)
+    frame, target = pd.DataFrame(values).astype(pd.SparseDtype(float, 0)), random.normal(size=300)
+    forest = kind(3, random_state=0)
+    found = shmtune.GridSearchCV(forest, {}, cv=cv, n_jobs=1).fit(frame, target)
+    assert set(found.trials_["method"]) == {"trees"}
+    assert scores(found) == cross_val_score(forest, frame, target, cv=cv).tolist()
 
 
 class Remembering(Pipeline):

@@ -146,9 +146,10 @@ def _check_setting(setting: Setting, table: Table) -> None:
 def _whole_table(setting: Setting, table: Table) -> Table | None:
     """Return the size of X if its ranks should serve every fold, which then has most of its rows.
 
-    The order of a sparse fold's rows depends on their numbers in the fold.
+    The order of a sparse fold's rows depends on their numbers in the fold. A frame has the
+    attribute `sparse` if all its columns are, and scikit-learn then reads it as a sparse matrix.
     """
-    if setting.X is None or sparse.issparse(setting.X):
+    if setting.X is None or sparse.issparse(setting.X) or hasattr(setting.X, "sparse"):
         return None
     whole = table._replace(n_train=count_rows(setting.X), n_held=0)
     fits = costs.ranks_bytes(whole) + costs.ranking_bytes(whole) <= setting.memory
