@@ -6,7 +6,9 @@ that a set is compiled once. `python -m shmtune.compiled.cache MODULE` compiles 
 """
 
 import fcntl
+import math
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -22,8 +24,9 @@ from shmtune.compiled.sources import PACKAGE, fingerprint
 from shmtune.records import Activity, ProgressCallback, no_progress
 
 _POLL = 0.1  # seconds between looks at a lock
+_RETRY = 60.0  # seconds, after which a compile in the background that has died is started again
 
-_in_background: set[str] = set()
+_in_background: dict[str, float] = {}  # by module, when this process last saw to it
 
 
 def is_compiled(module: str) -> bool:
@@ -47,9 +50,9 @@ def compile_now(module: str, on_progress: ProgressCallback = no_progress) -> Non
 
 def compile_in_background(module: str) -> None:
     """Have a process of low priority compile the module's kernels. It may outlive this one."""
-    if module in _in_background:
+    if time.monotonic() < _in_background.get(module, -math.inf) + _RETRY:
         return
-    _in_background.add(module)
+    _in_background[module] = time.monotonic()
     with _open_lock(module) as lock:
         if not _take(lock):
             return
@@ -110,4 +113,5 @@ def _take(lock: IO[str]) -> bool:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for LLVM
     compile_now(sys.argv[1])

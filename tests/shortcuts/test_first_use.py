@@ -19,6 +19,7 @@ from xgboost import XGBRegressor
 
 import shmtune
 from shmtune import GridSearchCV
+from shmtune.compiled import cache
 from shmtune.shortcuts import first_use
 
 ENGINES = [
@@ -106,6 +107,17 @@ def test_a_compile_that_was_killed_is_made_again(python, tmp_path):
     (tmp_path / "go").touch()
     second = python("print(is_compiled(TOY)); compile_now(TOY); print(is_compiled(TOY))")
     assert second.communicate()[0] == "False\nTrue\n"
+
+
+def test_a_process_that_lives_on_starts_again_a_compile_that_has_died(monkeypatch, tmp_path):
+    started = []
+    monkeypatch.setattr(cache, "_in_background", {})
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    monkeypatch.setattr(cache.subprocess, "run", lambda *given, **_: started.append(given))
+    for retry, n_started in (1e9, 1), (1e9, 1), (0, 2):
+        monkeypatch.setattr(cache, "_RETRY", retry)
+        cache.compile_in_background("shmtune.toy")
+        assert len(started) == n_started
 
 
 def test_the_command_compiles_what_it_is_told_and_names_the_choices(tmp_path):
