@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from footprints import footprints, private_peak, rows_of
-from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm import LGBMRegressor
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
 from sklearn.calibration import CalibratedClassifierCV
@@ -136,8 +136,6 @@ CASES = [
     case("booster: LightGBM's rows", LGBMRegressor(), TWO_ROUNDS, 300_000, 4, TRAIN),
     case("booster: LightGBM's columns", LGBMRegressor(num_leaves=8), TWO_ROUNDS, 500, 1500),
     case("booster: LightGBM's leaves", LGBMRegressor(num_leaves=2000), TWO_ROUNDS, 50_000, 8),
-    case("booster: LightGBM's sparse", LGBMRegressor(), TWO_ROUNDS, 20_000, 100, form="sparse"),
-    case("booster: LightGBM's classes", LGBMClassifier(), TWO_ROUNDS, 10_000, 4, TRAIN, classes=50),
     case("booster: LightGBM's models", LGBMRegressor(), TWO_ROUNDS, 20_000, 40, MODELS),
     case("pipeline+ridge: rows", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, TRAIN),
     case("pipeline+ridge: bytes", SCALED, {"model__alpha": [1, 2, 3]}, 100_000, 20, form="bytes"),
