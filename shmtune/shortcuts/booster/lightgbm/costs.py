@@ -32,6 +32,7 @@ class Sizes:
     n_rows: int  # with those that are only predicted
     n_columns: int
     n_outputs: int = 1
+    is_sparse: bool = False
 
     def code_bytes(self, spec: BinSpec) -> int:
         """Return the size of the fold's bins."""
@@ -63,6 +64,7 @@ class Sizes:
         by_column = 1.2 * n_summed_rows(n_sampled, n_leaves) + 12 * n_leaves * self._height(recipe)
         each = by_column * self.n_columns * recipe.feature_fraction + 40 * self.n_rows
         alone = 1e-9 * (each + 5000 * n_leaves) * self._count_trees(recipe, n_rounds)
+        alone *= not self.is_sparse  # then neither side visits the zeros
         useful = max(min(n_threads, self.n_train * self.n_columns / _CELLS_PER_THREAD), 1)
         return max(alone, _LEAST_LEAD * self.fit_seconds(recipe, n_rounds)) / math.pow(
             useful, _SCALING

@@ -69,6 +69,7 @@ def fit_on_booster(
 
 def _check_gain(model: Any, recipe: Recipe, table: Table, y: Any) -> None:
     sizes, n_rounds = Sizes(table.n_rows, table.n_rows, table.n_columns), count_rounds(model)
+    sizes = replace(sizes, is_sparse=hasattr(table.X, "nnz"))
     if recipe.classifier and (n_classes := len(set(np.asarray(y)[:: table.n_rows // 500 + 1]))) > 2:
         sizes = replace(sizes, n_outputs=n_classes)
     n_jobs, n_cores = count_threads(model) or -1, cpu_count()
