@@ -105,7 +105,8 @@ def _groups(
     check_fit_params(setting.fit_params)
     if setting.needs_estimator and setting.patience:
         raise UnsupportedFit("a scorer or callback may look at the record of early stopping")
-    groups, plain_seconds, share = [], 0.0, _guess_uncommon_share(setting)
+    groups: list[Group] = []
+    plain_seconds, share = 0.0, _guess_uncommon_share(setting)
     n_threads, lead = cpu_count() / (len(together) * setting.n_splits), 0.0
     stages: dict[tuple[BinSpec, bool], Binning] = {}
     for recipe, members in together.items():
