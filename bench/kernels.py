@@ -1,13 +1,19 @@
 """The booster's time for one round beside XGBoost's, and for one histogram update, on one thread.
 
 python bench/kernels.py [ROWS COLUMNS [ROUNDS]]
+python bench/kernels.py NAME...  (public tables, from the folder that SHMTUNE_TEST_DATA names)
 """
 
+import os
 import sys
 import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
 import numpy as np
 import xgboost
+from public_tables import frame_of, table_of
 
 from shmtune.booster import vectors
 from shmtune.booster.layout import Bins
@@ -93,6 +99,15 @@ def report_updates(bins):
     print(f"histogram update: {1e9 * update:.2f} ns, {update / cycle:.2f} cycles")
 
 
+def compare_table(name):
+    """A name such as `adult-categories` keeps the table's text as categories."""
+    table, _, categories = name.partition("-")
+    X, y = (frame_of if categories else table_of)(Path(os.environ["SHMTUNE_TEST_DATA"]), table)
+    print(f"{name}, XGBoost {xgboost.__version__}")
+    kind = xgboost.XGBRegressor if y.dtype.kind == "f" else xgboost.XGBClassifier
+    compare_rounds(kind, X, y, {"letter": 20, "isolet": 3}.get(name, 100))
+
+
 def main(n_rows=15_000, n_columns=500, n_rounds=20):
     random = np.random.default_rng(0)
     X = random.standard_normal((n_rows, n_columns), dtype=np.float32)
@@ -103,4 +118,8 @@ def main(n_rows=15_000, n_columns=500, n_rounds=20):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    if all(word.isdigit() for word in sys.argv[1:]):
+        main(*map(int, sys.argv[1:]))
+    else:
+        for name in sys.argv[1:]:
+            compare_table(name)

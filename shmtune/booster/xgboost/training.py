@@ -20,6 +20,7 @@ from shmtune.booster.xgboost.state import Draws, SavedTrees, StoppingState, Trai
 from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.records import Activity, ProgressCallback
 
+_FEW_CODES = 2**14  # with more, to keep a histogram for `guessing` costs more than that saves
 _LASTING = ("n_replays", "best_round", "best_loss")  # of a fit's record, from one tree to the next
 _NO_ROWS, _NO_MARGINS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
@@ -52,6 +53,7 @@ class Training:
         self.intercept = intercept(recipe, labels)
         sparse = is_sparse(bins.columns, self._n_train)
         n_threads = useful_threads(n_threads, bins.shape.n_columns, sparse)
+        is_narrow = heights(bins.columns).sum() <= _FEW_CODES
         signs = _signs(recipe, bins.shape.n_columns, names)
         start = _first_margins(self.intercept.margins, labels, watched, bins.shape.n_held)
         targets = objectives.read_targets(recipe, labels)
@@ -66,7 +68,8 @@ class Training:
         for thread in range(n_threads):
             fit = workspace.new_fit(recipe, labels, bins, signs)
             fit["thread"], fit["n_threads"] = thread, n_threads
-            fit["guesses"] = n_threads == 1 and not fit["constrained"]  # it has all the cells
+            # Of several threads, none has all of a node's cells.
+            fit["guesses"] = n_threads == 1 and not fit["constrained"] and is_narrow
             screen = workspace.new_screen(recipe, bins, n_threads, first)
             first = first or screen
             self._arrivals = screen.arrivals

@@ -19,7 +19,7 @@ from shmtune.shortcuts.contract import Declined
 
 _CELLS_PER_PART = 2**21  # between two reports of progress
 _CELLS_PER_THREAD = 2**16  # fewer are binned before a thread would help
-_FIXED_SECONDS = 6e-3  # to set a fit up, and to make a model of it
+_FIXED_SECONDS = 0.01  # to set a fit up, and to make a model of it
 _PLAIN_SCALING = 0.7  # XGBoost is sooner by about this power of its threads
 
 
