@@ -12,6 +12,7 @@ import sklearn
 from imblearn import FunctionSampler
 from imblearn.pipeline import make_pipeline
 from imblearn.under_sampling import RandomUnderSampler
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from shortcut_cases import table
 from sklearn import model_selection
@@ -155,6 +156,22 @@ def test_metadata_is_routed_as_the_wrapper_routes_it():
     assert set(ours.trials_["method"]) == {"wrapper+trees"}
     assert_allclose(scores(ours), scores(theirs), rtol=1e-12)
     assert_array_equal(ours.predict_proba(X), theirs.predict_proba(X))
+
+
+def test_inner_estimators_that_take_different_metadata_by_one_name_each_get_their_own():
+    with sklearn.config_context(enable_metadata_routing=True):
+        models = [
+            LGBMClassifier(n_jobs=1, verbose=-1).set_fit_request(
+                sample_weight=one, init_score=other
+            )
+            for one, other in ("ab", "ba")
+        ]
+        grid = {"estimator": models, "estimator__n_estimators": [1, 2]}
+        given = OneVsRestClassifier(models[0]), grid, BINARY
+        options = {"params": {"a": 1.0 + 2 * BINARY, "b": WEIGHTS}, "scoring": FINE}
+        ours, theirs = (search(*given, each, **options) for each in (shmtune, model_selection))
+    assert all(method.startswith("wrapper+") for method in ours.trials_["method"])
+    assert_allclose(scores(ours), scores(theirs), rtol=1e-9)
 
 
 def test_inner_fits_that_would_not_fit_in_memory_together_are_plain():

@@ -33,11 +33,13 @@ from shmtune.shortcuts.equality import EqualityKeys
 from shmtune.shortcuts.meta.method import Unwrapped
 from shmtune.shortcuts.meta.recording import Runner, responses_of
 from shmtune.shortcuts.meta.stages import NO_ROOM, Plans, Recording, Repeated
+from shmtune.shortcuts.pipeline.planning import seconds_saved
 from shmtune.shortcuts.pipeline.repeating import asks_for_no_copy, is_foreign, may_draw
 from shmtune.shortcuts.pipeline.steps import params_under
 from shmtune.shortcuts.randomness import parts
 
 _NO_GAIN = "no shortcut serves the estimator that it wraps"
+_TOO_LITTLE = "its inner fits would share less than one more run of the wrapper costs"
 _NEEDS_MODELS = (
     "only a real inner model can predict several sets of rows, and no shortcut makes one"
 )
@@ -101,8 +103,9 @@ def _recording(
         raise Declined("it wraps an estimator that no shortcut knows")
     may_stack = is_ours and all(map(_goes_row_by_row, parts(inner)))
     stacks = setting.train_scores or adapter.predicts_twice(wrapper)
+    handed_on = _handed_on(adapter, wrapper, setting.fit_params)
     plans = Plans(
-        fit_params=frozenset(_handed_on(adapter, wrapper, setting.fit_params)),
+        fit_params=frozenset(handed_on),
         train_scores=setting.train_scores,
         per_class=setting.per_class,
         exports=setting.needs_estimator or (stacks and not may_stack),
@@ -110,7 +113,10 @@ def _recording(
         may_be_whole=is_ours,
     )
     own = equality.of_params(adapter.shaping_params(shell))
-    key: Any = type(wrapper), own, runner, plans, type(inner), responses_of(inner)
+    # Under metadata routing, two inner estimators may take different values by one name.
+    given_as = {id(value): name for name, value in setting.fit_params.items()}
+    sources = frozenset((name, given_as.get(id(value))) for name, value in handed_on.items())
+    key: Any = type(wrapper), own, runner, plans, sources, type(inner), responses_of(inner)
     per_fit = 8 * (setting.n_train + setting.n_test) * (2 + len(setting.fit_params))
     nbytes = adapter.count_fits(wrapper, setting) * per_fit + footprint.target_bytes(setting)
     scratch = 2 * nbytes + footprint.scoring_bytes(setting, is_classifier(wrapper))
@@ -169,7 +175,11 @@ class _Planner:
             yield Refusal(
                 tuple(plain), _NEEDS_MODELS if is_stacked and choice.refusals else _NO_GAIN
             )
-        seconds = len(members) * self._n_fits * self._adapter.guess_seconds(self._setting.n_train)
+        per_fit = self._adapter.guess_seconds(self._setting.n_train)
+        if not self._setting.open_ended and seconds_saved(gaining, self._inner) < per_fit:
+            yield from (Refusal(group.members, _TOO_LITTLE) for group in gaining)
+            return
+        seconds = len(members) * self._n_fits * per_fit
         is_brief = seconds * self._setting.n_splits < _SECONDS_ON_THREADS
         is_ours = self._recording.plans.may_be_whole and not self._recording.runner.is_foreign
         # A stage's time includes that of its readers, but not that of real models' predictions.

@@ -77,6 +77,21 @@ def pipeline_groups(choose: Choose, candidates: Sequence[Candidate], setting: Se
         yield from _Planner(choose, setting, path, seed, equality).shared(root, (), ())
 
 
+def seconds_saved(groups: Sequence[Group], setting: Setting) -> float:
+    """Guess what groups save on one fold. It is infinite if they share more than known steps."""
+    seconds: dict[int, float] = {}  # by the address of a stage
+    in_plain_fits = 0.0
+    for group in groups:
+        if not isinstance(group.method, Pipelined) or group.method.inner is not PLAIN:
+            return math.inf
+        for stage in group.stages:
+            if not isinstance(stage, Prefix):
+                return math.inf
+            seconds[id(stage)] = guess_seconds([step.base for step in stage.steps], setting)
+            in_plain_fits += len(group.members) * seconds[id(stage)]
+    return in_plain_fits - sum(seconds.values()) if in_plain_fits < math.inf else math.inf
+
+
 def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> None:
     for name in setting.fit_params:
         if get_config()["enable_metadata_routing"]:
@@ -95,8 +110,7 @@ class _Planner:
         self._choose, self._last, self._equality = choose, last, equality
         self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory, seed)
         self._nbytes = _guess_bytes(setting)
-        path, _, name = (setting.resource or "").rpartition("__")
-        resource = name if path == last else None
+        resource = next(iter(params_under(last, {setting.resource or "": None})), None)
         self._bare = replace(setting, resource=resource)
         self._settings: dict[Hashable, Setting] = {}  # each counts y's classes once
         self._behind = replace(

@@ -3,7 +3,11 @@ from shortcut_cases import Case, table
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, KFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -181,9 +185,17 @@ CASES = [
     case(
         "a shared step before a plain fit",
         OneVsRestClassifier(chain(GaussianNB())),
-        under({"var_smoothing": [1e-9, 0.5]}, "estimator", "model"),
+        under({"var_smoothing": [1e-9, 0.1, 0.5]}, "estimator", "model"),
         CLASSES,
         "pipeline",
+    ),
+    case(
+        "a shared step that saves less than the wrapper costs",
+        calibrated(chain(GaussianNB())),
+        under({"var_smoothing": [1e-9, 0.5]}, "estimator", "model"),
+        BINARY,
+        "plain",
+        reason="less than one more run of the wrapper",
     ),
     case(
         "a scorer that looks inside",
@@ -231,6 +243,17 @@ CASES = [
         "trees",
         halving={"resource": "estimator__n_estimators", **HALVING},
         tolerance=0,
+        **LOG_LOSS,
+    ),
+    case(
+        "continued fits behind a pipeline",
+        chain(OneVsRestClassifier(GradientBoostingClassifier(random_state=0))),
+        under({"max_depth": [1, 2]}, "model", "estimator"),
+        BINARY,
+        "pipeline+wrapper+continued",
+        halving={"resource": "model__estimator__n_estimators", **HALVING},
+        tolerance=0,
+        without=("trees",),
         **LOG_LOSS,
     ),
     case(
