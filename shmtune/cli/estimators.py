@@ -71,6 +71,20 @@ def under_own_names(estimator: Any, values: Mapping[str, Any]) -> dict[str, Any]
     return {adapter.name_for(estimator, name) or name: value for name, value in values.items()}
 
 
+def set_fixed(estimator: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Set the values, and return those that each candidate must bring, since no clone could."""
+    adapter, own, left = adapter_of(estimator), dict[str, Any](), dict[str, Any]()
+    for name, value in values.items():
+        if adapter.clones_containers or not isinstance(value, list | dict):
+            own[name] = value
+        elif name == adapter.categories:  # which the steps before the estimator must know
+            own[name] = tuple(value)
+        else:
+            left[name] = value
+    estimator.set_params(**own)
+    return left
+
+
 def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
     """Return the values of `--set NAME=VALUE` by name. Nothing in them is run."""
     values = {}

@@ -70,16 +70,17 @@ def open_job(arguments: Namespace) -> Iterator[TuningJob]:
         estimator = estimators.configured(arguments.estimator, own, has_classes, arguments.seed)
         estimators.check_names(estimator, fixed, "--set")
         fixed = estimators.under_own_names(estimator, fixed)
-        estimator.set_params(**fixed)
+        unset = estimators.set_fixed(estimator, fixed)
         whole = prepared(estimator, table.X)
+        prefix = "" if whole is estimator else f"{STEP}__"
         space = choose_space(estimator, whole, given, fixed)
+        space |= {prefix + name: [value] for name, value in unset.items()}
         shared = {"cv": table.cv, "scoring": _metric(arguments.metric, estimator, table)}
         search = make_search(arguments, whole, space, refit=table.final is None, **shared)
         if arguments.distributed:
             search.set_params(estimator=cluster.distributed_estimator(search.estimator))
         if client is not None:
             search.set_params(client=client)
-        prefix = "" if whole is estimator else f"{STEP}__"
         yield TuningJob(table, search, type(estimator).__name__, prefix)
 
 

@@ -1,5 +1,6 @@
 """Puts the steps before an estimator that it needs to read a table."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,11 @@ def prepared(estimator: Any, X: Any) -> Any:
     adapter, kind = adapter_of(estimator, exact=True), type(estimator).__name__
     is_frame = isinstance(X, pd.DataFrame)
     levels = {name: len(X[name].cat.categories) for name in _categories(X)} if is_frame else {}
-    if adapter.categories and levels:
-        estimator.set_params(**{adapter.categories: tuple(levels)})
-        return Pipeline([("prepare", _category_codes(list(levels))), (STEP, estimator)])
+    if adapter.categories and is_frame:
+        coded = {*levels, *_named_columns(estimator, adapter.categories, X)}
+        if names := tuple(name for name in X.columns if name in coded):
+            estimator.set_params(**{adapter.categories: names})
+            return Pipeline([("prepare", _category_codes(X, coded)), (STEP, estimator)])
     if isinstance(estimator, Pipeline) or adapter.reads_raw_tables:
         return estimator
     if kind.startswith("HistGradientBoosting"):
@@ -52,17 +55,35 @@ def prepared(estimator: Any, X: Any) -> Any:
     return Pipeline([("prepare", columns), (STEP, estimator)])
 
 
-def _category_codes(names: list[str]) -> ColumnTransformer:
-    """Return a step that makes whole numbers of these columns, with one for all missing values."""
+def _named_columns(estimator: Any, parameter: str, frame: pd.DataFrame) -> list[str]:
+    """Return the columns that one of the estimator's parameters gives by name or by number."""
+    known = {**dict(enumerate(frame.columns)), **{name: name for name in frame.columns}}
+    given = estimator.get_params().get(parameter)
+    given = [] if given is None else np.atleast_1d(np.array(given, object)).tolist()
+    if unknown := [each for each in given if each not in known]:
+        raise ValueError(
+            f"{parameter} names {unknown[0]!r}, which is no column that the model gets. "
+            f"Those are {', '.join(frame.columns[:40])}."
+        )
+    return [known[each] for each in given]
+
+
+def _category_codes(frame: pd.DataFrame, names: set[str]) -> ColumnTransformer:
+    """Return a step that makes whole numbers of these columns, with one for all missing values.
+
+    Each column keeps its place, since other parameters may give columns by number.
+    """
     codes = OrdinalEncoder(
         dtype=np.int32,
         handle_unknown="use_encoded_value",
         unknown_value=-1,
         encoded_missing_value=-1,
     )
-    columns = ColumnTransformer(
-        [("levels", codes, names)], remainder="passthrough", verbose_feature_names_out=False
-    )
+    branches = [
+        (f"columns{number}", codes if is_coded else "passthrough", list(run))
+        for number, (is_coded, run) in enumerate(groupby(frame.columns, names.__contains__))
+    ]
+    columns = ColumnTransformer(branches, verbose_feature_names_out=False)
     return columns.set_output(transform="pandas")
 
 

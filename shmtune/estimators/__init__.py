@@ -103,6 +103,7 @@ class Adapter:
     table_settings: Params = MappingProxyType({})  # what the command line sets on it
     extra_keywords: tuple[str, ...] = ()  # documented parameters that `get_params` does not list
     categories: str | None = None  # the parameter that must name its columns of category codes
+    clones_containers = True  # false if `clone` fails once a parameter is a list or a dict
     conditional: ClassVar[Collection[str]] = ()  # the parameters that may be `without_effect`
 
     def name_for(self, model: Any, name: str) -> str | None:

@@ -57,6 +57,7 @@ class CatBoostAdapter(BoosterAdapter):
     memory_factor = 3
     table_settings = MappingProxyType({"allow_writing_files": False})
     categories = "cat_features"
+    clones_containers = False
     conditional = effects.CONDITIONAL
     rounds = "iterations"
     rounds_aliases = aliases_of("iterations")

@@ -106,6 +106,19 @@ def test_catboost_takes_aliases_and_predicts_rows_with_new_and_missing_categorie
     assert not (folder / "catboost_info").exists()
 
 
+def test_catboost_takes_lists_and_finds_columns_by_their_numbers_in_the_file(folder):
+    rows = orders()[["weight [kg]", "town", "verdict"]]
+    rows.insert(0, "shop", np.arange(len(rows)) % 4)
+    rows.to_csv(folder / "orders.csv", index=False)
+    (folder / "space.json").write_text(json.dumps({"iterations": [5], "depth": [2]}))
+    options = ("--set", "ignored_features=[0]", "--set", "cat_features=['shop']")
+    options += ("--set", "class_weights=[1, 3]", "--estimator", "catboost")
+    winner = tuned(folder, *ORDERS, *QUICK, *options)[1].estimator_[-1]
+    assert winner.get_cat_feature_indices() == [0, 2]
+    assert winner.get_all_params()["class_weights"] == [1, 3]
+    assert (winner.feature_importances_[0], winner.feature_importances_.argmax()) == (0, 2)
+
+
 def test_a_users_pipeline_gets_the_columns_as_they_are(folder):
     (folder / "own_pipeline.py").write_text(
         "from sklearn import compose, linear_model, pipeline, preprocessing\n"
