@@ -19,6 +19,7 @@ from typing import IO, Any, cast
 
 import numba
 
+from shmtune.compiled.disk import first_choice
 from shmtune.compiled.jit import announcing_compiles
 from shmtune.compiled.sources import PACKAGE, fingerprint
 from shmtune.records import Activity, ProgressCallback, no_progress
@@ -31,7 +32,7 @@ _in_background: dict[str, float] = {}  # by module, when this process last saw t
 
 def is_compiled(module: str) -> bool:
     """Tell whether the module's kernels only have to be loaded."""
-    return _marker(module).exists()
+    return (first_choice(_take) / _marker(module)).exists() or (folder() / _marker(module)).exists()
 
 
 def compile_now(module: str, on_progress: ProgressCallback = no_progress) -> None:
@@ -45,7 +46,7 @@ def compile_now(module: str, on_progress: ProgressCallback = no_progress) -> Non
         if not is_compiled(module):
             with announcing_compiles(on_progress):
                 import_module(module).compile_kernels()
-            _marker(module).touch()
+            (folder() / _marker(module)).touch()
 
 
 def compile_in_background(module: str) -> None:
@@ -94,9 +95,9 @@ def folder() -> Path:
 
 
 @cache
-def _marker(module: str) -> Path:
+def _marker(module: str) -> str:
     source = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
-    return folder() / f"{module}-{fingerprint(source)}.compiled"
+    return f"{module}-{fingerprint(source)}.compiled"
 
 
 def _open_lock(module: str) -> IO[str]:

@@ -8,9 +8,10 @@ from typing import Any, cast
 
 import numba
 from numba import extending, types
-from numba.core import caching, event
+from numba.core import event
 
 from shmtune.compiled import program
+from shmtune.compiled.disk import EntryCache
 from shmtune.compiled.sources import fingerprint
 from shmtune.records import Activity, ProgressCallback
 
@@ -58,22 +59,11 @@ def announcing_compiles(on_progress: ProgressCallback) -> Iterator[None]:
         yield
 
 
-class _QuickCache(caching.FunctionCache):
-    """Loads an entry without first importing all of Numba's compiler, which takes 0.3 s.
-
-    That import also starts Numba's memory runtime, and kernels do without it.
-    """
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
-
-
 def _entry(function: Callable[..., Any], library: type[program.Program]) -> Any:
     # Numba only watches the function's own file, but it names the cache after the function.
     function.__qualname__ += f"_{fingerprint(Path(function.__code__.co_filename))}"
     made = _jit(nogil=True, pipeline_class=program.pipeline(library))(function)
-    made._cache = _QuickCache(function)
+    made._cache = EntryCache(function)
     return made
 
 

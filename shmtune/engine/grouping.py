@@ -52,6 +52,7 @@ class Grouper:
             resource=options.resource.name if options.resource else None,
             open_ended=options.open_ended,
             per_class=may_read_classes(problem.scorer),
+            time_budget=options.time_budget,
         )
         self._fold_bytes = self.data_bytes * self.setting.n_train // max(1, count_rows(X))
         self._takes_threads: dict[int, bool] = {}

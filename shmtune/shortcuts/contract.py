@@ -61,6 +61,7 @@ class Setting:
     per_class: bool = True  # a scorer may ask for a probability or a decision value for each class
     kept: dict[type, Any] = field(default_factory=dict)  # by shortcuts, for later candidates
     knows_width: bool = True  # false behind transformers that may add columns, or take any time
+    time_budget: float | None = None  # seconds, after which the search ends
 
     @cached_property
     def n_targets(self) -> int:

@@ -4,6 +4,7 @@ Fits that their library finishes sooner than the kernels compile are left to it,
 process compiles. Longer ones wait. Once kernels are compiled, they serve all that they cover.
 """
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +38,8 @@ def objection(kernels: str, plain_seconds: float, setting: Setting) -> str | Non
     """Say why candidates whose own fits take this long on one fold should not use the kernels."""
     tally = setting.kept.setdefault(_Tally, _Tally()).seconds
     tally[kernels] = tally.get(kernels, 0.0) + plain_seconds * setting.n_splits / cpu_count()
-    return _objection(kernels, tally[kernels])
+    # A wait must leave most of a budget to the fits.
+    return _objection(kernels, min(tally[kernels], (setting.time_budget or math.inf) / 2))
 
 
 def loading_seconds() -> float:

@@ -38,6 +38,14 @@ def compile_kernels():
     while not (HERE / "go").exists() and time.monotonic() < deadline:
         time.sleep(0.02)
 """
+DOUBLING = """
+from shmtune.compiled.jit import entry
+@entry
+def double(number):
+    return 2 * number
+def compile_kernels():
+    double(1)
+"""
 
 
 @pytest.mark.parametrize(("estimator", "kernels", "method"), ENGINES)
@@ -55,6 +63,13 @@ def test_a_short_search_runs_on_the_library_while_the_kernels_compile(
     assert (ours.predict(X) == theirs.predict(X)).all()
     long = GridSearchCV(estimator, {"n_estimators": [10**7]})
     assert list(long.plan(X, y).shortcuts) == [method]
+
+
+@pytest.mark.parametrize(("budget", "method"), [(3, "rounds"), (600, "trees")])
+def test_a_short_time_budget_is_not_spent_on_the_compiler(uncompiled, budget, method):
+    grid = {"n_estimators": [2, 10**7]}
+    search = GridSearchCV(RandomForestRegressor(random_state=0), grid, time_budget=budget)
+    assert list(search.plan(*table()()).shortcuts) == [method]
 
 
 def test_short_parts_of_a_long_search_add_up(uncompiled):
@@ -80,9 +95,9 @@ def python(tmp_path):
     (package / "toy.py").write_text(TOY)
     env = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": "relative"}
 
-    def start(code):
+    def start(code, *prefix):
         code = f"from shmtune.compiled.cache import *; TOY = 'shmtune.toy'; {code}"
-        arguments = [sys.executable, "-uc", code]
+        arguments = [*prefix, sys.executable, "-uc", code]
         return subprocess.Popen(arguments, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
 
     yield start
@@ -118,6 +133,25 @@ def test_a_process_that_lives_on_starts_again_a_compile_that_has_died(monkeypatc
         monkeypatch.setattr(cache, "_RETRY", retry)
         cache.compile_in_background("shmtune.toy")
         assert len(started) == n_started
+
+
+def test_kernels_load_from_a_folder_that_is_read_only(python, tmp_path):
+    obey_modes = ("setpriv", "--bounding-set=-dac_override") if os.getuid() == 0 else ()
+    if obey_modes and subprocess.run(" ".join([*obey_modes, "true"]), shell=True).returncode:
+        pytest.skip("root cannot give up writing everywhere")
+    (tmp_path / "shmtune" / "toy.py").write_text(DOUBLING)
+    assert python("compile_now(TOY); print('done')").communicate()[0] == "done\n"
+    folders = [tmp_path, *(each for each in tmp_path.rglob("*") if each.is_dir())]
+    for folder in folders:
+        folder.chmod(0o555)
+    code = "from shmtune.toy import double; "
+    code += (
+        "print(os.access('.', os.W_OK), is_compiled(TOY), double(2), len(double.stats.cache_hits))"
+    )
+    printed = python(code + "; print(double(0.25))", *obey_modes).communicate()[0]
+    for folder in folders:
+        folder.chmod(0o755)
+    assert printed == "False True 4 1\n0.5\n"
 
 
 def test_the_command_compiles_what_it_is_told_and_names_the_choices(tmp_path):
