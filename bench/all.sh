@@ -23,6 +23,9 @@ bench() {
 
 part_xgboost() {
     run shmtune bench grid random --peer-jobs 2
+    bench booster random-{housing,casp,adult,a9a}
+    bench wrappers sampler target outputs classes calibrated threshold
+    bench first_use
     bench booster long housing casp adult adult-categories bank-categories letter isolet a9a \
         worst-wide worst-narrow
     run shmtune bench grid --rows 100000 --columns 3000 --cv 5 --peer-jobs 2 --grid '{
@@ -31,6 +34,10 @@ part_xgboost() {
     bench large_frame
     bench kernels 15000 500 15
     bench stopping
+}
+
+part_boosters() {
+    bench boosters lightgbm-random lightgbm-grid hist-random catboost-grid
 }
 
 part_trees() {
@@ -88,6 +95,6 @@ part_graph() {
     run python examples/node_classifier.py "$data"/facebook_{edges,target}.csv.gz
 }
 
-(($#)) || set -- xgboost trees others quality engine loading clusters pool linear graph
+(($#)) || set -- xgboost boosters trees others quality engine loading clusters pool linear graph
 for part in "$@"; do "part_$part" || status=1; done
 exit $status
