@@ -18,6 +18,7 @@ from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.sklearn import draws, probe, sklearn_private, thresholds, training
 from shmtune.booster.sklearn.binning import Part, bin_rows
 from shmtune.booster.sklearn.training import Training, fit_estimator
+from shmtune.compiled.jit import entry
 from shmtune.records import no_progress
 from shmtune.shortcuts.booster.sklearn.refit import refit
 from shmtune.shortcuts.contract import Declined
@@ -63,8 +64,10 @@ def test_a_drawn_fit_is_scikit_learns_in_every_attribute_and_margin(seed):
     assert_array_equal(fit.given_margins(), theirs._raw_predict(problem.X))
 
 
+@pytest.mark.parametrize("since_1_10", [False, True])
 @pytest.mark.parametrize("seed", range(101, 110))
-def test_the_kernels_equal_their_plain_twin(seed):
+def test_the_kernels_equal_their_plain_twin(seed, since_1_10, monkeypatch):
+    monkeypatch.setattr(sklearn_private, "SINCE_1_10", since_1_10)
     problem = random_problem(seed)
     weights = problem.params.get("sample_weight")
     problem = problem._replace(params={"sample_weight": weights})
@@ -99,6 +102,23 @@ def test_leaves_with_equal_gains_are_split_in_scikit_learns_order(max_leaf_nodes
     settings = {"max_leaf_nodes": max_leaf_nodes, "max_features": max_features, "random_state": 1}
     model = HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=1, **settings)
     assert_equal_fits(model, X, X[:, :5] @ 2.0 ** np.arange(5))
+
+
+@entry
+def choose(stream, n_chosen, flags, shuffled):
+    draws.choose(stream, n_chosen, flags, shuffled)
+
+
+@pytest.mark.parametrize(
+    ("n", "n_chosen"), [(1, 1), (9, 4), (10_000, 900), (10_001, 200), (10_001, 201), (10_001,) * 2]
+)
+def test_columns_are_chosen_as_numpy_chooses_them(n, n_chosen):
+    generator, flags = np.random.default_rng(3), np.ones(n, bool)
+    stream = draws.stream_of(generator)
+    for _ in range(3):
+        choose(stream, n_chosen, flags, np.zeros(n, np.int64))
+        assert_array_equal(flags.nonzero()[0], np.sort(generator.choice(n, n_chosen, False)))
+    assert_array_equal(stream, draws.stream_of(generator))
 
 
 def test_a_column_may_have_as_many_categories_as_bins_and_missing_values_too():

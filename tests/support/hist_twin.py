@@ -10,6 +10,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from shmtune.booster.sklearn import sklearn_private
+
 
 @dataclass
 class Leaf:
@@ -75,10 +77,13 @@ class Twin:
         return done + waiting + fresh
 
     def sum(self, rows):
-        def of(codes):
+        def of(codes, rows):
             return [np.bincount(codes[rows], each[rows], self.missing + 1) for each in self.terms]
 
-        return np.array([of(codes) for codes in self.codes]).transpose(0, 2, 1)
+        apart = np.zeros(len(rows), bool)
+        apart[1 : len(rows) // 4 * 4 : 2] = sklearn_private.SINCE_1_10
+        sums = [np.add(of(codes, rows[~apart]), of(codes, rows[apart])) for codes in self.codes]
+        return np.array(sums).transpose(0, 2, 1)
 
     def value(self, leaf, g, h):
         free = -g / (h + self.model.l2_regularization + 1e-15)
@@ -87,11 +92,13 @@ class Twin:
     def search(self, leaf):
         allowed = list(set().union(*leaf.sets))
         drawn = np.arange(len(allowed)) < math.ceil(self.model.max_features * len(allowed))
-        if self.model.max_features < 1:
+        if self.model.max_features < 1 and sklearn_private.SINCE_1_10:
+            allowed, drawn = sorted(self.random.choice(allowed, drawn.sum(), replace=False)), ...
+        elif self.model.max_features < 1:
             self.random.shuffle(drawn)
         for column in np.array(allowed)[drawn] if leaf.h >= 1e-3 else ():
-            for bins, is_left in self.scans(leaf, column):
-                self.scan(leaf, column, bins, is_left)
+            for scan in self.scans(leaf, column):
+                self.scan(leaf, column, *scan)
 
     def scans(self, leaf, column):
         """Yield lists of bins whose every start is tried as one side, and whether as the left."""
@@ -106,13 +113,16 @@ class Twin:
                 yield used[::-1][: (len(used) - 1) // 2], True
         else:
             yield bins if has_missing else bins[:-1], True
-            yield bins[:0:-1] if has_missing else [], False
+            if has_missing and sklearn_private.SINCE_1_10:
+                yield [self.missing, *bins[:-1]], True, 2
+            elif has_missing:
+                yield bins[:0:-1], False
 
-    def scan(self, leaf, column, bins, is_left):
+    def scan(self, leaf, column, bins, is_left, fewest_bins=1):
         for n, (g, h, size) in enumerate(accumulate(leaf.sums[column][bins]), 1):
             sides = [(g, h), (leaf.g - g, leaf.h - h)][:: 1 if is_left else -1]
             is_small = min(size, len(leaf.rows) - size) < self.model.min_samples_leaf
-            if is_small or min(h, leaf.h - h) < 1e-3:
+            if is_small or n < fewest_bins or min(h, leaf.h - h) < 1e-3:
                 continue
             left, right = (self.value(leaf, *side) for side in sides)
             gain = leaf.g * leaf.value - sides[0][0] * left - sides[1][0] * right

@@ -74,8 +74,12 @@ def _begin(node: Record, parent: int, depth: int, places: Array) -> None:
 @kernel
 def _keep_rows(fit: Record, node: Record, rows: Array, kept: Array) -> None:
     """Copy a node's rows before its children rearrange them, for histograms made later."""
-    node.kept = fit.n_kept
-    _copy(rows[node.start[TRAINING] : node.stop[TRAINING]], kept[node.kept :])
+    node.kept, node.n_apart = fit.n_kept, fit.alternates * (node.size // 4 * 2)
+    own, out = rows[node.start[TRAINING] : node.stop[TRAINING]], kept[node.kept :]
+    apart = out[node.size - node.n_apart :]
+    for i in range(node.n_apart):
+        out[i], apart[i] = own[2 * i], own[2 * i + 1]
+    _copy(own[2 * node.n_apart :], out[node.n_apart :])
     fit.n_kept += node.size
 
 

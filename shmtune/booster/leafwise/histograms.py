@@ -34,12 +34,13 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
     are listed, it takes no longer for all columns than for a few.
     """
     node, cells, width = grower.nodes[at], grower.cells, grower.cells.shape[1]
-    rows, is_listed = grower.kept[node.kept : node.kept + node.size], len(grower.entry_starts) > 0
+    is_listed, n_parts = len(grower.entry_starts) > 0, 1 + (node.n_apart > 0)
     n_batches = 1 if is_listed else -(-len(columns) // TOGETHER) * (fit.code_mask == 255)
     for number in range(n_batches):
         start, stop = len(columns) * number // n_batches, len(columns) * (number + 1) // n_batches
         some, first, offsets = columns[start:stop], fit.n_cells, grower.offsets
-        if first + (offsets[-1] if is_listed else len(some) * (256 + SPARE_CELLS)) > len(cells):
+        most = offsets[-1] if is_listed else len(some) * (256 + SPARE_CELLS)
+        if first + n_parts * most > len(cells):
             break
         for i in range(len(some)):
             record = grower.columns[some[i]]
@@ -50,12 +51,17 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
                 grower.batch[i, 0] = record.start
                 grower.batch[i, 1] = grower.places[at, some[i]] = place
         end = fit.n_cells = first + offsets[-1] if is_listed else fit.n_cells
-        _clear(grower.numbers[first * width : end * width])
-        if is_listed:
-            add_entries(cells[first:], rows, grower.pairs, grower.entry_starts, grower.entries)
-        else:
-            batch = grower.batch[: len(some)]
-            add_to_columns(cells, grower.codes, grower.pairs, rows, batch, fit.stride, width)
+        for part in range(n_parts):
+            shift, rows = part * (end - first), grower.kept[_span_of(node, part)]
+            own, numbers = cells[shift:], grower.numbers[(first + shift) * width :]
+            _clear(numbers[: (end - first) * width])
+            if is_listed:
+                add_entries(own[first:], rows, grower.pairs, grower.entry_starts, grower.entries)
+            else:
+                batch = grower.batch[: len(some)]
+                add_to_columns(own, grower.codes, grower.pairs, rows, batch, fit.stride, width)
+            if part:
+                _add(numbers[: shift * width], grower.numbers[first * width :])
         for column in some:
             _infer_common(fit, node, grower.columns[column], cells[grower.places[at, column] :])
         n_unwanted = 0
@@ -73,7 +79,7 @@ def sum_ahead(fit: Record, grower: Grower, at: int, columns: Array) -> None:
 def _make(fit: Record, grower: Grower, at: int, column: int) -> None:
     nodes, places, cells, record = grower.nodes, grower.places, grower.cells, grower.columns[column]
     height, width = record.n_bins + record.has_missing, cells.shape[1]
-    if fit.n_cells + (nodes[at].depth + 2) * (height + SPARE_CELLS) > len(cells):
+    if fit.n_cells + (nodes[at].depth + 3) * (height + SPARE_CELLS) > len(cells):
         _forget(fit, places)
     n_steps = 0
     while places[at, column] <= 0 and nodes[at].kept < 0:
@@ -84,10 +90,14 @@ def _make(fit: Record, grower: Grower, at: int, column: int) -> None:
         small = at if step == n_steps else _sibling(at)
         if places[small, column] <= 0:
             node, first = nodes[small], _reserve(fit, height)
-            rows = grower.kept[node.kept : node.kept + node.size]
-            own = cells[first : first + height + SPARE_CELLS]
-            _clear(grower.numbers[first * width : (first + len(own)) * width])
-            _sum_rows(fit, node, record, rows, grower.codes, grower.pairs, own)
+            for part in range(1 + (node.n_apart > 0)):
+                start, rows = fit.n_cells if part else first, grower.kept[_span_of(node, part)]
+                own = cells[start : start + height + SPARE_CELLS]
+                numbers = grower.numbers[start * width : (start + len(own)) * width]
+                _clear(numbers)
+                _sum_rows(fit, node, record, rows, grower.codes, grower.pairs, own)
+                if part:
+                    _add(numbers, grower.numbers[first * width :])
             places[small, column] = first
         if small != at:
             parent = nodes[at].parent
@@ -99,6 +109,13 @@ def _make(fit: Record, grower: Grower, at: int, column: int) -> None:
             child = places[small, column]
             _subtract(grower.numbers, source * width, child * width, target * width, height * width)
             places[at, column] = target
+
+
+@inlined
+def _span_of(node: Record, part: int) -> slice:
+    """Return which kept rows are summed first, or in part 1 which are summed apart."""
+    middle = node.kept + node.size - node.n_apart
+    return slice(middle, middle + node.n_apart) if part else slice(node.kept, middle)
 
 
 @inlined
@@ -130,6 +147,12 @@ def _subtract(numbers: Array, source: int, child: int, target: int, size: int) -
     else:
         for i in range(size):
             rest[i] = whole[i] - part[i]
+
+
+@kernel
+def _add(numbers: Array, sums: Array) -> None:
+    for i in range(len(numbers)):
+        sums[i] += numbers[i]
 
 
 @kernel

@@ -22,6 +22,8 @@ class Limits:
 
     With `infers_common`, a column's common code is not summed. It gets the node's totals less the
     other codes, from the highest down; or nothing, if it is the highest.
+
+    With `alternates`, the second and fourth of every four rows are summed apart, and added last.
     """
 
     max_leaves: int
@@ -32,6 +34,7 @@ class Limits:
     max_delta_step: float = 0.0
     counting: int = UNIT
     infers_common: bool = False
+    alternates: bool = False
 
     @property
     def cell_width(self) -> int:

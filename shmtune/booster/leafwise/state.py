@@ -18,7 +18,7 @@ def fields(kind: Any, names: str) -> dict[str, Any]:
 
 
 FIT = {
-    **fields(np.int64, "max_leaves min_rows counting infers_common"),  # see `Limits`
+    **fields(np.int64, "max_leaves min_rows counting infers_common alternates"),  # see `Limits`
     **fields(np.float64, "min_weight reg_lambda reg_alpha max_delta_step"),
     **fields(np.int64, "n_train n_rows stride code_mask sparse screen_counting n_likely_leaves"),
     "drawn_share": np.float64,  # of the columns that `Grower.allowed` leaves a node; 1 if unused
@@ -34,6 +34,7 @@ NODE = {
     "start": (np.int64, 2),  # of its two lists in `Grower.rows`
     "stop": (np.int64, 2),
     "kept": np.int64,  # where its rows lie in `Grower.kept`; -1 in a larger child
+    "n_apart": np.int64,  # the last of those rows, which are summed apart
     "slot": np.int64,  # of its integer histogram, or -1
     **fields(np.float64, "base factor"),  # turn the screen's ceilings into gains
     "ceiling": np.float64,  # of both sides' gains together, over the columns not yet taken
@@ -64,7 +65,7 @@ class Grower(NamedTuple):
     goes_left: Array  # by code
     rows: Array
     spare: Array
-    kept: Array  # the training rows of the root and of each smaller child, ascending
+    kept: Array  # the training rows of the root and of each smaller child, in the order of sums
     cells: Array  # float64 histograms
     numbers: Array  # the same memory, in one dimension
     places: Array  # [node][column]: its first cell; 0 if not made, -1 if a child took it over

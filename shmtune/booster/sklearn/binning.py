@@ -88,7 +88,7 @@ def bin_rows(
         raise UnsupportedFit("X and y have different numbers of rows")
     order, validation = np.arange(len(X)), _given_validation(model, params)
     has_X_val = validation is not None
-    if not recipe.stops_early(model, len(X)):
+    if not recipe.stops_early(model, len(X), has_X_val):
         validation = None
     elif validation is None and model.validation_fraction is not None:
         labels = target.y if is_classifier(model) else None

@@ -1,4 +1,4 @@
-"""Draws each node's columns for `max_features`, as NumPy's `Generator.shuffle` on PCG64 would."""
+"""Draws each node's columns for `max_features`, as NumPy's `Generator` on PCG64 would."""
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +13,7 @@ _HALF, _HALF_MASK = np.uint64(32), np.uint64(2**32 - 1)
 
 
 def stream_of(generator: Generator) -> Array:
-    """Return the generator's state in the form that `shuffle` advances."""
+    """Return the generator's state in the form that the draws below advance."""
     state = generator.bit_generator.state
     words = *divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)
     return np.array([*words, state["has_uint32"], state["uinteger"]], np.uint64)
@@ -43,14 +43,57 @@ def shuffle(stream: Array, flags: Array) -> None:
             bits = kept
         else:
             high, low = _step(high, low, stream[_STEP_HIGH], stream[_STEP_LOW])
-            mixed, turn = high ^ low, high >> np.uint64(58)
-            bits = mixed >> turn | mixed << (np.uint64(64) - turn & np.uint64(63))
+            bits = _bits_of(high, low)
             kept = bits >> _HALF
         has_kept, drawn = not has_kept, int(np.int64(bits)) & mask
         here, there = np.uint64(last), np.uint64(min(drawn, last))  # a rejected draw swaps nothing
         flags[here], flags[there] = flags[there], flags[here]
         last -= drawn <= last
     stream[_HIGH], stream[_LOW], stream[_HAS_KEPT], stream[_KEPT] = high, low, has_kept, kept
+
+
+@kernel
+def choose(stream: Array, n_chosen: int, flags: Array, shuffled: Array) -> None:
+    """Flag the places that `choice` would take without replacement, and clear all others."""
+    n = len(flags)
+    for place in range(n):
+        flags[place], shuffled[place] = False, place
+    is_large = n > 10_000 and n_chosen > n // 50
+    for step in range(n_chosen):
+        if is_large:  # the end of a shuffled list
+            last = n - 1 - step
+            drawn = _draw_up_to(stream, last)
+            flags[shuffled[drawn]], shuffled[drawn] = True, shuffled[last]
+        else:  # Floyd's algorithm
+            last = n - n_chosen + step
+            drawn = _draw_up_to(stream, last)
+            flags[last if flags[drawn] else drawn] = True
+    for last in range(0 if is_large else n_chosen - 1, 0, -1):  # NumPy shuffles what it took
+        _draw_up_to(stream, last)
+
+
+@kernel
+def _draw_up_to(stream: Array, last: int) -> int:
+    """Draw a number from 0 to `last` by Lemire's method."""
+    size = np.uint64(last + 1)
+    while last:
+        bits = stream[_KEPT]
+        if not stream[_HAS_KEPT]:
+            high, low = _step(stream[_HIGH], stream[_LOW], stream[_STEP_HIGH], stream[_STEP_LOW])
+            bits = _bits_of(high, low)
+            stream[_HIGH], stream[_LOW], stream[_KEPT] = high, low, bits >> _HALF
+        stream[_HAS_KEPT] ^= np.uint64(1)
+        product = (bits & _HALF_MASK) * size
+        rest = product & _HALF_MASK
+        if rest >= size or rest >= (_HALF_MASK - np.uint64(last)) % size:
+            return int(np.int64(product >> _HALF))
+    return 0
+
+
+@inlined
+def _bits_of(high: np.uint64, low: np.uint64) -> np.uint64:
+    mixed, turn = high ^ low, high >> np.uint64(58)
+    return mixed >> turn | mixed << (np.uint64(64) - turn & np.uint64(63))
 
 
 @inlined

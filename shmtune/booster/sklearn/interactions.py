@@ -17,7 +17,7 @@ _MOST_CELLS = 2**20
 class Interactions(NamedTuple):
     """Holds two tables by state and column. The root's state is 0."""
 
-    places: Array  # among the allowed columns, or -1; places decide ties and draws
+    places: Array  # among the allowed columns, or -1; draws are made among places
     next_states: Array  # of the children, after a split on the column
 
 

@@ -36,8 +36,8 @@ def check_covered(estimator: Any) -> None:
     """Raise `UnsupportedFit` unless the booster knows the estimator and each of its parameters."""
     if not is_hist(estimator):
         raise UnsupportedFit(f"{type(estimator).__name__} is not covered")
-    if not sklearn.__version__.startswith("1.9."):
-        raise UnsupportedFit(f"scikit-learn {sklearn.__version__} is not 1.9")
+    if not sklearn.__version__.startswith(("1.9.", "1.10.")):
+        raise UnsupportedFit(f"scikit-learn {sklearn.__version__} is neither 1.9 nor 1.10")
     if sklearn.get_config()["array_api_dispatch"]:
         raise UnsupportedFit("array API dispatch is on")
     if unknown := vars(estimator).keys() - _KNOWN - sklearn_private.HARMLESS:
@@ -69,10 +69,11 @@ def is_plain_array(estimator: Any, X: Any) -> bool:
     return is_numbers and isinstance(estimator.categorical_features, str | None)
 
 
-def stops_early(estimator: Any, n_rows: float) -> Any:
+def stops_early(estimator: Any, n_rows: float, has_X_val: bool = False) -> Any:
     """Return the `do_early_stopping_` of a fit that is given this many rows."""
-    is_automatic = isinstance(estimator.early_stopping, str)
-    return n_rows > STOPS_ABOVE if is_automatic else estimator.early_stopping
+    if not isinstance(estimator.early_stopping, str):
+        return estimator.early_stopping
+    return n_rows > STOPS_ABOVE or (has_X_val and sklearn_private.SINCE_1_10)
 
 
 def count_leaves(estimator: Any, n_rows: int) -> int:
@@ -90,4 +91,5 @@ def limits_of(estimator: Any, n_rows: int, has_unit_hessians: bool) -> Limits:
         min_weight=LEAST_WEIGHT,
         reg_lambda=float(estimator.l2_regularization),
         counting=UNIT if has_unit_hessians else COUNTED,
+        alternates=sklearn_private.SINCE_1_10,
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.ensemble._hist_gradient_boosting.binning import _BinMapper
 from sklearn.ensemble._hist_gradient_boosting.binning import (
@@ -27,6 +28,8 @@ from shmtune.booster.state import Array
 __all__ = ["TreePredictor", "find_thresholds"]
 
 ESTIMATORS = (HistGradientBoostingClassifier, HistGradientBoostingRegressor)
+# Version 1.10 sums rows, draws columns and scans missing values otherwise than 1.9.
+SINCE_1_10 = not sklearn.__version__.startswith("1.9.")
 # Attributes, beside parameters, that no fit reads.
 HARMLESS = frozenset({"_metadata_request", "_parent_callback_ctx"})
 
@@ -216,7 +219,7 @@ def _bin_mapper(model: Any, thresholds: list[Array]) -> Any:
         is_categorical=categorical,
         known_categories=known,
         random_state=model._random_seed,
-        n_threads=_openmp_effective_n_threads(),
+        **{"max_n_threads" if SINCE_1_10 else "n_threads": _openmp_effective_n_threads()},
     )
     mapper.is_categorical_, mapper.missing_values_bin_idx_ = flags, mapper.n_bins - 1
     mapper.bin_thresholds_ = thresholds

@@ -38,30 +38,34 @@ def _gain(
 
 
 @inlined
-def _to_beat(node: Record, place: int, places: Array) -> float:
+def _to_beat(node: Record, rank: int, ranks: Array) -> float:
     """A column also takes over with an equal gain, if it comes before the node's best so far."""
     if node.gain <= 0:
         return 0.0
-    is_first = place < places[node.column]
+    is_first = rank < ranks[node.column]
     return np.int64(np.float64(node.gain).view(np.int64) - is_first).view(np.float64)
 
 
 @kernel
 def scan_bins(
-    fit: Record, node: Record, at: int, column: Record, cells: Array, sign: int, places: Array
+    fit: Record, node: Record, at: int, column: Record, cells: Array, sign: int, ranks: Array
 ) -> None:
     """Give the node this column's best split, if that is better than the one it has.
 
-    Missing values go right while the scan goes up, and then left while it comes down.
+    Missing values go right in a first scan, which goes up, and left in a second one. That comes
+    down in version 1.9. In 1.10 it goes up again, and begins with their sums.
     """
-    best, offset = _to_beat(node, places[at], places), gain_offset(fit, node)
+    best, offset = _to_beat(node, ranks[at], ranks), gain_offset(fit, node)
     total_g, total_h, penalty, lightest = node.g, node.h, fit.reg_lambda, fit.min_weight
     fewest, most, counts = fit.min_rows, node.size - fit.min_rows, np.uint64(cells.shape[1] // 2)
     n_bins, first = column.n_bins, column.has_missing
-    for down in range(1 + first):
+    for again in range(1 + first):
         g = h = size = 0.0
+        down = again and not fit.since_1_10
+        if again and not down:
+            g, h, size = g + cells[0, 0], h + cells[0, 1], size + cells[0, counts]
         needed = (best - offset) * (1 - _SLACK)
-        for step in range(n_bins - 1 + first - down):
+        for step in range(n_bins - 1 + first - again):
             code = np.uint64(n_bins - step if down else first + step)
             g, h, size = g + cells[code, 0], h + cells[code, 1], size + cells[code, counts]
             if size < fewest:
@@ -82,7 +86,7 @@ def scan_bins(
             gain = _gain(fit, node, sign, left_g, left_h, right_g, right_h)
             if gain > best:
                 best, needed = gain, (gain - offset) * (1 - _SLACK)
-                node.gain, node.column, node.missing_left = gain, at, down
+                node.gain, node.column, node.missing_left = gain, at, again
                 node.left_g, node.left_h = left_g, left_h
                 node.cut = n_bins - 2 - step if down else step
                 node.left_size = node.size - np.int64(size) if down else np.int64(size)
@@ -105,9 +109,9 @@ def scan_categories(
             n += 1
     if n < 2:
         return
-    order, places = rules.order[:n], rules.places[node.state]
+    order, ranks = rules.order[:n], rules.ranks[node.state]
     sort_order(rules.sums, order)
-    best = _to_beat(node, places[at], places)
+    best = _to_beat(node, ranks[at], ranks)
     n_left = from_end = 0
     for down in range(2):
         g = h = size = 0.0

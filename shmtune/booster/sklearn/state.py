@@ -16,6 +16,7 @@ FIT = record(
     max_features=np.float64,
     max_depth=np.int64,
     max_bins=np.int64,
+    since_1_10=np.int64,  # whether it follows that version of scikit-learn
     is_recorded=np.int64,  # whether its trees are kept
     n_heaped=np.int64,  # nodes that `Rules.heap` has seen
     heap_size=np.int64,
@@ -39,9 +40,11 @@ class Rules(NamedTuple):
 
     signs: Array  # by column: its monotone constraint
     places: Array  # see `Interactions`
+    ranks: Array  # like `places`; among columns with equal gains, the lowest wins
     next_states: Array
     stream: Array  # see `draws`
     drawn: Array  # by place: whether the node has drawn it
+    shuffled: Array  # places
     heap: Array  # the nodes that wait to be split, as Python's `heapq` would lay them out
     sums: Array  # by bin or category
     codes: Array  # of the categories that are large enough to be sorted

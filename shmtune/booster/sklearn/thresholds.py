@@ -45,8 +45,8 @@ def _percentiles(values: Array, max_bins: int) -> Array:
 
 
 def _weighted_percentiles(values: Array, weights: Array, max_bins: int) -> Array:
-    # scikit-learn sorts once more, which reorders the weights of equal values and so their sums.
-    sums = np.cumsum(weights[np.argsort(values)])
+    # Version 1.9 sorts once more, which reorders the weights of equal values and so their sums.
+    sums = np.cumsum(weights if sklearn_private.SINCE_1_10 else weights[np.argsort(values)])
     targets = _shares(max_bins) * sums[-1]
     last = len(values) - 1
     at = np.minimum(np.searchsorted(sums, targets), last)

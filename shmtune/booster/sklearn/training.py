@@ -57,7 +57,7 @@ class Training:
         self.model = model = copy.copy(estimator)
         self._params, self._binned, self._keeps_best = set(vars(model)), binned, keeps_best
         vars(model).update(binned.learnt)
-        model.do_early_stopping_ = recipe.stops_early(model, len(binned.order))
+        model.do_early_stopping_ = recipe.stops_early(model, len(binned.order), binned.has_X_val)
         self._loss, start = sklearn_private.begin_fit(
             model, binned.train, seeds[0], binned.has_X_val
         )
@@ -139,12 +139,16 @@ class Training:
         self._has_categories = bool(bins.columns["categorical"].any())
         places, next_states = interactions.tabulate(sets, len(signs))
         fit["drawn_share"] = model.max_features * np.mean(places >= 0)
+        fit["since_1_10"] = sklearn_private.SINCE_1_10
+        is_sorted = fit["since_1_10"] and model.max_features < 1  # as it sorts the drawn columns
         self._rules = Rules(
             signs,
             places,
+            np.indices(places.shape, np.int32)[1].copy() if is_sorted else places,
             next_states,
             stream=draws.stream_of(np.random.default_rng(seed)),
             drawn=np.zeros(len(signs) + 1, np.bool_),
+            shuffled=np.zeros(len(signs), np.int64),
             heap=np.zeros(limits.max_leaves + 1, np.int64),
             sums=np.zeros(256),
             codes=np.zeros(256, np.int64),

@@ -13,7 +13,7 @@ from shmtune.booster.leafwise.growth import add_values, divide, start_tree
 from shmtune.booster.leafwise.histograms import histogram
 from shmtune.booster.leafwise.screening import screen_nodes, take_column
 from shmtune.booster.leafwise.state import Grower
-from shmtune.booster.sklearn.draws import shuffle
+from shmtune.booster.sklearn.draws import choose, shuffle
 from shmtune.booster.sklearn.splits import gain_offset, scan_bins, scan_categories, value_of
 from shmtune.booster.sklearn.state import NO_GAIN, UNSEEN_MISSING, Rules
 from shmtune.booster.state import Array, Record, Screen
@@ -150,8 +150,8 @@ def _open(fit: Record, grower: Grower, screen: Screen, rules: Rules, first: int)
         if _is_searched(fit, nodes[at]):
             is_wanted = True
             if fit.drawn_share < 1:
-                places = rules.places[nodes[at].state]
-                _draw_columns(fit, places, rules.stream, rules.drawn, grower.allowed[at & 1])
+                places, allowed = rules.places[nodes[at].state], grower.allowed[at & 1]
+                _draw_columns(fit, places, rules.stream, rules.drawn, rules.shuffled, allowed)
     if is_wanted:
         screen_nodes(fit, grower, screen, first)
     for at in range(first, fit.n_nodes):
@@ -163,7 +163,9 @@ def _open(fit: Record, grower: Grower, screen: Screen, rules: Rules, first: int)
 
 
 @kernel
-def _draw_columns(fit: Record, places: Array, stream: Array, drawn: Array, allowed: Array) -> None:
+def _draw_columns(
+    fit: Record, places: Array, stream: Array, drawn: Array, shuffled: Array, allowed: Array
+) -> None:
     n_places = 0
     for column in range(len(places)):
         n_places += places[column] >= 0
@@ -171,7 +173,9 @@ def _draw_columns(fit: Record, places: Array, stream: Array, drawn: Array, allow
     drawn[0] = False  # stands for the place -1
     for place in range(n_places):
         drawn[place + 1] = place < n_drawn
-    if fit.max_features < 1:
+    if fit.max_features < 1 and fit.since_1_10:
+        choose(stream, n_drawn, drawn[1 : n_places + 1], shuffled)
+    elif fit.max_features < 1:
         shuffle(stream, drawn[1 : n_places + 1])
     for column in range(len(places)):
         allowed[column] = drawn[np.uint64(places[column] + 1)]
@@ -202,7 +206,7 @@ def _scan_columns(fit: Record, grower: Grower, rules: Rules, at: int, most: int)
             scan_categories(fit, node, chosen, column, cells, grower.sets[at], rules)
         else:
             scan_bins(
-                fit, node, chosen, column, cells, rules.signs[chosen], rules.places[node.state]
+                fit, node, chosen, column, cells, rules.signs[chosen], rules.ranks[node.state]
             )
         node.bound = _bound(fit, node)
 

@@ -49,7 +49,10 @@ class Binning(Stage):
         self.scratch = 16 * min(n_rows * n_columns, max(BLOCK_CELLS, n_rows)) + 120 * n_rows
         if not recipe.is_plain_array(example.estimator, setting.X):
             self.scratch += 24 * n_rows * n_columns  # slices, and scikit-learn's copies of them
-        stops = setting.patience or recipe.stops_early(example.estimator, _most_rows(setting))
+        has_X_val = "X_val" in setting.fit_params
+        stops = setting.patience or recipe.stops_early(
+            example.estimator, _most_rows(setting), has_X_val
+        )
         self.reusable = not stops and getattr(example.estimator, "class_weight", None) is None
         # Each group adds its fit. Behind a transformer, the number of columns is a guess.
         self.seconds = (
