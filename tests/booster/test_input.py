@@ -130,6 +130,8 @@ REJECTED = {
     "fractional depth": Problem(XGBClassifier(max_depth=2.5), X, Y),
     "one bin": Problem(XGBClassifier(max_bin=1), X, Y),
     "unknown metric": Problem(XGBClassifier(eval_metric="best"), X, Y),
+    "no quantile for the metric": Problem(XGBRegressor(eval_metric="quantile"), X, Y),
+    "old fit parameter": Problem(XGBClassifier(), X, Y, {"callbacks": None}),
     "long constraints": Problem(XGBClassifier(monotone_constraints=(1,) * 5), X, Y),
     "unknown constraint": Problem(XGBClassifier(monotone_constraints={"z": 1}), FRAME, Y),
     "nothing to stop on": Problem(XGBClassifier(early_stopping_rounds=2), X, Y),

@@ -1,6 +1,8 @@
 """The refit and callable scorers get real XGBoost models from the booster."""
 
 import pickle
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,10 +15,10 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import shmtune
 from shmtune.booster.xgboost import export, probe, workspace
-from shmtune.booster.xgboost.recipe import xgboost_version
 from shmtune.records import Activity, no_progress
 from shmtune.shortcuts.booster.xgboost import refit as refitting
 from shmtune.shortcuts.contract import Declined
+from shmtune.workers.machine import Machine
 
 RANDOM = np.random.default_rng(0)
 X, SIGNAL = with_categories(RANDOM, *awkward_table(RANDOM, 600, 6))
@@ -53,11 +55,25 @@ def test_the_model_is_xgboosts_in_every_use(objective):
     assert_array_equal(mine, own)
 
 
-def test_further_training_goes_on_as_from_xgboosts_own_model():
-    """Before 3.3 a model does not hold its random stream."""
-    estimator = XGBClassifier(**PARAMS, **SAMPLING if xgboost_version() >= (3, 3) else {})
-    starts = refitted(estimator, X, Y), clone(estimator).fit(X, Y)
-    assert_same_model(*(clone(estimator).fit(X, Y, xgb_model=start) for start in starts))
+@pytest.mark.parametrize("params", [{"colsample_bytree": 0.5}, SAMPLING | {"random_state": -5}])
+def test_further_training_goes_on_as_from_xgboosts_own_model(params):
+    """Before 3.3 the random stream is the thread's, so each model goes on right after its fit."""
+    estimator, y = estimator_for("multi:softprob", SIGNAL, **PARAMS, **params)
+    ours = clone(estimator).fit(X, y, xgb_model=refitted(estimator, X, y))
+    assert_same_model(ours, clone(estimator).fit(X, y, xgb_model=clone(estimator).fit(X, y)))
+
+
+@pytest.mark.parametrize(("own", "overall"), [(0, 1), (None, 0), (None, 1), (2, 0), (None, 2)])
+def test_verbosity_gives_xgboosts_warnings_and_no_logs_of_other_rows(own, overall, capsys):
+    estimator = XGBClassifier(**PARAMS, eval_metric="auc", verbosity=own)
+    given = {"eval_set": [(X[:9], 0 * Y[:9])], "verbose": False}
+    with xgboost.config_context(verbosity=overall), warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        ours, n_ours = refitted(estimator, X, Y, **given), len(heard)
+        assert capsys.readouterr().out == ""
+        assert xgboost.get_config()["verbosity"] == overall
+        assert_same_model(ours, clone(estimator).fit(X, Y, **given))
+    assert n_ours == len(heard) - n_ours
 
 
 @pytest.mark.parametrize("verbose", [True, 4, False])
@@ -93,6 +109,25 @@ def test_a_model_that_is_declined_is_untouched(changes, params, y):
     with pytest.raises(Declined):
         refitting.refit(estimator, X, y, params, 1, no_progress)
     assert vars(estimator) == before
+
+
+def test_a_model_whose_fit_is_interrupted_is_untouched():
+    def interrupt(activity, done=0, total=0):
+        if activity == Activity.ROUNDS:
+            raise KeyboardInterrupt
+
+    estimator = XGBClassifier(**PARAMS)
+    before = dict(vars(estimator))
+    with pytest.raises(KeyboardInterrupt):
+        refitting.refit(estimator, X, Y, {}, 1, interrupt)
+    assert vars(estimator) == before
+
+
+def test_bins_that_exceed_the_memory_leave_the_refit_to_xgboost(monkeypatch):
+    small = replace(Machine.here(), memory=X.size)
+    monkeypatch.setattr(Machine, "here", lambda: small)
+    with pytest.raises(Declined, match="memory"):
+        refitted(XGBClassifier(**PARAMS), X, Y)
 
 
 def test_a_fit_that_xgboost_does_sooner_is_left_to_it(monkeypatch):

@@ -1,6 +1,7 @@
 """Trains a fit whose result is a real `XGBClassifier` or `XGBRegressor`."""
 
 import copy
+import json
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +13,12 @@ from shmtune.booster.layout import Bins
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost.export import write_trees
 from shmtune.booster.xgboost.labels import Labels
-from shmtune.booster.xgboost.recipe import Recipe
+from shmtune.booster.xgboost.recipe import Recipe, xgboost_version
 from shmtune.booster.xgboost.stopping import StoppingMetric
 from shmtune.booster.xgboost.training import Training
 from shmtune.records import ProgressCallback
+
+_CHANGED_IN_OUTLINE = ("n_estimators", "early_stopping_rounds", "verbosity")
 
 
 class ModelTraining:
@@ -72,9 +75,8 @@ class ModelTraining:
             model.set_attr(**self._metrics[-1].model.attributes())
             outline.evals_result_ = copy.deepcopy(self._history)
         write_trees(model, self.training, self._bins, edges)
-        outline.n_estimators = estimator.n_estimators
-        outline.early_stopping_rounds = estimator.early_stopping_rounds
-        vars(estimator).update(vars(outline))
+        own = {name: getattr(estimator, name) for name in _CHANGED_IN_OUTLINE}
+        vars(estimator).update(vars(outline) | own)
 
 
 def telling_rows(labels: Labels) -> Array:
@@ -91,4 +93,30 @@ def fit_outline(estimator: Any, X: Any, y: Any, is_watched: bool) -> Any:
     """
     outline = copy.copy(estimator)
     outline.n_estimators, outline.early_stopping_rounds = 1, None
+    outline.verbosity = warnings_only(estimator.verbosity)
     return outline.fit(X, y, eval_set=[(X, y)] if is_watched else None, verbose=False)
+
+
+def warnings_only(verbosity: int | None) -> int:
+    """Return the verbosity at which XGBoost warns if an estimator of this one would, and no more.
+
+    Its other messages would describe the small problems that it is given here, not the user's.
+    """
+    return min(int(xgboost.get_config()["verbosity"] if verbosity is None else verbosity), 1)
+
+
+def restore_stream(recipe: Recipe, model: xgboost.Booster) -> None:
+    """Leave this thread's random stream where XGBoost's own fit of the model would.
+
+    Before 3.3, further training goes on from that stream. Each tree that samples rows draws from
+    it once, whatever the rows are, so as many trees are grown on a single row.
+    """
+    if xgboost_version() >= (3, 3) or recipe.subsample == 1:
+        return
+    settings = json.loads(model.save_config())["learner"]["gradient_booster"]
+    n_trees = settings["gbtree_model_param"]["num_trees"]
+    params = {"seed": recipe.random_state, "subsample": 0.5, "num_parallel_tree": n_trees}
+    params |= {"max_depth": 1, "nthread": 1}
+    with xgboost.config_context(verbosity=0):
+        row = xgboost.DMatrix(np.zeros((1, 1)), np.zeros(1), nthread=1)
+        xgboost.Booster(params, [row]).update(row, 0)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xgboost
 
-from shmtune import memory
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import Bins, block_width
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import probe
 from shmtune.booster.xgboost.binning import FoldRows, RowSubset
 from shmtune.booster.xgboost.labels import Labels, read_labels, read_watched, read_weights
+from shmtune.booster.xgboost.models import warnings_only
 from shmtune.booster.xgboost.recipe import BinSpec, Recipe
 from shmtune.booster.xgboost.tables import InputMatrix, Rows, open_table
 from shmtune.folds.fold import Fold
@@ -46,27 +46,29 @@ class _EvalSet(NamedTuple):
 
 
 @contextmanager
-def declining(on_progress: ProgressCallback) -> Iterator[None]:
-    """Run booster code: announce its compiles, and decline what it does not cover."""
+def declining(on_progress: ProgressCallback, verbosity: int | None = None) -> Iterator[None]:
+    """Run booster code as `working.declining` does, for an estimator of this `verbosity`."""
     # The probe's own verbosity would otherwise stay, and silence XGBoost's later warnings.
-    with working.declining("xgboost", on_progress), xgboost.config_context():
+    config = xgboost.config_context(verbosity=warnings_only(verbosity))
+    with working.declining("xgboost", on_progress), config:
         yield
 
 
 def make_bins(
     spec: BinSpec,
     example: Recipe,
-    room: float,
+    allocate: Callable[[int], Array],
     fold: Fold,
     on_progress: ProgressCallback,
-    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = memory.empty,
 ) -> Binned:
-    """Check that the booster covers the fold, and allocate its bins for `fill_bins`."""
+    """Check that the booster covers the fold, and `allocate` the bytes for `fill_bins`."""
     with declining(on_progress):
         source, repeated = _source(spec, fold)
         shape, table = source.shape(), source.train.table
-        if shape.nbytes > room:  # only now is the width behind a transformer known
-            raise UnsupportedFit("a fold's bins would not fit in memory")
+        bins, edges = Bins(shape, allocate(shape.nbytes)), None
+        if spec.models:
+            n_columns, n_edges = source.edges_shape()
+            edges = allocate(4 * n_columns * n_edges).view(np.float32).reshape(n_columns, n_edges)
         given = _eval_sets(fold)
         for unwatched in given[: len(given) - len(source.watched)]:
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
@@ -74,8 +76,6 @@ def make_bins(
         probe.check(example, labels, bool(table.categories), spec.models)
         own_cuts = probe.own_cuts_agree()
     on_progress(Activity.COLUMNS, 0, shape.n_columns)
-    bins = Bins(shape, allocate((shape.nbytes,), np.dtype(np.uint8)))
-    edges = allocate(source.edges_shape(), np.dtype(np.float32)) if spec.models else None
     n_test = 0 if spec.models else len(source.predicted[0].rows)
     return Binned(bins, edges, n_test, repeated, table.names, bool(table.categories), own_cuts)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import objectives, probe
 from shmtune.booster.xgboost.labels import Labels
@@ -51,7 +52,7 @@ def fit_together(
     for recipe, members in sizes.items():
         members.sort()
         if fold.derived.edges is None:
-            fits = _predict(recipe, members, n_threads, fold, keeps, on_progress)
+            fits = _predict(recipe, members, estimators, n_threads, fold, keeps, on_progress)
         else:
             fits = fit_models(recipe, members, estimators, n_threads, fold, on_progress)
         seconds, began = 0.0, time.perf_counter()
@@ -82,7 +83,7 @@ def fit_models(
     X = take(fold.data.X, fold.train[rows]) if fold.whole else take(fold.X_train, rows)
     for n_rounds, position in members:
         estimator = estimators[position]
-        with declining(on_progress):
+        with declining(on_progress, estimators[position].verbosity):
             fit.advance(n_rounds, on_progress, members[-1][0])
             probe.check_order(fit.training)
         outline = fit_outline(estimator, X, take(fold.y_train, rows), bool(watched))
@@ -97,6 +98,7 @@ def fit_models(
 def _predict(
     recipe: Recipe,
     members: Members,
+    estimators: Sequence[Any],
     n_threads: int,
     fold: Fold,
     keeps: bool,
@@ -106,6 +108,8 @@ def _predict(
     with declining(on_progress):
         labels = training_labels(recipe, fold, binned.bins.shape.n_train)
         probe.check(recipe, labels, binned.categorical)
+        if "quantile" in recipe.eval_metric and not recipe.quantile_alpha:  # even if it is unused
+            raise UnsupportedFit("the metric quantile needs quantile_alpha")
         # Those that decide nothing are made too, since XGBoost may reject their metrics.
         metrics = [StoppingMetric(recipe, each) for each in watched_labels(labels, fold)]
         metric = metrics[-1] if recipe.early_stopping_rounds else None
@@ -114,7 +118,7 @@ def _predict(
     if _leads_to(fold.earlier_state, recipe, members[0][0]):
         fit.restore(fold.earlier_state)
     for n_rounds, position in members:
-        with declining(on_progress):
+        with declining(on_progress, estimators[position].verbosity):
             fit.advance(n_rounds, on_progress, members[-1][0])
             probe.check_order(fit)
         yield Fitted(

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from shmtune.booster.errors import UnsupportedFit
@@ -18,11 +19,13 @@ from shmtune.estimators.xgboost import is_xgboost
 from shmtune.folds.fold import Fold, Stage
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import first_use, footprint
+from shmtune.shortcuts.booster.working import shared_bins
 from shmtune.shortcuts.booster.xgboost import costs
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 
 _FIT_PARAMS = {"sample_weight", "base_margin", "verbose"}
 _FIT_PARAMS |= {"eval_set", "sample_weight_eval_set", "base_margin_eval_set"}
+_COVERED_IF_NONE = {"xgb_model", "feature_weights"}
 _CELLS_PER_PART = 2**22  # a tenth of a second, or one second with weights
 _NODE_BYTES = 240
 _MODEL_NODE_BYTES = 400  # of the copies that a node goes through on its way into a real model
@@ -49,7 +52,8 @@ class Binning(Stage):
     def make(self, fold: Fold, on_progress: ProgressCallback) -> Any:
         from shmtune.shortcuts.booster.xgboost.bins import make_bins
 
-        return make_bins(self.spec, self.example, self.memory, fold, on_progress)
+        allocate = partial(shared_bins, self.memory)
+        return make_bins(self.spec, self.example, allocate, fold, on_progress)
 
     def fill(self, made: Any, part: int, fold: Fold, on_progress: ProgressCallback) -> None:
         from shmtune.shortcuts.booster.xgboost.bins import fill_bins
@@ -122,7 +126,8 @@ def booster_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterato
 
 def check_fit_params(params: Params) -> None:
     """Raise `UnsupportedFit` if a parameter of `fit` is not covered."""
-    if unknown := {name for name, value in params.items() if value is not None} - _FIT_PARAMS:
+    unset = {name for name in _COVERED_IF_NONE if params.get(name) is None}
+    if unknown := params.keys() - _FIT_PARAMS - unset:
         raise UnsupportedFit(f"the fit parameter {min(unknown)} is not covered")
 
 

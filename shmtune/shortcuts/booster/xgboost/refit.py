@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.xgboost.recipe import BinSpec, Recipe, read_recipe, useful_threads
@@ -16,10 +17,12 @@ from shmtune.shortcuts import first_use
 from shmtune.shortcuts.booster.xgboost import costs
 from shmtune.shortcuts.booster.xgboost.planning import check_fit_params
 from shmtune.shortcuts.contract import Declined
+from shmtune.workers.machine import Machine
 
 _CELLS_PER_PART = 2**21  # between two reports of progress
 _CELLS_PER_THREAD = 2**16  # fewer are binned before a thread would help
 _FIXED_SECONDS = 0.01  # to set a fit up, and to make a model of it
+_MEMORY_SHARE = 0.5  # of free memory, for the bins; the fit needs room too
 _PLAIN_SCALING = 0.7  # XGBoost is sooner by about this power of its threads
 
 
@@ -37,12 +40,14 @@ def refit(
         _check_gain(model, recipe, costs.describe(X, spec, *X.shape), y, n_threads)
     except UnsupportedFit as reason:
         raise Declined(str(reason)) from reason
+    from shmtune.booster.xgboost.models import restore_stream
     from shmtune.shortcuts.booster.xgboost.fit import fit_models
 
     fold = Fold(Data(X, y, params, {}), rows, rows[:0], model).replace(y_train=y, fit_params=params)
     fold.derived = _bin(spec, recipe, fold, n_threads, on_progress)
     members = [(model.get_num_boosting_rounds(), 0)]
     list(fit_models(recipe, members, [model], n_threads, fold, on_progress, period))
+    restore_stream(recipe, model.get_booster())
 
 
 def _read_period(verbose: Any) -> int:
@@ -65,12 +70,19 @@ def _check_gain(model: Any, recipe: Recipe, table: costs.Table, y: Any, n_thread
     first_use.check_refit("xgboost", plain)
 
 
+def _private_bins(n_bytes: int) -> NDArray[np.uint8]:
+    """Bins are dense, so those of a sparse X can be many times the size of XGBoost's index."""
+    if n_bytes > _MEMORY_SHARE * Machine.here().memory:
+        raise UnsupportedFit("the bins would not fit in memory")
+    return np.zeros(n_bytes, np.uint8)
+
+
 def _bin(
     spec: BinSpec, recipe: Recipe, fold: Fold, n_threads: int, on_progress: ProgressCallback
 ) -> Any:
     from shmtune.shortcuts.booster.xgboost.bins import fill_bins, make_bins
 
-    made = make_bins(spec, recipe, math.inf, fold, on_progress, np.zeros)
+    made = make_bins(spec, recipe, _private_bins, fold, on_progress)
     shape = made.bins.shape
     n_cells = (shape.n_train + shape.n_held) * shape.n_columns
     n_threads = min(n_threads, math.ceil(n_cells / _CELLS_PER_THREAD))
