@@ -3,9 +3,11 @@
 import copy
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from lightgbm_problems import QUIET, holes, problem
@@ -14,7 +16,7 @@ from one_fold import OneFold
 from sklearn.base import clone
 
 import shmtune
-from shmtune.booster.lightgbm import export, loading
+from shmtune.booster.lightgbm import export, loading, recipe
 from shmtune.booster.lightgbm.rounds import run_trees
 from shmtune.records import no_progress
 from shmtune.shortcuts import first_use
@@ -46,6 +48,35 @@ def test_a_fit_stops_at_lightgbms_round(objective, metric):
     model.set_params(learning_rate=0.4, min_child_weight=1e-3, min_split_gain=0, max_delta_step=0)
     model.set_params(**{"metric": metric} if metric else {})
     assert assert_stops_alike(OneFold(model, X, y, fit_params, patience=3), 60).n_rounds < 57
+
+
+def test_a_metric_of_none_overrules_its_aliases():
+    _, X, y, _ = problem("holes", "binary", 0, n_rows=400)
+    model = LGBMClassifier(learning_rate=0.3, metrics="binary_error", **QUIET)
+    by_errors = assert_stops_alike(OneFold(model, X, y, patience=3), 40)
+    by_loss = assert_stops_alike(OneFold(model.set_params(metric=None), X, y, patience=3), 40)
+    assert by_errors.n_rounds != by_loss.n_rounds
+
+
+@pytest.mark.parametrize("form", [partial(pd.Series, dtype="category"), pd.Index, pd.array])
+@pytest.mark.parametrize("name", ["y", "sample_weight"])
+def test_targets_and_weights_that_lightgbm_rejects_beside_a_frame_get_no_score(name, form):
+    _, X, y, _ = problem("frame", "poisson", 0, n_rows=200)
+    search = shmtune.GridSearchCV(LGBMRegressor(n_estimators=2, **QUIET), {}, cv=2, n_jobs=1)
+    with pytest.raises(ValueError, match="All the 2 fits failed"):
+        search.set_params(refit=False, progress=False).fit(X, **{"y": y, name: form(y + 1)})
+
+
+def test_an_idle_subsample_is_noted_beside_all_that_the_booster_covers():
+    X, y = holes(np.random.default_rng(0), 100)
+    values = {name: default for name, (default, *_) in recipe._NUMBERS.items()} | recipe._FLAGS
+    values |= {name: neutral[0] for name, neutral in recipe._NEUTRAL.items()}
+    values |= {"metric": "l2", "num_class": 1, "num_iterations": 2}
+    del values["bagging_fraction"], values["bagging_freq"]
+    named = {alias: value for name, value in values.items() for alias in recipe.names_of(name)}
+    plan = shmtune.GridSearchCV(LGBMRegressor(**named), {"subsample": [0.5, 0.7]}).plan(X, y)
+    assert "booster" in plan.shortcuts
+    assert "subsample does nothing while subsample_freq is 0." in plan.reasons
 
 
 def test_rounds_without_a_split_shift_the_best_round_as_in_lightgbm():
@@ -106,6 +137,19 @@ def test_lightgbm_does_the_work_where_its_own_threads_are_sooner(monkeypatch):
     assert list(many.shortcuts) == ["booster"]
     with pytest.raises(Declined, match="sooner"):
         refit.refit(LGBMRegressor(), X, y, {}, 16, no_progress)
+
+
+def test_another_major_version_is_planned_without_its_private_names(monkeypatch):
+    caches = recipe.lightgbm_version, recipe.names_of, recipe._own_names
+    monkeypatch.setattr("lightgbm.__version__", "5.0.0")
+    monkeypatch.delattr("lightgbm.basic._ConfigAliases")
+    search = shmtune.GridSearchCV(LGBMRegressor(), {"subsample": [0.5, 0.7]})
+    for each in caches:
+        each.cache_clear()
+    try:
+        assert "only version 4" in str(search.plan(*holes(np.random.default_rng(0), 100)))
+    finally:
+        recipe.lightgbm_version.cache_clear()
 
 
 def test_the_kernels_compile_without_lightgbm(monkeypatch):

@@ -201,6 +201,8 @@ def test_of_lightgbms_names_for_one_parameter_the_same_one_counts_as_in_lightgbm
         (LGBMRegressor(), "min_child_weight", (1, 2), {"sample_weight": NUMBERS**2}),
         (LGBMRegressor(objective="poisson"), "min_child_weight", (1, 2), {}),
         (LGBMRegressor(subsample_for_bin=50), "random_state", (1, 2), {}),
+        (LGBMRegressor(bin_construct_sample_cnt=50), "random_state", (1, 2), {}),
+        (LGBMRegressor(boosting="rf"), "subsample", (0.5, 0.7), {}),
         (LGBMRegressor(extra_trees=True), "random_state", (1, 2), {}),
         (LGBMRegressor(), "subsample", (0.5, 1), {"callbacks": [print]}),
         (LGBMClassifier(pos_bagging_fraction=0.5), "subsample_freq", (0, 1), {}),

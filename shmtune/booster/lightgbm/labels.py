@@ -86,6 +86,11 @@ def as_weights(weights: Array | None) -> Floats | None:
 
 
 def _read_vector(values: Any, name: str, n_rows: int) -> Array:
+    """Beside a frame, LightGBM takes only lists, arrays and series of plain or nullable numbers."""
+    if not isinstance(values, list | np.ndarray) and type(values).__name__ != "Series":
+        raise UnsupportedFit(f"{name} of type {type(values).__name__} is not covered")
+    if (kind := str(getattr(values, "dtype", ""))).endswith(("category", "[pyarrow]")):
+        raise UnsupportedFit(f"{name} of dtype {kind} is not covered")
     vector = np.asarray(values)
     if vector.shape != (n_rows,) or vector.dtype.kind not in "biuf" or vector.itemsize > 8:
         raise UnsupportedFit(f"{name} does not hold one number for each row")

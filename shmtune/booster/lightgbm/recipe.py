@@ -198,7 +198,7 @@ def read_estimator(estimator: Any, n_rows: float, weighted: bool, patience: int 
     del params["importance_type"]
     class_weight = _read_class_weight(params.pop("class_weight"), classifier)
     if patience:
-        params = {k: v for k, v in params.items() if k not in _aliases("early_stopping_round")}
+        params = {k: v for k, v in params.items() if k not in names_of("early_stopping_round")}
     recipe = read_params(params, classifier, patience or 0)
     if n_rows <= recipe.bins.bin_construct_sample_cnt:
         all_rows = replace(recipe.bins, bin_construct_sample_cnt=_INT, data_random_seed=0)
@@ -213,7 +213,7 @@ def count_rounds(estimator: Any) -> int:
     """Return the rounds that the estimator's `fit` would attempt."""
     others = estimator._other_params
     given = [
-        name for name in _aliases("num_iterations") if name in others.keys() - {"n_estimators"}
+        name for name in names_of("num_iterations") if name in others.keys() - {"n_estimators"}
     ]
     n_rounds = others[given[0]] if given else estimator.n_estimators
     if not _is_a(n_rounds, Integral) or not 0 < n_rounds <= _INT:
@@ -224,14 +224,12 @@ def count_rounds(estimator: Any) -> int:
 def count_threads(estimator: Any) -> int | None:
     """Return the estimator's `n_jobs`, under whichever name LightGBM would prefer."""
     params = {**estimator._other_params, "n_jobs": estimator.n_jobs}
-    n_jobs: int | None = next(params[name] for name in _aliases("num_threads") if name in params)
+    n_jobs: int | None = next(params[name] for name in names_of("num_threads") if name in params)
     return n_jobs
 
 
 def read_params(params: dict[str, Any], classifier: bool, patience: int = 0) -> Recipe:
     """Return the recipe for parameters under any of their names."""
-    if lightgbm_version()[0] != 4:
-        raise UnsupportedFit("only version 4 of LightGBM is covered")
     return _read_given(_by_own_name(params), classifier, patience)
 
 
@@ -246,8 +244,8 @@ def _read_given(given: dict[str, tuple[str, Any]], classifier: bool, patience: i
         values[name] = given.get(name, ("", default))[1]
         if not isinstance(values[name], bool | np.bool_):
             raise _uncovered(*given[name])
-    for name, neutral in _NEUTRAL.items():
-        if name in given and not any(_is_same(given[name][1], each) for each in neutral):
+    for name in _NEUTRAL:
+        if name in given and not is_neutral(*given[name]):
             raise _uncovered(*given[name])
     if values["force_col_wise"] and values["force_row_wise"]:
         raise UnsupportedFit("force_col_wise and force_row_wise are both set")
@@ -289,28 +287,39 @@ def parse_float(text: str) -> float:
 
 
 @cache
-def _aliases(name: str) -> list[str]:
-    """A parameter's names in the order in which LightGBM prefers them."""
+def names_of(name: str) -> list[str]:
+    """Return a parameter's names, in the order in which LightGBM prefers them."""
+    if lightgbm_version()[0] != 4:  # another may lack the private table below
+        raise UnsupportedFit("only version 4 of LightGBM is covered")
     from lightgbm.basic import _ConfigAliases
 
     return [name, *sorted(_ConfigAliases.get(name) - {name}, key=lambda each: (len(each), each))]
 
 
+def is_neutral(alias: str, value: Any) -> bool:
+    """Tell whether this value turns off a feature that the booster lacks, such as `extra_trees`."""
+    neutral = _NEUTRAL.get(_own_names().get(alias, ("", 0))[0], ())
+    return any(value is None or _is_same(value, each) for each in neutral)
+
+
 @cache
 def _own_names() -> dict[str, tuple[str, int]]:
     known = (*_NUMBERS, *_FLAGS, *_NEUTRAL, *_OTHERS)
-    return {alias: (name, at) for name in known for at, alias in enumerate(_aliases(name))}
+    return {alias: (name, at) for name in known for at, alias in enumerate(names_of(name))}
 
 
 def _by_own_name(params: dict[str, Any]) -> dict[str, tuple[str, Any]]:
     """For each parameter that is set, the name that wins and its value."""
-    known, given = _own_names(), {}
+    known = _own_names()
+    given: dict[str, tuple[str, Any]] = {}
     for alias in sorted(params, key=lambda each: known.get(each, ("", 0))[1], reverse=True):
         value = params[alias]
         name, rank = known.get(alias, (None, 0))
         if name == "objective" and rank:  # the estimator picks among these in no fixed order
             raise _uncovered(alias, value)
         if value is None:
+            if name == "metric":  # the estimator settles it, and to that None is a value
+                given.pop(name, None)
             continue
         if isinstance(value, np.random.RandomState | np.random.Generator):
             raise UnsupportedFit(f"{alias} is a generator, from which each fit draws its own seed")

@@ -1,7 +1,9 @@
 """LightGBM's aliases, and the parameters that change no tree beside the others."""
 
+from functools import cache
 from typing import Any
 
+from shmtune.booster.lightgbm.recipe import is_neutral, lightgbm_version, names_of
 from shmtune.estimators import SearchFacts
 from shmtune.estimators.effects import is_inside, is_number, is_one_of, is_whole
 from shmtune.records import Params
@@ -25,12 +27,15 @@ _SYNONYMS = (
     ("seed", "random_seed", "random_state"),
 )
 CONDITIONAL = frozenset(name for names in _SYNONYMS for name in names)
-# Beside any other parameter, nothing is known.
-_KNOWN = CONDITIONAL | frozenset(
-    {"boosting_type", "class_weight", "importance_type", "n_estimators", "n_jobs", "objective"}
-    | {"subsample_for_bin", "verbose", "verbosity", "deterministic", "metric", "num_threads"}
-    | {"force_col_wise", "force_row_wise", "max_bin", "min_data_in_bin", "num_class"}
-    | {"is_unbalance", "scale_pos_weight", "cat_l2", "cat_smooth", "boost_from_average"}
+# These may stand beside them, under any name. Beside any other parameter, nothing is known.
+_HARMLESS = (
+    *("class_weight", "importance_type", "num_iterations", "num_threads", "verbosity", "metric"),
+    *("early_stopping_round", "first_metric_only", "num_class", "boost_from_average"),
+    *("deterministic", "force_col_wise", "force_row_wise", "feature_pre_filter"),
+    *("max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "max_delta_step"),
+    *("bagging_seed", "feature_fraction_seed", "data_random_seed"),
+    *("is_unbalance", "scale_pos_weight", "poisson_max_delta_step", "tweedie_variance_power"),
+    *("cat_l2", "cat_smooth", "min_data_per_group", "max_cat_threshold", "max_cat_to_onehot"),
 )
 # Parameters of `fit` that bring no other rows, trees or code.
 FIT_PARAMS = frozenset({"sample_weight", "init_score", "categorical_feature", "feature_name"})
@@ -40,8 +45,11 @@ _L2 = (None, "regression", "regression_l2", "l2", "mse", "mean_squared_error")
 
 def without_effect(base: Any, params: Params, search: SearchFacts) -> dict[str, str]:
     """Return the parameters that change no tree, each with the reason."""
-    is_known = params.keys() <= _KNOWN and search.fit_params.keys() <= FIT_PARAMS
-    if not is_known or not is_one_of(params["boosting_type"], "gbdt"):
+    if lightgbm_version()[0] != 4:
+        return {}
+    others = params.keys() - _harmless_names()
+    is_known = all(is_neutral(name, params[name]) for name in others)
+    if not (is_known and search.fit_params.keys() <= FIT_PARAMS):
         return {}
     found: dict[str, str] = {}
     used: dict[str, tuple[str, Any]] = {}  # by a parameter's own name, the alias and its value
@@ -57,6 +65,11 @@ def without_effect(base: Any, params: Params, search: SearchFacts) -> dict[str, 
     return found
 
 
+@cache
+def _harmless_names() -> frozenset[str]:
+    return CONDITIONAL.union(["objective"], *map(names_of, _HARMLESS))
+
+
 def _sampling(used: Params, params: Params, search: SearchFacts) -> dict[str, str]:
     (share, fraction), (period, freq) = used["bagging_fraction"], used["bagging_freq"]
     if not (is_inside(fraction) and fraction <= 1 and is_whole(freq)) or (freq and fraction < 1):
@@ -65,7 +78,8 @@ def _sampling(used: Params, params: Params, search: SearchFacts) -> dict[str, st
         share: "" if freq else f"{period} is 0",
         period: f"{share} is 1" if freq else "",
     }
-    (seed, number), most = used["seed"], params["subsample_for_bin"]
+    seed, number = used["seed"]
+    most = params.get("bin_construct_sample_cnt", params["subsample_for_bin"])
     bins_all_rows = search.X is not None and is_whole(most, search.n_train)
     takes_all_columns = is_number(used["feature_fraction"][1], 1, 1)
     if bins_all_rows and takes_all_columns and (number is None or is_whole(number)):

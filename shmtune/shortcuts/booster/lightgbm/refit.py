@@ -70,7 +70,7 @@ def fit_on_booster(
 def _check_gain(model: Any, recipe: Recipe, table: Table, y: Any) -> None:
     sizes, n_rounds = Sizes(table.n_rows, table.n_rows, table.n_columns), count_rounds(model)
     sizes = replace(sizes, is_sparse=hasattr(table.X, "nnz"))
-    if recipe.classifier and (n_classes := len(set(np.asarray(y)[:: table.n_rows // 500 + 1]))) > 2:
+    if recipe.classifier and (n_classes := len(set(np.ravel(y)[:: table.n_rows // 500 + 1]))) > 2:
         sizes = replace(sizes, n_outputs=n_classes)
     n_jobs, n_cores = count_threads(model) or -1, cpu_count()
     n_threads = min(n_jobs if n_jobs > 0 else max(n_cores + 1 + n_jobs, 1), n_cores)
