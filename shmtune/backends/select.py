@@ -9,7 +9,7 @@ import numpy as np
 
 from shmtune.backends.local import LocalBackend
 from shmtune.engine.backend import Backend
-from shmtune.estimators import final_step, is_device_parameter
+from shmtune.estimators import final_step, is_device_parameter, peek_params
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener
 
@@ -76,7 +76,7 @@ def _holds(value: Any, library: str, depth: int = 4) -> bool:
 def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
     """Whether an estimator or a space may set a device to a GPU. The backend finds out for sure."""
     if hasattr(value, "get_params") and not isinstance(value, type):
-        value = {key: each for key, each in value.get_params().items() if is_device_parameter(key)}
+        value = {key: each for key, each in peek_params(value).items() if is_device_parameter(key)}
     # The choices of scikit-optimize's `Categorical` and of Optuna's `CategoricalDistribution`.
     elif type(value).__module__.startswith(("skopt.", "optuna.")):
         value = getattr(value, "categories", getattr(value, "choices", ()))

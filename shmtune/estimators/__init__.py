@@ -17,6 +17,8 @@ from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from shmtune.records import Params, ProgressCallback
 
 Fit = Callable[[Any, Any, Any, Params], object]  # takes a model, X, y and the parameters of `fit`
@@ -355,6 +357,30 @@ def adapter_of(estimator: Any, *, exact: bool = False) -> Adapter:
 def all_adapters() -> list[Adapter]:
     """Return the adapters of every library, installed or not."""
     return [adapter for library in _libraries() for adapter in _adapters(library)]
+
+
+def peek_params(estimator: Any) -> Params:
+    """Return `get_params()`, and undo what XGBoost's draws from a generator in `random_state`."""
+    generators = list(_generators(estimator))
+    states = [each.state for each in generators]
+    params = estimator.get_params()
+    for generator, state in zip(generators, states, strict=True):
+        generator.state = state
+    return params
+
+
+def _generators(value: Any, depth: int = 12) -> Iterator[np.random.BitGenerator]:
+    """Yield the generators that an estimator and its parts were given."""
+    if isinstance(value, np.random.Generator):
+        yield value.bit_generator
+    elif isinstance(value, np.random.RandomState):
+        yield value._bit_generator
+    elif depth and type(value) in (list, tuple):
+        for each in value[:100]:  # a long list is data
+            yield from _generators(each, depth - 1)
+    elif depth and hasattr(value, "get_params") and not isinstance(value, type):
+        given = [v for name, v in getattr(value, "__dict__", {}).items() if not name.endswith("_")]
+        yield from _generators(given, depth - 1)
 
 
 def is_device_parameter(name: str) -> bool:

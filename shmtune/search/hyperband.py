@@ -15,7 +15,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import ParameterSampler
 from sklearn.utils import check_random_state
 
-from shmtune.estimators import final_step
+from shmtune.estimators import final_step, peek_params
 from shmtune.folds.fitting import PASSES
 from shmtune.folds.problem import Split
 from shmtune.folds.sklearn_private import count_rows
@@ -145,7 +145,7 @@ return_train_score
                 f"{kind} has no partial_fit. Use resource='n_samples', or a parameter that "
                 "counts rounds, such as 'n_estimators' or 'max_iter'."
             )
-        if self.resource not in (ROWS, CALLS, *self.estimator.get_params()):
+        if self.resource not in (ROWS, CALLS, *peek_params(self.estimator)):
             raise ValueError(
                 f"{kind} has no parameter {self.resource!r} to use as the resource. Name one that "
                 "counts rounds, or use 'n_samples' or 'partial_fit'."

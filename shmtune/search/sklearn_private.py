@@ -15,6 +15,7 @@ from sklearn.model_selection._validation import _warn_or_raise_about_fit_failure
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 
 from shmtune.engine.trials import Stopped
+from shmtune.estimators import peek_params
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import take_params
 
@@ -144,7 +145,7 @@ def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context:
 def callbacks_of(search: Any) -> tuple[Any, ...]:
     """Return scikit-learn's callbacks on the search, on its estimator and on the parts of that."""
     estimator = search.estimator
-    inner = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    inner = peek_params(estimator).values() if hasattr(estimator, "get_params") else ()
     holders = (search, estimator, *inner)
     return tuple(each for one in holders for each in getattr(one, "_skl_callbacks", None) or ())
 

@@ -74,8 +74,8 @@ def _objection(kernels: str, seconds: float) -> str | None:
         if cache.is_compiled(KERNELS[kernels]):
             return None
         cache.compile_in_background(KERNELS[kernels])
-    except Exception as error:  # as when Numba has no folder to write to
-        return f"{type(error).__name__}: {error}"
+    except (OSError, RuntimeError):  # Numba's error when it finds no folder
+        return "its kernels cannot be stored; set NUMBA_CACHE_DIR to a folder that you may write to"
     return (
         "its kernels are compiling in the background, which takes longer than these fits; "
         "later searches use them, and `shmtune compile` waits for them"
