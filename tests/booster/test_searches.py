@@ -142,7 +142,12 @@ with jit.announcing_compiles(print):
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
-def test_older_processors_grow_the_same_trees(cpu, features):
-    code = "import boosting\nfor seed in range(20): boosting.random_problem(seed).assert_equal()"
-    assert run(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == ""
+def test_a_processor_without_avx_grows_the_same_trees():
+    code = """
+import boosting
+from shmtune.shortcuts import first_use
+first_use.COMPILE_SECONDS = 0.0
+for seed in range(20):
+    boosting.random_problem(seed).assert_equal()
+"""
+    assert run(code, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="") == ""

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from pathlib import Path
 
 import cloudpickle
+import imblearn  # noqa: F401  # it adds to metadata requests, so every process must have it
 import numpy as np
 import pandas as pd
 import polars as pl

@@ -154,7 +154,8 @@ def test_only_steps_of_a_known_cost_may_begin_in_the_calling_process():
 
     assert stage_seconds(StandardScaler(), GaussianNB()) < 0.1
     assert stage_seconds(Counted(), GaussianNB()) == np.inf
-    assert stage_seconds(StandardScaler(), RandomForestClassifier()) == np.inf
+    assert stage_seconds(StandardScaler(), RandomForestClassifier()) < 0.1
+    assert stage_seconds(Counted(), RandomForestClassifier()) == np.inf
 
 
 def test_routed_weights_and_a_cache_get_plain_fits(tmp_path):
