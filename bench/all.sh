@@ -21,6 +21,10 @@ bench() {
     run python "bench/$1.py" "${@:2}"
 }
 
+part_everyday() {
+    bench everyday
+}
+
 part_xgboost() {
     run shmtune bench grid random --peer-jobs 2
     bench booster random-{housing,casp,adult,a9a}
@@ -95,6 +99,6 @@ part_graph() {
     run python examples/node_classifier.py "$data"/facebook_{edges,target}.csv.gz
 }
 
-(($#)) || set -- xgboost boosters trees others quality engine loading clusters pool linear graph
+(($#)) || set -- everyday xgboost boosters trees others quality engine loading clusters pool linear graph
 for part in "$@"; do "part_$part" || status=1; done
 exit $status
