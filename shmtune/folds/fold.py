@@ -152,6 +152,9 @@ class Stage(ABC):
     lasting: bool = False  # true if its key says all, so it may serve candidates planned later
     reusable: bool = False  # true if `reuse` can serve a fold that differs in `y_train` alone
     shortcut: str | None = None  # that gives way if it fails; by default the innermost
+    # All that decides what is made, apart from the fold and from any draw that `fold.on_draw` tells
+    # of. If it is given, later calls of cross-validation may reuse the stage. It is fingerprinted.
+    made_from: object = None
 
     @abstractmethod
     def make(self, fold: Fold, on_progress: ProgressCallback) -> Any: ...

@@ -8,7 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from shmtune.folds.fold import Data, Fold, Rows, Stopping
-from shmtune.folds.sklearn_private import count_rows, score
+from shmtune.folds.sklearn_private import (
+    count_rows,
+    may_read_classes,
+    reads_predictions_only,
+    score,
+)
 from shmtune.records import Params, Scores
 
 Split = tuple[Rows, ...]  # training rows, test rows and, with early stopping, stopping rows
@@ -20,13 +25,27 @@ class Problem:
 
     estimator: Any
     data: Data
-    scorer: Any
+    scorer: Any  # None if nothing is scored
     error_score: float | str
     train_scores: bool
     verbose: int
     config: dict[str, Any]  # scikit-learn's
     patience: int | None = None  # the search's `early_stopping_rounds`
     X_on_device: bool = False  # whether X came as a CuPy array; `data` is in host memory anyway
+    # The first of these methods that a model has is called on its test rows, for `Trial.held_out`.
+    predicts: tuple[str, ...] = ()
+    returns_estimator: bool = False  # whether each trial carries its fitted estimator
+
+    @property
+    def needs_estimator(self) -> bool:
+        """Whether shortcuts must give real estimators. Few cached predictors take logarithms."""
+        wants_one = self.returns_estimator or "predict_log_proba" in self.predicts
+        return wants_one or not reads_predictions_only(self.scorer)
+
+    @property
+    def per_class(self) -> bool:
+        """Whether a model may be asked for a probability or a decision value for each class."""
+        return may_read_classes(self.scorer) or any(name != "predict" for name in self.predicts)
 
     @property
     def excluded_shortcuts(self) -> frozenset[str]:
