@@ -17,6 +17,14 @@ Status = Literal["ok", "failed", "timeout", "crashed", "pruned", "skipped"]
 UNFINISHED = ("pruned", "skipped")  # such a fit never ran
 
 
+class HeldOut(NamedTuple):
+    """What a fitted model has predicted for the test rows of its split, in their order."""
+
+    method: str  # such as "predict_proba"
+    values: Any  # as that method returned them
+    classes: Any = None  # the model's `classes_`, to which the columns of `values` belong
+
+
 @dataclass(frozen=True, slots=True)
 class Trial:
     """What became of one candidate on one split. Scores are None unless the status is ok."""
@@ -33,6 +41,9 @@ class Trial:
     worker: int = -1
     n_rounds: int | None = None
     ended: float = math.nan  # seconds after the search began, if it ran in this search
+    # Only if the problem asks for them. See `Problem.predicts` and `Problem.returns_estimator`.
+    held_out: HeldOut | None = field(default=None, compare=False, repr=False)
+    estimator: Any = field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A frozen dataclass's own pickling is slow enough to show in a search of tiny fits.
