@@ -62,6 +62,7 @@ class Setting:
     kept: dict[type, Any] = field(default_factory=dict)  # by shortcuts, for later candidates
     knows_width: bool = True  # false behind transformers that may add columns, or take any time
     time_budget: float | None = None  # seconds, after which the search ends
+    remembers: bool = False  # later calls may reuse the stages that have a `made_from`
 
     @cached_property
     def n_targets(self) -> int:
