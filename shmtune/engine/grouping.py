@@ -12,7 +12,7 @@ from shmtune.estimators import adapter_of, final_step
 from shmtune.folds.fitting import can_use_threads, may_use_threads
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.problem import count_bytes, count_columns
-from shmtune.folds.sklearn_private import count_rows, may_read_classes, reads_predictions_only
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.shortcuts.choose import plain_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
 
@@ -45,13 +45,13 @@ class Grouper:
             n_test=max(sum(map(len, split[1:])) for split in splits),
             n_columns=count_columns(X),
             n_splits=len(splits),
-            needs_estimator=not reads_predictions_only(problem.scorer),
+            needs_estimator=problem.needs_estimator,
             train_scores=problem.train_scores,
             memory=max(0, context.limit - self.data_bytes),
             patience=problem.patience,
             resource=options.resource.name if options.resource else None,
             open_ended=options.open_ended,
-            per_class=may_read_classes(problem.scorer),
+            per_class=problem.per_class,
             time_budget=options.time_budget,
         )
         self._fold_bytes = self.data_bytes * self.setting.n_train // max(1, count_rows(X))
