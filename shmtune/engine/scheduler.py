@@ -159,8 +159,8 @@ class StageCache:
         """Return this cache's entries for the job's stages."""
         chain: Chain = ()
         for stage in job.group.stages:
-            after = chain[-1] if chain else None if stage.for_all_folds else job.split
-            key = (after, stage.key, stage.lasting or (job.planning,))
+            split = None if stage.for_all_folds else job.split
+            key = (chain[-1] if chain else None, split, stage.key, stage.lasting or (job.planning,))
             if key not in self._entries:
                 self._entries[key] = StageEntry(stage, job.split, chain)
             chain = (*chain, self._entries[key])
