@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,19 @@ class WorkerPool(ABC):
         if self.context.n_workers == 1:  # waiting for each answer makes a search repeatable
             return not self.busy
         return self.n_waiting < self.context.n_workers
+
+    @cached_property
+    def seed(self) -> int:
+        """What the jobs' seeds follow from.
+
+        It is read without drawing: a search of seeded estimators leaves the caller's stream alone.
+        """
+        return zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
+
+    @property
+    def fits_in_caller(self) -> bool:
+        """Whether a fit on another thread is using this process's global generator now."""
+        return False
 
     def choose(self, candidates: Sequence[Candidate], setting: Setting) -> Choice:
         """Offer the candidates to the shortcuts."""
@@ -132,10 +145,8 @@ class WorkerPool(ABC):
 
     def share_setup(self, surroundings: Any, snapshot: Snapshot, watches: bool) -> SharedObject:
         """Lay this run's `Setup` in shared memory."""
-        # Read without drawing: a search of seeded estimators leaves the caller's stream alone.
-        seed = zlib.crc32(pickle.dumps(np.random.get_state(legacy=False)))
         splits, records = list(self.context.splits), self.context.options.checkpoint is not None
-        setup = Setup(surroundings, snapshot.own_modules, splits, seed, records, watches)
+        setup = Setup(surroundings, snapshot.own_modules, splits, self.seed, records, watches)
         return self.resources.enter_context(SharedObject(setup))
 
     @contextmanager

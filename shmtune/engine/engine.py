@@ -223,7 +223,8 @@ class Engine:
 
     def _settle(self) -> None:
         self._save()
-        self.trials.announce()
+        if self._pool is None or not self._pool.fits_in_caller:  # `on_result` may draw numbers
+            self.trials.announce()
         deadline = self.options.began + (self.options.time_budget or math.inf)
         if math.isfinite(deadline):  # but the search goes on until it has something to show
             finished = self.trials.means.keys()

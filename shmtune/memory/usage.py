@@ -9,6 +9,7 @@ import math
 import numbers
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -147,6 +148,7 @@ def _membership(controller: str, root: Path) -> tuple[int, str]:
     return 2, unified
 
 
+@cache
 def _mounts(controller: str, version: int, root: Path) -> list[tuple[str, str]]:
     """Return the hierarchy's mounts, latest first, each as its top cgroup and its mount point."""
     marker = " - cgroup2 " if version == 2 else " - cgroup "
