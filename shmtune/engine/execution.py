@@ -116,14 +116,19 @@ class Brief(NamedTuple):
 class Executor:
     """Carries out the orders of one run, and sends their answers through a link.
 
-    `seed` is for NumPy's global generator. It is None in the calling process, whose generator is
-    left alone.
+    `seed` is for NumPy's global generator, which is left alone if it is None.
     """
 
     def __init__(
-        self, problem: Problem, splits: Sequence[Split], records: bool, seed: int | None = None
+        self,
+        problem: Problem,
+        splits: Sequence[Split],
+        records: bool,
+        seed: int | None = None,
+        in_caller: bool = True,
     ) -> None:
         self._problem, self._splits, self._seed = problem, splits, seed
+        self._in_caller = in_caller
         self._recorder = RecordingLink() if records else None
         self._made: list[SharedObject] = []
         self._builder = Builder(problem.estimator)
@@ -139,7 +144,7 @@ class Executor:
                     self._link = link_
                     self._run(order)
                 if self._seed is not None and time.monotonic() - start > BATCH_LIMIT:
-                    return free_memory()
+                    return None if self._in_caller else free_memory()
 
     def close(self) -> None:
         """Let go of what was made, now that the caller has adopted it."""
@@ -216,11 +221,11 @@ class Executor:
     def _keep(self, order: FitOrder, fitted: Fitted) -> None:
         if order.keeps and fitted.warm_state is not None:
             with suppress(pickle.PicklingError, TypeError):  # then the next fit starts over
-                pickled = dumps(fitted.warm_state, KeyPacker(local=self._seed is None))
+                pickled = dumps(fitted.warm_state, KeyPacker(local=self._in_caller))
                 self._link.send(Kept(self._share(np.frombuffer(pickled, np.uint8))))
 
     def _share(self, obj: object) -> Ticket:
-        self._made.append(SharedObject.of_parts([KeyPacker(local=self._seed is None).pack(obj)]))
+        self._made.append(SharedObject.of_parts([KeyPacker(local=self._in_caller).pack(obj)]))
         return self._made[-1].ticket
 
     def _fold(self, order: Order, estimator: Any = None) -> Fold:
@@ -318,7 +323,7 @@ class _OpenSearch(ExitStack):
             scorer = None if runs_no_user_code(problem.scorer) else problem.scorer
             params = {**problem.data.score_params, **problem.data.fit_params}
             self._snapshot.watch(problem.estimator, scorer, params)
-        executor = Executor(problem, setup.splits, setup.records, setup.seed)
+        executor = Executor(problem, setup.splits, setup.records, setup.seed, in_caller=False)
         self._executor, self.brief = self.enter_context(closing(executor)), brief
 
     def _forget(self) -> None:
