@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
-from shmtune.engine.trials import TrialStore
+from shmtune.engine.trials import PredictionBudget, TrialStore
 from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.memory.usage import Peaks
 from shmtune.records import Listener, Options, Params, Resource, Work
@@ -31,6 +31,7 @@ class RunContext:
     def __init__(self, problem: Problem, options: Options, listener: Listener, limit: int) -> None:
         self.problem, self.options, self.listener, self.limit = problem, options, listener, limit
         self.peaks, self.resources = Peaks(), Resources()
+        self.predictions = PredictionBudget(limit)
         self.findings = Findings()  # of the user's code, once there are candidates
         self.needs_caller: str | None = None  # why the fits must run in the calling process
         self.wanted: list[tuple[str, str | None]] = []  # what fits have found by a computed name
@@ -40,7 +41,9 @@ class RunContext:
     def begin_run(self, splits: Sequence[Split], first: int) -> None:
         """`first` is the number of candidates that earlier runs have had."""
         self.splits = splits
-        self.trials = TrialStore(self.problem, len(splits), self.options, self.listener, first)
+        self.trials = TrialStore(
+            self.problem, splits, self.options, self.listener, self.predictions, first
+        )
         self.warm_starts = WarmStarts(self.options.resource, int(WARM_START_SHARE * self.limit))
         self.hooks: dict[int, tuple[Hooks, int]] = {}  # by candidate, with its place
         self.setbacks: dict[str, None] = {}  # what has gone otherwise than planned, in words

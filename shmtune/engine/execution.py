@@ -3,11 +3,13 @@
 `serve` is what a worker process runs. Workers in the calling process use an `Executor` directly.
 """
 
+import math
 import os
 import pickle
 import struct
 import time
 import traceback
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
@@ -20,7 +22,14 @@ import numpy as np
 from sklearn import config_context
 
 from shmtune.checkpoint.recording import RecordingLink
-from shmtune.folds.fitting import PASSES, Builder, openmp_threads, predict_on_one_thread
+from shmtune.folds.fitting import (
+    PASSES,
+    Builder,
+    build,
+    openmp_threads,
+    predict_on_one_thread,
+    restore_threads,
+)
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.folds.scoring import quickened
@@ -30,6 +39,7 @@ from shmtune.records import (
     Activity,
     Cancelled,
     Ended,
+    HeldOut,
     Link,
     Params,
     ProgressCallback,
@@ -37,14 +47,16 @@ from shmtune.records import (
     Scores,
     Trial,
 )
-from shmtune.shortcuts.cached_predictor import CachedPredictor, Side
+from shmtune.shortcuts.cached_predictor import CachedPredictor, Side, held_out
 from shmtune.shortcuts.contract import Declined, Fitted, Method, Plain
 from shmtune.usercode.pickling import KeyPacker, dumps
-from shmtune.usercode.snapshot import OpenSnapshot
+from shmtune.usercode.snapshot import NeedsCaller, OpenSnapshot
 from shmtune.workers.child import free_memory
 from shmtune.workers.surroundings import forwarding_warnings, portable
 
 BATCH_LIMIT = 0.5  # seconds after which a batch of jobs that were thought tiny is handed back
+
+NOT_PREDICTED = "Predicting failed, so no predictions are kept for this split's test rows."
 
 Inputs = tuple[tuple[Stage, Ticket], ...]  # the stages that a job reads, in order
 
@@ -91,6 +103,15 @@ class Kept(NamedTuple):
 
 class Drew(NamedTuple):
     """The job has used a global generator, and the caller's has not moved on by that."""
+
+
+class _Pickled(NamedTuple):
+    """An object on its way to the caller, which arrives as the object itself."""
+
+    pickled: bytes
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return pickle.loads, (self.pickled,)
 
 
 class Setup(NamedTuple):
@@ -184,7 +205,7 @@ class Executor:
                 return Trial(candidate, order.split, "failed", fit_time=seconds, error=error)
             seconds = time.perf_counter() - start
             self._keep(order, fitted)
-            return self._scored(order, fitted, fold, seconds)
+            return self._trial(order, fitted, estimator, fold, seconds)
 
     def _shared(self, order: Order, on_progress: ProgressCallback) -> str | None:
         """Run a stage or a shortcut, and return why it failed if it did."""
@@ -214,7 +235,8 @@ class Executor:
         for fitted in order.method.fit(estimators, fold, on_progress):
             seconds = time.perf_counter() - start if fitted.seconds is None else fitted.seconds
             self._keep(order, fitted)
-            yield (trial := self._scored(order, fitted, fitted.fold or fold, seconds))
+            estimator = estimators[fitted.position]
+            yield (trial := self._trial(order, fitted, estimator, fitted.fold or fold, seconds))
             yield from (replace(trial, candidate=order.members[twin][0]) for twin in fitted.twins)
             start = time.perf_counter()
 
@@ -238,23 +260,60 @@ class Executor:
             fold.earlier_state = order.warm_start and pickle.loads(order.warm_start)
         return fold
 
-    def _scored(self, order: FitOrder, fitted: Fitted, fold: Fold, fit_time: float) -> Trial:
-        predict_on_one_thread(fitted.model)
-        shared, start = not isinstance(order.method, Plain), time.perf_counter()
-        test = self._score(fitted.model, fold, Side.TEST, shared)
+    def _trial(
+        self, order: FitOrder, fitted: Fitted, estimator: Any, fold: Fold, fit_time: float
+    ) -> Trial:
+        """Score the member that was built as `estimator`, and take what else is wanted of it."""
+        problem, model, shared = self._problem, fitted.model, not isinstance(order.method, Plain)
+        candidate, params = order.members[fitted.position]
+        predict_on_one_thread(model)
+        # Taken first, since a model may write into the rows that it is scored on.
+        X = self._test_rows(model, fold, shared) if problem.predicts else None
+        start = time.perf_counter()
+        test = math.nan if problem.scorer is None else self._score(model, fold, Side.TEST, shared)
         score_time = time.perf_counter() - start
-        wanted = self._problem.train_scores
         return Trial(
-            candidate=order.members[fitted.position][0],
+            candidate=candidate,
             split=order.split,
             status="ok",
             test_scores=test,
-            train_scores=self._score(fitted.model, fold, Side.TRAIN, shared) if wanted else None,
+            train_scores=self._score(model, fold, Side.TRAIN, shared)
+            if problem.train_scores
+            else None,
             fit_time=fit_time,
             score_time=score_time,
             method=order.method.name,
             n_rounds=fitted.n_rounds,
+            held_out=self._predict(model, estimator, X, shared) if problem.predicts else None,
+            estimator=self._hand_back(model, params, shared) if problem.returns_estimator else None,
         )
+
+    def _test_rows(self, model: Any, fold: Fold, shared: bool) -> Any:
+        """Return test rows that no scorer and no other member reads."""
+        if isinstance(model, CachedPredictor):
+            return Side.TEST
+        return deepcopy(fold.X_test) if shared or self._problem.scorer is not None else fold.X_test
+
+    def _predict(self, model: Any, estimator: Any, X: Any, shared: bool) -> HeldOut | None:
+        """Errors are treated as the scorer's are, and leave the scores as they are."""
+        try:
+            return held_out(model, estimator, X, self._problem.predicts)
+        except Exception:
+            if shared or self._problem.error_score == "raise":
+                raise
+            warnings.warn(f"{NOT_PREDICTED}\n{traceback.format_exc()}", UserWarning, stacklevel=1)
+            return None
+
+    def _hand_back(self, model: Any, params: Params, shared: bool) -> Any:
+        """Return the model as the caller is to get it. A shortcut may yet change its own."""
+        model = deepcopy(model) if shared and self._in_caller else model
+        restore_threads(model, build(self._problem.estimator, params))
+        if self._in_caller:
+            return model
+        try:
+            return _Pickled(dumps(model))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise NeedsCaller(f"A worker cannot send its fitted estimator back: {error}") from error
 
     def _score(self, model: Any, fold: Fold, side: Side, shared: bool) -> Scores:
         """A shortcut's scoring errors are raised, so that a plain fit decides what they mean."""

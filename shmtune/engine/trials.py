@@ -4,19 +4,43 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from shmtune.checkpoint.sources import Reads, merge
 from shmtune.folds.fitting import IMMUTABLE, own_params
-from shmtune.folds.problem import Problem
+from shmtune.folds.problem import Problem, Split, count_bytes
 from shmtune.folds.sklearn_private import metric_names
 from shmtune.folds.verbose import FitLines
+from shmtune.memory.usage import format_bytes
 from shmtune.records import UNFINISHED, Listener, Options, Params, Result, Scores, Trial
 
 
 class Stopped(BaseException):
     """The search is to end early. Not an Exception, as it may pass through a running fit."""
+
+
+class PredictionBudget:
+    """Counts the held-out predictions that a search's trials hold, against its memory limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.nbytes = 0
+        self._limit, self._n_rows = limit, 0
+
+    def add(self, values: Any, n_rows: int) -> None:
+        self.nbytes += sum(map(count_bytes, values if isinstance(values, list) else [values]))
+        self._n_rows += n_rows
+
+    def check(self, n_rows_due: int) -> None:
+        """Raise if they would exceed the limit, once that many more rows have been predicted."""
+        needed = self.nbytes + self.nbytes * n_rows_due // max(self._n_rows, 1)
+        if needed > self._limit:
+            raise MemoryError(
+                f"The held-out predictions would take {format_bytes(needed)}, more than the memory "
+                f"limit of {format_bytes(self._limit)}. Raise memory_limit, try fewer candidates, "
+                "or drop keep_predictions."
+            )
 
 
 class TrialStore:
@@ -26,10 +50,17 @@ class TrialStore:
     """
 
     def __init__(
-        self, problem: Problem, n_splits: int, options: Options, listener: Listener, first: int = 0
+        self,
+        problem: Problem,
+        splits: Sequence[Split],
+        options: Options,
+        listener: Listener,
+        budget: PredictionBudget,
+        first: int = 0,
     ) -> None:
         """`first` is the number of candidates that the search has evaluated before these."""
-        self.n_splits, self.first = n_splits, first
+        self.n_splits, self.first, self.budget = len(splits), first, budget
+        self.tests = [split[1] for split in splits] if problem.predicts else []  # rows, by split
         self.candidates: list[Params] = []
         self.iterations: list[int] = []
         self.means: dict[int, float] = {}  # of the finished candidates, in order of finishing
@@ -39,6 +70,7 @@ class TrialStore:
         self._lacking: list[int] = []
         self._fresh: list[Trial] = []
         self._results: list[Result] = []
+        self._n_tested, self._n_rows_done = sum(map(len, self.tests)), 0
 
     def add(self, candidates: Sequence[Params], iteration: int) -> range:
         """Append candidates that have no trials yet, and return their numbers."""
@@ -95,6 +127,8 @@ class TrialStore:
             trial = replace(trial, worker=worker, ended=time.monotonic() - self._options.began)
         self._trials[trial.candidate * self.n_splits + trial.split] = trial
         self._fresh.append(trial)
+        if self.tests:
+            self._count_predictions(trial)
         self._listener.trial(trial)
         if self._problem.verbose > 1 and trial.status != "pruned":
             print(self._lines.end(trial, self.candidates[trial.candidate], *self.scores(trial)))
@@ -120,7 +154,12 @@ class TrialStore:
                 self._listener.expect([], 1, 1)
 
     def announce(self) -> None:
-        """Hand finished candidates to `on_result`, which may end the search."""
+        """Hand finished candidates to `on_result`, which may end the search.
+
+        So do predictions that will not fit, as soon as the first of them show their size.
+        """
+        if self.tests:
+            self.budget.check(self._n_rows_due())
         results, self._results = self._results, []
         for result in results:
             answer = self._options.on_result(result) if self._options.on_result else None
@@ -145,6 +184,18 @@ class TrialStore:
     @property
     def _lines(self) -> FitLines:
         return FitLines(self._problem.verbose, len(self.candidates), self.n_splits)
+
+    def _count_predictions(self, trial: Trial) -> None:
+        self._n_rows_done += (n_rows := len(self.tests[trial.split]))
+        if trial.held_out is not None:
+            self.budget.add(trial.held_out.values, n_rows)
+
+    def _n_rows_due(self) -> int:
+        """Count the test rows of the fits to come, unless many of those may never be made."""
+        options = self._options
+        if options.racing or options.time_budget is not None:
+            return 0
+        return max(len(self.candidates), options.n_later) * self._n_tested - self._n_rows_done
 
     def _finish(self, candidate: int) -> None:
         scores = self.leading_scores(candidate)

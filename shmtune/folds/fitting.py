@@ -152,6 +152,17 @@ def limit_threads(estimator: Any, n_threads: int) -> None:
     adapter_of(model).set_threads(model, n_threads)
 
 
+def restore_threads(fitted: Any, given: Any) -> None:
+    """Undo `limit_threads` on a fitted estimator, from the unfitted one that the user gave."""
+    if not hasattr(given, "get_params"):
+        return
+    parts, originals = fitted.get_params(), given.get_params()
+    inner = ((parts.get(name), each) for name, each in originals.items())
+    for part, original in ((fitted, given), *inner):
+        if type(part) is type(original) and "n_jobs" in getattr(original, "__dict__", ()):
+            part.n_jobs = original.n_jobs
+
+
 def openmp_threads(n_threads: int) -> AbstractContextManager[Any]:
     """Give OpenMP this many threads in the block. BLAS stays on one, as its sums depend on them."""
     return threadpool_limits(n_threads, "openmp") if n_threads > 1 else nullcontext()

@@ -42,7 +42,7 @@ def reads_predictions_only(scorer: object) -> bool:
     """Whether the scorer is sure to use nothing of an estimator but predictions and `score`."""
     if isinstance(scorer, _MultimetricScorer):
         return all(map(reads_predictions_only, scorer._scorers.values()))
-    return type(scorer) in (_Scorer, _PassthroughScorer)
+    return scorer is None or type(scorer) in (_Scorer, _PassthroughScorer)
 
 
 def may_read_classes(scorer: Any) -> bool:
@@ -51,7 +51,7 @@ def may_read_classes(scorer: Any) -> bool:
         return any(map(may_read_classes, scorer._scorers.values()))
     if type(scorer) is _Scorer:
         return bool(scorer._response_method != "predict")
-    return type(scorer) is not _PassthroughScorer
+    return scorer is not None and type(scorer) is not _PassthroughScorer
 
 
 def runs_no_user_code(scorer: Any) -> bool:
@@ -60,7 +60,7 @@ def runs_no_user_code(scorer: Any) -> bool:
         return all(map(runs_no_user_code, scorer._scorers.values()))
     if type(scorer) is _Scorer:
         return str(getattr(scorer._score_func, "__module__", "")).startswith("sklearn.")
-    return type(scorer) is _PassthroughScorer
+    return scorer is None or type(scorer) is _PassthroughScorer
 
 
 def strict(scorer: object) -> object:

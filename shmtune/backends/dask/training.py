@@ -1,6 +1,7 @@
 """Fits and scores `xgboost.dask` estimators, one at a time, across all the workers that hold X."""
 
 import copy
+import math
 import threading
 import time
 import traceback
@@ -31,8 +32,17 @@ from shmtune.folds.fold import Rows, take
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import reads_predictions_only, score, take_params
 from shmtune.memory.usage import format_bytes
-from shmtune.records import Activity, Ended, Link, ProgressCallback, Scores, Trial, no_progress
-from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
+from shmtune.records import (
+    Activity,
+    Ended,
+    HeldOut,
+    Link,
+    ProgressCallback,
+    Scores,
+    Trial,
+    no_progress,
+)
+from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side, held_out
 from shmtune.shortcuts.choose import SHORTCUTS
 from shmtune.shortcuts.contract import Choice
 from shmtune.workers.supervisor import Lost
@@ -119,6 +129,8 @@ class ClusterTrainer:
     def score(self, model: Any, on: LazyRows, on_progress: ProgressCallback) -> Scores:
         """Score in the caller if predictions are enough, or else on the collections."""
         problem, data, X, y = self._problem, self._problem.data, on.X, on.y
+        if problem.scorer is None:
+            return math.nan
         on_progress(Activity.WAITING)
         params = take_params(data.X, data.score_params, on.rows)
         has_usual_score = type(model).score in (ClassifierMixin.score, RegressorMixin.score)
@@ -128,6 +140,15 @@ class ClusterTrainer:
         scores = self._wait(work, partial(on_progress, Activity.WAITING))
         self._check_members()  # or a worker's leaving might pass for the scorer's error
         return scores
+
+    def predict(
+        self, model: Any, on: LazyRows, rows: Rows, on_progress: ProgressCallback
+    ) -> HeldOut:
+        """Return the predictions that the problem asks for, in the order of `rows`."""
+        cached = _cached_predictor(model, on.X)
+        work = partial(held_out, cached, model, Side.TEST, self._problem.predicts)
+        found = self._wait(work, partial(on_progress, Activity.WAITING))
+        return found._replace(values=found.values[np.searchsorted(on.rows, rows)])
 
     def _fit(self, estimator: Any, on: LazyRows, stop: LazyRows | None) -> int:
         params = {**self._problem.data.fit_params, **on.params}
@@ -241,6 +262,11 @@ class TrainingPool(WorkerPool):
                 trial = replace(trial, score_time=time.perf_counter() - start)
                 if problem.train_scores:
                     trial = replace(trial, train_scores=trainer.score(model, train, on_progress))
+                if problem.predicts:
+                    rows = self.context.splits[split][1]
+                    trial = replace(trial, held_out=trainer.predict(model, test, rows, on_progress))
+                if problem.returns_estimator:
+                    trial = replace(trial, estimator=model)
                 link.send(replace(trial, method=order.method.name))
         return None
 

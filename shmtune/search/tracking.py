@@ -1,0 +1,58 @@
+"""Lets MLflow's autologging see a search as it sees scikit-learn's, and none of the fits inside.
+
+`mlflow.sklearn.autolog()` wraps the `fit` of scikit-learn's search classes, which ours overrides.
+MLflow has no way to add a class, so each `fit` of ours runs inside a copy of that wrapper. The copy
+logs with the user's own settings, and there is none once autologging is off.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from types import CellType, FunctionType
+from typing import Any, TypeVar, cast
+
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
+
+from shmtune.search import sklearn_private as private
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def tracked(fit: F) -> F:
+    """Decorate a search's `fit`."""
+
+    @wraps(fit)
+    def quiet_fit(self: Any, *arguments: Any, **params: Any) -> Any:
+        with untracked():
+            return fit(self, *arguments, **params)
+
+    @wraps(fit)
+    def tracked_fit(self: Any, *arguments: Any, **params: Any) -> Any:
+        if (wrapper := _autologging_wrapper()) is None:
+            return quiet_fit(self, *arguments, **params)
+        # Only to these two classes does MLflow give best parameters and a run for each leader.
+        if not isinstance(self, (GridSearchCV, RandomizedSearchCV)):
+            RandomizedSearchCV.register(type(self))
+        return _around(quiet_fit, wrapper)(self, *arguments, **params)
+
+    return cast(F, tracked_fit)
+
+
+def untracked() -> AbstractContextManager[None]:
+    """Keep MLflow from logging the block's fits, which shortcuts may make on a few rows."""
+    autologging = sys.modules.get("mlflow.utils.autologging_utils")
+    return nullcontext() if autologging is None else autologging.disable_autologging()
+
+
+def _autologging_wrapper() -> FunctionType | None:
+    wrapper = vars(GridSearchCV).get("fit")
+    home = getattr(wrapper, "__globals__", {}).get("__name__", "")
+    return wrapper if home.startswith("mlflow.") else None
+
+
+def _around(fit: Callable[..., Any], wrapper: FunctionType) -> FunctionType:
+    """Return a copy of the wrapper that calls `fit` where it would call scikit-learn's."""
+    theirs = private.SearchCV.fit
+    cells = [CellType(fit) if c.cell_contents is theirs else c for c in wrapper.__closure__ or ()]
+    return FunctionType(wrapper.__code__, wrapper.__globals__, closure=tuple(cells))
