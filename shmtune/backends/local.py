@@ -1,27 +1,35 @@
 """The backend for this machine's cores. Fits run in worker processes, or in the calling process.
 
-Shortcuts can finish a search sooner than workers start. Such a search gets a head start: it begins
-on threads of the calling process, and workers take over only if it turns out long.
+Many a search ends sooner than workers start. So one without the user's own code gets a head start
+on threads of the calling process, and workers come only if it turns out long: see `head_start.py`.
 """
 
 import logging
 import math
 import multiprocessing
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
+from shmtune.backends.head_start import (
+    FIRST_LOOK,
+    LONGEST,
+    MAX_THREADS,
+    BriefThread,
+    StandIn,
+    is_brief,
+)
 from shmtune.engine import execution
 from shmtune.engine.backend import Backend, WorkerPool
 from shmtune.engine.context import RunContext
 from shmtune.engine.execution import Brief, Executor, Order
-from shmtune.engine.grouping import Pair, stage_keys
+from shmtune.engine.grouping import Pair
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Demand, Plan, Size, size
 from shmtune.engine.scheduler import MemoryBudget
@@ -29,22 +37,29 @@ from shmtune.folds.sklearn_private import runs_no_user_code
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
-from shmtune.usercode.snapshot import NeedsCaller, NotSent
+from shmtune.usercode.changes import handed_over
+from shmtune.usercode.modules import is_own_module
+from shmtune.usercode.settings import applied
+from shmtune.usercode.snapshot import NeedsCaller, NotSent, known_modules
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker
-from shmtune.workers.supervisor import Worker
+from shmtune.workers.supervisor import TICK, Worker
 from shmtune.workers.surroundings import Surroundings
-from shmtune.workers.thread import CallerWorker, ThreadWorker
+from shmtune.workers.thread import KEEPING_FILTERS, ONE_BLAS_THREAD, CallerWorker, thread_pools
 
-WORKER_START = 2.0  # seconds; about what a worker takes to import its libraries
-LONGEST = 60.0  # seconds that a search may be expected to run without the safety of workers
 PATIENCE = 15.0  # seconds, after which the guess that a search is brief was wrong
 MAX_RESTARTS = 20  # for things that fits find by a computed name, one at a time
-MAX_THREADS = 4  # more would mostly wait for the GIL
+STARTS_AT_ONCE = 4  # of processes, between which the stand-in gets its next jobs
+SPARE_MEMORY = 10  # times the guess for a fit, which the calling process must not die of
+SWITCH_INTERVAL = 2e-4  # seconds that workers' answers wait for the GIL; Python's own is 5 ms
 
-HEAD_START = (
+ON_THREADS = (
     "The search is too brief to wait for workers, so its shortcuts begin in the calling "
-    "process, on threads. Workers take over if that takes longer, or if a shortcut declines."
+    "process, on threads. Workers may come if that takes longer, or if a shortcut declines."
+)
+ON_STAND_IN = (
+    "None of the code is your own, so fits begin in the calling process, on one thread. "
+    "Workers join it if enough work is left."
 )
 
 log = logging.getLogger(__name__)
@@ -70,8 +85,19 @@ class LocalPool(WorkerPool):
         self.must_use_workers = options.n_jobs not in (None, 1) or options.fit_timeout is not None
         self.jobs: JobQueue = self.new_queue()
         self._in_caller = self.resources.enter_context(ExitStack())  # while jobs run there
-        self._head_start_ends: float | None = None  # while there is a head start
+        self._brief_until: float | None = None  # while brief shortcuts run on threads
         self._is_compiled = True  # whether all jobs so far leave the GIL alone
+        self._is_brief = self._has_room = False  # for threads; for a stand-in
+        self._stand_in: StandIn | None = None
+        self._starting: list[ProcessWorker] = []  # that will join the stand-in once they are ready
+        self._modules: set[str] = set()  # that those import meanwhile
+        self._known = -1, False  # a number of candidates, and whether all their code is known
+        self._filters: list[Any] | None = None  # of warnings, before a fit on a thread set its own
+        self._shared: tuple[Brief, Callable[[list[Order]], bytes]] | None = None
+
+    @property
+    def fits_in_caller(self) -> bool:
+        return self._stand_in is not None and self._stand_in.busy
 
     def make_plan(self, choice: Choice) -> Plan:
         machine = Machine.here()
@@ -79,7 +105,9 @@ class LocalPool(WorkerPool):
             machine = replace(machine, affinity=max(1, machine.cores - len(PROCESSES.lent)))
         sized = self.size(machine, choice.groups)
         head_start = not sized.in_process and self.suits_head_start(choice.groups, sized.n_workers)
-        why = [machine.describe(), *sized.reasons, *([HEAD_START] if head_start else [])]
+        why = [machine.describe(), *sized.reasons]
+        if head_start:
+            why.append(ON_THREADS if self._is_brief else ON_STAND_IN)
         plan = self.plan_of(choice, sized.n_workers, sized.n_threads, why, "Memory")
         return replace(plan, in_process=sized.in_process, head_start=head_start)
 
@@ -108,29 +136,42 @@ class LocalPool(WorkerPool):
         )
 
     def suits_head_start(self, groups: Sequence[Group], n_workers: int) -> bool:
-        """Whether the search is brief, and nothing in it needs a process or the caller's thread."""
+        """Whether threads or a stand-in may begin, as nothing in the search needs a process."""
         context, options = self.context, self.context.options
         is_free = options.n_jobs in (None, -1) and not (options.fit_timeout or options.n_later)
-        is_ours = runs_no_user_code(context.problem.scorer) and not context.findings.has_settings
-        is_cold = not PROCESSES.idle
-        return is_free and is_ours and is_cold and is_brief(groups, len(context.splits), n_workers)
+        calls_back = "call" in context.findings.thread_settings.get("numpy", ())
+        if not groups or not is_free or calls_back or not runs_no_user_code(context.problem.scorer):
+            return False
+        fit_bytes = max(self.grouper.data_bytes, *map(self.grouper.job_bytes, groups))
+        self._has_room = SPARE_MEMORY * fit_bytes < context.limit
+        # Warm workers share no GIL, but would have to load the kernels.
+        suits_threads = not PROCESSES.idle or all(group.method.compiled for group in groups)
+        self._is_brief = suits_threads and is_brief(groups, len(context.splits), n_workers)
+        return self._is_brief or self._suits_stand_in()
 
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
         context = self.context
         if context.needs_caller:  # the groups may have been made before that was known
             pairs = self._plain_jobs([(m, split) for group, split in pairs for m in group.members])
-        self._is_compiled &= all(group.method.compiled for group, _ in pairs)
+        groups = list({id(group): group for group, _ in pairs}.values())
+        self._is_compiled &= all(group.method.compiled for group in groups)
+        self._modules.update(
+            type(part).__module__ for g in groups for part in (g.method, *g.stages)
+        )
         # The plan saw only the first iteration. Later ones are longer, and may be of new kinds.
-        if self._head_start_ends and context.options.resource:
-            groups, n_splits = [group for group, _ in pairs], len(context.splits)
-            if not is_brief(groups, n_splits, self.plan.n_workers):
-                self._head_start_ends = -math.inf
+        is_later = self._brief_until and context.options.resource
+        if is_later and not is_brief(groups, len(context.splits), self.plan.n_workers):
+            self._brief_until = -math.inf
+        if self._stand_in and not self._suits_stand_in():
+            self._dismiss_workers()
         self.jobs.scheduler.add(make_jobs(self.grouper, pairs))
 
     def update(self) -> None:
-        if self._head_start_ends and not self._has_head_start() and not self.supervisor.busy:
+        if self._stand_in:
+            self._reinforce(self._stand_in)
+        elif self._brief_until and not self._is_still_brief() and not self.supervisor.busy:
             self._dismiss_workers()
-            self.start_processes(self.plan.n_workers)
+            self.start(self.jobs.n_workers)
         elif self.jobs.scheduler.n_waiting and not self.supervisor.workers(self.jobs):
             self.start(self.plan.n_workers)
 
@@ -139,12 +180,14 @@ class LocalPool(WorkerPool):
         self.jobs.resize(n_workers, self.plan.n_threads)
         if self.plan.in_process:
             self._start_in_caller([CallerWorker(0)])
-        elif self.plan.head_start:
+        elif self._is_brief:
             # Compiled code loses no time on threads, so a wrong guess may last longer there.
             patience = PATIENCE + 2 * LONGEST * self._is_compiled
-            self._head_start_ends = time.monotonic() + patience
+            self._brief_until = time.monotonic() + patience
             count = min(n_workers, MAX_THREADS)
-            self._start_in_caller([_HeadStarter(i, self._has_head_start) for i in range(count)])
+            self._start_in_caller([BriefThread(i, self._is_still_brief) for i in range(count)])
+        elif self._suits_stand_in() and (stand_in := StandIn.hire()):
+            self._start_stand_in(stand_in)
         else:
             self.start_processes(n_workers)
 
@@ -154,15 +197,13 @@ class LocalPool(WorkerPool):
         self.check_room()
         for index in range(count):
             self.supervisor.add(ProcessWorker(index, execution.leave), self.jobs)
-        brief, dumps = self.share(self.jobs)
-        self.jobs.ship = lambda _, orders: partial(
-            execution.serve, brief=brief, orders=dumps(orders)
-        )
+        self._shared, self.jobs.ship = self.share(self.jobs), self._ship_to_process
 
     def share(self, queue: JobQueue) -> tuple[Brief, Callable[[list[Order]], bytes]]:
         """Share the search with a queue's processes. Return their brief and a pickler."""
         context, (snapshot, problem) = self.context, self.share_problem()
-        setup = self.share_setup(Surroundings.here(), snapshot, watches=not self.must_use_workers)
+        surroundings = Surroundings.here(self._filters)
+        setup = self.share_setup(surroundings, snapshot, watches=not self.must_use_workers)
         queue.shared_bytes = problem.nbytes + setup.nbytes
         queue.scheduler.budget = MemoryBudget(context.limit, bool(context.options.memory_limit))
         context.listener.phase("fitting")
@@ -209,67 +250,110 @@ class LocalPool(WorkerPool):
         by_member = {group.members[0]: group for group in groups}
         return [(by_member[member], split) for member, split in fits]
 
-    def _start_in_caller(self, workers: Sequence[Worker]) -> None:
-        context, stack, pools = self.context, self._in_caller, ThreadpoolController()
-        if not self.plan.in_process:
-            # Libraries set warning filters for a moment, which overlapping threads could make last.
-            stack.enter_context(warnings.catch_warnings())
-        stack.enter_context(pools.limit(limits=1))
+    def _start_in_caller(self, workers: Sequence[Worker], seed: int | None = None) -> None:
+        context, stack, openmp = self.context, self._in_caller, thread_pools("openmp")
+        for worker in workers:
+            self.supervisor.add(worker, self.jobs)
+        if on_threads := not self.plan.in_process:
+            self._filters = list(warnings.filters)
+        stack.enter_context(KEEPING_FILTERS if on_threads else openmp.limit(limits=1))
+        stack.enter_context(ONE_BLAS_THREAD)
         executors, records = {}, context.options.checkpoint is not None
         for worker in workers:
-            executor = Executor(context.problem, context.splits, records)
+            executor = Executor(context.problem, context.splits, records, seed)
             executors[worker] = stack.enter_context(closing(executor))
-            self.supervisor.add(worker, self.jobs)
+        settings = context.findings.thread_settings if on_threads else {}
 
         def run(worker: Worker, orders: list[Order], link: Link) -> None:
-            # Unlike BLAS's, OpenMP's limit belongs to a thread.
-            if isinstance(worker, ThreadWorker):
-                pools.select(user_api="openmp").limit(limits=1)
-            executors[worker].run(link, orders)
+            for library in openmp.lib_controllers:  # unlike BLAS's, this limit belongs to a thread
+                library.set_num_threads(1)
+            with applied(settings):
+                executors[worker].run(link, orders)
 
-        self.jobs.ship = lambda worker, orders: partial(run, worker, orders)
+        def ship(worker: Worker, orders: list[Order]) -> Callable[[Link], None]:
+            is_here = worker.in_caller
+            return (
+                partial(run, worker, orders) if is_here else self._ship_to_process(worker, orders)
+            )
+
+        self.jobs.ship, self.jobs.shared_bytes = ship, 0
         self.jobs.scheduler.budget = MemoryBudget(context.limit, measures=False)
-        self.jobs.shared_bytes = 0
         context.listener.phase("fitting")
 
-    def _has_head_start(self) -> bool:
+    def _ship_to_process(self, _: Worker, orders: list[Order]) -> Callable[[Link], None]:
+        assert self._shared is not None
+        brief, dumps = self._shared
+        return partial(execution.serve, brief=brief, orders=dumps(orders))
+
+    def _is_still_brief(self) -> bool:
         """False once the search turns out long, or has plain fits to make after all."""
-        return not self.context.setbacks and time.monotonic() < (self._head_start_ends or 0)
+        return not self.context.setbacks and time.monotonic() < (self._brief_until or 0)
+
+    def _suits_stand_in(self) -> bool:
+        """Whether fits run only known libraries' code, and none has to be stopped or measured."""
+        context, options, data = self.context, self.context.options, self.context.problem.data
+        if not self._has_room or options.time_budget or options.memory_limit:
+            return False
+        if self._known[0] != len(context.trials.candidates):  # the findings are of the first ones
+            modules, later = context.findings.known_modules, known_modules(context.trials.objects())
+            homes = {type(each).__module__ for each in (data.X, data.y)}
+            may_change = any(map(handed_over, (data.fit_params | data.score_params).values()))
+            is_known = None not in (modules, later) and not any(map(is_own_module, homes))
+            self._known = len(context.trials.candidates), is_known and not may_change
+            self._modules.update(modules or (), later or (), homes)
+        return self._known[1]
+
+    def _start_stand_in(self, stand_in: StandIn) -> None:
+        self._stand_in = stand_in
+        self._start_in_caller([stand_in], self.seed)
+        self._in_caller.callback(self._end_stand_in, sys.getswitchinterval())
+        self.supervisor.tick, self.jobs.move_generator_on = FIRST_LOOK, stand_in.move_generator_on
+
+    def _end_stand_in(self, switch_interval: float) -> None:
+        self._stand_in, self.supervisor.tick = None, TICK
+        if switch_interval != sys.getswitchinterval():
+            sys.setswitchinterval(switch_interval)
+        while self._starting:  # which go on starting, for the next search
+            self._starting.pop().close()
+
+    def _reinforce(self, stand_in: StandIn) -> None:
+        """Start the processes that the work left is worth, and let in those that are ready."""
+        outlook = stand_in.outlook(self.jobs.scheduler.n_waiting)
+        n_workers, n_joined = self.jobs.n_workers, len(self.supervisor.workers(self.jobs)) - 1
+        n_had, n_idle = n_joined + len(self._starting), len(PROCESSES.idle)
+        n_wanted = outlook.n_joining(n_workers, n_had + n_idle)
+        for index in range(n_had, min(n_wanted, n_had + n_idle + STARTS_AT_ONCE)):
+            sys.setswitchinterval(min(SWITCH_INTERVAL, sys.getswitchinterval()))
+            self._starting.append(worker := ProcessWorker(1 + index, execution.leave))
+            worker.preload(self._modules)
+        if not stand_in.busy and outlook.hands_over(n_workers, n_joined + PROCESSES.n_ready):
+            self._hand_over(stand_in)
+        for worker in [each for each in self._starting if each.future.done()]:
+            self._let_in(worker)
+
+    def _let_in(self, worker: ProcessWorker) -> None:
+        self._shared = self._shared or self.share(self.jobs)
+        self.supervisor.add(worker, self.jobs)
+        self._starting.remove(worker)
+        StandIn.earlier = 0.0
+
+    def _hand_over(self, stand_in: StandIn) -> None:
+        """Leave the rest of the search to processes, one of which gets the stand-in's number."""
+        n_had = len(self.supervisor.workers(self.jobs)) + len(self._starting)
+        for index in (0, *range(n_had, self.jobs.n_workers)):
+            self._starting.append(ProcessWorker(index, execution.leave))
+        for worker in list(self._starting):
+            self._let_in(worker)
+        self.supervisor.remove(stand_in)
+        self._in_caller.close()
 
     def _dismiss_workers(self) -> None:
+        if self._stand_in:  # no other fit may begin here before its own has ended
+            self._stand_in.cancel()
+            wait([self._stand_in.future])
         self.supervisor.cancel(requeue=True)
         for queue in self.queues:
             for worker in self.supervisor.workers(queue):
                 self.supervisor.remove(worker)
         self._in_caller.close()
-        self._head_start_ends = None
-
-
-class _HeadStarter(ThreadWorker):
-    """A thread that takes jobs only while the head start lasts."""
-
-    def __init__(self, index: int, lasts: Callable[[], bool]) -> None:
-        super().__init__(index)
-        self._lasts = lasts
-
-    def admits(self, job: Any) -> bool:
-        return self._lasts()
-
-
-def is_brief(groups: Sequence[Group], n_splits: int, n_workers: int) -> bool:
-    """Whether threads should finish the groups' jobs before workers would.
-
-    It is never true of the user's own code, whose stages take an infinite time by their guess.
-    """
-    if not groups or not all(group.stages for group in groups):
-        return False
-    # Equal stages after different earlier ones are made apart, and have readers of their own.
-    stages = {
-        stage_keys(group)[: place + 1]: stage
-        for group in groups
-        for place, stage in enumerate(group.stages)
-    }
-    work = n_splits * math.fsum(stage.seconds for stage in stages.values())
-    if all(group.method.compiled for group in groups):
-        return work / min(n_workers, MAX_THREADS) < min(WORKER_START + work / n_workers, LONGEST)
-    return work < WORKER_START
+        self._is_brief, self._brief_until, self._shared = False, None, None

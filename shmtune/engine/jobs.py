@@ -95,6 +95,7 @@ class JobQueue(JobSource):
         )
         self.shared_bytes = 0  # of the data, which counts against the budget
         self.n_workers = self.n_threads = 1
+        self.move_generator_on: Callable[[], None] = move_generator_on  # the caller's global one
         self._pace: float | None = None  # recent seconds per fit job
 
     def resize(self, n_workers: int, n_threads: int) -> None:
@@ -165,7 +166,7 @@ class JobQueue(JobSource):
         elif isinstance(message, Drew):
             # Jobs derive their seeds from this generator, so a second search would repeat them.
             if not self._context.drew:
-                move_generator_on()
+                self.move_generator_on()
             self._context.drew = True
         else:
             self.salvage(worker, message)
@@ -179,7 +180,8 @@ class JobQueue(JobSource):
             self._trials.note_reads(message.reads)
 
     def ended(self, worker: Worker, job: Job, ended: Ended) -> None:
-        self.scheduler.budget.finish(job, worker.peak)
+        if not worker.in_caller:  # where nothing is measured
+            self.scheduler.budget.finish(job, worker.peak)
         self._listener.end(worker.index, None if ended.failure else ended.seconds)
         self.scheduler.release(job)
         if ended.failure is not None:

@@ -20,7 +20,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NewType, ParamSpec, TypeVar, TypeVarTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -74,6 +74,7 @@ class ValuePacker(Packer):
         self.callees: set[int] = set()  # ids of what some packed function reads by name
         self.callables: list[Any] = []  # methods, partials and objects that bind arguments
         self.libraries: set[str] = set()  # the modules that packed names belong to
+        self.extensions: set[str] = set()  # the modules of packed functions that are written in C
         self.names: set[str] = set()  # of the globals and attributes that packed code uses
 
     def reducer_override(self, obj: Any) -> Any:
@@ -84,6 +85,8 @@ class ValuePacker(Packer):
             return self._reduce_definition(obj)
         if issubclass(kind, ModuleType):
             return self._reduce_module(obj)
+        if kind is BuiltinFunctionType and obj.__module__:
+            self.extensions.add(obj.__module__)
         if kind is MethodType or kind is functools.partial or _is_own_class(kind):
             self.callables += [obj] * callable(obj)
         return reduce_by_parts(obj) or super().reducer_override(obj)

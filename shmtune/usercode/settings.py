@@ -6,7 +6,7 @@ scikit-learn's own configuration travels with the problem, since its fits re-ent
 import decimal
 import locale
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -26,17 +26,21 @@ def library_settings(printing: bool = False) -> dict[str, Values]:
 
     With `printing`, those are included that decide only how values are turned into text.
     """
+    return _read(name for name, library in _LIBRARIES.items() if printing or not library.prints)
+
+
+def thread_settings() -> dict[str, Values]:
+    """Return those settings of this thread that a new thread of this process would lack."""
+    return _read(("numpy", "scipy", "decimal", "xgboost"))
+
+
+def _read(names: Iterable[str]) -> dict[str, Values]:
     found = {
         name: library.read(sys.modules[library.module])
-        for name, library in _LIBRARIES.items()
-        if library.module in sys.modules and (printing or not library.prints)
+        for name in names
+        if (library := _LIBRARIES[name]).module in sys.modules
     }
     return {name: values for name, values in found.items() if values}
-
-
-def has_thread_settings() -> bool:
-    """Tell whether this thread has settings that a new thread of this process would lack."""
-    return not {"numpy", "scipy", "decimal"}.isdisjoint(library_settings())
 
 
 @contextmanager

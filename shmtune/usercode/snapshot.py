@@ -3,9 +3,10 @@
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shmtune.memory import SharedObject
@@ -24,12 +25,19 @@ from shmtune.usercode.patches import (
     modules_of,
 )
 from shmtune.usercode.pickling import ValuePacker
-from shmtune.usercode.settings import applied, has_thread_settings, library_settings
+from shmtune.usercode.settings import Values, applied, library_settings, thread_settings
 
 _ABSENT = object()
 # Their variables describe this process, of which a worker has its own.
 _RUNTIME = {"cloudpickle", "joblib", "loky", "shmtune", "threadpoolctl"}
 _UNWATCHED = NUMERICAL | {"llvmlite", "numba"}  # compiling changes their variables
+# Packages whose code is trusted not to crash, and modules whose names occur in their pickles.
+_KNOWN = (
+    NUMERICAL
+    | {"imblearn", "joblib", "pyarrow", "cloudpickle", "shmtune.memory", "shmtune.usercode"}
+    | {"abc", "builtins", "collections", "copyreg", "datetime", "enum", "functools", "_functools"}
+    | {"math", "numbers", "operator", "_operator", "pathlib", "re", "typing", "zoneinfo"}
+)
 
 
 class NeedsCaller(Exception):
@@ -52,7 +60,8 @@ class Findings(NamedTuple):
     unsendable: str | None = None  # why no worker can have them
     side_effect: str | None = None  # what would be lost or missed in a worker
     patch: str | None = None  # a patch to a library whose code the shortcuts stand in for
-    has_settings: bool = False  # whether a library's settings differ from a new thread's
+    thread_settings: Mapping[str, Values] = MappingProxyType({})  # that a new thread would lack
+    known_modules: frozenset[str] | None = None  # as the function of that name returns them
 
 
 class _Libraries(NamedTuple):
@@ -78,7 +87,26 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
     elif own := [type(each) for each in callbacks if not _is_built_in(type(each))]:
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
-    return Findings(unsendable, side_effect, patch, has_thread_settings())
+    known = None if unsendable or side_effect or patch else _known_modules(packer)
+    return Findings(unsendable, side_effect, patch, thread_settings(), known)
+
+
+def known_modules(objects: Sequence[object]) -> frozenset[str] | None:
+    """Return the modules of the objects' code, or None unless all are of libraries that we know."""
+    if not objects:
+        return frozenset()
+    try:
+        with _pickling("the objects"):
+            (packer := ValuePacker()).dump(objects)
+    except NeedsCaller:
+        return None
+    return _known_modules(packer)
+
+
+def _known_modules(packer: ValuePacker) -> frozenset[str] | None:
+    names = frozenset(packer.libraries | packer.extensions)
+    are_known = all({name.partition(".")[0], name.rpartition(".")[0]} & _KNOWN for name in names)
+    return names if are_known and not packer.definitions else None
 
 
 class Snapshot:

@@ -7,15 +7,16 @@ import os
 import pickle
 import signal
 import struct
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
 from shmtune.memory.segment import Handle, open_to_parent, reopen
-from shmtune.records import Activity, Cancelled
+from shmtune.records import Activity, Cancelled, Link
 from shmtune.usercode.pickling import dumps
 from shmtune.workers.ring import Writer
 
@@ -76,16 +77,30 @@ class _WorkerLink:
 _link = cache(_WorkerLink)
 
 
-def boot(wiring: Wiring, preload: str) -> None:
+def boot(wiring: Wiring, module: str) -> None:
     """Run once in a new worker."""
     open_to_parent()
     _die_with(wiring.lifeline)
     _link(wiring)
+    _import([module])
+
+
+def preload(link: Link, modules: Sequence[str]) -> None:
+    """Import libraries before the first job. That job will tell of any that cannot be had."""
+    if missing := [name for name in modules if name not in sys.modules]:
+        with suppress(Exception):
+            _import(missing)
+
+
+def _import(modules: Sequence[str]) -> None:
     # The libraries' own objects are never garbage, so no collection need look at them.
     gc.disable()
-    import_module(preload)
-    gc.freeze()
-    gc.enable()
+    try:
+        for name in modules:
+            import_module(name)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def call(wiring: Wiring, number: int, payload: bytes) -> None:

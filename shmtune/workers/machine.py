@@ -4,8 +4,10 @@ import math
 import multiprocessing
 import os
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -49,11 +51,12 @@ class Machine:
     @classmethod
     def here(cls) -> Self:
         cpus = os.sched_getaffinity(0)
+        logical, physical, quota = _read_cores(frozenset(cpus), int(time.monotonic()))
         return cls(
-            logical=os.cpu_count() or len(cpus),
-            physical=physical_cores(cpus),
+            logical=logical,
+            physical=physical,
             affinity=len(cpus),
-            quota=cpu_quota(),
+            quota=quota,
             allowance=_allowance(),
             memory=free_bytes(),
             slurm=_count_in("SLURM_CPUS_PER_TASK"),
@@ -98,12 +101,18 @@ def cpu_quota(root: Path = ROOT) -> float | None:
     quotas = []
     for group in lineage("cpu", root):
         if group.version == 2:
-            time, _, period = group.read("cpu.max").partition(" ")
+            share, _, period = group.read("cpu.max").partition(" ")
         else:
-            time, period = group.read("cpu.cfs_quota_us"), group.read("cpu.cfs_period_us")
-        if time.isdecimal() and period.isdecimal():  # no quota reads "max" or "-1"
-            quotas.append(int(time) / int(period))
+            share, period = group.read("cpu.cfs_quota_us"), group.read("cpu.cfs_period_us")
+        if share.isdecimal() and period.isdecimal():  # no quota reads "max" or "-1"
+            quotas.append(int(share) / int(period))
     return min(quotas, default=None)
+
+
+@lru_cache(maxsize=1)
+def _read_cores(cpus: frozenset[int], second: int) -> tuple[int, int, float | None]:
+    """Read the files once a second at most, since that takes as long as a tiny fit."""
+    return os.cpu_count() or len(cpus), physical_cores(set(cpus)), cpu_quota()
 
 
 def _allowance() -> int | None:

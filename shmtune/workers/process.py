@@ -19,7 +19,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from importlib import import_module
@@ -186,6 +186,12 @@ class ProcessCache:
         self._modules: dict[str, Any] = {}
         self._finalizer: object = None
 
+    @property
+    def n_ready(self) -> int:
+        """The number of idle processes that could begin a call at once."""
+        with self._lock:
+            return sum(process.future.done() for process in self.idle)
+
     def borrow(self, preload: str, fresh: bool = False) -> WorkerProcess:
         """Return a live process. With `fresh`, it has run nothing, such as CUDA."""
         with self._lock:
@@ -276,6 +282,10 @@ class ProcessWorker(Worker):
     @property
     def suspended(self) -> bool:
         return self.process.suspended
+
+    def preload(self, modules: Iterable[str]) -> None:
+        """Have the idle process import these modules. Its `future` is done once it has."""
+        self.process.submit(child.preload, sorted(modules))
 
     def submit(self, call: Callable[[Link], None]) -> None:
         if self.process.closed:

@@ -199,6 +199,7 @@ class Supervisor:
     def __init__(self, peaks: Peaks) -> None:
         self._peaks, self._watches = peaks, dict[Worker, _Watch]()
         self._numbers, self._sampled = count(), 0.0
+        self.tick = TICK  # the most seconds that a step waits
 
     @property
     def busy(self) -> bool:
@@ -220,8 +221,9 @@ class Supervisor:
         """Return the workers that get their jobs from this source."""
         return [worker for worker, watch in self._watches.items() if watch.source is source]
 
-    def step(self, patience: float = TICK) -> None:
-        """Start what can start, wait `patience` seconds at most, and read the events."""
+    def step(self, patience: float | None = None) -> None:
+        """Start what can start, wait `patience` seconds or a tick at most, and read the events."""
+        patience = self.tick if patience is None else patience
         self.dispatch()
         busy = [worker for worker in self._watches if worker.busy]
         if busy:
@@ -246,7 +248,8 @@ class Supervisor:
 
         With `requeue`, their jobs go back to the sources to run again.
         """
-        busy = [worker for worker in self._watches if worker.busy]
+        if not (busy := [worker for worker in self._watches if worker.busy]):
+            return
         for worker in busy:
             worker.cancel()
         try:

@@ -26,9 +26,11 @@ class Surroundings:
     filters: list[bytes]  # pickled one by one, as their categories may need `path`
 
     @classmethod
-    def here(cls) -> Self:
-        filters = [cloudpickle.dumps(entry) for entry in warnings.filters]
-        return cls(list(sys.path), os.getcwd(), dict(os.environ), filters)
+    def here(cls, filters: list[Any] | None = None) -> Self:
+        """Return those of this process, with its own warning filters unless others are given."""
+        entries = warnings.filters if filters is None else filters
+        pickles = [cloudpickle.dumps(entry) for entry in entries]
+        return cls(list(sys.path), os.getcwd(), dict(os.environ), pickles)
 
     def adopt(self) -> list[Any]:
         """Take these surroundings on, and return the warning filters."""

@@ -1,7 +1,12 @@
 """Workers inside the calling process. A call is a function that takes a `Link`."""
 
-from collections.abc import Callable, Iterator
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack
+from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -9,7 +14,7 @@ from shmtune.records import Activity, Beat, Cancelled, Link
 from shmtune.workers.supervisor import Emit, Lost, Returned, Worker
 
 
-class _LocalWorker(Worker):
+class LocalWorker(Worker):
     """Is its own call's `Link`. Nothing can stop a thread by force, so `kill` only cancels."""
 
     in_caller, batches = True, False
@@ -18,7 +23,8 @@ class _LocalWorker(Worker):
         super().__init__(index)
         self._future, self._cancelled = Future[Any](), False
         self._future.set_result(None)
-        self.send: Callable[[Any], None]
+        self._events = SimpleQueue[object]()
+        self.send: Callable[[Any], None] = self._events.put
 
     @property
     def future(self) -> Future[Any]:
@@ -29,10 +35,23 @@ class _LocalWorker(Worker):
         if self._cancelled:
             raise Cancelled
 
+    def poll(self, emit: Emit) -> None:
+        is_over = self._future.done()
+        for event in self._unread():
+            emit(event)
+        if is_over:
+            emit(self._future.result())
+
     def cancel(self) -> None:
         self._cancelled = True
 
     kill = cancel
+
+    def abandon(self) -> Iterable[object]:
+        return self._unread()
+
+    def _unread(self) -> Iterator[object]:
+        return (self._events.get() for _ in range(self._events.qsize()))
 
     def _run(self, call: Callable[[Link], None]) -> Returned | Lost:
         try:
@@ -42,7 +61,7 @@ class _LocalWorker(Worker):
         return Returned()
 
 
-class CallerWorker(_LocalWorker):
+class CallerWorker(LocalWorker):
     """The caller's own thread. A call runs inside `poll`, and its events are handled at once."""
 
     def submit(self, call: Callable[[Link], None]) -> None:
@@ -52,30 +71,54 @@ class CallerWorker(_LocalWorker):
         self.send = emit
         emit(self._run(self._call))
 
-    def abandon(self) -> tuple[()]:
-        return ()
 
-
-class ThreadWorker(_LocalWorker):
+class ThreadWorker(LocalWorker):
     """Another thread of the calling process."""
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._thread, self._events = ThreadPoolExecutor(1), SimpleQueue[object]()
-        self.send = self._events.put
+        self._thread = ThreadPoolExecutor(1)
 
     def submit(self, call: Callable[[Link], None]) -> None:
         self._future = self._thread.submit(self._run, call)
 
-    def poll(self, emit: Emit) -> None:
-        is_over = self._future.done()
-        for event in self.abandon():
-            emit(event)
-        if is_over:
-            emit(self._future.result())
-
-    def abandon(self) -> Iterator[object]:
-        return (self._events.get() for _ in range(self._events.qsize()))
-
     def close(self) -> None:
         self._thread.shutdown(wait=False)
+
+
+class _Counted:
+    """A process-wide setting for searches that overlap: the first sets it, the last undoes it."""
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._setting, self._undoing = setting, ExitStack()
+        self._lock, self._count = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._count:
+                self._undoing.enter_context(self._setting())
+            self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._count -= 1
+            if not self._count:
+                self._undoing.close()
+
+
+ONE_BLAS_THREAD = _Counted(lambda: thread_pools("blas").limit(limits=1))
+# Libraries set warning filters for a moment, which overlapping threads could make last.
+KEEPING_FILTERS = _Counted(warnings.catch_warnings)
+
+
+def thread_pools(kind: str) -> Any:
+    """Return a `ThreadpoolController` of the loaded libraries of one kind: "blas" or "openmp"."""
+    return _find_pools(len(sys.modules)).select(user_api=kind)
+
+
+@lru_cache(maxsize=1)
+def _find_pools(n_modules: int) -> Any:
+    """Looking takes longer than a tiny fit, and a new library comes with a new module."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

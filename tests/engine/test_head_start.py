@@ -1,8 +1,8 @@
+"""Brief shortcuts run on threads of the calling process."""
+
 import threading
 import warnings
 
-import numpy as np
-import pandas as pd
 import pytest
 from leaks import eventually
 from numpy.testing import assert_allclose
@@ -19,7 +19,7 @@ from troubles import Trouble
 from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV, HalvingGridSearchCV
-from shmtune.backends import local
+from shmtune.backends import head_start, local
 from shmtune.workers.process import PROCESSES
 
 GRID = {"alpha": [0.01, 0.1, 1]}
@@ -30,10 +30,14 @@ def no_warm_workers():
     PROCESSES.close()
 
 
+def is_on_threads(plan):
+    return plan.head_start and local.ON_THREADS in plan.reasons
+
+
 def searched(estimator, X, y):
     search = GridSearchCV(estimator, GRID, progress=False).fit(X, y)
     expected = model_selection.GridSearchCV(estimator, GRID).fit(X, y).cv_results_
-    assert search.plan_.head_start
+    assert is_on_threads(search.plan_)
     assert_allclose(search.cv_results_["mean_test_score"], expected["mean_test_score"], 1e-8)
     return search
 
@@ -48,12 +52,10 @@ def test_asking_for_all_cores_is_no_demand_for_workers():
     assert GridSearchCV(Ridge(), GRID, n_jobs=-1).plan(*table()()).head_start
 
 
-def test_only_settings_that_threads_would_lack_rule_a_head_start_out():
-    search = GridSearchCV(Ridge(), GRID)
-    with pd.option_context("compute.use_bottleneck", False):
-        assert search.plan(*table()()).head_start
-    with np.errstate(all="raise"):
-        assert not search.plan(*table()()).head_start
+def test_warm_workers_are_not_made_to_load_the_kernels(monkeypatch):
+    monkeypatch.setattr(PROCESSES, "idle", [None])
+    assert is_on_threads(GridSearchCV(XGBRegressor(), {"max_depth": [1, 2]}).plan(*table()()))
+    assert local.ON_STAND_IN in GridSearchCV(Ridge(), GRID).plan(*table()()).reasons
 
 
 def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was(monkeypatch):
@@ -78,8 +80,10 @@ def test_on_result_ends_a_head_start_and_its_threads():
     assert eventually(lambda: threading.active_count() <= before)
 
 
-def test_a_long_xgboost_search_begins_on_workers():
-    assert not GridSearchCV(XGBRegressor(), {"n_estimators": [10**8]}).plan(*table()()).head_start
+def test_a_long_search_is_not_kept_on_threads():
+    long = GridSearchCV(XGBRegressor(), {"n_estimators": [10**8]})
+    many = GridSearchCV(Ridge(), GRID, cv=model_selection.ShuffleSplit(2000))
+    assert not any(is_on_threads(search.plan(*table()())) for search in (long, many))
 
 
 @pytest.mark.parametrize(
@@ -98,31 +102,43 @@ def test_an_estimator_of_the_users_is_not_hidden_by_an_equal_step_on_another_bra
     fork = {"pca__n_components": [2, 3]}
     own = {"first": [StandardScaler()], "last": [Trouble()], "last__value": [0, 1], **fork}
     known = {"first": [MinMaxScaler()], "last__var_smoothing": [1e-9, 1e-8], **fork}
-    assert GridSearchCV(pipeline, known).plan(*table()()).head_start
+    assert is_on_threads(GridSearchCV(pipeline, known).plan(*table()()))
     assert not GridSearchCV(pipeline, [own, known]).plan(*table()()).head_start
 
 
-def test_workers_take_over_for_a_later_iteration_that_is_not_brief(monkeypatch):
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Lists the stand-ins that searches get. No process joins them."""
+    hired, hire = [], head_start.StandIn.hire
+    monkeypatch.setattr(head_start.StandIn, "hire", lambda: hired.append(hire()) or hired[-1])
+    monkeypatch.setattr(head_start, "FIRST_LOOK", 1000)
+    monkeypatch.setattr(head_start, "WORKER_START", 1000)
+    return hired
+
+
+def test_threads_give_way_at_a_later_iteration_that_is_not_brief(monkeypatch, stand_ins):
     monkeypatch.setattr(local, "PATIENCE", 1000)
     options = {"resource": "n_estimators", "min_resources": 1, "max_resources": 2, "cv": 2}
     search = HalvingGridSearchCV(XGBRegressor(), {"max_depth": [1, 2]}, factor=2, **options)
     answers = iter([True])  # for the plan
     monkeypatch.setattr(local, "is_brief", lambda *_: next(answers, False))
     assert "skipped" not in search.fit(*table()()).trials_["status"]
-    assert search.plan_.head_start
-    assert len(PROCESSES.idle) > 0
+    assert is_on_threads(search.plan_)
+    assert len(stand_ins) == 1
 
 
-def test_workers_take_over_when_a_shortcut_declines():
+def test_a_shortcut_that_declines_leaves_its_fits_to_a_stand_in(stand_ins):
     search = searched(Lasso(), *table("timestamp")())
     assert "plain" in search.trials_["method"]
-    assert len(PROCESSES.idle) > 0
+    assert (len(stand_ins), len(PROCESSES.idle)) == (1, 0)
 
 
-def test_workers_take_over_a_search_that_turns_out_long(monkeypatch):
-    monkeypatch.setattr(local, "PATIENCE", 0.002)
-    searched(Ridge(), *table()())
-    assert len(PROCESSES.idle) > 0
+def test_workers_take_over_a_search_that_turns_out_long_and_has_a_limit(monkeypatch):
+    monkeypatch.setattr(local, "PATIENCE", 0)
+    search = GridSearchCV(Ridge(), GRID, cv=2, memory_limit="1TB").fit(*table()())
+    assert is_on_threads(search.plan_)
+    assert set(search.trials_["status"]) == {"ok"}
+    assert "worker 0" in search.memory_
 
 
 @pytest.mark.parametrize(
@@ -130,8 +146,6 @@ def test_workers_take_over_a_search_that_turns_out_long(monkeypatch):
     [
         {"n_jobs": 2},
         {"fit_timeout": 60},
-        {"shortcuts": False},
-        {"cv": model_selection.ShuffleSplit(2000)},
         {"scoring": make_scorer(lambda y, predicted: 0.0)},
     ],
     ids=lambda options: next(iter(options)),

@@ -1,0 +1,190 @@
+"""The head start: libraries' own fits begin in the calling process, since workers start slowly.
+
+    brief shortcuts     a few `BriefThread`s do all the work, unless it turns out long
+    all else            one `StandIn` begins, and processes join it if enough work is left
+
+`local.py` acts on what is decided here.
+"""
+
+import ctypes
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from shmtune.engine.grouping import stage_keys
+from shmtune.folds.fitting import move_generator_on
+from shmtune.records import Cancelled, Link
+from shmtune.shortcuts.contract import Group
+from shmtune.workers.supervisor import Emit
+from shmtune.workers.thread import LocalWorker, ThreadWorker
+
+MAX_THREADS = 4  # more would mostly wait for the GIL
+
+# Seconds.
+WORKER_START = 2.0  # about what a worker takes to import its libraries
+LONGEST = 60.0  # that a search may be expected to run without the safety of workers
+FIRST_LOOK = 0.02  # of fitting, from which the rest is guessed
+_FIRM_LOOK = 0.1  # of fitting, after which first calls no longer distort that guess
+_WORTH_SHARING = 0.1  # of work left, below which even a warm worker would come too late
+_WORTH_STARTING = 0.8  # of work, in this search and earlier ones, for which a process is started
+_WORK_EACH = 0.25  # of that work, for each further process
+_UNWINDING = 0.1  # that an interrupted fit gets to run its `finally` blocks
+_TURN = 0.3  # that another thread's search may have had the stand-in, and still be waited for
+
+
+def is_brief(groups: Sequence[Group], n_splits: int, n_workers: int) -> bool:
+    """Whether threads should finish the groups' jobs before workers would.
+
+    It is never true of the user's own code, whose stages take an infinite time by their guess.
+    """
+    if not groups or not all(group.stages for group in groups):
+        return False
+    # Equal stages after different earlier ones are made apart, and have readers of their own.
+    stages = {
+        stage_keys(group)[: place + 1]: stage
+        for group in groups
+        for place, stage in enumerate(group.stages)
+    }
+    work = n_splits * math.fsum(stage.seconds for stage in stages.values())
+    if all(group.method.compiled for group in groups):
+        return work / min(n_workers, MAX_THREADS) < min(WORKER_START + work / n_workers, LONGEST)
+    return work < WORKER_START
+
+
+class Outlook(NamedTuple):
+    """What a stand-in knows of its search, in seconds of one core."""
+
+    spent: float  # so far
+    left: float  # a guess for the jobs that wait
+    earlier: float = 0.0  # of earlier searches, which workers would have shortened
+
+    def n_joining(self, n_workers: int, n_warm: int) -> int:
+        """Return how many processes should work beside the stand-in, which keeps one core."""
+        if self.spent < FIRST_LOOK or self.left < _WORTH_SHARING:
+            return 0
+        work = self.earlier + self.left
+        may_start = self.earlier + self.spent >= _FIRM_LOOK and work >= _WORTH_STARTING
+        return min(n_workers - 1, max(n_warm, int(work / _WORK_EACH) if may_start else 0))
+
+    def hands_over(self, n_workers: int, n_warm: int) -> bool:
+        """Tell whether a process should take the stand-in's core: a start must hardly show."""
+        if n_warm >= n_workers:
+            return self.spent >= FIRST_LOOK and self.left >= _WORTH_SHARING
+        return self.spent >= WORKER_START and self.left >= 10 * WORKER_START
+
+
+class BriefThread(ThreadWorker):
+    """A thread that takes jobs only while the search still counts as brief."""
+
+    def __init__(self, index: int, lasts: Callable[[], bool]) -> None:
+        super().__init__(index)
+        self._lasts = lasts
+
+    def admits(self, job: Any) -> bool:
+        return self._lasts()
+
+
+class StandIn(LocalWorker):
+    """A thread that makes any library's fits in the place of a worker process.
+
+    Its jobs seed NumPy's global generator as they would in a worker, so a score does not depend on
+    where its fit ran. The caller's state is put back after each call. libsvm and liblinear have
+    global generators too, so a process has one stand-in at a time.
+    """
+
+    batches = True
+
+    _latest: ClassVar["StandIn | None"] = None
+    _hiring = threading.Lock()
+    earlier: ClassVar[float] = 0.0  # as in `Outlook`
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self._calls = SimpleQueue[tuple[Callable[[Link], None], Future[Any]] | None]()
+        self._began, self._n_jobs, self._closed = time.monotonic(), 0, threading.Event()
+        self._callers_state: Any = None  # of the global generator, during a call
+        self._owes_draw = False
+        # A daemon, so that a fit which Ctrl-C has left in compiled code does not hold up the exit.
+        self._thread = threading.Thread(target=self._serve, name="shmtune-stand-in", daemon=True)
+        self._thread.start()
+
+    @classmethod
+    def hire(cls) -> Self | None:
+        """Return a new stand-in, unless another is at work for more than a moment."""
+        with cls._hiring:
+            if (last := cls._latest) and last._thread.is_alive():
+                is_closed = last._closed.wait(last._began + _TURN - time.monotonic())
+                if not is_closed or not last.future.done():
+                    return None
+            cls._latest = new = cls()
+            return new
+
+    def outlook(self, n_waiting: int) -> Outlook:
+        """Guess that the jobs which wait are like those that it has begun."""
+        spent = time.monotonic() - self._began
+        return Outlook(spent, spent * n_waiting / max(1, self._n_jobs), StandIn.earlier)
+
+    def move_generator_on(self) -> None:
+        """Draw one number from the caller's generator, as soon as no job has it."""
+        if self._callers_state is None:
+            move_generator_on()
+        else:
+            self._owes_draw = True
+
+    def submit(self, call: Callable[[Link], None]) -> None:
+        self._n_jobs += len(self.jobs)
+        self._callers_state, self._future = np.random.get_state(legacy=False), Future()
+        self._calls.put((call, self._future))
+
+    def poll(self, emit: Emit) -> None:
+        super().poll(emit)
+        if not self.busy:
+            self._restore_generator()
+
+    def abandon(self) -> list[object]:
+        """Interrupt the fit as Ctrl-C would. Compiled code runs on until it returns, unheeded."""
+        if not self._future.done():
+            self._calls.put(None)
+            thread, error = ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(Cancelled)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
+            self._thread.join(_UNWINDING)
+        return list(super().abandon())
+
+    def close(self) -> None:
+        self._calls.put(None)
+        self._restore_generator()
+        self._closed.set()
+        if (spent := time.monotonic() - self._began) >= _WORTH_SHARING:
+            StandIn.earlier += spent
+
+    def _serve(self) -> None:
+        with suppress(Cancelled):  # which may come just after the call
+            while self._serve_one():
+                pass
+
+    def _serve_one(self) -> bool:
+        if (taken := self._calls.get()) is None:
+            return False
+        call, future = taken
+        try:
+            outcome = self._run(call)
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(outcome)
+        return True
+
+    def _restore_generator(self) -> None:
+        state, self._callers_state = self._callers_state, None
+        if state is not None:
+            np.random.set_state(state)
+        if self._owes_draw:
+            self._owes_draw = False
+            move_generator_on()

@@ -1,0 +1,267 @@
+"""Libraries' own fits begin on one thread of the calling process, and workers may join it."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import lightgbm
+import numpy as np
+import pytest
+import sklearn
+from leaks import eventually
+from numpy.testing import assert_array_equal
+from shortcut_cases import table
+from sklearn import model_selection
+from sklearn.feature_selection import SelectKBest, mutual_info_regression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_info
+from troubles import Trouble
+
+from shmtune import GridSearchCV
+from shmtune.backends.head_start import Outlook, StandIn
+from shmtune.workers.process import PROCESSES, ProcessWorker
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+ALPHAS = {"alpha": [0.01, 0.1, 1]}
+SMOOTHING = {"var_smoothing": [1e-9, 1e-3]}
+needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core")
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """No process joins a stand-in, however slow this machine is."""
+    monkeypatch.setattr(Outlook, "n_joining", lambda *_: 0)
+    monkeypatch.setattr(Outlook, "hands_over", lambda *_: False)
+
+
+def join_at_once(monkeypatch):
+    def preload(worker, modules, preload=ProcessWorker.preload):
+        preload(worker, modules)
+        worker.future.result()
+
+    monkeypatch.setattr(ProcessWorker, "preload", preload)
+    monkeypatch.setattr(Outlook, "n_joining", lambda *_: 1)
+
+
+def network(**options):
+    return MLPRegressor(**{"hidden_layer_sizes": 3, "max_iter": 3} | options)
+
+
+def scores(search):
+    return [search.cv_results_[f"split{i}_test_score"] for i in range(search.n_splits_)]
+
+
+def process_state():
+    generator = np.random.get_state()[1].tolist()
+    return generator, list(warnings.filters), threadpool_info(), sys.getswitchinterval()
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid"),
+    [
+        (network(random_state=0), ALPHAS),
+        (LinearSVC(penalty="l1", random_state=0), {"C": [0.1, 1, 10]}),  # liblinear's generator
+    ],
+)
+def test_a_small_search_needs_no_worker_and_leaves_the_caller_as_it_was(estimator, grid, alone):
+    data = table(target="binary")()
+    expected, before = model_selection.GridSearchCV(estimator, grid).fit(*data), process_state()
+    search = GridSearchCV(estimator, grid).fit(*data)
+    assert_array_equal(scores(search), scores(expected))
+    assert search.plan_.head_start
+    assert list(search.memory_) == ["caller"]
+    assert process_state() == before
+
+
+@needs_two_cores
+def test_unseeded_fits_score_the_same_wherever_they_run(alone, monkeypatch):
+    def outcome(**options):
+        np.random.seed(0)
+        search = GridSearchCV(network(), ALPHAS, **options).fit(*table()())
+        results = scores(search), search.best_estimator_.loss_, np.random.rand()
+        return set(search.trials_["worker"]), results
+
+    _, expected = outcome(n_jobs=2)
+    workers, results = outcome()
+    assert workers == {0}
+    np.testing.assert_equal(results, expected)
+
+    join_at_once(monkeypatch)
+    workers, results = outcome()
+    assert workers == {0, 1}
+    np.testing.assert_equal(results, expected)
+
+    looks, closed, close = count(), [], StandIn.close
+    monkeypatch.setattr(Outlook, "hands_over", lambda *_: next(looks) == 1)
+    monkeypatch.setattr(
+        StandIn, "close", lambda self: closed.append(PROCESSES.lent.copy()) or close(self)
+    )
+    np.testing.assert_equal(outcome()[1], expected)
+    assert len(closed[0]) >= 2  # the process that has joined, and the one in the stand-in's place
+
+
+@needs_two_cores
+def test_on_result_draws_from_the_callers_generator(alone, monkeypatch):
+    join_at_once(monkeypatch)
+    drawn, grid = [], {"max_iter": range(1, 9)}
+    search = GridSearchCV(network(random_state=0), grid)
+    np.random.seed(0)
+    search.set_params(on_result=lambda _: drawn.append(np.random.rand())).fit(*table()())
+    assert drawn == np.random.RandomState(0).rand(8).tolist()
+
+
+def test_a_search_does_not_wait_for_the_workers_that_it_has_started(alone, monkeypatch):
+    def suspend(worker, _):
+        worker.process.submit(lambda _: os.kill(os.getpid(), signal.SIGSTOP))
+
+    monkeypatch.setattr(ProcessWorker, "preload", suspend)
+    monkeypatch.setattr(Outlook, "n_joining", lambda *_: 1)
+    search = GridSearchCV(GaussianNB(), SMOOTHING).fit(*table(target="binary")())
+    assert set(search.trials_["worker"]) == {0}
+    assert not PROCESSES.lent
+    PROCESSES.idle.pop(0).close()
+
+
+def test_ctrl_c_ends_a_fit_that_would_swallow_it(alone, monkeypatch):
+    """A network takes Ctrl-C for a wish to stop training, and would be scored as it is."""
+    endless = network(n_iter_no_change=10**9, random_state=0)
+    grid, one_split = {"max_iter": [1, 10**9]}, model_selection.ShuffleSplit(1, random_state=0)
+    looks = count()
+
+    def n_joining(outlook, *_):
+        if not outlook.left and outlook.spent > 0.1 and next(looks) == 0:
+            signal.raise_signal(signal.SIGINT)
+        return 0
+
+    monkeypatch.setattr(Outlook, "n_joining", n_joining)
+    search, before = GridSearchCV(endless, grid, cv=one_split), process_state()
+    with pytest.raises(KeyboardInterrupt):
+        search.fit(*table()())
+    assert search.trials_["status"].tolist() == ["ok", "skipped"]
+    assert eventually(lambda: "shmtune-stand-in" not in [t.name for t in threading.enumerate()])
+    assert process_state() == before
+
+
+def test_warnings_follow_the_callers_filters(alone):
+    search = GridSearchCV(network(), ALPHAS, cv=2, refit=False)
+    for action, n_warnings in (("ignore", 0), ("always", 6)):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter(action)
+            search.fit(*table()())
+        assert len(caught) == n_warnings
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(ValueError, match="All the 6 fits failed"):
+            search.fit(*table()())
+
+
+def test_the_settings_of_the_callers_thread_hold(alone):
+    X, y = table(target="binary")()
+    logarithm = make_pipeline(FunctionTransformer(np.log), GaussianNB())
+    search = GridSearchCV(logarithm, {}, error_score="raise", refit=False)
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        search.fit(X, y)
+    with sklearn.config_context(assume_finite=True), np.errstate(all="ignore"):
+        assert search.fit(X, y).plan_.head_start
+
+
+def test_searches_that_overlap_leave_the_process_as_it_was(alone):
+    data, before = table(target="binary")(), process_state()
+
+    def best(n_jobs):
+        return GridSearchCV(GaussianNB(), SMOOTHING, n_jobs=n_jobs).fit(*data).best_score_
+
+    with ThreadPoolExecutor(3) as threads:
+        assert len(set(threads.map(best, [None, 1] * 4))) == 1
+    assert process_state()[1:] == before[1:]
+
+
+def test_a_process_has_one_stand_in_at_a_time():
+    first = StandIn.hire()
+    assert StandIn.hire() is None
+    first.close()
+    StandIn.hire().close()
+
+
+class Subclass(MLPRegressor):
+    pass
+
+
+class Rows(list):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "is_known"),
+    [
+        (network(), {"n_jobs": -1, "scoring": ["r2", "neg_max_error"], "refit": False}, True),
+        (make_pipeline(SelectKBest(mutual_info_regression), network()), {}, True),
+        (make_pipeline(FunctionTransformer(np.log1p), network()), {}, True),
+        (lightgbm.LGBMRegressor(), {"shortcuts": False}, True),
+        (Trouble(), {}, False),
+        (Subclass(), {}, False),
+        (make_pipeline(FunctionTransformer(lambda X: X), network()), {}, False),
+        (make_pipeline(FunctionTransformer(os._exit), network()), {}, False),
+        (make_pipeline(network()), {"param_grid": {"mlpregressor": [Trouble()]}}, False),
+        (network(), {"scoring": lambda *_: 0}, False),
+        (network(), {"n_jobs": 2}, False),
+        (network(), {"fit_timeout": 60}, False),
+        (network(), {"time_budget": 60}, False),
+        (network(), {"memory_limit": "1GB"}, False),
+    ],
+)
+def test_only_known_code_that_need_not_be_stopped_begins_here(estimator, options, is_known):
+    search = GridSearchCV(estimator, **{"param_grid": {}} | options)
+    assert search.plan(*table()()).head_start == is_known
+
+
+def test_the_users_code_may_also_come_with_the_data(monkeypatch):
+    X, y = table()()
+    search = GridSearchCV(lightgbm.LGBMRegressor(), {}, shortcuts=False)
+    assert search.plan(X, y, sample_weight=abs(y)).head_start
+    assert not search.plan(X, y, callbacks=[lightgbm.record_evaluation({})]).head_start
+    assert not search.plan(Rows(X), y).head_start
+    with np.errstate(all="call", call=print):
+        assert not search.plan(X, y).head_start
+    monkeypatch.setattr(MLPRegressor, "predict", lambda _, X: X[:, 0])
+    assert not GridSearchCV(network(), {}).plan(X, y).head_start
+
+
+def test_the_users_estimator_in_a_later_iteration_gets_workers(alone):
+    class TwoSteps(GridSearchCV):
+        def _run_search(self, evaluate):
+            evaluate([{"last": network()}])
+            evaluate([{"last": Trouble()}])
+
+    pipeline = sklearn.pipeline.Pipeline([("last", network())])
+    assert "worker 0" in TwoSteps(pipeline, {}, cv=2, refit=False).fit(*table()()).memory_
+
+
+@pytest.mark.parametrize(
+    ("outlook", "n_warm", "n_joining", "hands_over"),
+    [
+        (Outlook(0.01, 100), 8, 0, False),  # too early to tell
+        (Outlook(0.05, 0.05), 8, 0, False),
+        (Outlook(0.05, 0.3), 8, 7, True),
+        (Outlook(0.05, 0.3), 3, 3, False),
+        (Outlook(0.05, 5), 0, 0, False),  # first calls are slow
+        (Outlook(0.2, 0.3), 0, 0, False),
+        (Outlook(0.05, 0.3, earlier=1), 0, 5, False),
+        (Outlook(0.2, 1), 0, 4, False),
+        (Outlook(0.2, 100), 0, 7, False),
+        (Outlook(3, 10), 7, 7, False),
+        (Outlook(3, 100), 7, 7, True),
+    ],
+)
+def test_processes_come_when_they_are_worth_their_start(outlook, n_warm, n_joining, hands_over):
+    assert outlook.n_joining(8, n_warm) == n_joining
+    assert outlook.hands_over(8, n_warm) == hands_over
