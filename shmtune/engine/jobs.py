@@ -117,6 +117,7 @@ class JobQueue(JobSource):
     def take(self, worker: Worker) -> list[Job]:
         if not self.scheduler.n_waiting:
             return []
+        context = self._context
         others = [each for each in self._supervisor.workers(self) if each is not worker]
         for other in others:
             if other.job:
@@ -125,7 +126,7 @@ class JobQueue(JobSource):
         return self.scheduler.take(
             own=worker.private,
             others=[Load(other.job, other.private) for other in others],
-            shared=self.shared_bytes + self._context.warm_starts.nbytes,
+            shared=self.shared_bytes + context.warm_starts.nbytes + context.predictions.nbytes,
             batch=min(max(batch, 1), MAX_BATCH),
             admits=worker.admits,
         )
