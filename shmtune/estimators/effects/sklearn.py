@@ -89,15 +89,19 @@ class NeighboursAdapter(RulesAdapter):
 
 
 class LogisticAdapter(RulesAdapter):
-    """Describes logistic regression. Its warnings differ for an `l1_ratio` of 0 or 1."""
+    """Describes logistic regression. It warns otherwise at an `l1_ratio` of 0 or 1, or a C of 1."""
 
     classes = ("LogisticRegression",)
     conditional: ClassVar = {
+        "C": Rule(lambda value: is_inside(value) and value != 1, {"penalty": (None,)}),
         "l1_ratio": Rule(_is_part, {"penalty": ("l1", "l2", None)}),
         "intercept_scaling": Rule(
             is_inside, {"solver": ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")}
         ),
     }
+
+    def set_threads(self, model: Any, n_threads: int) -> None:
+        """Leave `n_jobs` alone. It has no effect, and any value of it brings a warning."""
 
 
 class SGDAdapter(RulesAdapter):

@@ -1,0 +1,1 @@
+"""The shortcut for `LogisticRegression`, whose solvers are in `shmtune.logistic`."""

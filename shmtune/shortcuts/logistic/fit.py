@@ -1,0 +1,101 @@
+"""Fits a job's candidates of `LogisticRegression`, on our solvers wherever those pay."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from shmtune.folds.fold import Fold
+from shmtune.logistic import fitting, probe
+from shmtune.logistic.recipe import AVERAGING, ON_KERNELS
+from shmtune.logistic.table import Problem
+from shmtune.records import Activity, ProgressCallback
+from shmtune.shortcuts import first_use
+from shmtune.shortcuts.contract import Declined, Fitted, Method
+from shmtune.shortcuts.draws import Seed
+from shmtune.shortcuts.logistic import costs
+
+NAME = "logistic"
+_LOAD_SECONDS = 0.1  # to read and to probe these kernels, once Numba is there
+_SAVED_SHARE = 0.6  # of the time of the estimator's own solver
+
+
+@dataclass(frozen=True)
+class Solving(Method):
+    """Gives each member as a real estimator. Whichever solver fits it, it has the same bits."""
+
+    seed: Seed | None  # if the solver draws, and the members have no `random_state`
+    n_fits: float  # that each core has to make in the whole search, and that kernels could serve
+    room: int  # bytes that a solver may take
+    leaves_gil: bool
+    in_lanes: bool
+    name = NAME
+
+    @property
+    def compiled(self) -> bool:
+        return self.leaves_gil
+
+    @property
+    def answers_late(self) -> bool:
+        return self.in_lanes
+
+    def fit(
+        self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
+    ) -> Iterator[Fitted]:
+        first, waiting = estimators[0], dict(enumerate(estimators))
+        problem = Problem(fold.derived, fold.fit_params.get("sample_weight"), first)
+        random_state = first.random_state if self.seed is None else self.seed.on(fold)
+        seconds = costs.plain_seconds(first.solver, first.max_iter, costs.Size.of(problem.table))
+        may_try, failure = fitting.has_solver(problem), None
+        # The estimator's own solver begins with the quickest paths. Their time corrects the guess.
+        for done, path in enumerate(reversed(fitting.by_recipe(waiting).values())):
+            if may_try and pays(problem, waiting, seconds * self.n_fits, self.room):
+                may_try = False
+                for position in fit_by_ours(problem, dict(waiting), random_state, on_progress):
+                    yield Fitted(position, waiting.pop(position))
+            if left := {position: path[position] for position in path if position in waiting}:
+                on_progress(Activity.ROUNDS, done, len(estimators))
+                start = time.perf_counter()
+                try:
+                    for position in fitting.fit_by_own(problem, left, random_state):
+                        seconds = max(seconds, (time.perf_counter() - start) / len(left))
+                        yield Fitted(position, waiting.pop(position))
+                except ValueError as error:  # which must not cost the other paths their scores
+                    failure = error
+        if failure:
+            raise failure
+
+
+def pays(problem: Problem, models: fitting.Models, plain_seconds: float, room: int) -> bool:
+    """Tell whether our solver is sooner, where it would take over fits of this length."""
+    solver = problem.model.solver
+    if solver not in ON_KERNELS:
+        return True
+    size, (recipe, *others) = costs.Size.of(problem.table), fitting.by_recipe(models)
+    if solver in AVERAGING and not (others or costs.suits_one_lane(size, recipe.l1_ratio)):
+        return False
+    if _SAVED_SHARE * plain_seconds < loading_seconds() or costs.solver_bytes(solver, size) > room:
+        return False
+    try:
+        first_use.check_refit(NAME, plain_seconds)
+    except Declined:
+        return False
+    return True
+
+
+def loading_seconds() -> float:
+    """Guess what this process has yet to pay before the kernels run."""
+    is_loaded = "shmtune.logistic.kernels" in sys.modules
+    return 0.0 if is_loaded else first_use.loading_seconds() + _LOAD_SECONDS
+
+
+def fit_by_ours(
+    problem: Problem, models: fitting.Models, random_state: Any, on_progress: ProgressCallback
+) -> Iterator[int]:
+    """Load our solver and test it. Then yield the position of each model that it has fitted."""
+    needs_kernels = problem.model.solver in ON_KERNELS
+    with first_use.using(NAME, on_progress) if needs_kernels else nullcontext():
+        if probe.agrees(problem):
+            yield from fitting.fit_by_ours(problem, models, random_state, on_progress)
