@@ -15,10 +15,12 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import shmtune
+from shmtune.folds.fitting import Builder
 from shmtune.logistic import fitting, own, probe
 from shmtune.records import no_progress
 from shmtune.shortcuts.logistic import fit
 from shmtune.shortcuts.logistic.refit import refit
+from shmtune.workers.process import PROCESSES
 
 X, Y = rows_of(0, "sparse")
 SEEDED = LogisticRegression(random_state=0, max_iter=40)
@@ -91,15 +93,21 @@ def test_the_plan_says_that_c_does_nothing_without_a_penalty():
     assert "C does nothing while penalty is None" in str(search.plan_)
 
 
-@pytest.mark.parametrize("n_jobs", [None, 4])
-def test_threads_and_spare_cores_change_no_score_and_bring_no_warning(n_jobs):
-    warned, _ = assert_as_sklearn(SEEDED, GRID, n_jobs=n_jobs)
-    assert not any("n_jobs" in text for _, text in warned)
+def test_spare_cores_do_not_become_a_deprecated_n_jobs():
+    assert vars(Builder(SEEDED).build({}, n_threads=4)).get("n_jobs") is None
+
+
+@pytest.mark.parametrize("load", [0.0, np.inf], ids=["kernels", "own solver"])
+def test_liblinear_on_threads_draws_as_it_does_alone(load, monkeypatch):
+    monkeypatch.setattr(fit, "loading_seconds", lambda: load)
+    monkeypatch.setattr(PROCESSES, "idle", [])
+    grid = {"solver": ["liblinear"], "l1_ratio": [1], "C": [99], "random_state": range(8)}
+    assert_as_sklearn(SEEDED, grid, n_jobs=None)
 
 
 def test_a_build_that_fails_the_probe_gets_the_estimators_own_solver(runs, monkeypatch):
     monkeypatch.setattr(probe, "agrees", lambda problem: False)
-    assert_as_sklearn(SEEDED, GRID, n_jobs=None)
+    assert_as_sklearn(SEEDED, GRID)
     assert runs["own"] and not runs["ours"]
 
 
