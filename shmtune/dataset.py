@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from shmtune.files.options import FileOptions
@@ -11,7 +12,8 @@ def load_dataset(
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     target: str | int | None = None,
-    format: Literal["csv", "tsv", "parquet", "svmlight", "npy", "tfrecord"] | None = None,
+    format: Literal["csv", "tsv", "parquet", "svmlight", "npy", "tfrecord", "xlsx", "json", "arff"]
+    | None = None,
     drop: Sequence[str | int] = (),
     text: Sequence[str | int] = (),
     missing: Sequence[str] = (),
@@ -25,11 +27,16 @@ def load_dataset(
     memory_limit: float | str | None = None,
     max_record_size: float | str = "64MB",
     client: Any = None,
+    number: Sequence[str | int] = (),
+    quotes: bool | None = None,
+    sheet: str | None = None,
+    progress: bool | Literal["auto"] = "auto",
 ) -> tuple[Any, Any]:
     """Read a file or its shards, compressed or not, into shared memory.
 
     Shards are read in parallel, and the rows keep their order. Types are settled over all rows.
-    Where a file could be read in two ways, the error names the option that settles it.
+    Where the data shows an unusual reading to be right, a warning says that it was taken. Where a
+    file could be read in two ways, the error names the option that settles it.
 
     Parameters
     ----------
@@ -38,9 +45,9 @@ def load_dataset(
         its siblings. A prefix such as ``csv:`` names the format.
     target : str or int, default=None
         The name or position of the column that becomes `y`. An svmlight file needs none.
-    format : {"csv", "tsv", "parquet", "svmlight", "npy", "tfrecord"}, default=None
-        By default it is told from the first file's name and first bytes. `units`, `decimal`,
-        `thousands`, `date_order`, `header` and `delimiter` apply to CSV and TSV only.
+    format : str, default=None
+        "csv", "tsv", "xlsx", "json", "arff", "parquet", "tfrecord", "svmlight" or "npy". By
+        default it is told from the first file's name and first bytes.
     drop : list of str or int, default=()
         Columns to leave out.
     text : list of str or int, default=()
@@ -51,13 +58,14 @@ def load_dataset(
     units : list of str, default=()
         Signs to take off numbers, such as ``"$"`` or ``"%"``. The numbers are not scaled.
     decimal : {".", ","}, default=None
-        The decimal mark. By default it is the point, unless a point may be marking thousands.
+        The decimal mark. By default it is the point, or between semicolons a comma that can
+        be nothing else.
     thousands : {",", ".", " ", "'"}, default=None
         The mark between groups of digits.
     date_order : {"dmy", "mdy", "ymd"}, default=None
         How to read 01/02/03. Needed only if no date in the column shows the order.
     header : bool, default=None
-        Whether the first row of a CSV names the columns. If not, they are "0", "1" and so on.
+        Whether the first row of a CSV or a sheet names the columns. If not, they are "0", "1" and so on.
     delimiter : str, default=None
         The character between a CSV's fields. By default it is sniffed.
     encoding : str, default="utf-8"
@@ -69,6 +77,15 @@ def load_dataset(
         The longest line or TFRecord record to accept.
     client : dask.distributed.Client, default=None
         Have that cluster's workers read the shards.
+    number : list of str or int, default=()
+        Columns that hold numbers, although leading zeros make them look like codes.
+    quotes : bool, default=None
+        Whether quotes enclose a CSV's fields, or are text. By default they enclose fields, unless
+        that would join lines that look like rows.
+    sheet : str, default=None
+        The name of the workbook's sheet. Needed only if several hold a table.
+    progress : bool or "auto", default="auto"
+        Whether to show progress on stderr. "auto" shows it once loading takes a while.
 
     Returns
     -------
@@ -102,6 +119,7 @@ def load_dataset(
     [1.5, 2.25]
     """
     from shmtune.files.loading import load, make_request
+    from shmtune.report import watch
 
     options = FileOptions(
         target=target,
@@ -118,10 +136,16 @@ def load_dataset(
         encoding=encoding,
         memory_limit=memory_limit,
         max_record_size=max_record_size,
+        number=number,
+        quotes=quotes,
+        sheet=sheet,
     )
-    if client is not None:
-        from shmtune.backends.dask.loading import load_on_cluster
+    with watch(progress, "load_dataset") as listener:
+        listener.phase("reading")
+        on_progress = partial(listener.beat, -1)
+        if client is not None:
+            from shmtune.backends.dask.loading import load_on_cluster
 
-        return load_on_cluster(client, make_request(path, options))
-    X, y, _ = load(path, options)
+            return load_on_cluster(client, make_request(path, options), on_progress)
+        X, y, _ = load(path, options, on_progress)
     return X, y

@@ -57,6 +57,7 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=("classification", "regression"), help="default: from the target")
     add("--drop", metavar="COL", action="append", default=[], help="leave out; repeatable")
     add("--text", metavar="COL", action="append", default=[], help="read as text; repeatable")
+    add("--number", metavar="COL", action="append", default=[], help="007 is 7; repeatable")
     add("--groups", metavar="COL", help="rows with the same value stay in one fold")
     add("--folds", metavar="N", type=_at_least(2), help=f"default: {DEFAULT_FOLDS}")
     add("--validation", metavar="FILE", help="score on these rows instead of on folds")
@@ -104,9 +105,15 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
 def add_file_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that say how a file is written, under `FileOptions`' names."""
     add = parser.add_argument_group("file format (needed only if a message asks)").add_argument
-    add("--format", metavar="NAME", help="csv, tsv, parquet, svmlight, npy or tfrecord")
+    add(
+        "--format",
+        metavar="NAME",
+        help="csv, tsv, xlsx, json, arff, parquet, tfrecord, svmlight or npy",
+    )
+    add("--sheet", metavar="NAME", help="of a workbook")
     add("--header", action=argparse.BooleanOptionalAction, help="whether row 1 holds names")
     add("--delimiter", metavar="CHAR", help="between fields")
+    add("--quotes", action=argparse.BooleanOptionalAction, help="whether they enclose fields")
     add("--encoding", metavar="NAME", help="default: utf-8")
     add("--missing", metavar="WORD", action="append", help="marks a missing value; repeatable")
     add("--units", metavar="SIGN", action="append", help="to take off numbers; repeatable")

@@ -3,6 +3,7 @@
 import json
 import pickle
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,7 +18,9 @@ from shmtune.cli.reading import file_options, read
 from shmtune.files.loading import make_request
 from shmtune.files.names import find
 from shmtune.files.options import FileOptions, shown
+from shmtune.files.paths import find_shards
 from shmtune.files.request import Types
+from shmtune.files.streams import is_utf8_file
 from shmtune.model import restore
 from shmtune.model.tuned import TunedModel, parts_of
 
@@ -47,7 +50,7 @@ def predictions(arguments: Namespace) -> Columns:
     estimator, features, labels, types = parts_of(model)
     if arguments.probabilities and (labels is None or not hasattr(estimator, "predict_proba")):
         raise ValueError(f"--probabilities: {type(estimator).__name__} gives none.")
-    options = file_options(arguments, **(features.spelling if features else {}))
+    options = _options(arguments, features.spelling if features else {}, types)
     kept = _kept(arguments, options, types)
     X = read(arguments.files, options, _wanted(types, kept)).X
     for name in kept:
@@ -69,6 +72,24 @@ def write_columns(columns: Columns, file: TextIO, as_json: bool) -> None:
         print(json.dumps(columns), file=file)
     else:
         write_csv(file, list(columns), zip(*columns.values(), strict=True))
+
+
+def _options(arguments: Namespace, remembered: Mapping[str, Any], types: Types) -> FileOptions:
+    """The first file's spelling applies, but where these files show that they have another."""
+    spelling = {**remembered, "empty_rows": True}
+    if not FileOptions(**remembered).is_utf8:
+        shards, _, _ = find_shards(arguments.files, arguments.format)
+        if all(map(is_utf8_file, shards)):  # text in another encoding hardly ever passes for it
+            del spelling["encoding"]
+    if spelling.get("decimal") == "," and not spelling.get("thousands"):
+        with_point = file_options(arguments, **spelling | {"decimal": "."})
+        layout = make_request(arguments.files, with_point, types).layout
+        guesses = layout.guesses if layout else {}
+        if any(
+            guesses.get(name) == "float64" for name in types.kinds if types.kinds[name] == "number"
+        ):
+            return with_point
+    return file_options(arguments, **spelling)
 
 
 def _kept(arguments: Namespace, options: FileOptions, types: Types) -> list[str]:

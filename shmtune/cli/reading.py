@@ -12,7 +12,8 @@ from shmtune.files.request import Types
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, ProgressCallback
 
-SPELLING = ("missing", "units", "decimal", "thousands")  # how values are written; models keep it
+# How a file is written. Models keep these.
+SPELLING = ("missing", "units", "decimal", "thousands", "encoding")
 
 _FIRST_LINE, _LINE_INTERVAL = 2.0, 5.0  # seconds
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from shmtune.cli import splitting, target
 from shmtune.cli.arguments import DEFAULT_FOLDS
 from shmtune.cli.reading import SPELLING, file_options, read
-from shmtune.files.loading import Loaded
+from shmtune.files.loading import Loaded, make_request
 from shmtune.files.names import find, listed
 from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Types
@@ -74,6 +74,9 @@ def load_table(
     """
     frames = frames or Frames()
     options, notes = file_options(arguments), list[str]()
+    plain = replace(options, target=None, drop=(), text=(), number=())
+    # The model keeps a decimal mark that the file shows, as it does one that is given.
+    options = make_request(arguments.files, options).options
     loaded = frames.read(arguments.files, options)
     X, y = _labelled(loaded, notes, "")
     task = target.infer_task(y, arguments.task)
@@ -89,7 +92,6 @@ def load_table(
     if arguments.validation is None:
         table = replace(table, cv=_folds(codes, groups, classes is not None, arguments, notes))
     else:
-        plain = replace(options, target=None, drop=(), text=())
         table = _validated(table, frames.read([arguments.validation], plain, types), notes, frames)
     return table if classes is None else _without_rare_classes(table, classes)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shmtune.files import dates, numbers
 from shmtune.files.cells import cells_of, is_list, without_sentinels
 from shmtune.files.request import Request
-from shmtune.files.words import Words, mask
+from shmtune.files.words import Words, mask, matches
 
 _EXACT = 2**53  # the largest integer up to which a float holds them all
 _PROSE = 48  # bytes; longer texts that hardly recur in a block will not recur in the next
@@ -25,6 +25,9 @@ class ColumnStats:
     n_values: int = 0  # cells that are neither missing values nor words
     width: int = 1  # of the longest list
     huge: bool = False  # some integer would not survive as a float
+    padded: bool = False  # some number is written as 007
+    measured: bool = False  # some number has a sign or a fraction, which no code has
+    has_na: bool = field(default=False, compare=False)
     unreadable: str | None = None
     counted: list[Any] = field(default_factory=list)  # Arrow tables of word and count
 
@@ -33,6 +36,9 @@ class ColumnStats:
         self.n_values += other.n_values
         self.width = max(self.width, other.width)
         self.huge |= other.huge
+        self.padded |= other.padded
+        self.measured |= other.measured
+        self.has_na |= other.has_na
         self.unreadable = self.unreadable or other.unreadable
         self.counted += other.counted
         # Merging only once the rest outweighs the first keeps the total work linear.
@@ -69,7 +75,9 @@ def stats_of(column: Any, name: str, request: Request) -> ColumnStats:
     except TypeError as error:
         return ColumnStats(unreadable=str(error))
     if isinstance(cells, Words):
-        return _of_words(cells, request.layout is not None and name not in request.as_text, request)
+        stats = _of_words(cells, request.parses_text and name not in request.as_text, request)
+        stats.has_na = cells.has_na
+        return stats
     if not is_list(cells):
         return _of_values(cells, len(cells) - cells.null_count)
     stats = _of_values(cells.values, len(cells.values) - cells.values.null_count)
@@ -83,7 +91,11 @@ def _of_words(words: Words, parse: bool, request: Request) -> ColumnStats:
         return ColumnStats()
     if parse and (values := numbers.parse(words.distinct, request.options)) is not None:
         values = without_sentinels(values, request.options)
-        return _of_values(values, int(counts[mask(values.is_valid())].sum()))
+        is_valid = mask(values.is_valid())
+        stats = _of_values(values, int(counts[is_valid].sum()))
+        stats.padded = bool(matches(words.distinct, r"0\d+")[is_valid].any())
+        stats.measured = not matches(words.distinct, r"\d+")[is_valid].all()
+        return stats
     if parse and dates.parse_iso(words.distinct) is not None:
         return ColumnStats({dates.DTYPE.name}, int(counts.sum()))
     return ColumnStats(counted=[pa.table({"word": words.distinct, "count": counts})])
@@ -93,8 +105,9 @@ def _of_values(values: Any, n_values: int) -> ColumnStats:
     if not n_values:
         return ColumnStats()
     dtype = np.dtype(values.type.to_pandas_dtype())
-    huge = False
+    huge, measured = False, True
     if dtype.kind in "iu" and dtype.itemsize == 8:
         whole = (values.drop_null() if values.null_count else values).to_numpy()
         huge = bool(whole.max() > _EXACT or whole.min() < -_EXACT)
-    return ColumnStats({dtype.name}, n_values, huge=huge)
+        measured = bool(whole.min() < 0)
+    return ColumnStats({dtype.name}, n_values, huge=huge, measured=measured)

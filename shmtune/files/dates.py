@@ -25,6 +25,7 @@ _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _NUMERIC = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
 _NAMED = rf"\d\d?[- ]{_MONTH}[- ](?:\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}}"
 DATE_LIKE = f"(?:{_YEAR_FIRST}|{_NUMERIC}|{_NAMED}){_TIME}"
+CLOCK = r"(?:[01]?\d|2[0-3])\.[0-5]\d\.[0-5]\d"  # 08.05.00, which has the shape of a date
 
 
 def parse_iso(words: Any) -> NDArray[np.datetime64] | None:

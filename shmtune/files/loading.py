@@ -13,7 +13,7 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from shmtune.files import npy, svmlight, table
+from shmtune.files import npy, svmlight, table, workbook
 from shmtune.files.block_cache import BlockCache
 from shmtune.files.formats import format_by_name, format_of
 from shmtune.files.meter import Meter, check_room
@@ -33,7 +33,14 @@ _SINKS: dict[str, Callable[..., Sink]] = {
     npy.FAMILY: npy.ArraySink,
 }
 _MOST_THREADS = 16  # each holds a few blocks, and more would only queue for the GIL
-_CSV_ONLY = ("units", "decimal", "thousands", "date_order", "header", "delimiter")
+_CSV = ("csv", "tsv")
+_SPELT = (*_CSV, "xlsx", "json", "arff")
+_APPLIES_TO = {
+    **dict.fromkeys(("units", "decimal", "thousands", "date_order", "number"), _SPELT),
+    **dict.fromkeys(("delimiter", "quotes"), _CSV),
+    "header": (*_CSV, "xlsx"),
+    "sheet": ("xlsx",),
+}
 
 
 class Loaded(NamedTuple):
@@ -85,25 +92,27 @@ def load(
         each_shard(fill, scan_share, 1 - scan_share)
     finally:
         cache.clear()
+        workbook.forget()
     progress.finish()
     return Loaded(*sink.finish(), schema.types)
 
 
 def make_request(path: Paths, options: FileOptions, like: Types | None = None) -> Request:
     """Find the shards and their format, and check the options against the first shard."""
-    shards, format = find_shards(path, options.format)
+    shards, format, partitions = find_shards(path, options.format)
     if format is None:
         format, named = format_of(shards), format_by_name(shards[0])
         for shard in shards:
             if named and format_by_name(shard) not in (None, named):
                 raise ValueError(f"The shard {shard!r} is not {named}, as the first is.")
-    request = Request(shards, format, options, like)
+    request = Request(shards, format, replace(options, format=format), like, partitions=partitions)
     steps = _steps(request)
     if like is not None and like.family != steps.FAMILY:
         first = {"table": "a table", "sparse": "svmlight", "array": ".npy"}[like.family]
         raise ValueError(f"{shards[0]!r} is {format}, but the first file was {first}.")
-    if like is None and format not in ("csv", "tsv"):
-        options.refuse(f"{format} files", *_CSV_ONLY)
+    if like is None:
+        idle = (name for name, formats in _APPLIES_TO.items() if format not in formats)
+        options.refuse(f"{format} files", *idle)
     return steps.prepare(request)
 
 

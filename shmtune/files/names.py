@@ -18,6 +18,7 @@ class ColumnChoice(NamedTuple):
     target: str | None
     as_text: frozenset[str]
     verbatim: frozenset[str]
+    numbers: frozenset[str] = frozenset()  # though they have leading zeros
 
 
 def unique_names(cells: Sequence[str]) -> tuple[str, ...]:
@@ -38,19 +39,29 @@ def choose(
     like: Types | None,
     path: str,
     index: Sequence[str] = (),
+    unused: int = 0,
 ) -> ColumnChoice:
-    """Choose among the columns. The levels of `index` become columns only if they are asked for."""
+    """Choose among the columns. The levels of `index` become columns only if they are asked for.
+
+    A position from the end does not count the last `unused` names.
+    """
     if like is not None:
         return _choose_like([*names, *index], options, like, path)
-    target = options.target
-    target = None if target is None else find(target, names, "target", options, index)
-    dropped = {find(one, names, "drop", options, index) for one in options.drop}
+
+    def meant(reference: Reference, option: str) -> str:
+        is_from_end = str(reference).startswith("-") and reference not in names
+        return find(reference, names[: len(names) - unused * is_from_end], option, options, index)
+
+    target = None if options.target is None else meant(options.target, "target")
+    dropped = {meant(one, "drop") for one in options.drop}
     if target in dropped:
         raise ValueError(f"{shown(str(target))} is the target, so it cannot be dropped.")
-    text = frozenset(find(one, names, "text", options, index) for one in options.text)
+    text = frozenset(meant(one, "text") for one in options.text)
+    number = frozenset(meant(one, "number") for one in options.number)
     asked = [*names, *(name for name in index if name == target)]
     text = text.intersection(asked)
-    return ColumnChoice(tuple(name for name in asked if name not in dropped), target, text, text)
+    columns = tuple(name for name in asked if name not in dropped)
+    return ColumnChoice(columns, target, text, text, number)
 
 
 def _choose_like(

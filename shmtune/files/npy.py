@@ -112,7 +112,7 @@ def merge(request: Request, scans: Sequence[ArrayHeader]) -> ArraySchema:
         names = like.names if width == len(like.names) else without_target
         if len(names) != width:
             raise ValueError(f"{request.shards[0]!r} has {width} columns, not {len(like.names)}.")
-    columns, target, _, _ = choose(names, request.options, like, request.shards[0])
+    columns, target, *_ = choose(names, request.options, like, request.shards[0])
     kept = set(columns) - {target}
     return ArraySchema(
         rows=tuple(part.rows for part in scans),

@@ -1,6 +1,8 @@
 """Parses numbers as people write them, and finds the options under which a word is one."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,45 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shmtune.files.options import FileOptions
+from shmtune.files.options import FileOptions, note, shown
 from shmtune.files.words import matches
 
 _SPACES = " \u00a0\u202f\u2009"
 _MARKS = {",": ",", ".": ".", " ": _SPACES, "'": "'\u2019"}
 _ANY_MARK = "".join(_MARKS.values())
-_SYMBOL = "[$€£¥₹₩₽%‰]"
+_SYMBOL = r"(?:[A-Z]{0,3}\p{Sc}|[%‰])"  # US$ too
 _FIGURES = rf"(?:\d{{1,3}}(?:[{_ANY_MARK}]\d{{2,3}})*[{_ANY_MARK}]\d{{3}}|\d+)(?:[.,]\d+)?|[.,]\d+"
 _VALUE = rf"[-+−]?(?:{_FIGURES})(?:e[-+]?\d+)?"
 _SPACE = f"[{_SPACES}]?"
 # A number in some spelling, though perhaps not in the one that the options describe.
-NUMBER_LIKE = rf"\(?[-+−]?(?:{_SYMBOL}{_SPACE})?{_VALUE}(?:{_SPACE}{_SYMBOL})?[-)]?"
-WITH_UNIT = rf"[A-Z]{{3}} {_VALUE}|{_VALUE}{_SPACE}[^\d\s]{{1,8}}"
+NUMBER_LIKE = rf"\(?[-+−]?(?:{_SYMBOL}{_SPACE})?\(?{_VALUE}(?:{_SPACE}{_SYMBOL})?[-)]?"
+WITH_UNIT = rf"\(?(?:[A-Z]{{3}} {_VALUE}|{_VALUE}{_SPACE}[^\d\s]{{1,8}})\)?"
+_ANY_VALUE = re.compile(r"[-+−(]*(?:[A-Z]{0,3}[$€£¥₹])?[-(]?\.?\d[-+\d.,:/'\seETZ]*[%$€£)]?")
+
+
+def is_value(cell: str) -> bool:
+    """Tell whether a cell is a number or a date, in any spelling."""
+    return _ANY_VALUE.fullmatch(cell) is not None
+
+
+def with_decimal_comma(columns: Mapping[str, Any], options: FileOptions) -> FileOptions:
+    """Return the options with a decimal comma, if the columns' words fit no other reading."""
+    if options.decimal or options.thousands in (",", "."):
+        return options
+    with_comma, examples = replace(options, decimal=","), []
+    for words in columns.values():
+        is_like = matches(words, NUMBER_LIKE)
+        if 2 * is_like.sum() <= len(words):
+            continue
+        if matches(words, r".*\..*")[is_like].any():
+            return options
+        may_group = matches(words, r"\D*[1-9]\d{0,2},\d{3}\D*")
+        is_decimal = is_number(words, with_comma) & matches(words, ".*,.*") & ~may_group
+        examples += words.filter(is_decimal)[:1].to_pylist()
+    if not examples:
+        return options
+    note(f"The comma in numbers such as {shown(examples[0])} is read as the decimal mark.")
+    return with_comma
 
 
 def is_number(words: Any, options: FileOptions) -> NDArray[np.bool_]:
@@ -63,7 +91,10 @@ def _pattern(point: str, thousands: str | None) -> str:
 
 
 def _bare(words: Any, options: FileOptions) -> Any:
-    """Without units, and with a hyphen for any minus sign."""
+    """Without units, and with a hyphen in front for any minus sign."""
+    if options.units or options.thousands:  # accounts write a loss as ($12), $(12) or 1,200-
+        words = pc.replace_substring_regex(words, r"^([^\d(-]*)\((.*)\)$", r"-\1\2")
+        words = pc.replace_substring_regex(words, r"^([^-]*\d[^-]*)-$", r"-\1")
     if options.units:
         units = "|".join(rf"\Q{unit}\E" for unit in sorted(options.units, key=len, reverse=True))
         words = pc.replace_substring_regex(words, rf"^([-+−]?)(?:{units}){_SPACE}", r"\1")
@@ -73,10 +104,11 @@ def _bare(words: Any, options: FileOptions) -> Any:
 
 def remedy(word: str, options: FileOptions) -> str | None:
     """Return the options under which the word would be a number. No sign may pass for a unit."""
-    match = re.fullmatch(r"[-+−]?([^\d.,(+−-]*)(.*\d)([^\d)−-]*)", word)
+    unsigned = re.sub(r"^([^\d(-]*)\((.*)\)$|^([^-]*)-$", r"\1\2\3", word)
+    match = re.fullmatch(r"[-+−]?([^\d.,(+−-]*)(.*\d)([^\d)−-]*)", unsigned)
     if not match:
         return None
-    units = [unit.strip() for unit in (match[1], match[3]) if unit.strip()]
+    units = [*dict.fromkeys(filter(None, (*options.units, match[1].strip(), match[3].strip())))]
     figures = pa.array([match[2].replace("−", "-")])
     ways = []
     for point in dict.fromkeys((options.point, ".", ",")):
@@ -86,7 +118,8 @@ def remedy(word: str, options: FileOptions) -> str | None:
                 if mark and mark != options.thousands:
                     way.append(options.spell("thousands", mark))
                 way += [options.spell("units", units)] if set(units) - set(options.units) else []
-                ways.append((" " if options.flags else ", ").join(way))
+                if unsigned == word or units or mark:  # only those options bring such signs
+                    ways.append((" " if options.flags else ", ").join(way))
                 break
     if not ways or not ways[0]:
         return None

@@ -2,6 +2,7 @@
 
 import codecs
 import shlex
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,7 +19,8 @@ _DELIMITERS = [chr(code) for code in range(1, 128) if chr(code) not in '"\r\n']
 class FileOptions:
     """Holds the checked arguments of `load_dataset`.
 
-    With `flags`, messages spell them as on a command line.
+    With `flags`, messages spell them as on a command line. With `empty_rows`, a row of
+    empty cells above another row is a record.
     """
 
     target: Reference | None = None
@@ -35,10 +37,14 @@ class FileOptions:
     encoding: str = "utf-8"
     memory_limit: float | str | None = None
     max_record_size: float | str = "64MB"
+    number: Any = ()
+    quotes: bool | None = None
+    sheet: str | None = None
     flags: bool = False
+    empty_rows: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("drop", "text"):
+        for name in ("drop", "text", "number"):
             object.__setattr__(self, name, _several(getattr(self, name)))
         for name in ("missing", "units"):
             words = (str(word).strip() for word in _several(getattr(self, name)))
@@ -51,7 +57,13 @@ class FileOptions:
 
     def _check_references(self) -> None:
         targets = () if self.target is None else (self.target,)
-        for name, given in (("target", targets), ("drop", self.drop), ("text", self.text)):
+        references = {
+            "target": targets,
+            "drop": self.drop,
+            "text": self.text,
+            "number": self.number,
+        }
+        for name, given in references.items():
             for one in given:
                 if isinstance(one, bool) or not isinstance(one, str | Integral):
                     raise ValueError(f"{self.name(name)} takes names or positions, not {one!r}.")
@@ -61,6 +73,9 @@ class FileOptions:
         self._among("thousands", ",", ".", " ", "'")
         self._among("date_order", "dmy", "mdy", "ymd")
         self._among("header", True, False)
+        self._among("quotes", True, False)
+        if not isinstance(self.sheet, str | None):
+            raise ValueError(f"{self.name('sheet')} takes a name, not {self.sheet!r}.")
         if self.thousands == self.point:
             raise ValueError(
                 f"{self.point!r} cannot mark both decimals and thousands. "
@@ -128,6 +143,11 @@ def _several(given: Any) -> tuple[Any, ...]:
     if given is None:
         return ()
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def note(text: str) -> None:
+    """Tell the user, as a warning of one line, of a reading that the data has shown to be right."""
+    warnings.warn(text, stacklevel=2)
 
 
 def shown(text: str) -> str:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from shmtune.files.names import other_columns
 from shmtune.files.options import shown
-from shmtune.files.request import Block, IndexLevel, Request
+from shmtune.files.request import Block, IndexLevel, Request, rows_only
 from shmtune.files.streams import Stream
 
 _CELLS = 1 << 21  # in a block
@@ -101,7 +101,7 @@ def known_dtypes(request: Request, path: str) -> dict[str, str]:
         present = {*file.schema_arrow.names, *_index_of(file).ranges}
         expected = [*request.names, *request.fields]
         names = [*_names(path, file), *(name for name in expected if name in present)]
-        if set(names) != set(expected):
+        if set(names).symmetric_difference(expected) - request.partitions.keys.keys():
             raise other_columns(path, names, expected)
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         leaves = {leaf.path: index for index, leaf in enumerate(file.schema)}
@@ -126,8 +126,10 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
     size, done = os.path.getsize(path), 0
     with _opened(path) as file:
         n_rows = file.metadata.num_rows
+        in_folders = request.partitions.keys.keys() - set(file.schema_arrow.names)
+        wanted = {name: None for name in wanted if name not in in_folders}
         if not wanted:
-            yield Block(size, partial(_rows_only, n_rows))
+            yield Block(size, partial(rows_only, n_rows))
             return
         step = max(_FEWEST_ROWS, _CELLS // len(wanted))
         ranges = {name: each for name, each in _index_of(file).ranges.items() if name in wanted}
@@ -166,7 +168,3 @@ def read_index(request: Request, path: str) -> Any:
             values = frame.iloc[:, 0] if frame.shape[1] else frame.index
             levels.append(pd.Index(values).rename(name))
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-
-
-def _rows_only(n_rows: int) -> Any:
-    return pa.table({"": pa.nulls(n_rows)}).remove_column(0)

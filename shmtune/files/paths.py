@@ -4,33 +4,41 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from shmtune.files.formats import FORMATS, format_by_name
+from shmtune.files.partitions import FOLDER, Partitions
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 
 _SPELT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)", re.DOTALL)  # train@12, train@*.csv.gz
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})([^/]*)", re.DOTALL)
-_NOTES = re.compile(r"readme.*|licen[cs]e.*|.*\.(md|json|ya?ml|names|crc)", re.IGNORECASE)
+_NOTES = re.compile(r"readme.*|licen[cs]e.*|.*\.(md|ya?ml|names|crc)", re.IGNORECASE)
+_ROLE = re.compile(
+    r"(?<![a-z])(train|test|val|dev|eval|holdout)(?:id|idation|ing|set|data)?(?![a-z])"
+)
 
 
-def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str | None]:
-    """Return the shards' absolute paths, and the format if a prefix or the caller names one."""
+def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str | None, Partitions]:
+    """Return the shards' absolute paths, their format if it is named, and their partitions."""
     if format is not None and format not in FORMATS:
         raise ValueError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
     shards: list[str] = []
+    within: dict[str, str] = {}
     for spelling in _spellings(path):
         prefix, colon, rest = spelling.partition(":")
         if colon and prefix.lower() in FORMATS and not os.path.exists(spelling):
             if format not in (None, prefix.lower()):
                 raise ValueError(f"{spelling!r} says {prefix}, but the format is {format}.")
             format, spelling = prefix.lower(), rest
-        shards += _expand(os.path.expanduser(spelling), format)
+        shards += (found := _expand(spelling := os.path.expanduser(spelling), format))
+        if os.path.isdir(spelling):
+            within |= {os.path.abspath(each): os.path.relpath(each, spelling) for each in found}
     _check_files(shards)
-    return tuple(map(os.path.abspath, shards)), format
+    return tuple(map(os.path.abspath, shards)), format, Partitions.of(within)
 
 
 def _spellings(path: Paths) -> list[str]:
@@ -43,7 +51,8 @@ def _spellings(path: Paths) -> list[str]:
 
 def _expand(spelling: str, format: str | None) -> list[str]:
     if os.path.isdir(spelling):
-        return _complete(_in_folder(spelling, format))
+        by_folder = groupby(_in_folder(spelling, format), os.path.dirname)
+        return [path for _, paths in by_folder for path in _complete(list(paths))]
     if os.path.exists(spelling):
         return [spelling]
     if match := _SPELT.fullmatch(spelling):
@@ -56,9 +65,9 @@ def _expand(spelling: str, format: str | None) -> list[str]:
 
 def _in_folder(folder: str, format: str | None) -> list[str]:
     """With no format, a file of unknown ending is read too: refusing it beats losing its rows."""
-    names = (name for name in os.listdir(folder) if not _NOTES.fullmatch(name))
-    paths = (os.path.join(folder, name) for name in names)
-    files = sorted(filter(_is_data, paths), key=_natural)
+    files = sorted(_files_in(folder), key=_natural)
+    if format != "json":  # beside other files, a .json describes them
+        files = [path for path in files if not path.lower().endswith(".json")] or files
     named = {path: found for path in files if (found := format_by_name(path))}
     if format is None and len(formats := set(named.values())) > 1:
         raise ValueError(
@@ -71,7 +80,31 @@ def _in_folder(folder: str, format: str | None) -> list[str]:
             f"{folder!r} holds no data files. For those in its subfolders, "
             f"give a pattern such as {os.path.join(folder, '**', '*.parquet')!r}."
         )
+    _check_roles(folder, chosen)
     return chosen
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """Its own, and those of subfolders such as year=2024."""
+    for name in os.listdir(folder):
+        path = os.path.join(folder, name)
+        if FOLDER.fullmatch(name) and os.path.isdir(path):
+            yield from _files_in(path)
+        elif _is_data(path) and not _NOTES.fullmatch(name):
+            yield path
+
+
+def _check_roles(folder: str, files: Sequence[str]) -> None:
+    """Rows that were set aside for testing must not be learnt by accident."""
+    roles: dict[frozenset[str], str] = {}
+    for path in files:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", os.path.basename(path)).lower()
+        roles.setdefault(frozenset(_ROLE.findall(words)), os.path.relpath(path, folder))
+    if len(roles) > 1:
+        raise ValueError(
+            f"{folder!r} holds {' and '.join(map(repr, roles.values()))}, which look like sets of "
+            "rows that must stay apart. Give the one that you mean, or list the files to join them."
+        )
 
 
 def _is_data(path: str) -> bool:

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import pyarrow as pa
+
 from shmtune.files.block_cache import BlockCache
 from shmtune.files.options import FileOptions
+from shmtune.files.partitions import Partitions
 from shmtune.files.syntax import Syntax
 
 Kind = Literal["number", "boolean", "date", "text"]
@@ -32,13 +35,15 @@ class Types:
 
 @dataclass(frozen=True)
 class Layout:
-    """Describes how the first shard of a CSV is laid out. The others must agree."""
+    """Describes how the first shard of a CSV or a sheet is laid out. The others must agree."""
 
     syntax: Syntax
     header: bool
     title: bytes  # what comes above the table
     names: tuple[str, ...]
     guesses: Mapping[str, str]  # "int64" or "float64", for columns that begin with such numbers
+    row_names: bool = False  # the header has no cell for the first field
+    unused: int = 0  # columns at the right that begin empty and have no name
 
 
 class IndexLevel(NamedTuple):
@@ -64,6 +69,12 @@ class Request:
     verbatim: frozenset[str] = frozenset()  # of those, the ones in which NA is a word
     threads: int = 1  # for the blocks of one shard
     cache: BlockCache | None = None  # only where one process takes all the steps
+    partitions: Partitions = field(default_factory=Partitions)
+
+    @property
+    def parses_text(self) -> bool:
+        """Whether text may spell numbers and dates, as the format has no types or too few."""
+        return self.format not in ("parquet", "tfrecord")
 
     @property
     def fields(self) -> list[str]:
@@ -83,4 +94,9 @@ class Block(NamedTuple):
 
     position: int  # bytes of the shard read so far
     decode: Callable[[], Any]  # gives an Arrow table
-    keep: bool = False  # the table may stand in for the text when the types are settled
+    notes: tuple[str, ...] = ()  # for the user; the table's metadata may hold more
+
+
+def rows_only(n_rows: int) -> Any:
+    """Return an Arrow table with that many rows and no columns."""
+    return pa.table({"": pa.nulls(n_rows)}).remove_column(0)

@@ -1,24 +1,33 @@
 """Reads a shard's bytes, decompresses them, and cuts them into blocks of whole lines."""
 
 import codecs
+import io
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from xopen import xopen
 
+from shmtune.files import workbook
 from shmtune.files.options import FileOptions
 from shmtune.memory import format_bytes
 
 
 class Stream:
-    """Reads a file, and names it if it is damaged. With `options`, its text comes as UTF-8."""
+    """Reads a file, and names it if it is damaged.
+
+    With `options`, its text comes as UTF-8, and a workbook as the CSV of its sheet.
+    """
 
     def __init__(self, path: str, options: FileOptions | None = None) -> None:
         self.path, self._options = path, options
+        sheet = workbook.as_csv(path, options) if options and options.format == "xlsx" else None
         self._raw = open(path, "rb")  # noqa: SIM115
         self._plain: Any = xopen(self._raw, "rb", threads=0)
         self._source = self._plain
-        if options and not options.is_utf8:
+        if sheet is not None:
+            self._source = io.BytesIO(sheet)
+            self._raw.seek(0, io.SEEK_END)  # it has all been read
+        elif options and not options.is_utf8:
             self._source = codecs.EncodedFile(self._plain, "utf-8", options.encoding)
         self._mark = codecs.BOM_UTF8 if options else b""  # to take off the first read
 
@@ -61,6 +70,8 @@ def line_blocks(
         block += stream.read(max(size, n_carried))
         if not block:
             return
+        if (nul := block.find(0, n_carried)) >= 0:
+            raise _nul_byte(stream.path, options, offset + nul, block[:nul])
         if is_last := len(block) == n_carried:
             block += b"\n"
         end = last_end(block)
@@ -70,12 +81,46 @@ def line_blocks(
             raise too_long(f"{where}: the record is over", limit, options)
         if is_last and end < len(block):
             where = place(stream.path, options, offset + end)
-            raise ValueError(f"{where}: a quote opens and never closes. Is the file cut short?")
+            raise ValueError(
+                f"{where}: a quote opens and never closes. Is the file cut short? "
+                f"If quotes are text, pass {options.spell('quotes', False)}."
+            )
         rest = block[end:]
         del block[end:]
         if block:
             yield offset, block
         offset, block = offset + end, rest
+
+
+def _nul_byte(path: str, options: FileOptions, offset: int, before: bytearray) -> ValueError:
+    if not is_utf8(before.partition(b"\n")[0]) and len(before) == offset:
+        return not_text(path, options)
+    return ValueError(
+        f"{place(path, options, offset)} holds a NUL byte, which is no text. Remove it, or if the "
+        f"file is UTF-16, pass {options.spell('encoding', 'utf-16-le')}."
+    )
+
+
+def is_utf8(text: bytes | bytearray) -> bool:
+    """Tell whether the bytes are valid UTF-8."""
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def is_utf8_file(path: str) -> bool:
+    """Tell whether a whole file is UTF-8 text, which UTF-16 with its NUL bytes is not."""
+    decode = codecs.getincrementaldecoder("utf-8")().decode
+    with Stream(path) as stream:
+        try:
+            while block := stream.read(1 << 20):
+                if "\0" in decode(block):
+                    return False
+        except UnicodeDecodeError:
+            return False
+    return True
 
 
 def _overlong(block: bytearray, limit: int) -> int | None:

@@ -1,4 +1,4 @@
-"""Implements the steps of loading for tables: CSV, TSV, Parquet and TFRecord."""
+"""Implements the steps of loading for tables: every format with named columns."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shmtune.files import delimited, parquet, tfrecord
+from shmtune.files import arff, delimited, json_records, numbers, parquet, tfrecord
 from shmtune.files.block_cache import CachedBlock, compact, drain
 from shmtune.files.column_stats import ColumnStats, stats_of
 from shmtune.files.convert import Arrays, convert
 from shmtune.files.frame import Frame
 from shmtune.files.layout import find_layout
 from shmtune.files.meter import Meter
-from shmtune.files.names import UNNAMED, ColumnChoice, choose, other_columns
-from shmtune.files.options import shown
+from shmtune.files.names import UNNAMED, ColumnChoice, choose, listed, other_columns
+from shmtune.files.options import FileOptions, note, shown
 from shmtune.files.request import Block, Request, Types
 from shmtune.files.sink import Sink, Spans, changed
 from shmtune.files.threads import map_ahead
@@ -25,10 +25,14 @@ from shmtune.files.type_inference import Column, infer_column, kind_of
 
 FAMILY = "table"
 
+_MOST_NOTES = 3  # of those that each shard may have
 _Blocks = Callable[[Request, str, Mapping[str, str | None]], Iterator[Block]]
 _BLOCKS: dict[str, _Blocks] = {
     "csv": delimited.blocks,
     "tsv": delimited.blocks,
+    "xlsx": delimited.blocks,
+    "json": json_records.blocks,
+    "arff": arff.blocks,
     "parquet": parquet.blocks,
     "tfrecord": tfrecord.blocks,
 }
@@ -39,9 +43,11 @@ class TableScan:
     rows: int = 0
     column_stats: dict[str, ColumnStats] = field(default_factory=dict)
     index_bytes: int = 0
+    notes: set[str] = field(default_factory=set)
 
     def add(self, other: "TableScan") -> None:
         self.rows += other.rows
+        self.notes |= other.notes
         for name, stats in other.column_stats.items():
             self.column_stats.setdefault(name, ColumnStats()).add(stats)
 
@@ -55,6 +61,7 @@ class TableSchema:
     has_target: bool
     types: Types
     index_bytes: tuple[int, ...]  # by shard
+    options: FileOptions  # with any decimal mark that the scan has found
 
     def bytes_of(self, index: int) -> int:
         row_bytes = sum(column.row_bytes for column in self.columns)
@@ -74,25 +81,31 @@ class TableChunk(NamedTuple):
 
 def prepare(request: Request) -> Request:
     """Choose the columns from the first shard's top, so that a misspelt name fails at once."""
-    if request.format == "tfrecord":  # any record may bring a new feature
+    if request.format in ("tfrecord", "json"):  # any record may bring a new column
         return request
     if request.format == "parquet":
         names, index = parquet.columns_and_index(request.shards[0])
         return _chosen(replace(request, index=index), names)
+    if request.format == "arff":
+        names, text = arff.columns_and_text(request.shards[0], request.options)
+        return _chosen(request if request.like else replace(request, as_text=text), names)
     for path in request.shards:
-        if layout := find_layout(path, request.format, request.options, request.like):
-            return _chosen(replace(request, layout=layout), layout.names)
+        if found := find_layout(path, request.options, request.like):
+            return _chosen(replace(request, layout=found[0], options=found[1]), found[0].names)
     raise ValueError(f"{request.shards[0]!r} is empty.")
 
 
 def _chosen(request: Request, names: tuple[str, ...]) -> Request:
-    request = replace(request, names=names)
-    columns, _, as_text, verbatim = _choice(request)
+    keys = (key for key in request.partitions.keys if key not in names)
+    request = replace(request, names=(*names, *keys))
+    columns, _, as_text, verbatim, _ = _choice(request)
     return replace(request, columns=columns, as_text=as_text | request.as_text, verbatim=verbatim)
 
 
 def _choice(request: Request) -> ColumnChoice:
-    return choose(request.names, request.options, request.like, request.shards[0], request.fields)
+    layout, path = request.layout, request.shards[0]
+    unused = layout.unused if layout and layout.names == request.names else 0
+    return choose(request.names, request.options, request.like, path, request.fields, unused)
 
 
 def scan(request: Request, path: str, meter: Meter) -> TableScan:
@@ -107,15 +120,18 @@ def scan(request: Request, path: str, meter: Meter) -> TableScan:
     known_bytes = sum(np.dtype(dtype).itemsize for dtype in known.values())
 
     def look(block: Block) -> tuple[int, TableScan, Any]:
-        table = block.decode()
-        names = unknown if request.names else table.column_names
-        column_stats = {name: stats_of(table[name], name, request) for name in names}
-        keep = block.keep and delimited.serves(table, wanted)
-        return (
-            block.position,
-            TableScan(table.num_rows, column_stats),
-            compact(table) if keep else None,
-        )
+        own = block.decode()
+        table = request.partitions.added(own, path)
+        names = set(table.column_names).intersection(unknown) if request.names else None
+        column_stats = {
+            name: stats_of(table[name], name, request)
+            for name in table.column_names
+            if names is None or name in names
+        }
+        said = (own.schema.metadata or {}).get(b"note", b"").decode()
+        part = TableScan(table.num_rows, column_stats, notes={*block.notes, said} - {""})
+        keep = request.cache and delimited.serves(own, wanted)
+        return block.position, part, compact(own) if keep else None
 
     found, cached = TableScan(), deque[CachedBlock]()
     blocks = _BLOCKS[request.format](request, path, wanted)
@@ -157,11 +173,19 @@ def merge(request: Request, scans: Sequence[TableScan]) -> TableSchema | Request
         _check_features(request, scans, whole)
         expected = set(request.like.kinds) - {request.like.target} if request.like else set()
         absent = expected if expected & set(whole.column_stats) else set()  # as good as never set
-        request = _chosen(request, tuple(sorted({*whole.column_stats, *absent})))
-    if request.layout is None:
+        if lacking := sorted(absent - whole.column_stats.keys()):
+            note(f"No record has {listed(lacking)}, so those values are missing.")
+        names = [*whole.column_stats, *lacking]
+        request = _chosen(request, tuple(sorted(names) if request.format == "tfrecord" else names))
+    if not request.parses_text:
         _check_kinds(request, scans)
-    target = _choice(request).target
+    choice = _choice(request)
+    target = choice.target
     column_stats = {name: whole.column_stats.get(name, ColumnStats()) for name in request.columns}
+    if (options := _with_decimal_comma(request, column_stats)) != request.options:
+        return replace(request, options=options)
+    for name in choice.numbers & column_stats.keys():
+        column_stats[name].padded = False
     columns = [
         infer_column(name, stats, whole.rows, request)
         for name, stats in column_stats.items()
@@ -172,19 +196,51 @@ def merge(request: Request, scans: Sequence[TableScan]) -> TableSchema | Request
     ]
     text = {column.name for column in columns if column.kind == "text"}
     if any(column_stats[name].n_values for name in text):
+        _note_codes(request, {name: column_stats[name] for name in request.columns if name in text})
         return replace(request, as_text=request.as_text | text)
     columns.sort(key=lambda column: column.name == target)
     if target is not None and columns[-1].width > 1:
         raise ValueError(f"The target {shown(target)} holds lists, not one value for each row.")
     types = _types(request, columns, target)
+    for said in sorted(whole.notes)[:_MOST_NOTES]:
+        note(said)
+    if coded := sorted(types.verbatim - request.verbatim):
+        note(
+            f"NA is read as a code like the others in {listed(coded)}. "
+            f"If it marks a missing value, pass {options.spell('missing', ['NA'])}."
+        )
     rows, index_bytes = zip(*((part.rows, part.index_bytes) for part in scans), strict=True)
-    return TableSchema(rows, tuple(columns), target is not None, types, index_bytes)
+    return TableSchema(rows, tuple(columns), target is not None, types, index_bytes, options)
+
+
+def _with_decimal_comma(request: Request, column_stats: Mapping[str, ColumnStats]) -> FileOptions:
+    """Between semicolons, the first 71,5 may come below the rows that the layout has seen."""
+    parsed = {name: stats for name, stats in column_stats.items() if name not in request.as_text}
+    has_floats = any("float64" in stats.dtypes for stats in parsed.values())
+    if has_floats or request.layout is None or request.layout.syntax.delimiter != ";":
+        return request.options
+    words = {
+        name: stats.counted[0]["word"].combine_chunks()
+        for name, stats in parsed.items()
+        if stats.counted
+    }
+    return numbers.with_decimal_comma(words, request.options)
+
+
+def _note_codes(request: Request, text: Mapping[str, ColumnStats]) -> None:
+    coded = [name for name, stats in text.items() if stats.padded and not stats.counted]
+    if coded := [name for name in coded if name not in request.as_text]:
+        note(
+            f"Read as text, to keep their leading zeros: {listed(coded)}. "
+            f"If they are no codes, pass {request.options.spell('number', coded[:3])}."
+        )
 
 
 def _check_features(request: Request, scans: Sequence[TableScan], whole: TableScan) -> None:
     """Refuse a shard that lacks a feature, unless chance can explain it as missing values."""
     if not whole.column_stats:
-        raise ValueError(f"{request.shards[0]!r} has no tf.Example with a feature.")
+        what = "record with a key" if request.format == "json" else "tf.Example with a feature"
+        raise ValueError(f"{request.shards[0]!r} has no {what}.")
     filled = [pair for pair in zip(request.shards, scans, strict=True) if pair[1].rows]
     first = filled[0][1]
     for path, part in filled[1:]:
@@ -215,6 +271,8 @@ def _check_kinds(request: Request, scans: Sequence[TableScan]) -> None:
 
 
 def _types(request: Request, columns: Sequence[Column], target: str | None) -> Types:
+    text = (column for column in columns if column.kind == "text" and request.layout)
+    with_na = {column.name for column in text if "NA" in column.levels.categories}
     return Types(
         family="table",
         kinds={column.name: column.kind for column in columns},
@@ -222,7 +280,7 @@ def _types(request: Request, columns: Sequence[Column], target: str | None) -> T
         names=request.names,
         widths={column.name: column.width for column in columns if column.width > 1},
         date_orders={column.name: column.date_order for column in columns if column.date_order},
-        verbatim=request.verbatim,
+        verbatim=request.verbatim | with_na,
         header=request.layout is None or request.layout.header,
     )
 
@@ -230,7 +288,8 @@ def _types(request: Request, columns: Sequence[Column], target: str | None) -> T
 def read(request: Request, schema: TableSchema, path: str, meter: Meter) -> Iterator[TableChunk]:
     """Yield a shard's rows converted to the schema's types, and then its part of any index."""
     text = frozenset(column.name for column in schema.columns if column.kind == "text")
-    request = replace(request, as_text=text, verbatim=schema.types.verbatim)
+    # A word that marks a missing value is none of its column's levels, and so needs no check.
+    request = replace(request, as_text=text, verbatim=text, options=schema.options)
     guesses = request.layout.guesses if request.layout else {}
     wanted = {
         column.name: column.dtype.name
@@ -242,7 +301,7 @@ def read(request: Request, schema: TableSchema, path: str, meter: Meter) -> Iter
     def decode(block: Block) -> tuple[int, TableChunk]:
         if request.cache:  # each thread that has freed part of a block must give it back itself
             pa.default_memory_pool().release_unused()
-        table, arrays = block.decode(), []
+        table, arrays = request.partitions.added(block.decode(), path), []
         found = dict(zip(table.column_names, table.columns, strict=True))
         absent = pa.chunked_array([pa.nulls(table.num_rows)])
         for column in schema.columns:
@@ -270,7 +329,7 @@ def _again(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
         yield from map(as_block, drain(cached))
         return
     rest = drain(cached)
-    for block in _BLOCKS[request.format](replace(request, cache=None), path, wanted):
+    for block in _BLOCKS[request.format](request, path, wanted):
         kept = next(rest, None)
         yield as_block(kept) if kept and kept.position == block.position and serves(kept) else block
 

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from shmtune.files.framing import records
 from shmtune.files.options import FileOptions, shown
-from shmtune.files.request import Block, Request
+from shmtune.files.request import Block, Request, rows_only
 from shmtune.files.streams import Stream
 
 _BLOCK = 2 << 20  # bytes
@@ -84,9 +84,7 @@ def _decode(
                 f"In {path!r}, the feature {shown(name)} holds both text and numbers. "
                 f"Leave it out with {options.spell('drop', [name])}."
             )
-    # A column to take out again, since a table of no columns could have no rows.
-    table = pa.table([pa.nulls(len(held)), *columns.values()], names=["", *columns])
-    return table.remove_column(0)
+    return pa.table(columns) if columns else rows_only(len(held))
 
 
 def _column(features: Mapping[int, Any], n_rows: int) -> Any:

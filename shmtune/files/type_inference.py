@@ -1,16 +1,16 @@
 """Infers a column's type from its statistics over all shards, or says which option would."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from shmtune.files import dates, numbers
 from shmtune.files.column_stats import ColumnStats
-from shmtune.files.options import FileOptions, shown
+from shmtune.files.options import FileOptions, note, shown
 from shmtune.files.request import Kind, Request
 from shmtune.files.words import matches
 
@@ -51,7 +51,10 @@ def infer_column(name: str, stats: ColumnStats, n_rows: int, request: Request) -
     words, counts = stats.words()
     kind = _kind(name, stats, words, counts, request)
     if kind == "text":
-        levels = pd.CategoricalDtype(pd.Index(words.to_pandas(), dtype="str"))
+        index = pd.Index(words.to_pandas(), dtype="str")
+        if _has_na_as_code(stats, words, request):
+            index = index.insert(index.searchsorted("NA"), "NA")
+        levels = pd.CategoricalDtype(index)
         codes = pd.Categorical.from_codes([], dtype=levels).codes.dtype
         return Column(name, kind, codes, levels=levels)
     if {kind_of(dtype) for dtype in stats.dtypes} - {kind}:
@@ -79,6 +82,13 @@ def infer_column(name: str, stats: ColumnStats, n_rows: int, request: Request) -
     return Column(name, kind, dtype, width, masked=has_missing and dtype.kind != "f")
 
 
+def _has_na_as_code(stats: ColumnStats, words: Any, request: Request) -> bool:
+    """Among DE and FR, NA is Namibia. For a later file, the first has settled what it is."""
+    if not stats.has_na or request.like is not None or "NA" in request.options.missing:
+        return False
+    return bool(pc.all(pc.match_substring_regex(words, "^[A-Z]{2}$")).as_py())
+
+
 def kind_of(dtype: str) -> Kind:
     """Return whether a dtype holds booleans, dates or numbers."""
     kinds: dict[str, Kind] = {"b": "boolean", "M": "date"}
@@ -92,13 +102,15 @@ def _kind(name: str, stats: ColumnStats, words: Any, counts: Any, request: Reque
         return request.like.kinds[name]
     parsed = kind_of(min(stats.dtypes, default="float64"))
     if not len(words):
-        return parsed
-    if request.layout is None:  # the file itself says that this is text
+        return "text" if stats.padded and not stats.measured else parsed
+    if not request.parses_text:  # the file itself says that this is text
         return "text"
     if not stats.n_values and matches(words, "true|false").all():
         return "boolean"
     n_cells = stats.n_values + counts.sum()
     is_date = matches(words, dates.DATE_LIKE)
+    if is_date.any() and _are_times(name, words.filter(is_date), request.options):
+        return "text"
     if 2 * (counts[is_date].sum() + stats.n_values * (parsed == "date")) > n_cells:
         return "date"
     n_parsed = stats.n_values * (parsed == "number")
@@ -108,12 +120,27 @@ def _kind(name: str, stats: ColumnStats, words: Any, counts: Any, request: Reque
     return kind
 
 
+def _are_times(name: str, words: Any, options: FileOptions) -> bool:
+    """Whether words with the shape of dates are times of day. It raises if they could be both."""
+    if not matches(words, dates.CLOCK).all():
+        return False
+    if np.isnat(dates.parse(words, options.date_order or "dmy")).any():
+        return True
+    if options.date_order:
+        return False
+    if matches(words, r".*\.00").all():
+        return True
+    raise ValueError(
+        f"In column {shown(name)}, {shown(words[0].as_py())} may be a date or a time of day. Say "
+        f"which with {options.spell('date_order', 'dmy')} or {options.spell('text', [name])}."
+    )
+
+
 def _note_totals(name: str, rare: Any, options: FileOptions) -> None:
     if len(found := rare.filter(matches(rare, "(grand )?totals?:?"))):
-        warnings.warn(
-            f"Column {shown(name)} holds {shown(found[0].as_py())}. If that line is the sum of "
-            f"the others, remove it. If it is a row, say so with {options.spell('text', [name])}.",
-            stacklevel=2,
+        note(
+            f"Column {shown(name)} holds {shown(found[0].as_py())}, which is kept as a row. If it "
+            f"is a sum of others, remove it. If not, say so with {options.spell('text', [name])}."
         )
 
 
@@ -135,11 +162,10 @@ def _number_or_text(
             return "text"
     elif distinct_others <= _MANY or 10 * n_others < n_numbers:
         return "number"
-    warnings.warn(
+    note(
         f"Column {shown(name)} mixes {n_numbers} numbers with {n_others} words such as "
         f"{shown(words.filter(~is_number)[0].as_py())}, so it is read as text. "
-        f"Confirm that with {options.spell('text', [name])}.",
-        stacklevel=2,
+        f"Confirm that with {options.spell('text', [name])}."
     )
     return "text"
 

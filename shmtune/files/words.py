@@ -17,6 +17,7 @@ class Words(NamedTuple):
 
     distinct: Any  # Arrow strings with no missing values; trimming may have made some of them equal
     indices: NDArray[np.int32]  # one for each row; len(distinct) stands for a missing value
+    has_na: bool = False  # among the missing values was NA, which is also Namibia's code
 
     def counts(self) -> NDArray[np.intp]:
         return np.bincount(self.indices, minlength=len(self.distinct) + 1)[:-1]
@@ -45,7 +46,8 @@ def words_of(cells: Any, missing: frozenset[str], trim: bool) -> Words:
         return Words(distinct, indices)
     renumbered = np.full(len(distinct) + 1, kept.sum(), np.int32)
     renumbered[:-1][kept] = np.arange(kept.sum())
-    return Words(distinct.filter(kept), renumbered.take(indices))
+    has_na = "NA" in distinct.filter(is_missing).to_pylist()
+    return Words(distinct.filter(kept), renumbered.take(indices), has_na)
 
 
 def mask(booleans: Any) -> NDArray[np.bool_]:

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import pickle
@@ -123,3 +124,51 @@ def test_plan_tells_of_a_file_or_of_the_machine(folder):
 def test_only_what_a_spreadsheet_would_run_is_escaped(value, cell):
     write_csv(file := io.StringIO(), ["=name"], [[value]])
     assert file.getvalue() == f'"\'=name"\n{cell}\n'
+
+
+@pytest.fixture(scope="module")
+def european(tmp_path_factory):
+    """A model of a file in cp1252 with decimal commas, in which the codes decide the price."""
+    folder = tmp_path_factory.mktemp("european")
+    rows = [
+        f"{land};{code};{n % 5},5;{10 * (land == 'NA') + 5 * (code == '01234') + n % 5}\n"
+        for n in range(20)
+        for land in ("NA", "DE", "")
+        for code in ("01234", "1234")
+    ]
+    (folder / "t.csv").write_text("land;zip;größe;price\n" + "".join(rows), "cp1252")
+    options = ("--target", "price", "--task", "regression", "--encoding", "cp1252")
+    assert shmtune(folder, "run", "t.csv", *options, *QUICK).status == 0
+    return folder
+
+
+def predicted(folder, text, encoding="utf-8", model="t-tuned"):
+    (folder / "new.csv").write_text(text, encoding)
+    status, out, err = shmtune(folder, "predict", model, "new.csv", "--json")
+    assert status == 0, err
+    return json.loads(out)["prediction"]
+
+
+def test_a_model_remembers_how_its_file_was_written_and_takes_a_plain_one_too(european):
+    text = "land;zip;größe\nNA;01234;1,500\n;01234;1,500\n;1234;1,500\n"
+    answers = predicted(european, text, "cp1252")
+    assert answers == pytest.approx([16, 6, 1], abs=1)
+    assert predicted(european, text.replace(",", ".").replace(";", ",")) == answers
+
+
+def test_a_row_of_empty_cells_gets_a_prediction_and_a_blank_line_does_not(european):
+    first, empty, last = predicted(european, "land,zip,größe\nNA,01234,1\n\n,,\n \nDE,1234,1\n,,\n")
+    assert (first, last) == pytest.approx((16, 1), abs=1.5)
+    assert predicted(european, "land,zip,größe\n,,\nnull,null,null\n") == [empty] * 2
+
+
+def test_a_model_that_took_codes_for_numbers_and_na_for_missing_still_does(european):
+    options = ("--target", "price", "--task", "regression", "--encoding", "cp1252", "-o", "old")
+    shmtune(european, "run", "t.csv", *options, "--number", "zip", "--missing", "NA", *QUICK)
+    model = pickle.loads((european / "old/model.pkl").read_bytes())
+    spelling = {"missing": (), "units": (), "decimal": None, "thousands": None}
+    model._features = dataclasses.replace(model._features, spelling=spelling)
+    (european / "old/model.pkl").write_bytes(pickle.dumps(model))
+    answers = predicted(european, "land,zip,größe\nNA,01234,1\n,1234,1\nDE,7,1\n", model="old")
+    raw = pd.DataFrame({"land": [None, None, "DE"], "zip": [1234, 1234, 7], "größe": 1})
+    assert answers == pytest.approx(model.predict(raw))

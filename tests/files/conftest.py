@@ -1,14 +1,13 @@
 import io
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from tf_examples import tfrecord
 
-from shmtune.files import delimited, npy, parquet, svmlight
+from shmtune.files import arff, delimited, json_records, npy, parquet, svmlight
 from shmtune.files import tfrecord as tfrecord_reader
 
 
@@ -30,8 +29,9 @@ def small_blocks(monkeypatch):
     """A few rows to a block, so that a small file has the seams of a large one."""
     monkeypatch.setattr(delimited, "_block_size", lambda n_columns: 200)
     monkeypatch.setattr(parquet, "_CELLS", 1)
+    monkeypatch.setattr(arff, "_CELLS", 20)
     monkeypatch.setattr(parquet, "_FEWEST_ROWS", 7)
-    for module in (npy, svmlight, tfrecord_reader):
+    for module in (npy, svmlight, tfrecord_reader, json_records, arff):
         monkeypatch.setattr(module, "_BLOCK", 200)
 
 
@@ -45,6 +45,17 @@ def encode():
             frame.to_csv(file, index=False, sep="," if format == "csv" else "\t")
         elif format == "parquet":
             frame.to_parquet(file, index=False)
+        elif format == "xlsx":
+            frame.to_excel(file, index=False, engine="openpyxl")
+        elif format == "json":
+            frame.to_json(file, orient="records", lines=True)
+        elif format == "arff":
+            kinds = ["numeric" if dtype.kind in "if" else "string" for dtype in frame.dtypes]
+            declared = (
+                f"@attribute {name} {kind}" for name, kind in zip(frame, kinds, strict=True)
+            )
+            rows = (",".join(map(repr, row.values())) for row in frame.to_dict("records"))
+            file.write("\n".join(["@relation t", *declared, "@data", *rows, ""]).encode())
         elif format == "npy":
             np.save(file, frame.to_numpy())
         elif format == "tfrecord":
@@ -54,15 +65,3 @@ def encode():
         return file.getvalue()
 
     return encode
-
-
-@pytest.fixture(scope="session")
-def database():
-    with duckdb.connect() as connection:
-        yield connection
-
-
-@pytest.fixture(autouse=True)
-def one_database(database, monkeypatch):
-    """Starting DuckDB takes longer than loading a small file."""
-    monkeypatch.setattr(duckdb, "connect", database.cursor)

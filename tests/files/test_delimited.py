@@ -153,20 +153,6 @@ def test_a_shard_with_another_delimiter_is_named(write):
         load_dataset([write("a,b\n1,2\n", "1.csv"), write("a;b\n1;2\n", "2.csv")])
 
 
-def test_numbers_between_spaces_do_not_become_one_column_of_text(write):
-    path = write("1 2.5 3\n4 5.5 6\n")
-    with pytest.raises(ValueError, match="delimiter=' '"):
-        load_dataset(path)
-    assert load_dataset(path, delimiter=" ")[0].to_numpy().tolist() == [[1, 2.5, 3], [4, 5.5, 6]]
-
-
-@pytest.mark.parametrize("label", ["TOTAL:", "Grand total"])
-def test_a_total_below_the_table_is_pointed_out(write, label):
-    text = f"town,n\nBern,1\nGraz,2\n{label},3\n,\n"
-    with pytest.warns(UserWarning, match=f"'{label}'.*sum"):
-        load_dataset(write(text))
-
-
 @pytest.mark.parametrize("name", ['x"); DROP TABLE t; --', "' OR 1=1", "$1 ? {0} %s", "a.b", "*"])
 @pytest.mark.parametrize("format", ["csv", "parquet", "tfrecord"])
 def test_a_column_name_stays_text(write, encode, name, format):

@@ -121,7 +121,7 @@ def test_a_damaged_gzip_shard_is_named(write, encode, format):
             load_dataset("part-*")
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet", "tfrecord"])
+@pytest.mark.parametrize("format", ["csv", "parquet", "tfrecord", "xlsx", "json", "arff"])
 def test_a_shard_with_other_columns_is_named(write, encode, format):
     write(encode(numbered(0, 30), format), "part-0")
     write(encode(numbered(30, 60).rename(columns={"c": "d"}), format), "part-1")
@@ -129,7 +129,7 @@ def test_a_shard_with_other_columns_is_named(write, encode, format):
         load_dataset("part-*")
 
 
-@pytest.mark.parametrize("format", ["csv", "parquet", "tfrecord"])
+@pytest.mark.parametrize("format", ["csv", "parquet", "tfrecord", "xlsx", "json", "arff"])
 def test_shards_may_order_their_columns_differently(write, encode, format):
     write(encode(numbered(0, 5), format), "part-0")
     write(encode(numbered(5, 9)[["c", "a", "b"]], format), "part-1")
@@ -170,7 +170,7 @@ def test_a_file_with_no_rows_is_refused(write, encode, format):
 
 
 @pytest.mark.parametrize(
-    ("content", "what"), [(b"PK\x03\x04...", "workbook"), (b'{"a": 1}\n', "JSON")]
+    ("content", "what"), [(b"PK\x03\x04...", "zip archive"), (b"\x89HDF", "HDF5")]
 )
 def test_another_format_is_named(write, content, what):
     with pytest.raises(ValueError, match=what):
@@ -184,7 +184,9 @@ def test_another_format_is_named(write, content, what):
         {"target": True},
         {"target": ["a"]},
         {"drop": [None]},
-        {"format": "xlsx"},
+        {"format": "orc"},
+        {"sheet": 1},
+        {"quotes": "no"},
         {"decimal": ";"},
         {"thousands": "."},
         {"date_order": "DMY"},
@@ -213,6 +215,13 @@ def test_progress_rises_to_the_size_of_the_files(write, encode, small_blocks):
     assert seen[-1] == (2 * len(content),) * 2
 
 
+def test_progress_is_shown_if_asked_for_and_not_for_a_quick_load(write, capsys):
+    load_dataset(path := write("a,b\n1,2\n"))
+    assert capsys.readouterr().err == ""
+    load_dataset(path, progress=True)
+    assert "load_dataset: done after" in capsys.readouterr().err
+
+
 def test_the_docstring_example_runs():
     assert doctest.testmod(dataset) == (0, 5)
 
@@ -220,4 +229,4 @@ def test_the_docstring_example_runs():
 def test_naming_load_dataset_imports_no_reader():
     code = "import sys; from shmtune import load_dataset; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"duckdb", "xopen", "google.protobuf"} & set(modules)
+    assert not {"python_calamine", "xopen", "google.protobuf"} & set(modules)

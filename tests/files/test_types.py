@@ -109,7 +109,14 @@ def test_a_number_may_mark_a_missing_value_in_any_spelling(column, other):
 @pytest.mark.parametrize(
     ("cells", "options", "values"),
     [
-        (["1,5", "-22,25", "3"], {"decimal": ","}, [1.5, -22.25, 3]),
+        (["1,5", "-22,25", "3,125"], {"decimal": ","}, [1.5, -22.25, 3.125]),
+        (
+            ["US$1,234.50", "(US$1,008.75)"],
+            {"thousands": ",", "units": ["US$"]},
+            [1234.5, -1008.75],
+        ),
+        (["$(1.5)", "$2-", "($3)"], {"units": ["$"]}, [-1.5, -2, -3]),
+        (["R$ 12"], {"units": ["R$"]}, [12]),
         (["1,234,567", "12"], {"thousands": ","}, [1234567, 12]),
         (["1.234,5", "12"], {"decimal": ",", "thousands": "."}, [1234.5, 12]),
         (["1\u202f234", "5 678"], {"thousands": " "}, [1234, 5678]),
@@ -121,13 +128,15 @@ def test_a_number_may_mark_a_missing_value_in_any_spelling(column, other):
 )
 @pytest.mark.parametrize("delimiter", [";", "\t"])
 def test_another_spelling_of_numbers_gets_its_option(column, cells, options, values, delimiter):
+    if (delimiter, options) == (";", {"decimal": ","}):
+        delimiter = "|"  # between semicolons it needs none
     said = re.escape(", ".join(f"{name}={value!r}" for name, value in options.items()))
     with pytest.raises(ValueError, match=f"Column 'x' holds numbers.*{said}"):
         column(*cells, delimiter=delimiter)
     assert column(*cells, delimiter=delimiter, **options).tolist() == values
 
 
-@pytest.mark.parametrize("negative", ["(12.5)", "12.5-", "($12.5)"])
+@pytest.mark.parametrize("negative", ["(12.5)", "12.5-"])
 def test_no_option_is_offered_that_would_lose_a_sign(column, negative):
     with pytest.raises(ValueError, match="Write negative numbers with a minus sign in front"):
         column("1.5", "2", negative)

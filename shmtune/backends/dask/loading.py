@@ -20,9 +20,11 @@ from shmtune.files.request import Request, Types
 from shmtune.records import Activity, ProgressCallback, no_progress
 
 
-def load_on_cluster(client: Any, request: Request) -> tuple[Any, Any]:
+def load_on_cluster(
+    client: Any, request: Request, on_progress: ProgressCallback = no_progress
+) -> tuple[Any, Any]:
     """Return X and y as Dask collections. y is None if the request names no target."""
-    X, y, _ = load_shards(client, request)
+    X, y, _ = load_shards(client, request, on_progress)
     return X.collection(not request.kept_index), y and y.collection(not request.kept_index)
 
 
