@@ -16,7 +16,7 @@ from shmtune.workers.process import PROCESSES
 TRACED = """
 import inspect, json, sys
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from shmtune import GridSearchCV
 
 def loaded():
@@ -28,7 +28,7 @@ def note(frame, event, _):
         seen.add(frame.f_globals.get("__name__", ""))
 
 seen, data = set(), load_iris(return_X_y=True)
-search = GridSearchCV(LogisticRegression(max_iter=500), {"C": [1, 2]}, progress=False)
+search = GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 1e-3]}, n_jobs=2, progress=False)
 sys.setprofile(note)
 search.fit(*data)
 sys.setprofile(None)
