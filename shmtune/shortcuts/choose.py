@@ -118,7 +118,7 @@ SHORTCUTS: dict[str, Shortcut] = {
     "neighbours": Listed(
         "neighbours.query:neighbours_groups", named("KNeighborsClassifier", "KNeighborsRegressor")
     ),
-    "kernel": Listed("kernel.solving:kernel_groups", named("SVC", "SVR")),
+    "kernel": Listed("kernel.planning:kernel_groups", named("SVC", "SVR")),
 }
 # By the name of an estimator's class, the path of a function that can refit it. That takes the
 # model, X, y, the parameters of `fit`, a number of threads and a progress callback. It leaves the
@@ -126,6 +126,7 @@ SHORTCUTS: dict[str, Shortcut] = {
 REFITS = dict.fromkeys(_TREES, "trees.refit:refit") | {
     name: f"booster.{folder}.refit:refit" for name, folder in _BOOSTERS.items()
 }
+REFITS |= dict.fromkeys(("SVC", "SVR"), "kernel.refit:refit")
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:

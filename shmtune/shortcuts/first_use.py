@@ -24,6 +24,7 @@ KERNELS = {
     "xgboost": "shmtune.booster.xgboost.loading",
     "lightgbm": "shmtune.booster.lightgbm.loading",
     "hist": "shmtune.booster.sklearn.loading",
+    "svm": "shmtune.svm.loading",
 }
 
 

@@ -81,8 +81,11 @@ CASES = [
     case("gram: targets", Lasso(), alphas(3), 20_000, 10, targets=100),
     case("gram: sparse", Lasso(), alphas(8), 100_000, 50, form="sparse"),
     case("kernel: rows", SVR(), COSTS, 2000, 5, TRAIN),
-    case("kernel: columns", SVR(), COSTS, 500, 5000, TRAIN),
-    case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=60),
+    case("kernel: columns", SVR(), {"gamma": [1e-4, 1e-3]}, 500, 5000, TRAIN),
+    case("kernel: gammas", SVR(), {"gamma": [0.01, 0.1, 1]}, 2000, 100),
+    case("kernel: few rows kept", SVR(), COSTS, 6000, 5, {"memory": 10**8}),
+    case("kernel: sparse", SVR(), COSTS, 600, 2000, MODELS, form="sparse"),
+    case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=30),
     case("trees: rows", MEANS, STUMPS, 300_000, 2, TRAIN),
     case("trees: columns", FOREST, {"n_estimators": [1, 30]}, 500, 5000, classes=2),
     case("trees: frame", FOREST, STUMPS, 50_000, 40, classes=2, form="frame"),
@@ -156,6 +159,8 @@ def test_guesses_cover_the_measured_peaks(method, base, grid, shape, table, opti
     if method == "booster":  # loading its kernels is a worker's cost, and no job's
         rounds = TWO_ITERATIONS if hasattr(base, "max_iter") else TWO_ROUNDS
         footprints(base, rounds, *rows_of(600, 4, **table), **options)
+    if method == "kernel":
+        footprints(base, grid, *rows_of(600, 4, **table), **options)
     name, found = footprints(base, grid, *rows_of(*shape, **table), **options)
     assert name == method
     for what, guess, measured in found:

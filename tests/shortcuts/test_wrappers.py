@@ -36,7 +36,7 @@ from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
 from shmtune.shortcuts import choose, first_use
 from shmtune.shortcuts.contract import Candidate, RefitOptions, Setting
-from shmtune.shortcuts.kernel import solving
+from shmtune.shortcuts.kernel import fit as solving
 from shmtune.shortcuts.meta import recording
 from shmtune.shortcuts.trees import fit as growing
 
@@ -63,8 +63,8 @@ def calls_of(monkeypatch, module, name):
     return calls
 
 
-def test_one_kernel_matrix_a_fold_serves_every_class_and_candidate(monkeypatch):
-    made = calls_of(monkeypatch, solving, "training_matrix")
+def test_one_table_of_distances_a_fold_serves_every_class_and_candidate(monkeypatch):
+    made = calls_of(monkeypatch, solving, "measure_fold")
     search(OneVsRestClassifier(SVC()), {"estimator__C": [0.1, 1, 10]}, CLASSES)
     assert len(made) == 2
 
@@ -177,7 +177,7 @@ def test_inner_estimators_that_take_different_metadata_by_one_name_each_get_thei
 def test_inner_fits_that_would_not_fit_in_memory_together_are_plain():
     base = CalibratedClassifierCV(SVC(), cv=20)
     candidates = [Candidate(at, base, {"estimator__C": at + 1}) for at in range(3)]
-    setting = Setting(X, BINARY, {}, 2000, 500, 10, 3, False, False, 2**28)
+    setting = Setting(X, BINARY, {}, 2000, 500, 500, 3, False, False, 2**28)
     choice = choose.choose(candidates, setting)
     assert {group.method.name for group in choice.groups} == {"plain"}
     assert "inner fits would share does not fit in memory" in choice.refusals[0].reason

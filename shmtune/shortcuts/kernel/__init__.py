@@ -1,1 +1,1 @@
-"""One kernel matrix serves every C. Begin with `solving`."""
+"""`SVC` and `SVR`, on the solver in `shmtune.svm`. Begin with `planning`."""
