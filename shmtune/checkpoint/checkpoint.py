@@ -6,15 +6,17 @@ import secrets
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
-from shmtune.checkpoint.file import CheckpointFile
+from shmtune.checkpoint.file import LARGEST_VALUE, CheckpointFile, Record
 from shmtune.checkpoint.values import (
     Split,
+    decode_held_out,
     decode_split,
     decode_trial,
+    encode_held_out,
     encode_split,
     encode_trial,
 )
-from shmtune.records import Trial
+from shmtune.records import HeldOut, Trial
 
 T = TypeVar("T")
 
@@ -49,9 +51,13 @@ class Checkpoint:
         """Return one fold's trials by candidate key, with candidate and split set to -1."""
         return self.file.read("trial", fold_key, decode_trial)
 
+    def held_out(self, fold_key: str, key: str) -> HeldOut | None:
+        """Return the predictions that were stored with one trial, if there are any."""
+        return self.file.read_one("predictions", fold_key, key, decode_held_out)
+
     def save(self, entries: Iterable[tuple[str, str, Trial]]) -> None:
         """Store all of the (fold key, candidate key, trial) entries, or none of them."""
-        records = [("trial", fold, key, encode_trial(trial)) for fold, key, trial in entries]
+        records = [record for entry in entries for record in _records(*entry)]
         if records:
             self.file.add(records)
 
@@ -68,6 +74,18 @@ class Checkpoint:
             self.file.add_first(kind, scope, {str(i): value for i, value in enumerate(make())})
             stored = self.file.read(kind, scope, decode)
         return list(stored.values())
+
+
+def _records(fold: str, key: str, trial: Trial) -> list[Record]:
+    """A trial whose predictions cannot be stored is left out, so that the next run makes them."""
+    scores = ("trial", fold, key, encode_trial(trial))
+    if trial.held_out is None:
+        return [scores]
+    try:
+        value = encode_held_out(trial.held_out)
+    except ValueError:
+        return []
+    return [scores, ("predictions", fold, key, value)] if len(value) <= LARGEST_VALUE else []
 
 
 class Proposals:

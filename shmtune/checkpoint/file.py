@@ -24,6 +24,7 @@ Record = tuple[str, str, str, bytes]  # kind, scope, key, value
 APPLICATION_ID = int.from_bytes(b"shmt")
 FORMAT_VERSION = 1
 LOCK_PATIENCE = 60.0  # seconds
+LARGEST_VALUE = 999_000_000  # bytes; SQLite refuses a row of 10**9
 
 _PAGE_SIZE = 4096
 # Files are compared with this text, so a change to it, even in spacing, is a new format version.
@@ -66,7 +67,14 @@ class CheckpointFile:
     def read(self, kind: str, scope: str, decode: Callable[[bytes], T]) -> dict[str, T]:
         """Return the decoded values of one scope by key, oldest first."""
         query = f"SELECT {_COLUMNS} FROM records WHERE kind = ? AND scope = ? ORDER BY rowid"
-        rows = self._select(query, kind, scope)
+        return self._decoded(kind, self._select(query, kind, scope), decode)
+
+    def read_one(self, kind: str, scope: str, key: str, decode: Callable[[bytes], T]) -> T | None:
+        """Return the decoded value of one record, or None if there is none."""
+        query = f"SELECT {_COLUMNS} FROM records WHERE kind = ? AND scope = ? AND key = ?"
+        return self._decoded(kind, self._select(query, kind, scope, key), decode).get(key)
+
+    def _decoded(self, kind: str, rows: list[Any], decode: Callable[[bytes], T]) -> dict[str, T]:
         for row in rows:
             self._check_row(row)
         try:

@@ -99,6 +99,7 @@ class Resumption:
             },
             (np, scipy, sklearn),  # every fit and score rests on their versions
             *([problem.patience] if problem.patience else []),
+            *([problem.predicts] if problem.predicts else []),
             *(["CuPy"] if problem.X_on_device else []),  # a GPU bins its own arrays otherwise
             visit=visit,
         )
@@ -114,6 +115,7 @@ class Resumption:
         self._provenances: dict[str, Provenance] = {}  # of stored trials, by name
         self._told: set[str] = set()
         self._base, self._place, self._options = problem.estimator, place, options
+        self._has_predictions = bool(problem.predicts)
         self._n_resumed = 0  # fits of which the user has not yet been told
         self._error_score = problem.error_score
         # A scorer that raises leaves `error_score` in a trial that is otherwise ok. A trial with
@@ -201,7 +203,16 @@ class Resumption:
         splits = range(len(self._folds))
         offers = [self._offers(member, split) for split in splits for member in members]
         chosen = self._validator.choose([each for each in offers if each], repeat)
-        return (stored.trial for stored in chosen if stored is not None)
+        return (self._whole(stored) for stored in chosen if stored is not None)
+
+    def _whole(self, stored: StoredTrial) -> Trial:
+        """Add the trial's predictions, which are large and so are read only if it is used."""
+        if not self._has_predictions:
+            return stored.trial
+        fold, ending = self._folds[stored.trial.split], _FROM + stored.provenance.name
+        keys = (stored.key + mark + ending for mark in ("", self._if_error))
+        found = (self._checkpoint.held_out(fold, key) for key in keys)
+        return replace(stored.trial, held_out=next(filter(None, found), None))
 
     def _offers(self, candidate: int, split: int) -> list[StoredTrial]:
         """Return the stored trials of one fit, the newest first, less those since corrected."""

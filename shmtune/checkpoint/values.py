@@ -1,5 +1,6 @@
-"""Encodes trials and splits in format version 1. Decoding yields numbers and nothing else."""
+"""Encodes trials, predictions and splits in format version 1. Decoding runs no stored code."""
 
+import io
 import json
 import math
 import struct
@@ -8,8 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from shmtune.records import Scores, Trial
+from shmtune.records import HeldOut, Scores, Trial
 
 Split = tuple[NDArray[Any], ...]
 
@@ -68,6 +70,41 @@ def _decode_float(number: float | str) -> float:
     if isinstance(number, str):
         return struct.unpack(">d", bytes.fromhex(number))[0]
     return float(number)
+
+
+def encode_held_out(held_out: HeldOut) -> bytes:
+    """Return a line of JSON and then the arrays as .npy. Raises ValueError if they need pickles."""
+    file, layout = io.BytesIO(), dict[str, Any]()
+    for name, given in (("values", held_out.values), ("classes", held_out.classes)):
+        is_list = isinstance(given, list) and all(isinstance(each, np.ndarray) for each in given)
+        arrays = [] if given is None else given if is_list else [given]
+        layout[name] = {"list": is_list, "objects": [_write_array(file, each) for each in arrays]}
+    return json.dumps({"method": held_out.method, **layout}).encode() + b"\n" + file.getvalue()
+
+
+def decode_held_out(value: bytes) -> HeldOut:
+    """Return what `encode_held_out` was given, with a sparse matrix as a dense one."""
+    file = io.BytesIO(value)
+    fields = json.loads(file.readline())
+
+    def read(layout: dict[str, Any]) -> Any:
+        arrays = []
+        for is_objects in layout["objects"]:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+            arrays.append(array.astype(object) if is_objects else array)
+        return arrays if layout["list"] else next(iter(arrays), None)
+
+    return HeldOut(fields["method"], read(fields["values"]), read(fields["classes"]))
+
+
+def _write_array(file: io.BytesIO, given: Any) -> bool:
+    """Write the array, and tell whether it held objects, as the names of classes often are."""
+    array = given.toarray() if sparse.issparse(given) else np.asarray(given)
+    plain = np.array(array.tolist()) if array.dtype.hasobject else array
+    if plain is not array and plain.tolist() != array.tolist():
+        raise ValueError("the objects are not all texts or all numbers")
+    np.lib.format.write_array(file, plain, allow_pickle=False)
+    return plain is not array
 
 
 def encode_split(split: Split) -> bytes:

@@ -67,7 +67,8 @@ class _OwnScore:
     """`estimator.score`, which for most estimators is a known metric of their predictions."""
 
     def __init__(self) -> None:
-        accuracy, r2 = QuickMetric(metrics.accuracy_score), QuickMetric(metrics.r2_score)
+        # A tool such as MLflow may have put its own in their place.
+        accuracy, r2 = map(_quick_if_known, (metrics.accuracy_score, metrics.r2_score))
         self._metrics = {
             ClassifierMixin.score: accuracy,
             DummyClassifier.score: accuracy,

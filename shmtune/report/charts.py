@@ -19,9 +19,9 @@ _FEW_NUMBERS = 6  # so few are spaced evenly, as levels
 _MAX_LEVELS = 12  # on an axis of values that are not numbers
 
 
-def chart_data(history: History, standings: Standings) -> dict[str, Any]:
-    """Return all that the report's script draws, as values that JSON can hold."""
-    drawn = _drawn(standings)
+def chart_data(history: History, standings: Standings, most: int = MAX_POINTS) -> dict[str, Any]:
+    """Return all that is drawn, as values that JSON can hold. A chart has `most` points at most."""
+    drawn = _drawn(standings, most)
     return {
         "metric": wording.printable(history.fits.metric, 60),
         "nSplits": history.n_splits,
@@ -82,13 +82,13 @@ def score_range(means: NDArray[Any], leader: NDArray[Any]) -> list[float] | None
     return [float(low - margin), float(high + margin)]
 
 
-def _drawn(standings: Standings) -> NDArray[Any]:
+def _drawn(standings: Standings, most: int) -> NDArray[Any]:
     """All that have a score; or the leaders and a sample of the rest."""
     scored = standings.order[np.isfinite(standings.mean[standings.order])]
-    if len(scored) <= MAX_POINTS:
+    if len(scored) <= most:
         return scored
-    n_leaders = MAX_POINTS // 5
-    picks = np.linspace(n_leaders, len(scored) - 1, MAX_POINTS - n_leaders).astype(int)
+    n_leaders = most // 5
+    picks = np.linspace(n_leaders, len(scored) - 1, most - n_leaders).astype(int)
     return np.concatenate([scored[:n_leaders], scored[picks]])
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from plotly.offline import get_plotlyjs
 
 from shmtune.report import wording
 from shmtune.report.charts import chart_data, varied_names
@@ -23,7 +22,8 @@ def write_html(history: History, path: str | os.PathLike[str]) -> None:
     Path(path).expanduser().write_text(page(history), "utf-8", "backslashreplace")
 
 
-def page(history: History) -> str:
+def template(name: str) -> jinja2.Template:
+    """Return one of the templates. They escape all that is put into them."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("shmtune.report"),
         autoescape=True,
@@ -33,13 +33,19 @@ def page(history: History) -> str:
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.filters |= {"printable": wording.printable, "label": label, "count": "{:,}".format}
+    return templates.get_template(name)
+
+
+def page(history: History) -> str:
+    from plotly.offline import get_plotlyjs  # which a notebook's summary does without
+
     standings = standings_of(history)
     data = chart_data(history, standings)
     means = standings.estimate[np.isfinite(standings.estimate)]
-    return templates.get_template("report.html").render(
+    return template("report.html").render(
         history=history,
         standings=standings,
-        tiles=_tiles(history, standings),
+        tiles=tiles(history, standings),
         varied=varied_names(history),
         failures=failures_of(history.fits),
         n_scored=len(means),
@@ -51,8 +57,8 @@ def page(history: History) -> str:
     )
 
 
-def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
-    """The headline figures."""
+def tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
+    """Return the headline figures."""
     fits, best = history.fits, standings.best
     ran = np.isin(fits.status, ("ok", *FAULTS))
     score, spread = "none", "no candidate has all its scores"
@@ -60,7 +66,7 @@ def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
         score = figures(standings.mean[best], 5)
         spread = f"± {figures(standings.std[best], 2)} over {history.n_splits:,} splits"
         spread = spread if history.n_splits > 1 else "on one split"
-    tiles = [
+    shown = [
         (f"Best {wording.printable(fits.metric, 60)}", score, spread),
         ("Candidates", f"{len(history.params):,}", _shares(standings.status)),
         ("Fits", f"{np.count_nonzero(ran):,}", _shares(fits.method[ran])),
@@ -69,8 +75,8 @@ def _tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
         seconds = float(fits.ended[timed].max())
         took = f"{seconds:.2g} s" if seconds < 9.5 else wording.duration(seconds)
         workers = _counted(len(set(fits.worker[timed].tolist())), "worker")
-        tiles.append(("Time", took, f"to the last fit, on {workers}"))
-    return [{"name": name, "value": value, "note": note} for name, value, note in tiles]
+        shown.append(("Time", took, f"to the last fit, on {workers}"))
+    return [{"name": name, "value": value, "note": note} for name, value, note in shown]
 
 
 def _shares(words: Any) -> str:

@@ -31,6 +31,8 @@ _DOCSTRING = """{summary}
         Fits that run at once on each GPU. None sizes it from the GPU's memory.
     client : dask.distributed.Client, default=None
         Run the fits on this client's cluster.
+    keep_predictions : bool, default=False
+        Keep each candidate's held-out predictions, for `cv_predictions` and `ensemble`.
 
     Attributes
     ----------

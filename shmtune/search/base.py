@@ -3,23 +3,22 @@
 import copy
 import time
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from statistics import median
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import NotFittedError
 
 from shmtune.engine.engine import Engine
 from shmtune.engine.plan import Plan
 from shmtune.engine.trials import Stopped
-from shmtune.estimators import final_step
 from shmtune.folds import fitting
-from shmtune.folds.stopping import stopped_params
+from shmtune.folds.problem import Problem
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
@@ -27,13 +26,17 @@ from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.measure import measure as measure_plan
+from shmtune.search.predictions import METHODS, KeptPredictions
+from shmtune.search.refit import refit_params, refit_threads
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
+from shmtune.search.tracking import tracked
 from shmtune.shortcuts.contract import RefitOptions
-from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
+from shmtune.workers.machine import configured_n_jobs
 
 MAX_FITS = 10_000_000
 FITTED = (
+    "_predictions",
     "all_cv_results_",
     "best_estimator_",
     "best_index_",
@@ -73,10 +76,12 @@ class Search:
     racing: bool = False
     fits_per_gpu: int | None = None
     client: Any = None
+    keep_predictions: bool = False
 
     _foreseen = True  # whether all its jobs are known from the start
     _to_shrink = "Use fewer values, or RandomizedSearchCV."  # advice, if it has too many fits
 
+    @tracked
     @private.fit_method
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every split, then refit the best on all the data.
@@ -102,7 +107,7 @@ class Search:
         ):
             self._check(task)
             options = replace(self._options(task), began=began)
-            engine = Engine(task.problem, options, task.backend, listener)
+            engine = Engine(self._problem(task), options, task.backend, listener)
             self._search(Evaluation(self, task, engine), context)
             if self.refit:
                 self._refit(task, engine, context.subcontext("refit-with-best-params"))
@@ -136,7 +141,7 @@ class Search:
             Task.open(self, (X, y, params), listener, measure) as task,
             fitting.keeping_global_state(),
         ):
-            search, problem = copy.copy(self), task.problem
+            search, problem = copy.copy(self), self._problem(task)
             search._check(task)
             options = replace(search._options(task), checkpoint=None)
             given = getattr(self, "random_state", None)
@@ -163,6 +168,80 @@ class Search:
         from shmtune.search.reporting import write_report
 
         write_report(self, path)
+
+    def cv_predictions(self, candidate: int | None = None) -> Any:
+        """Return what a candidate predicted for each row while that row was held out.
+
+        The search must have had `keep_predictions=True`.
+
+        Parameters
+        ----------
+        candidate : int, default=None
+            A row of `cv_results_`. None is the winner.
+
+        Returns
+        -------
+        array, or list of arrays for a classifier with several outputs
+            In the order of X's rows, as from `cross_val_predict`: probabilities with a column for
+            each class in sorted order, or else what `predict` gives. A row that no split tests is
+            NaN, and one that several test has their mean, or their most frequent label.
+        """
+        kept, n_listed = self._kept("cv_predictions"), len(self.cv_results_["params"])
+        if candidate is None and not hasattr(self, "best_index_"):
+            raise ValueError("This search chose no winner. Pass a row of cv_results_ as candidate.")
+        row = self.best_index_ if candidate is None else candidate
+        if isinstance(row, bool) or not isinstance(row, int | np.integer):
+            raise TypeError(f"candidate is a row number of cv_results_, not {row!r}.")
+        if not -n_listed <= row < n_listed:
+            raise IndexError(f"There is no candidate {row}: cv_results_ has {n_listed} rows.")
+        # Halving's `cv_results_` may leave out the earlier iterations.
+        n_before = self._winner - self.best_index_ if hasattr(self, "all_cv_results_") else 0
+        return kept.of(n_before + row % n_listed)
+
+    def ensemble(
+        self, X: Any, y: Any, *, size: int = 25, scoring: Any = None, **params: Any
+    ) -> Any:
+        """Blend the candidates whose held-out predictions go best together, and refit them.
+
+        The search must have had `keep_predictions=True`. It is left as it is.
+
+        Parameters
+        ----------
+        X, y : array, sparse matrix or frame
+            The rows that `fit` was given, in the same order.
+        size : int, default=25
+            The most steps of the greedy selection. Each adds a candidate, perhaps a second time.
+        scoring : str or scorer, default=None
+            The metric to blend for. None is the one that ranks the candidates.
+        **params : dict
+            As for `fit`.
+
+        Returns
+        -------
+        VotingClassifier or VotingRegressor
+            scikit-learn's own, fitted. Its `cv_scores_` has the scores of the "ensemble" and of
+            the best "single" candidate, on rows that had no say in choosing them.
+        """
+        from shmtune.search.ensemble import ensemble_of
+
+        return ensemble_of(self, self._kept("ensemble"), (X, y, params), size, scoring)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        if "text/html" in bundle:
+            bundle["text/html"] = self._with_results(bundle["text/html"])
+        return bundle
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        diagram = super()._repr_html_  # type: ignore[misc]
+        return lambda: self._with_results(diagram())
+
+    def _with_results(self, diagram: str) -> str:
+        """Put the leaders and the charts above scikit-learn's diagram, once there are any."""
+        from shmtune.search.reporting import inline_report
+
+        return inline_report(self) + diagram if hasattr(self, "trials_") else diagram
 
     def __getstate__(self) -> dict[str, Any]:
         state: Any = super().__getstate__()
@@ -209,6 +288,19 @@ class Search:
                 f"the limit is {MAX_FITS:,}. {self._to_shrink}"
             )
 
+    def _problem(self, task: Task) -> Problem:
+        return replace(task.problem, predicts=METHODS) if self.keep_predictions else task.problem
+
+    def _kept(self, wanted_by: str) -> KeptPredictions:
+        if not hasattr(self, "cv_results_"):
+            raise NotFittedError(f"This {type(self).__name__} has no results yet. Call fit first.")
+        if not hasattr(self, "_predictions"):
+            raise ValueError(
+                f"{wanted_by} needs the held-out predictions, which this search has not kept. "
+                "Set keep_predictions=True, and fit it again."
+            )
+        return self._predictions
+
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
             raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
@@ -248,6 +340,8 @@ class Search:
         self.plan_, self.memory_ = engine.plan, engine.context.peaks.by_process
         self.multimetric_ = isinstance(results.rows[0]["test_scores"], dict)
         self.scorer_ = private.scorers_by_name(engine.problem.scorer)
+        if engine.problem.predicts:
+            self._predictions = KeptPredictions.collect(engine.problem, engine.stores)
 
     def _choose(self, evaluation: Evaluation) -> None:
         if self.multimetric_:
@@ -268,6 +362,10 @@ class Search:
     def _eligible(self) -> NDArray[np.bool_]:
         """The candidates that may win."""
         return np.isin(self._by_candidate("status"), UNFINISHED).sum(axis=1) == 0
+
+    def _blendable(self) -> NDArray[np.bool_]:
+        """The candidates that may be in an ensemble, if all their fits have succeeded."""
+        return np.ones(len(self._by_candidate("status")), bool)
 
     def _by_candidate(self, column: str) -> NDArray[Any]:
         return self.trials_[column].reshape(-1, self.n_splits_)
@@ -306,22 +404,11 @@ class Search:
 
 
 def _winning_params(engine: Engine, index: int) -> Params:
-    """Return the parameters with which a candidate is refitted.
-
-    They are those that were proposed and, with early stopping, its median number of rounds.
-    """
+    """Return the parameters with which a candidate is refitted."""
     store = next(each for each in reversed(engine.stores) if each.first <= index)
     member = index - store.first
+    problem, rounds = engine.problem, [trial.n_rounds for trial in store.trials_of(member)]
     params = store.candidates[member]
-    rounds = [trial.n_rounds for trial in store.trials_of(member) if trial.n_rounds]
-    if not engine.problem.patience or not rounds:
-        return params
-    proposed = fitting.build(engine.problem.estimator, params)
-    return {**params, **stopped_params(proposed, round(median(rounds)), engine.problem.data.y)}
-
-
-def refit_threads(winner: Any, n_jobs: int | None) -> int:
-    """Return the cores that a search's `n_jobs` stands for, or the winner's if they are more."""
-    cores, own = Machine.here().cores, getattr(final_step(winner), "n_jobs", None)
-    asked = count_asked(own if isinstance(own, int) else 1, cores)
-    return min(cores, max(count_asked(n_jobs or configured_n_jobs(), cores), asked))
+    return refit_params(
+        problem.estimator, params, rounds if problem.patience else [], problem.data.y
+    )

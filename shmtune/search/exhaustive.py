@@ -74,6 +74,7 @@ class GridSearchCV(Exhaustive, model_selection.GridSearchCV):
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 
@@ -131,6 +132,7 @@ class RandomizedSearchCV(Exhaustive, model_selection.RandomizedSearchCV):
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 

@@ -40,6 +40,10 @@ class Iterated(Search):
         last = max(cut_short.min() - 1, 0) if cut_short.size else iterations.max()
         return super()._eligible() & (iterations == last)
 
+    def _blendable(self) -> NDArray[np.bool_]:
+        """A fit on fewer rows says little of the model that a refit would give."""
+        return self._eligible() if self.resource == "n_samples" else super()._blendable()
+
 
 class Halving(Iterated):
     random_state: Any
@@ -142,6 +146,7 @@ class HalvingGridSearchCV(Halving, private.HalvingGridSearchCV):
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 
@@ -204,6 +209,7 @@ class HalvingRandomSearchCV(Halving, private.HalvingRandomSearchCV):
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 

@@ -107,6 +107,7 @@ return_train_score
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 

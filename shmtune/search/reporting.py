@@ -29,6 +29,13 @@ def write_report(search: Any, path: str | os.PathLike[str]) -> None:
     write_html(history_of(search), path)
 
 
+def inline_report(search: Any) -> str:
+    """Return a fitted search's leaders and main charts as HTML for a notebook's cell."""
+    from shmtune.report.inline import summary
+
+    return summary(history_of(search))
+
+
 def history_of(search: Any) -> History:
     """Return the history of a search from its attributes, or raise NotFittedError."""
     if not hasattr(search, "trials_"):

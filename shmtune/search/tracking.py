@@ -6,8 +6,9 @@ logs with the user's own settings, and there is none once autologging is off.
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
@@ -17,6 +18,8 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from shmtune.search import sklearn_private as private
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_FLAVOURS = "sklearn", "xgboost", "lightgbm"
 
 
 def tracked(fit: F) -> F:
@@ -42,7 +45,33 @@ def tracked(fit: F) -> F:
 def untracked() -> AbstractContextManager[None]:
     """Keep MLflow from logging the block's fits, which shortcuts may make on a few rows."""
     autologging = sys.modules.get("mlflow.utils.autologging_utils")
-    return nullcontext() if autologging is None else autologging.disable_autologging()
+    if autologging is None or all(map(autologging.autologging_is_disabled, _FLAVOURS)):
+        return nullcontext()
+    return _pause.during(autologging)
+
+
+class _Pause:
+    """MLflow has one switch for the process, so the last block to end must turn it on again."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_blocks, self._switch = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def during(self, autologging: Any) -> Iterator[None]:
+        with self._lock:
+            if not autologging._AUTOLOGGING_GLOBALLY_DISABLED:
+                self._switch.enter_context(autologging.disable_autologging())
+            self._n_blocks += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_blocks -= 1
+                if not self._n_blocks:
+                    self._switch.close()
+
+
+_pause = _Pause()
 
 
 def _autologging_wrapper() -> FunctionType | None:

@@ -89,6 +89,7 @@ class BayesSearchCV(Search, private.SearchCV):
         racing: bool = False,
         fits_per_gpu: int | None = None,
         client: Any = None,
+        keep_predictions: bool = False,
     ) -> None:
         self._keep_arguments(locals())
 

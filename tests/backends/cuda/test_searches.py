@@ -318,3 +318,16 @@ def test_a_cpu_search_looks_for_no_gpu(host_gpus):
     host_gpus(8 * GB)
     GridSearchCV(HostCentroids(), {"power": [1, 2]}, n_jobs=1).fit(X, y)
     assert not {"cupy", "pynvml"} & sys.modules.keys()
+
+
+def test_kept_predictions_come_to_the_host(host_gpus):
+    host_gpus(8 * GB)
+    import cupy
+
+    search = GridSearchCV(Centroids(), {"power": [2]}, cv=3, fits_per_gpu=1, keep_predictions=True)
+    found = search.fit(cupy.array(X), cupy.array(y)).cv_predictions()
+    expected = model_selection.cross_val_predict(
+        HostCentroids(power=2), X, y, cv=3, method="predict_proba"
+    )
+    assert_array_equal(found, expected, strict=True)
+    assert search.ensemble(cupy.array(X), cupy.array(y)).weights == [1]

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, train_test_split
 from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier, XGBRegressor
 from xgboost.core import XGBoostError
@@ -337,3 +337,15 @@ def test_the_command_line_tunes_on_a_cluster(client, tmp_path, flags):
         assert list(model.classes_) == ["no", "rare", "yes"]
     assert_allclose(scores[1][0], scores[0][0], rtol=1e-5)
     assert_allclose(scores[1][1], scores[0][1], rtol=1e-3)
+
+
+def test_predictions_come_back_in_the_order_of_the_rows(client):
+    X, y = homes()
+    X, rows = X.drop(columns="town").to_numpy(), np.random.default_rng(0).permutation(400)
+    cv = [(np.sort(rows[:200]), rows[200:]), (np.sort(rows[200:]), rows[:200])]
+    estimator = DaskXGBClassifier(max_depth=3, n_jobs=1)
+    options = {"cv": cv, "refit": False, "keep_predictions": True, "client": client}
+    search = shmtune.GridSearchCV(estimator, {"n_estimators": [2, 4]}, **options).fit(X, y)
+    local = XGBClassifier(max_depth=3, n_estimators=2, n_jobs=1)
+    expected = cross_val_predict(local, X, y, cv=cv, method="predict_proba")
+    assert_allclose(search.cv_predictions(0), expected, rtol=1e-5)

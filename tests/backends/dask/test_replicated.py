@@ -28,7 +28,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 from troubles import Recorder, Trouble, table
 from xgboost import XGBClassifier
@@ -421,3 +421,15 @@ def test_a_search_that_fails_while_its_data_moves_leaves_nothing(client, monkeyp
     for _ in range(15):  # the first host fails while the second is still being served
         with pytest.raises(ModuleNotFoundError, match="only_in_the_caller"):
             search.fit(X, y, groups=y // 60, sample_weight=2 * y)
+
+
+def test_predictions_come_back_and_an_ensemble_is_refitted_on_the_cluster(client):
+    X = np.random.default_rng(0).normal(size=(90, 3))
+    y = (X.sum(axis=1) > 0).astype(int)
+    lazy = da.from_array(X, (30, 3)), da.from_array(y, 30)
+    search = shmtune.GridSearchCV(TREE, DEPTHS, cv=3, client=client, keep_predictions=True)
+    deepest = clone(TREE).set_params(max_depth=4)
+    expected = cross_val_predict(deepest, X, y, cv=3, method="predict_proba")
+    assert_array_equal(search.fit(*lazy).cv_predictions(2), expected)
+    model = search.ensemble(*lazy, scoring="roc_auc")
+    assert_array_equal(model.predict_proba(X), clone(model).fit(X, y).predict_proba(X))

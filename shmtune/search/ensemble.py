@@ -1,0 +1,216 @@
+"""Makes one of scikit-learn's voting models of a search's candidates: chosen, weighed, refitted."""
+
+import copy
+import math
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.preprocessing import LabelEncoder
+from sklearn.utils import Bunch, check_scalar
+
+from shmtune.backends.select import Arguments
+from shmtune.folds import fitting
+from shmtune.folds.fold import Rows
+from shmtune.folds.problem import Problem
+from shmtune.folds.scoring import quickened
+from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, score, take_params
+from shmtune.records import Listener, Params
+from shmtune.report import watch
+from shmtune.search import sklearn_private as private
+from shmtune.search.predictions import KeptPredictions, Predicted, dense
+from shmtune.search.refit import refit_params, refit_threads
+from shmtune.search.selection import Array, Judge, cross_predict, select
+from shmtune.search.task import Task
+from shmtune.search.tracking import untracked
+from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
+from shmtune.shortcuts.contract import RefitOptions
+from shmtune.usercode.patches import find_patches
+
+
+def ensemble_of(
+    search: Any, kept: KeptPredictions, arguments: Arguments, size: int, scoring: Any
+) -> Any:
+    """Do what `Search.ensemble` says."""
+    check_scalar(size, "size", (int, np.integer), min_val=1)
+    pool, classifies = _pool(kept, search._blendable())
+    # As the search would see the arguments, if this were its only metric.
+    asking = copy.copy(search)
+    asking.estimator, asking.refit = kept.estimator, False
+    asking.scoring = _ranking_metric(search) if scoring is None else scoring
+    with (
+        untracked(),
+        watch(search.progress, f"Ensemble of {search._title}") as listener,
+        Task.open(asking, arguments, listener) as task,
+    ):
+        blending = _Blending(kept, task.problem, pool, classifies)
+        counts, scores = blending.choose(size), blending.estimate(size)
+        chosen = {each: _params_of(kept, each) for each, _ in counts.most_common()}
+        unfitted = [(f"candidate_{n}", fitting.build(kept.estimator, p)) for n, p in chosen.items()]
+        weights = [counts[each] / counts.total() for each in chosen]
+        fitted = [_refit(search, kept, params, task, listener) for params in chosen.values()]
+    if classifies:
+        model = VotingClassifier(unfitted, voting="soft", weights=weights)
+        _learn_classes(model, blending.y, fitted)
+    else:
+        model = VotingRegressor(unfitted, weights=weights)
+    # Its own `fit` would fit each member again, without shortcuts.
+    model.estimators_, model.cv_scores_ = fitted, scores
+    model.named_estimators_ = Bunch(**dict(zip(dict(unfitted), fitted, strict=True)))
+    for member in fitted:
+        if hasattr(member, "feature_names_in_"):
+            model.feature_names_in_ = member.feature_names_in_
+    return model
+
+
+class _Blending:
+    """Scores blends of the pool's predictions, on the rows that the search has tested."""
+
+    def __init__(
+        self, kept: KeptPredictions, problem: Problem, pool: Sequence[int], classifies: bool
+    ) -> None:
+        _check(kept, problem)
+        self._kept, self._data, self._classifies = kept, problem.data, classifies
+        self._scorer, self._tests = quickened(problem.scorer), kept.candidates[pool[0]].tests
+        self.y, self._rows = dense(problem.data.y).ravel(), np.unique(np.concatenate(self._tests))
+        self._pool = pool
+
+    def choose(self, size: int) -> Counter[int]:
+        """Return how often the selection on all those rows picks each candidate."""
+        return select(self._pool, self._predict, self._rows, self._judge(self._rows), size).counts
+
+    def estimate(self, size: int) -> dict[str, float]:
+        """Score the blend and the best single candidate, each chosen on the other half's rows."""
+        halves = _halves(self._tests, self._rows)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # `choose` has given those that matter
+                found = cross_predict(self._pool, self._predict, halves, self._judge, size)
+        except ValueError:  # the metric is undefined on a half, such as one that lacks a class
+            return {"ensemble": math.nan, "single": math.nan}
+        judge = self._judge(np.concatenate(halves))
+        return {"ensemble": judge(found[0]), "single": judge(found[1])}
+
+    def _predict(self, candidate: int, rows: Rows) -> Array:
+        values = self._kept.of(candidate)[rows].astype(float)
+        # Metrics warn of probabilities that add up to 1 only in single precision.
+        return values / values.sum(axis=1, keepdims=True) if self._classifies else values.ravel()
+
+    def _judge(self, rows: Rows) -> Judge:
+        y, params = self.y[rows], take_params(self._data.X, self._data.score_params, rows)
+        return lambda blend: float(
+            score(self._model(blend), Side.TEST, y, self._scorer, params, "raise")
+        )
+
+    def _model(self, blend: Array) -> Any:
+        """Return what answers a scorer as the voting model would."""
+        if not self._classifies:
+            return CachedRegressor(predict=lambda _: blend)
+        (classes,) = self._kept.classes
+        return CachedClassifier(
+            classes, predict=lambda _: classes[blend.argmax(axis=1)], predict_proba=lambda _: blend
+        )
+
+
+def _pool(kept: KeptPredictions, allowed: Array) -> tuple[list[int], bool]:
+    """Return the candidates that can be blended, and whether they are classifiers."""
+    if kept.y is None or kept.y.size != kept.n_rows:
+        raise ValueError(
+            "An ensemble needs a y with one column, as scikit-learn's voting models do. For other "
+            "targets, blend what cv_predictions gives."
+        )
+    whole = [n for n in np.flatnonzero(allowed).tolist() if _is_whole(kept.candidates[n])]
+    if not whole:
+        raise ValueError(
+            "No candidate has finite predictions from every split. trials_ has the fits' errors."
+        )
+    example = fitting.build(kept.estimator, kept.candidates[whole[0]].params)
+    if not (classifies := is_classifier(example)) and not is_regressor(example):
+        raise ValueError(
+            f"An ensemble is made of classifiers or regressors, and {type(example).__name__} is "
+            "neither. Let it inherit from ClassifierMixin or RegressorMixin."
+        )
+    method = "predict_proba" if classifies else "predict"
+    pool = [n for n in whole if all(fit.method == method for _, fit in kept.candidates[n].parts)]
+    if not pool:
+        raise ValueError(
+            "An ensemble of classifiers averages their probabilities, and no candidate has "
+            "predict_proba. Wrap the estimator in CalibratedClassifierCV, or search other models."
+        )
+    return pool, classifies
+
+
+def _is_whole(candidate: Predicted) -> bool:
+    """Tell whether each of its fits has predicted, and with no NaN or infinity."""
+    arrays = (dense(fit.values) for _, fit in candidate.parts)
+    is_finite = all(each.dtype.kind != "f" or np.isfinite(each).all() for each in arrays)
+    return all(candidate.held_out) and is_finite
+
+
+def _ranking_metric(search: Any) -> Any:
+    """Return the `scoring` of the one metric that `refit` names, or else of the first."""
+    scoring = search.scoring
+    if not isinstance(scoring, list | tuple | set | dict):
+        return scoring
+    name = search.refit if isinstance(search.refit, str) else next(iter(search.scorer_))
+    return scoring[name] if isinstance(scoring, dict) else name
+
+
+def _check(kept: KeptPredictions, problem: Problem) -> None:
+    assert kept.y is not None
+    X, y = problem.data.X, dense(problem.data.y)
+    if count_rows(X) != kept.n_rows or not np.array_equal(y.ravel(), kept.y.ravel()):
+        raise ValueError(
+            f"X and y are not the {kept.n_rows:,} rows that the search was fitted on, in their "
+            "order. Its predictions belong to those, so pass them. The ensemble that you get can "
+            "then be fitted on other rows."
+        )
+    if isinstance(private.scorers_by_name(problem.scorer), dict):
+        raise ValueError("An ensemble is chosen by one metric. Pass a single one as scoring.")
+    if not reads_predictions_only(problem.scorer):
+        raise ValueError(
+            "The scorer is a function of an estimator and X, and a blend has only predictions. "
+            "Pass ensemble a metric's name, or a scorer from make_scorer, as scoring."
+        )
+
+
+def _halves(tests: Sequence[Rows], tested: Rows) -> tuple[Rows, Rows]:
+    """Part the tested rows along the splits, which keep groups and times together."""
+    first = np.unique(np.concatenate(tests[: (len(tests) + 1) // 2]))
+    if len(first) > 0.75 * len(tested):  # one split, or splits that repeat
+        first = np.unique(tests[0]) if 4 * len(tests[0]) <= 3 * len(tested) else tested[::2]
+    return first, np.setdiff1d(tested, first)
+
+
+def _params_of(kept: KeptPredictions, candidate: int) -> Params:
+    own = kept.candidates[candidate]
+    return refit_params(kept.estimator, own.params, own.stopped_at, kept.y)
+
+
+def _refit(
+    search: Any, kept: KeptPredictions, params: Params, task: Task, listener: Listener
+) -> Any:
+    """Fit one member on all the data, as the search fits its winner."""
+    member = fitting.build(kept.estimator, params)
+    shortcuts = bool(search.shortcuts) and not private.callbacks_of(search) and not find_patches()
+    how = RefitOptions(refit_threads(member, search.n_jobs), shortcuts, params.get(fitting.PASSES))
+    listener.phase("refitting")
+    task.backend.refit(member, how, task.problem, task.given, partial(listener.beat, -1))
+    return member
+
+
+def _learn_classes(model: Any, y: Array, members: Sequence[Any]) -> None:
+    """The members keep the real labels, which a parameter such as `class_weight` may name."""
+    model.le_ = LabelEncoder().fit(y)
+    model.classes_ = model.le_.classes_
+    for member in members:
+        own = member.classes_  # an array, which may be on a GPU, or a list
+        if (own.tolist() if hasattr(own, "tolist") else list(own)) != model.classes_.tolist():
+            raise ValueError(
+                f"The classes_ of {type(member).__name__} are not the sorted labels of y, so a "
+                "VotingClassifier would misread its probabilities. Leave it out of the search."
+            )
