@@ -52,7 +52,7 @@ def run_trees(
         if output == 0:
             write_gradients(fit, margins, targets, scratch, gradients)
         rows, root, pairs = tree.rows[0], tree.nodes[0], gradients[output]
-        n_sampled = draw_rows(fit, draws, rows)
+        n_sampled = draw_rows(fit, draws, rows, tree.rows[1])
         draw_tree_columns(fit, draws)
         is_new = fit.n_lanes == 0  # the workspace is, also where a fit is continued
         if is_new or (fit.colsample_bytree < 1 and not fit.sparse):

@@ -5,14 +5,16 @@ That takes mt19937, libstdc++'s shuffle, and XGBoost's own generator for rows.
 
 import numpy as np
 
+from shmtune.booster.instructions import spread_eight
 from shmtune.booster.state import Array, Record
 from shmtune.booster.xgboost.state import Draws
-from shmtune.compiled.jit import entry, kernel
+from shmtune.compiled.jit import entry, inlined, kernel
 
 WORDS = 624
 MAIN, COLUMNS = range(2)
 NODE, TREE, FIRST_LEVEL = range(3)  # rows of `Draws.chosen`
 _LOW_32, _LOW_63 = 2**32 - 1, 2**63 - 1
+_POWERS = tuple(np.uint64(16807**k % 2**64) for k in range(1, 9))  # of the multiplier for rows
 
 
 @kernel
@@ -25,21 +27,34 @@ def start_stream(fit: Record, draws: Draws, seed: int) -> None:
 
 
 @kernel
-def draw_rows(fit: Record, draws: Draws, rows: Array) -> int:
+def draw_rows(fit: Record, draws: Draws, rows: Array, spare: Array) -> int:
     """List the sampled rows from the front and the others from the back; count the former."""
     n = fit.n_train
-    if int(np.float32(n) * fit.subsample) >= n:
-        for row in range(n):
-            rows[row] = row
-        return n
-    state = np.int64(max(_draw(draws.engines[MAIN]), 1))
-    limit = np.float64(fit.subsample) * 2.0**63
-    kept = 0
+    takes_all = int(np.float32(n) * fit.subsample) >= n
+    in_order = rows if takes_all else spare
     for row in range(n):
-        state = np.int64(np.uint64(state) * np.uint64(16807))
+        in_order[row] = row
+    if takes_all:
+        return n
+    state = np.uint64(max(_draw(draws.engines[MAIN]), 1))
+    limit = np.float64(fit.subsample) * 2.0**63
+    kept = done = 0
+    while n - done >= 16:  # eight states from one, so that none waits for another
+        flags = 0
+        for i in range(8):
+            flags = 2 * flags + _is_kept(state * _POWERS[7 - i], limit)
+        kept += spread_eight(in_order, done, flags, rows, kept, n - done + kept)
+        state, done = state * _POWERS[7], done + 8
+    for row in range(done, n):
+        state *= _POWERS[0]
         rows[np.uint64(kept)] = rows[np.uint64(n - 1 - row + kept)] = row
-        kept += int(np.float64((state & _LOW_63) - 1) < limit)
+        kept += _is_kept(state, limit)
     return kept
+
+
+@inlined
+def _is_kept(state: np.uint64, limit: float) -> int:
+    return int(np.float64((np.int64(state) & _LOW_63) - 1) < limit)
 
 
 @kernel
