@@ -12,15 +12,17 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numba
+from numba.core import event
 
 from shmtune.compiled.disk import first_choice
-from shmtune.compiled.jit import announcing_compiles
 from shmtune.compiled.sources import PACKAGE, fingerprint
 from shmtune.records import Activity, ProgressCallback, no_progress
 
@@ -73,6 +75,21 @@ def wait_for_background() -> None:
     """Return once all that this process has left to the background is compiled."""
     for module in list(_in_background):
         compile_now(module)
+
+
+@contextmanager
+def announcing_compiles(on_progress: ProgressCallback) -> Iterator[None]:
+    """Report each real compile. Loading from the cache is not one."""
+
+    class Announcer(event.Listener):
+        def on_start(self, _: Any) -> None:
+            on_progress(Activity.COMPILING)
+
+        def on_end(self, _: Any) -> None:
+            """The next beat of any other kind ends the announcement."""
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
 
 
 def command(module: str) -> list[str]:

@@ -1,19 +1,16 @@
 """The decorators that make a function a kernel of the booster or of the tree engine."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numba
 from numba import extending, types
-from numba.core import event
 
 from shmtune.compiled import program
 from shmtune.compiled.disk import EntryCache
 from shmtune.compiled.sources import fingerprint
-from shmtune.records import Activity, ProgressCallback
 
 # Kernels allocate nothing, so they need no reference counts. Division by zero gives inf, as in C.
 _jit: Any = partial(cast(Any, numba.njit), _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
@@ -42,21 +39,6 @@ def entry(function: Callable[..., Any]) -> Any:
 def entry_with_short_loops(function: Callable[..., Any]) -> Any:
     """Compile an entry whose loops are mostly too short to gain from unrolling or vectors."""
     return _entry(function, program.ShortLoops)
-
-
-@contextmanager
-def announcing_compiles(on_progress: ProgressCallback) -> Iterator[None]:
-    """Report each real compile. Loading from the cache is not one."""
-
-    class Announcer(event.Listener):
-        def on_start(self, _: Any) -> None:
-            on_progress(Activity.COMPILING)
-
-        def on_end(self, _: Any) -> None:
-            """The next beat of any other kind ends the announcement."""
-
-    with event.install_listener("numba:compile", Announcer()):
-        yield
 
 
 def _entry(function: Callable[..., Any], library: type[program.Program]) -> Any:

@@ -57,12 +57,12 @@ def check_refit(kernels: str, plain_seconds: float) -> None:
 @contextmanager
 def using(kernels: str, on_progress: ProgressCallback) -> Iterator[None]:
     """Run code that calls the kernels, once they are compiled. Any wait for them is reported."""
-    from shmtune.compiled import cache, jit
+    from shmtune.compiled import cache
 
     if not cache.is_compiled(module := KERNELS[kernels]):
         cache.compile_in_background(module)  # which takes over if this job is stopped
         cache.compile_now(module, on_progress)
-    with jit.announcing_compiles(on_progress):
+    with cache.announcing_compiles(on_progress):
         yield
 
 

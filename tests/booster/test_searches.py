@@ -127,9 +127,9 @@ def test_the_cache_follows_every_source_file_and_the_cpu(tmp_path):
     (package / "__init__.py").touch()
     code = """
 import numpy as np
-from shmtune.compiled import jit
+from shmtune.compiled import cache
 from shmtune.booster.xgboost import sketch
-with jit.announcing_compiles(print):
+with cache.announcing_compiles(print):
     sketch.find_chunks(np.ones(3, "f4"), 2, np.zeros(3, int))
 """
     where = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
