@@ -34,6 +34,9 @@ nav:
       - failures.md
       - known-causes.md
       - report.md
+      - ensembles.md
+      - cross-validation.md
+      - recipes.md
   - Files and commands:
       - cli.md
       - files.md
@@ -52,6 +55,9 @@ nav:
       - hist-gradient-boosting.md
       - catboost.md
       - trees.md
+      - svm.md
+      - logistic.md
+      - text.md
       - shortcuts.md
       - benchmarks.md
       - limits.md

@@ -115,6 +115,7 @@ SHORTCUTS: dict[str, Shortcut] = {
     "continued": Listed("rounds.continued:continued_groups", _described_by(EnsembleAdapter)),
     "ridge": Listed("ridge:ridge_groups", named("Ridge", "RidgeClassifier")),
     "gram": Listed("gram:gram_groups", named("Lasso", "ElasticNet")),
+    "logistic": Listed("logistic.planning:logistic_groups", named("LogisticRegression")),
     "neighbours": Listed(
         "neighbours.query:neighbours_groups", named("KNeighborsClassifier", "KNeighborsRegressor")
     ),
@@ -123,10 +124,12 @@ SHORTCUTS: dict[str, Shortcut] = {
 # By the name of an estimator's class, the path of a function that can refit it. That takes the
 # model, X, y, the parameters of `fit`, a number of threads and a progress callback. It leaves the
 # model as its own `fit` would, or raises and leaves it untouched.
-REFITS = dict.fromkeys(_TREES, "trees.refit:refit") | {
-    name: f"booster.{folder}.refit:refit" for name, folder in _BOOSTERS.items()
+REFITS = {
+    **dict.fromkeys(_TREES, "trees.refit:refit"),
+    **{name: f"booster.{folder}.refit:refit" for name, folder in _BOOSTERS.items()},
+    **dict.fromkeys(("SVC", "SVR"), "kernel.refit:refit"),
+    "LogisticRegression": "logistic.refit:refit",
 }
-REFITS |= dict.fromkeys(("SVC", "SVR"), "kernel.refit:refit")
 
 
 def choose(candidates: Sequence[Candidate], setting: Setting) -> Choice:

@@ -25,6 +25,7 @@ KERNELS = {
     "lightgbm": "shmtune.booster.lightgbm.loading",
     "hist": "shmtune.booster.sklearn.loading",
     "svm": "shmtune.svm.loading",
+    "logistic": "shmtune.logistic.loading",
 }
 
 
