@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn import config_context
+from sklearn import config_context, model_selection
 from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
+import shmtune
 from shmtune.shortcuts.neighbours.ties import Ties, ask_again
 from shmtune.shortcuts.neighbours.votes import Nearest
 
@@ -47,5 +48,34 @@ def test_the_order_of_a_tie_matters_only_in_a_weighted_draw():
     ties = Ties([0, 0, 1, 1], KNeighborsClassifier())
     distances = [[2, 2, 2, 2], [1, 2, 2, 2], [0, 0, 0, 0]]
     cut = Nearest(np.array(distances, float), np.tile(np.arange(4), (3, 1)))
-    assert ties.within(cut, by_distance=True).tolist() == [True, False, False]
-    assert not ties.within(cut, by_distance=False).any()
+    assert ties.within(cut, is_weighted=True).tolist() == [True, False, False]
+    assert not ties.within(cut, is_weighted=False).any()
+
+
+def test_a_tie_is_left_open_where_the_nearer_neighbours_decide_the_label():
+    ties = Ties([0, 0, 0, 1, 1, 1], KNeighborsClassifier())
+    distances = [[1, 1, 2, 2], [1, 1.9, 2, 2], [0, 1, 2, 2], [1, 2, 2, 2], [0, 0, 0, 0]]
+    indices = [[0, 1, 2, 3], [0, 3, 1, 4], [0, 3, 4, 1], [0, 1, 2, 3], [0, 1, 2, 3]]
+    found, rows = Nearest(np.array(distances), np.array(indices)), np.arange(5)
+    assert ties.may_turn(found, 3, rows, {"uniform"}).tolist() == [0, 1, 1, 1, 1]
+    assert ties.may_turn(found, 3, rows, {"distance"}).tolist() == [0, 1, 0, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:The training rows")
+@pytest.mark.parametrize("seed", range(12))
+def test_labels_among_many_ties_are_scikit_learns(seed):
+    random = np.random.default_rng(seed)
+    X = random.integers(3, size=(330, 5)) * random.choice([0.1, 0.3, 0.7], 5)
+    X = X.astype((float, np.float32)[seed % 4 == 3])
+    y = (3 * X[:, 0] + random.random(330) * (2, 5, 50)[seed % 3]).astype(int)
+    model = KNeighborsClassifier(algorithm=("brute", "brute", "kd_tree")[seed // 4], p=1 + seed % 2)
+    grid = {"n_neighbors": [1, 2, 5, 8, 13], "weights": ["uniform", "distance"]}
+    options = {"cv": model_selection.KFold(2), "refit": False, "n_jobs": 1}
+    with threadpool_limits(1):
+        ours, theirs = (
+            library.GridSearchCV(model, grid, **options).fit(X, y)
+            for library in (shmtune, model_selection)
+        )
+    assert set(ours.trials_["method"]) == {"neighbours"}
+    for key in ("split0_test_score", "split1_test_score"):
+        assert_array_equal(ours.cv_results_[key], theirs.cv_results_[key])

@@ -7,10 +7,10 @@ a prediction, those rows alone are asked again with the candidate's own k.
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ from sklearn.base import clone, is_classifier
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.folds.sklearn_private import has_valid_params
+from shmtune.folds.sklearn_private import has_valid_params, searches_by_tree
 from shmtune.records import Activity, Params, ProgressCallback
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.cached_predictor import Side
@@ -32,12 +32,19 @@ from shmtune.shortcuts.candidate_groups import (
     is_one_of,
 )
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
-from shmtune.shortcuts.neighbours.ties import Ties, ask_again
-from shmtune.shortcuts.neighbours.votes import Nearest, Voter
+from shmtune.shortcuts.neighbours.ties import TIED, Ties, ask_again
+from shmtune.shortcuts.neighbours.votes import FEW_CLASSES, Nearest, Voter
 
 # A tree prunes by the triangle inequality, so with other measures its answers depend on k.
 METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
 JOB_SIZES = 4  # values of k in one job, each of which may need a query of its own
+
+
+class Found(NamedTuple):
+    """The answers to one query."""
+
+    sides: dict[Side, Nearest]
+    slack: float  # within which distances count as tied; brute force compares them exactly
 
 
 class Query(Stage):
@@ -56,7 +63,7 @@ class Query(Stage):
         votes = len(related.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
         self.seconds = _query_seconds(self._template, self._sizes[-1], setting) + votes
 
-    def make(self, fold: Fold, on_progress: ProgressCallback) -> dict[bool, dict[Side, Nearest]]:
+    def make(self, fold: Fold, on_progress: ProgressCallback) -> dict[bool, Found]:
         """By `_is_most`, since algorithm="auto" gives up its tree for such a k."""
         n_train = len(fold.y_train)
         largest = {_is_most(k, n_train): k for k in self._sizes if k <= n_train}
@@ -66,9 +73,10 @@ class Query(Stage):
         clone(self._template).fit(np.zeros((len(fold.y_train), 1)), fold.y_train)  # checks y
         return made
 
-    def _query(self, k: int, fold: Fold) -> dict[Side, Nearest]:
+    def _query(self, k: int, fold: Fold) -> Found:
         model = clone(self._template).set_params(n_neighbors=k).fit(fold.X_train, fold.y_train)
-        return {side: Nearest(*model.kneighbors(_rows(fold, side))) for side in self._sides}
+        sides = {side: Nearest(*model.kneighbors(_rows(fold, side))) for side in self._sides}
+        return Found(sides, TIED if searches_by_tree(model) else 0.0)
 
 
 class Votes(Method):
@@ -84,14 +92,12 @@ class Votes(Method):
             if has_valid_params(estimator) and estimator.n_neighbors <= n_train
         ]
         if valid:
-            voter, ties = (
-                Voter(type(estimators[0]), fold.y_train),
-                Ties(fold.y_train, estimators[0]),
-            )
+            voter = Voter(type(estimators[0]), fold.y_train)
+            ties_within = cache(partial(Ties, fold.y_train, estimators[0]))
         for k, alike in groupby(sorted(valid), key=lambda pair: pair[0]):
             members = {position: estimators[position] for _, position in alike}
-            found = fold.derived[_is_most(k, n_train)]
-            nearest = cache(_Cut(k, list(members.values()), found, ties, fold).nearest)
+            found, slack = fold.derived[_is_most(k, n_train)]
+            nearest = cache(_Cut(k, [*members.values()], found, ties_within(slack), fold).nearest)
             for position, estimator in members.items():
                 on_progress(Activity.ROUNDS, position, len(estimators))
                 yield Fitted(position, voter.cached_predictor(estimator.weights, nearest))
@@ -109,14 +115,18 @@ class _Cut:
     ties: Ties
     fold: Fold
 
-    def nearest(self, side: Side) -> Nearest:
+    def nearest(self, side: Side, for_labels: bool) -> Nearest:
+        """With `for_labels`, a row may keep other tied neighbours if they elect the same label."""
         found = self.found[side]
         if found.indices.shape[1] == self.k:
             return found
         cut = Nearest(found.distances[:, : self.k].copy(), found.indices[:, : self.k].copy())
-        by_distance = any(member.weights == "distance" for member in self.members)
-        by_order = self.ties.within(cut, by_distance)
-        rows = np.flatnonzero(by_order | self.ties.at_the_edge(found, self.k))
+        weightings = {member.weights for member in self.members}
+        by_order = self.ties.within(cut, "distance" in weightings)
+        by_choice = self.ties.at_the_edge(found, self.k)
+        if for_labels and len(rows := np.flatnonzero(by_choice)):
+            by_choice[rows] = self.ties.may_turn(found, self.k, rows, weightings)
+        rows = np.flatnonzero(by_order | by_choice)
         if len(rows):
             X, in_order = _rows(self.fold, side), bool(by_order.any())
             again = ask_again(self._fitted, self.fold.X_train, X, rows, in_order=in_order)
@@ -212,7 +222,8 @@ def _voting_bytes(model: Any, k: int, setting: Setting) -> int:
     """Guess the size of the neighbours that are cut to k, and of the votes or targets of each."""
     copies = 8 if is_classifier(model) else 6 + setting.n_targets
     scoring = footprint.scoring_bytes(setting, is_classifier(model))
-    return 8 * footprint.scored_rows(setting) * k * copies + scoring
+    votes = min(setting.n_classes, FEW_CLASSES) if is_classifier(model) else 0
+    return 8 * footprint.scored_rows(setting) * (k * copies + votes) + scoring
 
 
 neighbours_groups = KnownEstimators(

@@ -1,5 +1,6 @@
 """Finds the rows whose prediction hangs on tied distances, and asks again for those alone."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,15 @@ from sklearn.utils.validation import check_array
 
 from shmtune.folds.fold import Rows
 from shmtune.folds.sklearn_private import searches_by_tree, take_rows
-from shmtune.shortcuts.neighbours.votes import Nearest, among_neighbours, is_draw, tally
+from shmtune.shortcuts.neighbours.votes import (
+    LEVEL,
+    Nearest,
+    among_neighbours,
+    by_distance,
+    is_draw,
+    leaders,
+    tally,
+)
 
 Mask = NDArray[np.bool_]
 
@@ -20,8 +29,10 @@ ORDERED_CHUNKS = 5  # with fewer, brute force merges its heaps and so orders tie
 
 
 class Ties:
-    def __init__(self, y: Any, estimator: Any) -> None:
-        y = np.asarray(y)
+    """Marks rows that are in doubt. Distances are tied if they differ by at most `slack`."""
+
+    def __init__(self, y: Any, estimator: Any, slack: float = TIED) -> None:
+        y, self._slack = np.asarray(y), slack
         self._y = y.reshape(len(y), -1)
         self._classifies = is_classifier(estimator)
         if self._classifies:
@@ -32,9 +43,9 @@ class Ties:
     def at_the_edge(self, found: Nearest, k: int) -> Mask:
         """Rows where the k-th neighbour ties with one that is left out and has another target."""
         distances, indices = found
-        doubtful = _tied(distances[:, k], distances[:, k - 1])
+        doubtful = self._tied(distances[:, k], distances[:, k - 1])
         rows = np.flatnonzero(doubtful)
-        tied = _tied(distances[rows], distances[rows, k - 1 : k])
+        tied = self._tied(distances[rows], distances[rows, k - 1 : k])
         differs, near = np.zeros_like(tied), indices[rows]
         for target in self._y.T:
             differs |= target[near] != target[near[:, k - 1 : k]]
@@ -44,20 +55,39 @@ class Ties:
             doubtful[rows] = True
         return doubtful
 
-    def within(self, cut: Nearest, by_distance: bool) -> Mask:
+    def within(self, cut: Nearest, is_weighted: bool) -> Mask:
         """Rows where the order of tied neighbours could show, through the rounding of a sum."""
         distances, indices = cut
-        if not (self._sums_round or (self._classifies and by_distance)):
+        if not (self._sums_round or (self._classifies and is_weighted)):
             return np.zeros(len(distances), bool)
-        doubtful = _tied(distances[:, 1:], distances[:, :-1]).any(axis=1)
+        doubtful = self._tied(distances[:, 1:], distances[:, :-1]).any(axis=1)
         if self._classifies:
             doubtful &= distances[:, 0] > 0  # an exact match makes every weight 0 or 1
             rows = np.flatnonzero(doubtful)
             weights = 1 / distances[rows]
             places = (among_neighbours(labels[indices[rows]]) for labels in self._y.T)
-            draws = [is_draw(tally(each, weights)) for each in places]
+            draws = [is_draw(*leaders(tally(each, weights))[1:]) for each in places]
             doubtful[rows] = np.any(draws, axis=0)
         return np.asarray(doubtful)
+
+    def may_turn(self, found: Nearest, k: int, rows: Rows, weightings: Set[str | None]) -> Mask:
+        """Mark those of `rows` whose label could depend on which tied neighbours are kept.
+
+        It cannot if the nearer neighbours give one label a lead that all the open places together
+        would not close.
+        """
+        distances, labels = found.distances[rows, :k], self._y[found.indices[rows, :k], 0]
+        is_open, places = self._tied(distances, distances[:, -1:]), among_neighbours(labels)
+        may_turn = np.zeros(len(rows), bool)
+        for weighting in weightings:
+            weights = by_distance(distances) if weighting == "distance" else np.ones(labels.shape)
+            _, first, second = leaders(tally(places, np.where(is_open, 0, weights)))
+            at_stake = np.where(is_open, weights, 0).sum(axis=1)
+            may_turn |= ~(first - second - at_stake > LEVEL * first)
+        return may_turn
+
+    def _tied(self, these: NDArray[Any], those: NDArray[Any]) -> Mask:
+        return ~(abs(these - those) > self._slack * those)
 
 
 def ask_again(model: Any, X_train: Any, X: Any, rows: Rows, *, in_order: bool) -> Nearest:
@@ -123,7 +153,3 @@ def _sums_round(y: NDArray[Any]) -> bool:
     precision = np.finfo(y.dtype if y.dtype.kind == "f" else np.float64).eps
     y = y.astype(np.float64)
     return bool((precision * abs(y).max(axis=0) > 1e-12 * y.std(axis=0)).any())
-
-
-def _tied(these: NDArray[Any], those: NDArray[Any]) -> Mask:
-    return ~(abs(these - those) > TIED * those)

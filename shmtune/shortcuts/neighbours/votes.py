@@ -1,7 +1,6 @@
 """Predicts from neighbours that have already been found."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from shmtune.shortcuts.cached_predictor import (
 from shmtune.shortcuts.contract import Declined
 
 LEVEL = 1e-5  # relative; above the rounding of a sum of weights, even in float32
+FEW_CLASSES = 32
 
 
 class Nearest(NamedTuple):
@@ -39,16 +39,19 @@ class Voter:
             self._labels = np.searchsorted(model.classes_, np.ravel(y))
 
     def cached_predictor(
-        self, weights: str | None, nearest: Callable[[Side], Nearest]
+        self, weights: str | None, nearest: Callable[[Side, bool], Nearest]
     ) -> CachedPredictor:
-        def answer(method: Callable[[str | None, Nearest], Any]) -> Callable[[Side], Any]:
-            return lambda side: method(weights, nearest(side))
+        """`nearest` is told whether any neighbours will do that elect the right label."""
+
+        def predict(side: Side) -> NDArray[Any]:
+            return self._predict(weights, nearest(side, self._labels is not None))
+
+        def predict_proba(side: Side) -> NDArray[Any]:
+            return self._ask("predict_proba", weights, nearest(side, False))
 
         if not is_classifier(self._model):
-            return CachedRegressor(predict=answer(self._predict))
-        probabilities = answer(partial(self._ask, "predict_proba"))
-        classes = self._model.classes_
-        return CachedClassifier(classes, predict=answer(self._predict), predict_proba=probabilities)
+            return CachedRegressor(predict=predict)
+        return CachedClassifier(self._model.classes_, predict=predict, predict_proba=predict_proba)
 
     def _predict(self, weights: str | None, found: Nearest) -> NDArray[Any]:
         """Counting is several times sooner than the estimator's own mode, which settles draws."""
@@ -60,6 +63,8 @@ class Voter:
             winners = _heaviest(places, found.distances)
         else:
             winners = tally(places, None).argmax(axis=1)
+        if places is labels:
+            return self._model.classes_[winners]
         voters = (places == winners[:, None]).argmax(axis=1)
         return self._model.classes_[labels[np.arange(len(labels)), voters]]
 
@@ -72,15 +77,11 @@ class Voter:
 
 def _heaviest(places: Rows, distances: NDArray[Any]) -> Rows:
     """Return each row's winner by distance. Draws are settled by the estimator's own sums."""
-    with np.errstate(divide="ignore"):
-        weights = 1.0 / distances
-    matches = np.isinf(weights)
-    matched = matches.any(axis=1)
-    weights[matched] = matches[matched]  # exact matches alone vote, with whole numbers
-    if not weights.any(axis=1).all():
+    weights = by_distance(distances)
+    if not weights[:, 0].all():
         raise Declined("all the neighbours of a row are infinitely far")
-    votes = tally(places, weights)
-    winners, rows = votes.argmax(axis=1), np.flatnonzero(is_draw(votes) & ~matched)
+    winners, first, second = leaders(tally(places, weights))
+    rows = np.flatnonzero(is_draw(first, second) & (distances[:, 0] > 0))  # whole numbers are exact
     if len(rows):
         winners[rows] = weighted_mode(places[rows], weights[rows], axis=1)[0].ravel()
     return winners
@@ -90,8 +91,9 @@ def among_neighbours(labels: Rows) -> Rows:
     """Number each row's labels in their order, with numbers below that of its neighbours.
 
     A table of votes is then no larger than the table of neighbours, however many classes there are.
+    Up to `FEW_CLASSES` keep their numbers, as sorting would take longer than a wider table.
     """
-    if labels.max(initial=0) < labels.shape[1]:
+    if labels.max(initial=0) < max(labels.shape[1], FEW_CLASSES):
         return labels
     order = labels.argsort(axis=1)
     ascending = np.take_along_axis(labels, order, axis=1)
@@ -108,7 +110,23 @@ def tally(labels: Rows, weights: NDArray[Any] | None) -> NDArray[Any]:
     return votes.reshape(n_rows, width)
 
 
-def is_draw(votes: NDArray[Any]) -> NDArray[np.bool_]:
-    """Mark the rows where rounding could pick the winner."""
-    second, first = np.partition(votes, -2, axis=1)[:, -2:].T
+def by_distance(distances: NDArray[Any]) -> NDArray[Any]:
+    """Return the weight of each neighbour. In a row with exact matches, those alone have 1."""
+    with np.errstate(divide="ignore"):
+        weights = 1.0 / distances
+    matched = np.flatnonzero(np.isinf(weights[:, 0]))
+    weights[matched] = np.isinf(weights[matched])
+    return weights
+
+
+def leaders(votes: NDArray[Any]) -> tuple[Rows, NDArray[Any], NDArray[Any]]:
+    """Return each row's winner, its votes and those of the next. `votes` is overwritten."""
+    rows, winners = np.arange(len(votes)), votes.argmax(axis=1)
+    first = votes[rows, winners]
+    votes[rows, winners] = 0
+    return winners, first, votes[rows, votes.argmax(axis=1)]
+
+
+def is_draw(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the rows where rounding could pick the winner among the two leaders."""
     return ~(first - second > LEVEL * first)
