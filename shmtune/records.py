@@ -105,6 +105,7 @@ class Activity(IntEnum):
     COLUMNS = 3
     BYTES = 4
     WAITING = 5  # for something that is no part of the job's own time; ends with the next beat
+    ROWS = 6
 
 
 class Beat(NamedTuple):
@@ -228,6 +229,9 @@ class Listener:
 
     def result(self, result: Result) -> None:
         """A candidate is done with all its splits."""
+
+    def advise(self, text: str) -> None:
+        """How the search could be sooner. It is worth showing only if the search is long."""
 
     def note(self, text: str) -> None:
         """Something the user should know now, such as a crash or a resumed checkpoint."""

@@ -13,6 +13,7 @@ from shmtune.folds.fitting import can_use_threads, may_use_threads
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.problem import count_bytes, count_columns
 from shmtune.folds.sklearn_private import count_rows
+from shmtune.shortcuts.advice import advise
 from shmtune.shortcuts.choose import plain_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
 
@@ -73,6 +74,8 @@ class Grouper:
         else:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
+        if not self._n_noted and not self.context.trials.first:  # the search's first candidates
+            self._advise(candidates, choice)
         choice = replace(choice, notes=self._new_notes())
         # A single reader is better off with a private slice.
         is_alone = len(self._candidates) == 1 or self._own_slices or self.context.needs_caller
@@ -102,6 +105,10 @@ class Grouper:
             estimator = Candidate(first, self._base, self._candidates[first]).estimator
             self._takes_threads[first] = can_use_threads(estimator, self.setting.y)
         return self._takes_threads[first]
+
+    def _advise(self, candidates: Sequence[Candidate], choice: Choice) -> None:
+        if advice := advise(candidates, choice):
+            self.context.listener.advise(advice)
 
     def _new_notes(self) -> tuple[str, ...]:
         """Say which parameters of the run's newest candidates have no effect, each only once.

@@ -11,6 +11,7 @@ from shmtune.report.job import RunningJob
 from shmtune.report.time_left import CALLER, TimeLeft
 
 _N_BEST = 3
+_LONG = 20.0  # seconds, spent and expected, from which advice is worth reading
 _SLOW_START = "Compiling counts against the time budget, so the next search will get further."
 
 
@@ -31,6 +32,7 @@ class Board:
         self.statuses: Counter[str] = Counter()
         self.best: list[Result] = []
         self.notes: list[str] = []
+        self._advice: str | None = None  # until the search turns out long
         self.varied: set[str] = set()  # the parameters that tell candidates apart
         self._first_values: dict[str, Any] = {}
         self._time_left = TimeLeft()
@@ -115,6 +117,17 @@ class Board:
         if not math.isnan(result.mean_score):
             insort(self.best, result, key=lambda other: (-other.mean_score, other.index))
             del self.best[_N_BEST:]
+
+    def advise(self, now: float, text: str) -> None:
+        self._advice = text
+
+    def tick(self, now: float) -> None:
+        """Turn advice into a note, once the search is known to be long."""
+        if self._advice is None:
+            return
+        if now - self.began + (self.seconds_left(now) or 0.0) >= _LONG:
+            self.note(now, self._advice)
+            self._advice = None
 
     def note(self, now: float, text: str) -> None:
         self.notes.append(text)

@@ -78,6 +78,7 @@ class _Recorder:
     end = _queued(Board.end)
     trial = _queued(Board.trial)
     result = _queued(Board.result)
+    advise = _queued(Board.advise)
     note = _queued(Board.note)
 
 
@@ -118,6 +119,7 @@ class _Ticker(threading.Thread):
         for _ in range(len(self.events)):
             handler, now, args, kwargs = self.events.popleft()
             handler(self._board, now, *args, **kwargs)
+        self._board.tick(monotonic())
 
 
 def _choose_view() -> tuple[Callable[[], View], float]:

@@ -96,7 +96,7 @@ def count(job: RunningJob) -> str:
         return "compiling"
     if job.activity == Activity.STARTED:
         return ""
-    unit = "round" if job.activity == Activity.ROUNDS else "column"
+    unit = {Activity.ROUNDS: "round", Activity.ROWS: "row"}.get(job.activity, "column")
     return f"{unit} {job.done:,}" + (f"/{job.total:,}" if job.total else "")
 
 
