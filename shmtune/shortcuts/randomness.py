@@ -10,6 +10,7 @@ import numpy as np
 from shmtune.estimators import adapter_of
 
 _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
+_INDEXES = ("Index", "RangeIndex")
 
 
 def _takes_all_rows(model: Any, n_rows: int) -> bool:
@@ -47,6 +48,8 @@ def parts(value: Any) -> Iterator[Any]:
     if isinstance(value, (list, tuple, set, frozenset, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from parts(item)
+    elif type(value).__name__ in _INDEXES and type(value).__module__.startswith("pandas"):
+        return  # the names of some columns, as `select_dtypes(...).columns` gives them
     elif not (value is None or isinstance(value, (Number, str, slice, range, type, np.generic))):
         yield value
         if hasattr(value, "get_params"):

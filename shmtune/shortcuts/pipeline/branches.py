@@ -1,7 +1,7 @@
 """Where candidates differ inside a `ColumnTransformer`, the branches' common starts are shared."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ class Branches(Stage):
 
 
 def common_heads(
-    joiners: Sequence[Step], equality: EqualityKeys
+    joiners: Sequence[Step], equality: EqualityKeys, is_wanted: Callable[[Head], bool]
 ) -> tuple[dict[Hashable, Head], list[tuple[int, ...]]]:
     """Return the heads that several of the steps have, and each step's own among them."""
     starts = [[list(_starts(*each, equality)) for each in branches_of(step)] for step in joiners]
@@ -58,7 +58,7 @@ def common_heads(
         longest = [
             shared[-1]
             for branch in branches
-            if (shared := [(k, h) for k, h in branch if uses[k] > 1])
+            if (shared := [(k, h) for k, h in branch if uses[k] > 1 and is_wanted(h)])
         ]
         heads.update(longest)
         chosen.append([key for key, _ in longest])

@@ -80,6 +80,7 @@ class Prefix(Stage):
     last: str  # the path of the pipeline's last step
     needs: Needs
     key: Hashable
+    own_seconds: float  # a guess at the time of its steps, without that of its readers
     nbytes: int
     scratch: int
     label = "transforming"

@@ -163,6 +163,7 @@ CASES = [
         chain(MultinomialNB(), join=with_text()),
         {**IMPUTED, "join__text__use_idf": [True, False], "join__kind": ["drop", OneHotEncoder()]},
         mixed,
+        "pipeline+text",
     ),
     case(
         "a precomputed kernel",

@@ -1,0 +1,1 @@
+"""A corpus is tokenised once, for all folds and vectorisers. Begin with `planning`."""
