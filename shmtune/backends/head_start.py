@@ -31,6 +31,7 @@ MAX_THREADS = 4  # more would mostly wait for the GIL
 WORKER_START = 2.0  # about what a worker takes to import its libraries
 LONGEST = 60.0  # that a search may be expected to run without the safety of workers
 FIRST_LOOK = 0.02  # of fitting, from which the rest is guessed
+_IN_PYTHON = 0.3  # of a shortcut's work, up to which most of it holds the GIL
 _FIRM_LOOK = 0.1  # of fitting, after which first calls no longer distort that guess
 _WORTH_SHARING = 0.1  # of work left, below which even a warm worker would come too late
 _WORTH_STARTING = 0.8  # of work, in this search and earlier ones, for which a process is started
@@ -40,22 +41,30 @@ _TURN = 0.3  # that another thread's search may have had the stand-in, and still
 
 
 def is_brief(groups: Sequence[Group], n_splits: int, n_workers: int) -> bool:
-    """Whether threads should finish the groups' jobs before workers would.
+    """Whether threads should finish the groups' jobs before workers would."""
+    work = _guess_seconds(groups, n_splits)
+    if all(group.method.compiled for group in groups):
+        return work / min(n_workers, MAX_THREADS) < min(WORKER_START + work / n_workers, LONGEST)
+    return work < WORKER_START
 
-    It is never true of the user's own code, whose stages take an infinite time by their guess.
-    """
+
+def count_threads(groups: Sequence[Group], n_splits: int) -> int:
+    """Return the most threads that brief jobs can use. Tiny ones would only queue for the GIL."""
+    are_compiled = any(group.method.compiled for group in groups)
+    return MAX_THREADS if are_compiled or _guess_seconds(groups, n_splits) > _IN_PYTHON else 1
+
+
+def _guess_seconds(groups: Sequence[Group], n_splits: int) -> float:
+    """Guess the time of all jobs. It is infinite for plain fits, and for the user's own code."""
     if not groups or not all(group.stages for group in groups):
-        return False
+        return math.inf
     # Equal stages after different earlier ones are made apart, and have readers of their own.
     stages = {
         stage_keys(group)[: place + 1]: stage
         for group in groups
         for place, stage in enumerate(group.stages)
     }
-    work = n_splits * math.fsum(stage.seconds for stage in stages.values())
-    if all(group.method.compiled for group in groups):
-        return work / min(n_workers, MAX_THREADS) < min(WORKER_START + work / n_workers, LONGEST)
-    return work < WORKER_START
+    return n_splits * math.fsum(stage.seconds for stage in stages.values())
 
 
 class Outlook(NamedTuple):

@@ -23,6 +23,7 @@ from shmtune.backends.head_start import (
     MAX_THREADS,
     BriefThread,
     StandIn,
+    count_threads,
     is_brief,
 )
 from shmtune.engine import execution
@@ -88,6 +89,7 @@ class LocalPool(WorkerPool):
         self._brief_until: float | None = None  # while brief shortcuts run on threads
         self._is_compiled = True  # whether all jobs so far leave the GIL alone
         self._is_brief = self._has_room = False  # for threads; for a stand-in
+        self._most_threads = MAX_THREADS
         self._stand_in: StandIn | None = None
         self._starting: list[ProcessWorker] = []  # that will join the stand-in once they are ready
         self._modules: set[str] = set()  # that those import meanwhile
@@ -147,6 +149,8 @@ class LocalPool(WorkerPool):
         # Warm workers share no GIL, but would have to load the kernels.
         suits_threads = not PROCESSES.idle or all(group.method.compiled for group in groups)
         self._is_brief = suits_threads and is_brief(groups, len(context.splits), n_workers)
+        if not options.resource:  # or else later iterations may be longer
+            self._most_threads = count_threads(groups, len(context.splits))
         return self._is_brief or self._suits_stand_in()
 
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
@@ -184,7 +188,7 @@ class LocalPool(WorkerPool):
             # Compiled code loses no time on threads, so a wrong guess may last longer there.
             patience = PATIENCE + 2 * LONGEST * self._is_compiled
             self._brief_until = time.monotonic() + patience
-            count = min(n_workers, MAX_THREADS)
+            count = min(n_workers, self._most_threads)
             self._start_in_caller([BriefThread(i, self._is_still_brief) for i in range(count)])
         elif self._suits_stand_in() and (stand_in := StandIn.hire()):
             self._start_stand_in(stand_in)

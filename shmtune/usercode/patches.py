@@ -3,11 +3,13 @@
 A worker imports libraries afresh, so it would otherwise lack these changes.
 """
 
+import ctypes
+import gc
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cache, partial, partialmethod
+from functools import cache, cached_property, partial, partialmethod
 from importlib.metadata import Distribution
 from itertools import chain
 from operator import attrgetter, methodcaller
@@ -117,8 +119,9 @@ def find_overloads(definitions: Iterable[Any]) -> list[Overload]:
 class _Scan:
     """One package's patches, and a list of all its attributes that tells when to look again.
 
-    There are some 100,000 attributes. Comparing them goes by identity and in C. They are in one
-    list, since a container for each class would set off a full garbage collection.
+    There are some 100,000 attributes. Comparing them goes by identity and in C, and is spared where
+    Python counts the changes to a dict. They are in one list, since a container for each class
+    would set off a full garbage collection.
     """
 
     def __init__(self, package: str) -> None:
@@ -132,6 +135,7 @@ class _Scan:
         classes = [each for each in found.values() if _is_of(package, each)]
         self._owners = [*self._modules, *classes]
         self._values += (in_classes := _values_of(classes))
+        self._counts: list[int] | None = None  # as they were before the latest comparison
         self.patches: list[Patch] = []
         if _has_own(by_type) or _has_own(_by_type(in_classes)):  # seldom, so all are asked at once
             self.patches = [
@@ -146,10 +150,34 @@ class _Scan:
         if len(sys.modules) != self._n_imported and modules_of([self._package]) != self._modules:
             return False
         self._n_imported = len(sys.modules)
+        counts = list(map(attrgetter("value"), self._counters))
+        if counts and counts == self._counts:
+            return True
         try:
-            return _values_of(self._owners) == self._values
+            is_same = _values_of(self._owners) == self._values
         except Exception:  # a new value, such as an array, has an `==` of its own
             return False
+        self._counts = counts if is_same else None
+        return is_same
+
+    @cached_property
+    def _counters(self) -> list[ctypes.c_uint64]:
+        self._dicts = [_dict_of(owner) for owner in self._owners]  # which the counters point into
+        return _change_counters(self._dicts)
+
+
+def _dict_of(owner: Any) -> dict[str, Any]:
+    """A class shows only a proxy of its dict."""
+    space = vars(owner)
+    return space if isinstance(space, dict) else gc.get_referents(space)[0]
+
+
+def _change_counters(dicts: Iterable[dict[str, Any]]) -> list[ctypes.c_uint64]:
+    """Return a view of each one's `ma_version_tag` (PEP 509), which Python 3.14 has dropped."""
+    if sys.version_info >= (3, 14):
+        return []
+    offset = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
+    return [ctypes.c_uint64.from_address(id(each) + offset) for each in dicts]
 
 
 def _values_of(owners: Iterable[Any]) -> list[Any]:

@@ -1,11 +1,12 @@
 """Workers inside the calling process. A call is a function that takes a `Link`."""
 
+import gc
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
@@ -106,6 +107,18 @@ class _Counted:
                 self._undoing.close()
 
 
+@contextmanager
+def _postponing_full_collections() -> Iterator[None]:
+    """One takes as long as a small search, and importing Numba alone would set it off."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 30 * old)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*gc.get_threshold()[:2], old)
+
+
+FEW_FULL_COLLECTIONS = _Counted(_postponing_full_collections)
 ONE_BLAS_THREAD = _Counted(lambda: thread_pools("blas").limit(limits=1))
 # Libraries set warning filters for a moment, which overlapping threads could make last.
 KEEPING_FILTERS = _Counted(warnings.catch_warnings)
