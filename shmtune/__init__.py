@@ -1,4 +1,4 @@
-"""scikit-learn's searches with the same scores, many times sooner."""
+"""scikit-learn's searches and cross-validation with the same scores, many times sooner."""
 
 import logging
 from importlib import import_module
@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from shmtune.linear import HogwildClassifier, HogwildRegressor
     from shmtune.memory import share
     from shmtune.memory.store import ParameterStore, SharedParameterStore
+    from shmtune.model_selection.functions import (
+        cross_val_predict,
+        cross_val_score,
+        cross_validate,
+        learning_curve,
+        validation_curve,
+    )
     from shmtune.search.bayes import BayesSearchCV
     from shmtune.search.exhaustive import GridSearchCV, RandomizedSearchCV
     from shmtune.search.halving import HalvingGridSearchCV, HalvingRandomSearchCV
@@ -28,9 +35,14 @@ __all__ = [
     "Pool",
     "RandomizedSearchCV",
     "SharedParameterStore",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
     "default_space",
+    "learning_curve",
     "load_dataset",
     "share",
+    "validation_curve",
 ]
 
 # Imported on first use, so that a worker or the command line starts without scikit-learn.
@@ -46,9 +58,14 @@ _HOMES = {
     "Pool": "shmtune.workers.pool",
     "RandomizedSearchCV": "shmtune.search.exhaustive",
     "SharedParameterStore": "shmtune.memory.store",
+    "cross_val_predict": "shmtune.model_selection",
+    "cross_val_score": "shmtune.model_selection",
+    "cross_validate": "shmtune.model_selection",
     "default_space": "shmtune.search.spaces",
+    "learning_curve": "shmtune.model_selection",
     "load_dataset": "shmtune.dataset",
     "share": "shmtune.memory",
+    "validation_curve": "shmtune.model_selection",
 }
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

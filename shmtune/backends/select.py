@@ -93,4 +93,5 @@ def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
 
 def _has_own_strategy(search: Any) -> bool:
     """Whether a subclass proposes the candidates, which may then be in no space."""
-    return not search._run_search.__module__.startswith("shmtune.")
+    strategy = getattr(search, "_run_search", None)  # which a call of cross-validation lacks
+    return strategy is not None and not strategy.__module__.startswith("shmtune.")

@@ -20,6 +20,7 @@ from shmtune.engine.execution import Setup
 from shmtune.engine.grouping import Grouper, Pair, describe_methods, served_by
 from shmtune.engine.jobs import JobQueue
 from shmtune.engine.plan import Plan
+from shmtune.engine.remembering import RememberingQueue
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
@@ -78,7 +79,7 @@ class WorkerPool(ABC):
 
     def choose(self, candidates: Sequence[Candidate], setting: Setting) -> Choice:
         """Offer the candidates to the shortcuts."""
-        return choose(candidates, setting)
+        return choose(candidates, replace(setting, remembers=self.context.recall is not None))
 
     @abstractmethod
     def make_plan(self, choice: Choice) -> Plan:
@@ -136,6 +137,8 @@ class WorkerPool(ABC):
 
     def new_queue(self, kind: type[JobQueue] = JobQueue) -> Any:
         """Return a new queue of this kind, which the pool will close."""
+        if kind is JobQueue and self.context.recall is not None:
+            kind = RememberingQueue
         self.queues.append(kind(self.grouper, self.supervisor))
         return self.queues[-1]
 
@@ -204,6 +207,8 @@ def _sharing(context: RunContext, with_X: bool) -> Iterator[tuple[Snapshot, Shar
     listener.phase("sharing")
     if not with_X:
         problem = replace(problem, data=replace(problem.data, X=None))
+    elif context.recall is not None:  # whose buffers the snapshot borrows
+        problem = replace(problem, data=replace(problem.data, X=context.recall.shared_X()))
     objects = problem, context.trials.objects()
     snapshot = Snapshot(objects, "X, y or a fit parameter", context.wanted)
     with snapshot.shared(partial(listener.beat, -1)) as shared:

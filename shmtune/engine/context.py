@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, TypeVar
 
+from shmtune.engine.recall import Recall
 from shmtune.engine.trials import PredictionBudget, TrialStore
 from shmtune.folds.problem import Hook, Problem, Split
 from shmtune.memory.usage import Peaks
@@ -32,6 +33,7 @@ class RunContext:
         self.problem, self.options, self.listener, self.limit = problem, options, listener, limit
         self.peaks, self.resources = Peaks(), Resources()
         self.predictions = PredictionBudget(limit)
+        self.recall: Recall | None = None  # if it shares its data and stages with other calls
         self.findings = Findings()  # of the user's code, once there are candidates
         self.needs_caller: str | None = None  # why the fits must run in the calling process
         self.wanted: list[tuple[str, str | None]] = []  # what fits have found by a computed name

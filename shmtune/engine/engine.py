@@ -13,7 +13,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Self
@@ -23,6 +23,7 @@ from shmtune.engine.backend import Backend, WorkerPool
 from shmtune.engine.context import Hooks, RunContext
 from shmtune.engine.grouping import cheapest, job_order, one_by_one
 from shmtune.engine.plan import Plan
+from shmtune.engine.recall import Recall
 from shmtune.engine.trials import Stopped, TrialStore
 from shmtune.folds.problem import Problem, Split
 from shmtune.records import Listener, Options, Params, Trial
@@ -32,6 +33,8 @@ from shmtune.usercode.snapshot import examine
 N_COMPARED = 20  # candidates among which the quickest is sought
 HOPELESS = 10  # candidates that have all failed, after which a late search stops looking
 
+OBSERVERS: list[Callable[["Engine"], None]] = []  # each is shown every engine that has ended
+
 log = logging.getLogger(__name__)
 
 
@@ -39,15 +42,23 @@ class Engine:
     """Fits and scores candidates on a backend. Use it as a context manager.
 
     Whatever ends the search, `stores` holds every trial that had finished, one store for each run.
+    If it `remembers`, it shares its copy of the data and its stages with other such engines.
     """
 
     def __init__(
-        self, problem: Problem, options: Options, backend: Backend, listener: Listener
+        self,
+        problem: Problem,
+        options: Options,
+        backend: Backend,
+        listener: Listener,
+        remembers: bool = False,
     ) -> None:
         self.problem, self.options, self.listener = problem, options, listener
         self.context = RunContext(
             problem, options, listener, options.memory_limit or backend.memory()
         )
+        if remembers and backend.is_local:
+            self.context.recall = Recall(problem, self.context.limit)
         self.resumption: Resumption | None = None
         self.stores: list[TrialStore] = []
         self.plan: Plan | None = None  # of the latest run, once that is over
@@ -70,6 +81,8 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self._resources.close()
+        for observe in OBSERVERS:
+            observe(self)
 
     @property
     def trials(self) -> TrialStore:

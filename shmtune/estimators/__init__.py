@@ -5,6 +5,7 @@ kind of estimator. `adapter_of` finds that file, so nothing else has to name the
 must import its library only inside functions, as the library may not be installed.
 """
 
+import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -367,6 +368,18 @@ def peek_params(estimator: Any) -> Params:
     for generator, state in zip(generators, states, strict=True):
         generator.state = state
     return params
+
+
+def draws_when_cloned(estimator: Any) -> bool:
+    """Tell whether each clone takes a new seed from a generator, as XGBoost's does."""
+    if not (generators := list(_generators(estimator))):
+        return False
+    states = [each.state for each in generators]
+    estimator.get_params()
+    has_drawn = pickle.dumps([each.state for each in generators]) != pickle.dumps(states)
+    for generator, state in zip(generators, states, strict=True):
+        generator.state = state
+    return has_drawn
 
 
 def _generators(value: Any, depth: int = 12) -> Iterator[np.random.BitGenerator]:

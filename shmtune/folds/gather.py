@@ -15,7 +15,7 @@ LARGE = 4 << 20
 
 class Gather(Stage):
     label = "gathering"
-    key = shortcut = "gather"
+    key = shortcut = made_from = "gather"
     replaces_X = True
     cheap = lasting = True
 

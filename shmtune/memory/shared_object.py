@@ -7,6 +7,7 @@ one new segment. A `SharedObject` does both and owns the result, which its `Tick
     lent segments:  buffers that were in shared memory already
 """
 
+import copy
 import io
 import pickle
 import sys
@@ -123,6 +124,12 @@ class SharedObject:
         handles = tuple(segment.handle for segment in segments)
         self.tickets = [Ticket(handles, payload, table) for payload, table in entries]
         self.ticket = self.tickets[0]
+
+    def co_owner(self) -> Self:
+        """Return another owner in this process. The ticket lasts until both are closed."""
+        other = copy.copy(self)
+        other._segments = list(self._segments)
+        return other
 
     def close(self) -> None:
         """End the ticket. Objects that are open already keep their memory."""

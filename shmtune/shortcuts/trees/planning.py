@@ -52,7 +52,7 @@ class Ranking(Stage):
     def __init__(self, example: Any, table: Table, setting: Setting) -> None:
         whole = _whole_table(setting, table)
         self.example, self.memory, self.for_all_folds = example, setting.memory, bool(whole)
-        self.key = self.label, self.for_all_folds
+        self.key = self.made_from = self.label, self.for_all_folds
         # Inside a meta-estimator a fold may be ranked by itself after all, with some rows twice.
         table = max(whole or table, table, key=lambda each: each.n_cells)
         self.nbytes = costs.ranks_bytes(table)

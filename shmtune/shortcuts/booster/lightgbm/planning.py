@@ -40,7 +40,7 @@ class Binning(Stage):
     def __init__(self, spec: BinSpec, classifier: bool, setting: Setting) -> None:
         self.spec, self.classifier, self.memory = spec, classifier, setting.memory
         self.predicts = not setting.needs_estimator  # or a real estimator reads the test rows
-        self.key = "LightGBM's bins", spec, classifier, self.predicts
+        self.key = self.made_from = "LightGBM's bins", spec, classifier, self.predicts
         sizes = _sizes(setting, classifier=False)
         self.nbytes = sizes.code_bytes(spec) * 9 // 8 + 12 * sizes.n_rows
         self.nbytes += 8 * min(spec.max_bin, sizes.n_train) * sizes.n_columns  # the edges

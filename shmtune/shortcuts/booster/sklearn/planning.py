@@ -43,7 +43,8 @@ class Binning(Stage):
     lasting = True
 
     def __init__(self, key: Hashable, example: _Member, setting: Setting) -> None:
-        self.key, self.example, self.memory = key, example, setting.memory
+        self.key = self.made_from = key
+        self.example, self.memory = example, setting.memory
         n_rows, n_columns = setting.n_train + setting.n_test, max(setting.n_columns, 1)
         self.nbytes = shape_of(n_rows, n_columns, 1).nbytes + 24 * n_rows + 2048 * n_columns
         self.scratch = 16 * min(n_rows * n_columns, max(BLOCK_CELLS, n_rows)) + 120 * n_rows

@@ -39,7 +39,7 @@ class Binning(Stage):
 
     def __init__(self, spec: BinSpec, example: Recipe, setting: Setting) -> None:
         self.spec, self.example, self.key = spec, example, ("binning", spec)
-        self.memory = setting.memory
+        self.memory, self.made_from = setting.memory, spec  # each fit repeats the example's checks
         # Only the worker looks for missing values, which widen the codes.
         self.nbytes = replace(_guess_shape(spec, setting), code_bytes=2).nbytes
         self.nbytes += 4 * spec.models * setting.n_columns * min(spec.max_bin, setting.n_train)
