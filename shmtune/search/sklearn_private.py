@@ -41,6 +41,7 @@ CONSTRAINTS = {
     "time_budget": [Interval(Real, 0, None, closed="neither"), None],
     "early_stopping_rounds": [POSITIVE_INTEGER, None],
     "racing": ["boolean"],
+    "keep_predictions": ["boolean"],
     "fits_per_gpu": [POSITIVE_INTEGER, None],
     "client": [HasMethods(["submit", "scheduler_info"]), None],
     "checkpoint": [str, PathLike, None],
