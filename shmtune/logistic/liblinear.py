@@ -97,6 +97,7 @@ def _descend(rows: _Rows, costs: Any, tolerance: float, seed: int) -> Iterator[A
         starts=X.indptr,
         rows=X.indices,
         values=X.data,
+        all_ones=np.diff(np.searchsorted(np.flatnonzero(X.data != 1), X.indptr)) == 0,
         costs=costs,
         odds=np.ones(n_rows),
         slopes=costs * 0.5,
@@ -108,11 +109,10 @@ def _descend(rows: _Rows, costs: Any, tolerance: float, seed: int) -> Iterator[A
         inner_tolerance=1.0,
         worst_violation=math.inf,
     )
-    sizes = {"curved": X.nnz, "new_odds": n_rows, "moves": n_rows}
-    for name, size in (
-        sizes | dict.fromkeys(("proposal", "gradient", "diagonal"), n_columns)
-    ).items():
-        fit.allot(name, size)
+    for name in ("new_odds", "moves"):
+        fit.allot(name, n_rows)
+    for name in ("proposal", "gradient", "diagonal"):
+        fit.allot(name, n_columns)
     yield (weights := fit.allot("weights", n_columns))
     while descent.take_step(fit.address):
         yield weights

@@ -16,7 +16,7 @@ from shmtune.logistic.sklearn_private import (
     SPARSE_INTERCEPT_DECAY,
     get_auto_step_size,
 )
-from shmtune.logistic.table import Problem
+from shmtune.logistic.table import Problem, Table
 from shmtune.records import Activity, ProgressCallback
 
 
@@ -57,6 +57,14 @@ def _settings(problem: Problem, recipe: Recipe, longest_row: Any) -> tuple[float
     return float(step), float(step) * l1, decay, recipe.tol, 1.0
 
 
+def _in_every_row(table: Table) -> Any:
+    """Flag the columns that are known to have a stored value in every row."""
+    n_rows, n_columns = table.X.shape
+    if table.is_sparse and table.X.has_canonical_format:
+        return np.bincount(table.X.indices[: table.X.nnz], minlength=n_columns) == n_rows
+    return np.full(n_columns, not table.is_sparse)
+
+
 class _Batch:
     """The memory of up to eight fits, and the loop that runs them until the last one stops."""
 
@@ -73,6 +81,8 @@ class _Batch:
             n_columns=n_columns,
             n_outputs=n_outputs,
             is_sparse=table.is_sparse,
+            has_ones=table.is_sparse and 4 * np.count_nonzero(X.data == 1) > X.nnz,
+            caught_up=np.where(_in_every_row(table), records.IN_EVERY_ROW, 0),
             is_saga=model.solver == "saga",
             fits_intercept=model.fit_intercept,
             intercept_decay=SPARSE_INTERCEPT_DECAY if table.is_sparse else 1.0,
@@ -84,7 +94,7 @@ class _Batch:
         self._settings = record.allot("settings", records.N_SETTINGS, LANES)
         self._settings[records.DECAY] = 1
         self._settings.T[: len(lanes)] = [lane.settings for lane in lanes]
-        self._cells = record.allot("cells", n_columns, 2 + 2 * n_outputs, LANES)
+        self._state = record.allot("state", n_columns, 2 + 2 * n_outputs, LANES)
         self._intercepts = record.allot("intercepts", n_outputs, 2, LANES)
         record.allot("gradients", n_outputs, LANES)
         record.allot("memory", n_rows, n_outputs, LANES)
@@ -92,7 +102,6 @@ class _Batch:
         record.allot("run_steps", n_rows, 2, LANES)
         for name in ("seen", "run_starts"):
             record.allot(name, n_rows)
-        record.allot("caught_up", n_columns)
         record.allot("drawn", records.LOOK_AHEAD)
         self._lanes, self._has_intercept = dict(enumerate(lanes)), model.fit_intercept
         self._kernel = saga.run_float64 if X.dtype == np.float64 else saga.run_float32
@@ -122,11 +131,11 @@ class _Batch:
                 yield Solution(lane.position, limit, weights, epoch, warning)
         if not lane.limits:
             del self._lanes[place]
-            self._settings[:, place] = self._cells[..., place] = self._intercepts[..., place] = 0
+            self._settings[:, place] = self._state[..., place] = self._intercepts[..., place] = 0
             self._settings[records.DECAY, place] = 1
 
     def _weights(self, place: int) -> Any:
-        by_column = self._cells[:, records.WEIGHT :: 2, place]
+        by_column = self._state[:, records.WEIGHT :: 2, place]
         intercepts = self._intercepts[None, :, 0, place][: self._has_intercept]
         weights = np.ascontiguousarray(np.vstack([by_column, intercepts]))
         return weights[:, 0] if weights.shape[1] == 1 else weights.T

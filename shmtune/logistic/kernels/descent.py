@@ -60,16 +60,13 @@ def _swap(order: Any, first: int, second: int) -> None:
 @kernel
 def _screen(fit: Any) -> tuple[float, float]:
     """Differentiate, and choose the active columns. Return their total and worst violation."""
-    rows, values, curved = fit.rows, fit.values, fit.curved
-    slopes, curvatures = fit.slopes, fit.curvatures
+    rows, values, slopes, curvatures = fit.rows, fit.values, fit.slopes, fit.curvatures
     total, worst, place, n_active = 0.0, 0.0, 0, fit.n_columns
     while place < n_active:
         column, diagonal, pull = fit.order[place], _RIDGE, 0.0
         for cell in range(fit.starts[column], fit.starts[column + 1]):
-            value, curvature = values[cell], curvatures[rows[cell]]
-            diagonal += value * value * curvature
-            pull += value * slopes[rows[cell]]
-            curved[cell] = value * curvature
+            diagonal += values[cell] * values[cell] * curvatures[rows[cell]]
+            pull += values[cell] * slopes[rows[cell]]
         gradient, weight = fit.negative_sums[column] - pull, fit.weights[column]
         fit.diagonal[column], fit.gradient[column] = diagonal, gradient
         if _stays_zero(gradient, weight, fit.worst_violation / fit.n_rows):
@@ -130,20 +127,37 @@ def _sweep(fit: Any, n_swept: int, margin: float) -> tuple[int, float, float]:
 
 
 @inlined
+def _column(fit: Any, column: int) -> tuple[Any, Any, int]:
+    """Return pointers to a column's rows and values, and their number."""
+    start = fit.starts[column]
+    return at(fit.rows, start), at(fit.values, start), fit.starts[column + 1] - start
+
+
+@kernel
 def _add_products(fit: Any, column: int, total: float) -> float:
-    rows, curved, moves = fit.rows, fit.curved, fit.moves
-    for cell in range(fit.starts[column], fit.starts[column + 1]):
-        total += curved[cell] * moves[rows[cell]]
+    """Add the change of a column's gradient that the proposal has brought so far."""
+    (rows, values, count), curvatures, moves = _column(fit, column), fit.curvatures, fit.moves
+    if count == fit.n_rows:
+        for row in range(count):
+            total += values[row] * curvatures[row] * moves[row]
+    elif fit.all_ones[column]:
+        for cell in range(count):
+            total += curvatures[rows[cell]] * moves[rows[cell]]
+    else:
+        for cell in range(count):
+            total += values[cell] * curvatures[rows[cell]] * moves[rows[cell]]
     return total
 
 
 @kernel
 def _add_column(fit: Any, column: int, factor: float, out: Any) -> None:
-    start, count = fit.starts[column], fit.starts[column + 1] - fit.starts[column]
-    rows, values = at(fit.rows, start), at(fit.values, start)
+    rows, values, count = _column(fit, column)
     if count == fit.n_rows:
         for row in range(count):
             out[row] += values[row] * factor
+    elif fit.all_ones[column]:
+        for cell in range(count):
+            out[rows[cell]] += factor
     else:
         for cell in range(count):
             out[rows[cell]] += values[cell] * factor

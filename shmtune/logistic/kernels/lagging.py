@@ -45,7 +45,7 @@ def catch_up(weight: Any, total: Any, steps: Any, prox: Any, lag: Any, runs: Any
             first = (weight - step) - inwards
             weight = first + (((first - step) - inwards) - first) * (now - start - 1)
             now, run = start, run - 1
-    elif now - since < 4 or any_of(replays):  # a few steps cost less than a surprising branch
+    elif any_of(replays):
         while now > since:
             start = max(starts[run], since)
             step, amount = total * load(sizes, 2 * run), load(sizes, 2 * run + 1)

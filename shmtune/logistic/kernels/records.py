@@ -12,8 +12,9 @@ LOOK_AHEAD = 8  # rows that are drawn before their turn, so that the cache can f
 # The vectors of a batch's `settings`.
 STEP, PROX_STEP, DECAY, TOLERANCE, RUNNING = range(5)
 N_SETTINGS = 5
-# The vectors that a column has in `cells`. The last two follow again for each further class.
+# The vectors that a column has in `state`. The last two follow again for each further class.
 STEPS_THEN, PROX_THEN, WEIGHT, SUM = range(4)
+IN_EVERY_ROW = -1  # in `caught_up`, for a column that never misses more than one step
 _CACHE_LINE = 64
 
 
@@ -25,6 +26,7 @@ def _batch(real: type) -> Struct:
         n_columns=int64,
         n_outputs=int64,  # 1 for two classes
         is_sparse=uint8,
+        has_ones=uint8,  # so many that it pays to look for them
         is_saga=uint8,
         fits_intercept=uint8,
         intercept_decay=float64,
@@ -39,7 +41,7 @@ def _batch(real: type) -> Struct:
         n_drawn=int64,
         seen=[uint8],
         n_seen=int64,
-        cells=[real],
+        state=[real],
         caught_up=[int32],  # for each column, the step of the epoch to which it is up to date
         intercepts=[real],  # for each class, its value and its sum of gradients
         gradients=[real],  # for each class, of the present row
@@ -73,7 +75,7 @@ DESCENT = Struct(
     starts=[int64],
     rows=[int32],
     values=[float64],
-    curved=[float64],  # each value times its row's curvature
+    all_ones=[uint8],  # by column, whether its values need not be read
     costs=[float64],
     odds=[float64],  # by row, e to its margin
     new_odds=[float64],

@@ -11,11 +11,12 @@ import numpy as np
 
 from shmtune.compiled.jit import entry_with_short_loops, inlined, kernel
 from shmtune.logistic.kernels.gradients import binary_gradient, multinomial_gradients
-from shmtune.logistic.kernels.lagging import catch_up
+from shmtune.logistic.kernels.lagging import catch_up, shrink
 from shmtune.logistic.kernels.lanes import LANES, any_of, like, load, prefetch, store, where
 from shmtune.logistic.kernels.records import (
     BATCHES,
     DECAY,
+    IN_EVERY_ROW,
     LOOK_AHEAD,
     PROX_STEP,
     PROX_THEN,
@@ -100,20 +101,21 @@ def _row(batch: Any, row: int) -> tuple[Any, Any, int]:
 @inlined
 def _run_epoch(batch: Any, n_outputs: int) -> None:
     step, prox_step = load(batch.settings, STEP), load(batch.settings, PROX_STEP)
-    zero = like(load(batch.cells, 0), 0)
+    zero = like(load(batch.state, 0), 0)
     decay = like(zero, load(batch.settings, DECAY))
     penalised = (prox_step > 0) & (load(batch.settings, RUNNING) > 0)
     leaps = batch.is_sparse > 0 and not any_of(penalised & (decay < 1))
     runs = batch.run_starts, batch.run_steps, penalised, leaps
-    scale, steps, prox, run = zero + 1, zero, zero, -1
+    scale, steps, prox, run, decays = zero + 1, zero, zero, -1, any_of(decay < 1)
     for now in range(batch.n_rows):
         row = _draw(batch)
         _fetch_ahead(batch, n_outputs)
         batch.n_seen += 1 - batch.seen[row]
         batch.seen[row] = 1
-        _predict(batch, n_outputs, row, scale, (now, run, steps, prox), runs)
+        cells = _row(batch, row)
+        first = _predict(batch, n_outputs, cells, scale, (now, run, steps, prox), runs)
         scale = scale * decay
-        _learn(batch, n_outputs, row, scale, step)
+        _learn(batch, n_outputs, row, cells, first, (step, scale, decays))
         steps_before, steps = steps, like(zero, steps + step / (scale * batch.n_seen))
         if any_of(penalised):
             prox_before, prox = prox, like(zero, prox + prox_step / scale)
@@ -126,63 +128,70 @@ def _run_epoch(batch: Any, n_outputs: int) -> None:
 
 
 @inlined
-def _predict(batch: Any, n_outputs: int, row: int, scale: Any, clock: Any, runs: Any) -> None:
-    """Bring the weights of a row's columns up to date, and leave its predictions in `gradients`."""
-    (values, columns, count), sums = _row(batch, row), batch.gradients
-    cells, caught_up, first = batch.cells, batch.caught_up, like(scale, 0)
+def _predict(batch: Any, n_outputs: int, cells: Any, scale: Any, clock: Any, runs: Any) -> Any:
+    """Bring a row's weights up to date. Return its first prediction; others go to `gradients`."""
+    (values, columns, count), sums = cells, batch.gradients
+    state, caught_up, first = batch.state, batch.caught_up, like(scale, 0)
     for k in range(1, n_outputs):
         store(sums, k, 0)
     for j in range(count):
-        own = at(cells, columns[j] * (2 + 2 * n_outputs) * LANES)
-        value = values[j]
-        first = (
-            first + _update_column(own, at(caught_up, columns[j]), n_outputs, clock, runs) * value
-        )
+        own, value = at(state, columns[j] * (2 + 2 * n_outputs) * LANES), values[j]
+        weight = _update_column(own, at(caught_up, columns[j]), n_outputs, clock, runs)
+        first = first + weight * value
         for k in range(1, n_outputs):
             store(sums, k, load(sums, k) + load(own, WEIGHT + 2 * k) * value)
-    store(sums, 0, first)
-    for k in range(n_outputs):
+    for k in range(1, n_outputs):
         store(sums, k, scale * load(sums, k) + load(batch.intercepts, 2 * k))
+    return scale * first + load(batch.intercepts, 0)
 
 
 @inlined
 def _update_column(own: Any, caught_up: Any, n_outputs: int, clock: Any, runs: Any) -> Any:
     """Bring one column's weights up to date, and return that of the first class."""
     (now, run, steps, prox), is_penalised = clock, any_of(runs[2])
-    missed, missed_prox, lag = steps - load(own, STEPS_THEN), prox, (now, now, run)
+    missed, missed_prox, since = steps - load(own, STEPS_THEN), prox, np.int64(caught_up[0])
     store(own, STEPS_THEN, steps)
     if is_penalised:
-        missed_prox, lag = prox - load(own, PROX_THEN), (np.int64(caught_up[0]), now, run)
+        missed_prox = prox - load(own, PROX_THEN)
         store(own, PROX_THEN, prox)
-        caught_up[0] = now
     for k in range(n_outputs):
         weight, total = load(own, WEIGHT + 2 * k), load(own, SUM + 2 * k)
-        if is_penalised:
-            weight = catch_up(weight, total, missed, missed_prox, lag, runs)
-        else:
+        if not is_penalised:
             weight = weight - missed * total
+        elif since == IN_EVERY_ROW:
+            weight = shrink(weight - missed * total, missed_prox)
+        else:
+            caught_up[0] = now
+            weight = catch_up(weight, total, missed, missed_prox, (since, now, run), runs)
         store(own, WEIGHT + 2 * k, weight)
     return load(own, WEIGHT)
 
 
 @inlined
-def _learn(batch: Any, n_outputs: int, row: int, scale: Any, step: Any) -> None:
+def _learn(batch: Any, n_outputs: int, row: int, cells: Any, first: Any, pace: Any) -> None:
     """Replace a row's remembered gradients by those of its predictions, and take SAGA's step."""
     target, weight, gradients = batch.targets[2 * row], batch.targets[2 * row + 1], batch.gradients
+    (values, columns, count), (step, _, _) = cells, pace
+    share, is_saga, has_ones = 1 - 1 / batch.n_seen, batch.is_saga, batch.has_ones
     if n_outputs == 1:
-        store(gradients, 0, binary_gradient(load(gradients, 0), target, weight, batch.exp_table))
+        first = binary_gradient(first, target, weight, batch.exp_table)
     else:
+        store(gradients, 0, first)
         multinomial_gradients(gradients, n_outputs, target, weight, batch.exp_table)
-    (values, columns, count), is_saga, cells = _row(batch, row), batch.is_saga, batch.cells
-    share = 1 - 1 / batch.n_seen
     for k in range(n_outputs):
-        change = load(gradients, k) - load(batch.memory, row * n_outputs + k)
-        store(batch.memory, row * n_outputs + k, load(gradients, k))
+        gradient, state = first if n_outputs == 1 else load(gradients, k), batch.state
+        change = gradient - load(batch.memory, row * n_outputs + k)
+        store(batch.memory, row * n_outputs + k, gradient)
+        move_of_one = _move(change, share, pace)
         for j in range(count):
-            own = at(cells, (columns[j] * (2 + 2 * n_outputs) + 2 * k) * LANES)
-            correction = values[j] * change
+            own = at(state, (columns[j] * (2 + 2 * n_outputs) + 2 * k) * LANES)
+            if has_ones and values[j] == 1:
+                correction, move = change, move_of_one
+            else:
+                correction = values[j] * change
+                move = _move(correction, share, pace) if is_saga else move_of_one
             if is_saga:
-                store(own, WEIGHT, load(own, WEIGHT) - correction * step * share / scale)
+                store(own, WEIGHT, load(own, WEIGHT) - move)
             store(own, SUM, load(own, SUM) + correction)
         if batch.fits_intercept:
             total = load(batch.intercepts, 2 * k + 1) + change
@@ -191,6 +200,14 @@ def _learn(batch: Any, n_outputs: int, row: int, scale: Any, step: Any) -> None:
                 move = move + like(change, change * (step * share))
             store(batch.intercepts, 2 * k, load(batch.intercepts, 2 * k) - move)
             store(batch.intercepts, 2 * k + 1, total)
+
+
+@inlined
+def _move(correction: Any, share: float, pace: Any) -> Any:
+    """Return SAGA's own step for a weight. Without an L2 penalty in any lane, the scale is 1."""
+    step, scale, decays = pace
+    move = correction * step * share
+    return move / scale if decays else move
 
 
 @inlined
@@ -211,7 +228,7 @@ def _note_step(runs: Any, run: int, now: int, size: Any, prox_size: Any) -> int:
 def _rescale(batch: Any, tiny: Any, scale: Any, steps: Any) -> None:
     """Multiply the scale into the weights of some lanes, none of which has an L1 penalty."""
     for column in range(batch.n_columns):
-        own = at(batch.cells, column * (2 + 2 * batch.n_outputs) * LANES)
+        own = at(batch.state, column * (2 + 2 * batch.n_outputs) * LANES)
         then = load(own, STEPS_THEN)
         for k in range(batch.n_outputs):
             weight = load(own, WEIGHT + 2 * k)
@@ -223,21 +240,21 @@ def _rescale(batch: Any, tiny: Any, scale: Any, steps: Any) -> None:
 @kernel
 def _end_epoch(batch: Any, scale: Any, clock: Any, runs: Any) -> None:
     for column in range(batch.n_columns):
-        own = at(batch.cells, column * (2 + 2 * batch.n_outputs) * LANES)
+        own = at(batch.state, column * (2 + 2 * batch.n_outputs) * LANES)
         _update_column(own, at(batch.caught_up, column), batch.n_outputs, clock, runs)
         for k in range(batch.n_outputs):
             store(own, WEIGHT + 2 * k, load(own, WEIGHT + 2 * k) * scale)
         store(own, STEPS_THEN, 0)
         store(own, PROX_THEN, 0)
-        batch.caught_up[column] = 0
+        batch.caught_up[column] = min(batch.caught_up[column], 0)
 
 
 @kernel
 def _stop_converged(batch: Any) -> bool:
     """Stop the lanes that have converged or overflowed, and tell whether there are any."""
-    largest = furthest = nan_if_overflowed = like(load(batch.cells, 0), 0)
+    largest = furthest = nan_if_overflowed = like(load(batch.state, 0), 0)
     for column in range(batch.n_columns):
-        own = at(batch.cells, column * (2 + 2 * batch.n_outputs) * LANES)
+        own = at(batch.state, column * (2 + 2 * batch.n_outputs) * LANES)
         for k in range(batch.n_outputs):
             weight, place = load(own, WEIGHT + 2 * k), column * batch.n_outputs + k
             change = abs(weight - load(batch.previous, place))

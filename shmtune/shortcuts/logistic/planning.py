@@ -113,12 +113,16 @@ def _jobs(alike: Members, size: Size) -> Iterator[list[list[int]]]:
     paths: dict[Recipe, list[int]] = defaultdict(list)
     for index, params in alike.items():
         paths[recipe_of(params)].append(index)
-    ordered = [paths[recipe] for recipe in sorted(paths, key=lambda each: (each.tol, -each.C))]
     solver, count = params["solver"], costs.LANES
     if solver not in AVERAGING:
         count = math.ceil(_JOB_SECONDS / costs.job_seconds(solver, params["max_iter"], size, 1, 1))
-    count = min(count, linear.MAX_MEMBERS)
-    yield from (ordered[first : first + count] for first in range(0, len(ordered), count))
+    count, kinds = min(count, linear.MAX_MEMBERS), defaultdict[Hashable, list[list[int]]](list)
+    for recipe in sorted(paths, key=lambda each: (each.tol, -each.C)):
+        # One lane with an L1 penalty slows its whole vector, and an elastic net more so.
+        kind = (recipe.l1_ratio > 0, recipe.l1_ratio < 1) if len(paths) > count else None
+        kinds[kind].append(paths[recipe])
+    for ordered in kinds.values():
+        yield from (ordered[first : first + count] for first in range(0, len(ordered), count))
 
 
 def _job_bytes(solver: str, size: Size, setting: Setting) -> int:
