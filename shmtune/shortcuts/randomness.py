@@ -6,11 +6,14 @@ from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from shmtune.estimators import adapter_of
 
 _PURE_FUNCTIONS = ("chi2", "f_classif", "f_regression", "r_regression")  # of scikit-learn
 _INDEXES = ("Index", "RangeIndex")
+
+_param_names: dict[type, tuple[str, ...]] = {}
 
 
 def _takes_all_rows(model: Any, n_rows: int) -> bool:
@@ -53,7 +56,20 @@ def parts(value: Any) -> Iterator[Any]:
     elif not (value is None or isinstance(value, (Number, str, slice, range, type, np.generic))):
         yield value
         if hasattr(value, "get_params"):
-            yield from parts(value.get_params(deep=False))
+            yield from parts(_own_params(value))
+
+
+def _own_params(estimator: Any) -> dict[str, Any]:
+    """Return `get_params(deep=False)`, without reading the constructor's signature each time."""
+    kind = type(estimator)
+    if (
+        not _is_sklearns(estimator)
+        or getattr(kind, "get_params", 0) is not BaseEstimator.get_params
+    ):
+        return estimator.get_params(deep=False)
+    if kind not in _param_names:
+        _param_names[kind] = tuple(estimator.get_params(deep=False))
+    return {name: getattr(estimator, name) for name in _param_names[kind]}
 
 
 def _lacks_seed(part: Any, n_rows: int) -> bool:
