@@ -9,6 +9,7 @@ of the others are the test rows. The loss is log loss, or squared error for hous
 import argparse
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,13 @@ def losses(name, seed, n_rows):
     steps = [("fill", SimpleImputer()), ("scale", StandardScaler()), ("model", grid[0]["model"][0])]
     scoring = "neg_log_loss" if classifies else "neg_mean_squared_error"
     search = GridSearchCV(
-        Pipeline(steps), grid, scoring=scoring, cv=3, progress=False, keep_predictions=True
+        Pipeline(steps),
+        grid,
+        scoring=scoring,
+        cv=3,
+        n_jobs=1,
+        progress=False,
+        keep_predictions=True,
     )
     model, score = search.fit(X, y).ensemble(X, y), get_scorer(scoring)
     return -score(search, X_test, y_test), -score(model, X_test, y_test), len(model.weights)
@@ -92,6 +99,8 @@ def main():
     parser.add_argument("--rows", type=int, default=3000)
     parser.add_argument("--seeds", type=int, default=3)
     options, ratios = parser.parse_args(), []
+    # A VotingClassifier averages XGBoost's single-precision probabilities in double precision.
+    warnings.filterwarnings("ignore", "The y_prob values do not sum to one")
     print("| Table | Winner | Ensemble | Change | Seeds won | Members |\n|---|---|---|---|---|---|")
     for name in options.tables:
         runs = [losses(name, seed, options.rows) for seed in range(options.seeds)]
