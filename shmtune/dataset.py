@@ -65,7 +65,7 @@ def load_dataset(
     date_order : {"dmy", "mdy", "ymd"}, default=None
         How to read 01/02/03. Needed only if no date in the column shows the order.
     header : bool, default=None
-        Whether the first row of a CSV or a sheet names the columns. If not, they are "0", "1" and so on.
+        Whether the first row of a table names the columns. If not, they are "0", "1" and so on.
     delimiter : str, default=None
         The character between a CSV's fields. By default it is sniffed.
     encoding : str, default="utf-8"

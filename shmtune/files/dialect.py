@@ -131,7 +131,7 @@ def _mostly(answers: Sequence[bool]) -> bool:
 
 def _without_stray_quotes(path: str, head: bytes, syntax: Syntax, options: FileOptions) -> Syntax:
     """Quotes are text if they would join rows, and enclose no cell elsewhere."""
-    if options.quotes is not None or b'"' not in head:
+    if options.quotes is not None or next(syntax.spanning(head), None) is None:
         return syntax
     bare = _fit(replace(syntax, quoted=False, backslash=False, padded=False), head)
     if any(re.fullmatch(r'".*"', cell) for cells in bare.rows for cell in cells):

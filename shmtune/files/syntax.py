@@ -9,6 +9,7 @@ from typing import NamedTuple
 from shmtune.files.streams import last_line_end
 
 _TAIL = 1 << 14  # bytes at the end of a block in which to look for a closing quote
+_MARK = "\ufeff"  # of byte order; where files were joined, each part begins with one
 
 
 class Row(NamedTuple):
@@ -71,11 +72,18 @@ class Syntax:
     def rows(self, block: bytes | bytearray) -> Iterator[Row]:
         """The records of a block, slowly: for its first rows, and for finding a faulty one."""
         field = re.compile(rb"(%b)(%b|\r\n?|\n)" % (self._field, self._mark))
-        start, position, cells = 0, 0, []
-        while match := field.match(block, position):
-            cells.append(self._unquote(match[1]))
+        unquoted = re.compile(rb'([^"\r\n]*+)(?:\r\n?|\n)')
+        start, position, cells = 0, 0, list[str]()
+        while True:
+            if not cells and (match := unquoted.match(block, position)):
+                line = match[1].decode().removeprefix(_MARK)
+                cells = list(map(str.strip, line.split(self.delimiter)))
+            elif match := field.match(block, position):
+                cells.append(self._unquote(match[1]))
+            else:
+                return
             position = match.end()
-            if match[2] != self.delimiter.encode():
+            if block[position - 1] in b"\r\n":
                 yield Row(start, position, cells)
                 start, cells = position, []
 
@@ -97,7 +105,7 @@ class Syntax:
         return sum(map(len, re.findall(rb"(?<![^\r\n])%b" % self._record(field), block)))
 
     def _unquote(self, field: bytes) -> str:
-        text = field.decode("utf-8-sig").strip()  # joined files have a byte-order mark each
+        text = field.decode().removeprefix(_MARK).strip()
         if self.quoted and len(text) > 1 and text[0] == text[-1] == '"':
             text = text[1:-1].replace('""', '"')
             return (re.sub(r"\\(.)", r"\1", text) if self.backslash else text).strip()
