@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
 from shmtune.estimators import adapter_of, final_step, fit_counting
@@ -44,16 +45,21 @@ class Builder:
     """Makes each fit's fresh estimator, kept to its threads.
 
     `clone` and `set_params` read the constructor's signature four times, which a tiny fit feels.
-    Where a known library's estimator holds immutable values only, a copy of them is a clone.
+    Where a known library's estimator holds immutable values only, a copy of them is a clone. A
+    pipeline of such libraries' steps is built step by step.
     """
 
     def __init__(self, base: Any) -> None:
         self._base = base
         self._values = _plain_values(base)
         self._takes_every_core = bool(adapter_of(base).threads)
+        steps = base.steps if _is_plain_pipeline(base) else ()
+        self._steps = {name: Builder(step) for name, step in steps}
 
     def build(self, params: Params, n_threads: int) -> Any:
         """Return an unfitted estimator that shares nothing mutable with any other."""
+        if self._steps and (pipeline := self._build_steps(params, n_threads)) is not None:
+            return pipeline
         values = self._values
         if values is None or params.keys() - values.keys() or not _are_immutable(params):
             estimator = build(self._base, params)
@@ -64,6 +70,40 @@ class Builder:
         if n_threads > 1 or vars(estimator).get("n_jobs") is not None or self._takes_every_core:
             limit_threads(estimator, n_threads)
         return estimator
+
+    def _build_steps(self, params: Params, n_threads: int) -> Any:
+        """Return the pipeline, or None if a parameter is not that of a step."""
+        by_step: dict[str, dict[str, Any]] = {name: {} for name in self._steps}
+        for key, value in params.items():
+            step, _, name = key.partition("__")
+            if not name or step not in by_step:
+                return None
+            by_step[step][name] = value
+        last, pipeline = self._base.steps[-1][0], object.__new__(Pipeline)
+        steps = [
+            (name, builder.build(by_step[name], n_threads if name == last else 1))
+            for name, builder in self._steps.items()
+        ]
+        vars(pipeline).update(vars(self._base), steps=steps)
+        return pipeline
+
+
+def _is_plain_pipeline(base: Any) -> bool:
+    """Tell whether a clone would be a copy of the pipeline with clones of libraries' steps."""
+    if type(base) is not Pipeline or type(base.steps) is not list:
+        return False
+    others = {name: value for name, value in vars(base).items() if name != "steps"}
+    if not _are_immutable(others) or any(name.startswith("_") for name in others):
+        return False
+    named = {step[0]: step[1] for step in base.steps if type(step) is tuple and len(step) == 2}
+    return len(named) == len(base.steps) and all(
+        adapter_of(step, exact=True).is_flat
+        or (
+            type(step).__module__.startswith("sklearn.")
+            and getattr(type(step), "__sklearn_clone__", 0) is BaseEstimator.__sklearn_clone__
+        )
+        for step in named.values()
+    )
 
 
 def _plain_values(base: Any) -> dict[str, Any] | None:
