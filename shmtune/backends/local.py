@@ -40,7 +40,7 @@ from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
 from shmtune.usercode.changes import handed_over
 from shmtune.usercode.modules import is_own_module
-from shmtune.usercode.settings import applied
+from shmtune.usercode.settings import applied, connect_logs
 from shmtune.usercode.snapshot import NeedsCaller, NotSent, known_modules
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker
@@ -271,6 +271,7 @@ class LocalPool(WorkerPool):
         def run(worker: Worker, orders: list[Order], link: Link) -> None:
             for library in openmp.lib_controllers:  # unlike BLAS's, this limit belongs to a thread
                 library.set_num_threads(1)
+            connect_logs()
             with applied(settings):
                 executors[worker].run(link, orders)
 

@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 
 Values = dict[str, Any]
 
+_LOG_CALLBACKS = {
+    "xgboost.core": "XGBRegisterLogCallback",
+    "lightgbm.basic": "LGBM_RegisterLogCallback",
+}
+
 
 class _Library(NamedTuple):
     module: str
@@ -32,6 +37,17 @@ def library_settings(printing: bool = False) -> dict[str, Values]:
 def thread_settings() -> dict[str, Values]:
     """Return those settings of this thread that a new thread of this process would lack."""
     return _read(("numpy", "scipy", "decimal", "xgboost"))
+
+
+def connect_logs() -> None:
+    """Have what the boosting libraries say on this thread reach Python's warnings and loggers.
+
+    Each library arranges that only for the thread that imports it.
+    """
+    for module, register in _LOG_CALLBACKS.items():
+        library = getattr(sys.modules.get(module), "_LIB", None)
+        if callback := getattr(library, "callback", None):
+            getattr(library, register)(callback)
 
 
 def _read(names: Iterable[str]) -> dict[str, Values]:

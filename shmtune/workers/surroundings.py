@@ -61,9 +61,26 @@ def forwarding_warnings(filters: list[Any], send: Any) -> Iterator[None]:
 
 
 def portable(error: Any, otherwise: type[Exception]) -> Any:
-    """The exception itself if it survives pickling, or else its text in another."""
-    try:
-        pickle.loads(pickled(error))
-    except Exception:
-        return otherwise(f"{type(error).__name__}: {error}")
+    """Return what unpickles as the exception if anything does, or else its text in another."""
+    for attempt in (error, _WithoutInit(error)):
+        with suppress(Exception):
+            pickle.loads(pickled(attempt))
+            return attempt
+    return otherwise(f"{type(error).__name__}: {error}")
+
+
+@dataclass(frozen=True)
+class _WithoutInit:
+    """Pickles an exception whose constructor takes other arguments than its `args`."""
+
+    error: BaseException
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (type(self.error), self.error.args, vars(self.error))
+
+
+def _rebuilt(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(state)
     return error

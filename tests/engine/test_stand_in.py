@@ -12,6 +12,7 @@ import lightgbm
 import numpy as np
 import pytest
 import sklearn
+import xgboost
 from leaks import eventually
 from numpy.testing import assert_array_equal
 from shortcut_cases import table
@@ -162,6 +163,19 @@ def test_warnings_follow_the_callers_filters(alone):
         warnings.simplefilter("error")
         with pytest.raises(ValueError, match="All the 6 fits failed"):
             search.fit(*table()())
+
+
+def test_what_the_boosting_libraries_say_reaches_python(alone, capsys):
+    options = {"cv": 2, "refit": False, "shortcuts": False}
+    GridSearchCV(lightgbm.LGBMRegressor(n_estimators=1), {}, **options).fit(*table()())
+    assert "[LightGBM] [Info]" in capsys.readouterr().out
+    search = GridSearchCV(xgboost.XGBRegressor(n_estimators=1), {"max_dept": [2]}, **options)
+    with pytest.warns(UserWarning, match="max_dept"):
+        search.fit(*table()())
+    with xgboost.config_context(verbosity=0), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        search.fit(*table()())
+    assert not caught
 
 
 def test_the_settings_of_the_callers_thread_hold(alone):

@@ -193,3 +193,17 @@ def test_a_filter_by_module_is_honoured():
         warnings.filterwarnings("always", module="troubles")
         GridSearchCV(Trouble("warn"), {}, cv=2, refit=False).fit(*table())
     assert [str(warning.message) for warning in caught] == ["as asked"] * 2
+
+
+def test_an_exception_whose_constructor_takes_keywords_arrives_as_itself():
+    class Mine(Exception):
+        def __init__(self, *, column):
+            super().__init__(f"no {column}")
+            self.column = column
+
+    def scorer(*_):
+        raise Mine(column="age")
+
+    with pytest.raises(Mine, match="no age") as raised:
+        GridSearchCV(Trouble(), {}, cv=2, scoring=scorer, error_score="raise").fit(*table())
+    assert raised.value.column == "age"
