@@ -13,12 +13,12 @@ from traceback import walk_stack
 from types import ModuleType
 from typing import Any
 
-from sklearn import get_config
 from sklearn import model_selection as theirs
 
 from shmtune import model_selection as ours
 from shmtune.accel.tally import Tally
 from shmtune.engine.engine import OBSERVERS
+from shmtune.model_selection.call import WHEN_LEFT
 from shmtune.model_selection.sklearn_private import NAMES
 
 SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
@@ -44,6 +44,8 @@ def swapped() -> Iterator[Tally]:
                     setattr(module, name, by_address[id(old)])
         OBSERVERS.append(tally.note_served)
         stack.callback(OBSERVERS.remove, tally.note_served)
+        WHEN_LEFT.append(tally.note_left)
+        stack.callback(WHEN_LEFT.remove, tally.note_left)
         yield tally
 
 
@@ -57,7 +59,7 @@ class _Function:
 
     def __call__(self, *values: Any, **named: Any) -> Any:
         if self._tally.note_served in OBSERVERS and not _is_inside_shmtune():
-            if self._own and not get_config()["array_api_dispatch"]:
+            if self._own:
                 return self._own(*values, **named)
             self._tally.note_left(self._name)
         return self._original(*values, **named)

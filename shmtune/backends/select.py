@@ -12,6 +12,7 @@ from shmtune.engine.backend import Backend
 from shmtune.estimators import final_step, is_device_parameter, peek_params
 from shmtune.folds.problem import Problem
 from shmtune.records import Listener
+from shmtune.workers.thread import FEW_FULL_COLLECTIONS
 
 Arguments = tuple[Any, Any, dict[str, Any]]  # of `fit`: X, y and the other parameters
 
@@ -34,7 +35,7 @@ def place(
     `space` is the search's grid or distributions. Without `fits`, only a plan will be made. All
     that the backend holds is released at the end.
     """
-    with ExitStack() as stack:
+    with FEW_FULL_COLLECTIONS, ExitStack() as stack:
         placement = Placement(LocalBackend(), arguments, None, Problem)
         in_partitions = _trains_across_workers(search.estimator)
         if search.client is not None or in_partitions:

@@ -196,6 +196,10 @@ class Engine:
             pool.close()
         finally:
             self._save()
+            # Cycles would hold the data until a full collection, while more calls bring more.
+            self.context.settle = lambda: None
+            if self._backend.is_local:
+                vars(pool).clear()
 
     def _examine(self) -> None:
         """Look at the user's code before any of it runs."""

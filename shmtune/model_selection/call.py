@@ -18,7 +18,7 @@ from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.memory.usage import parse_bytes
-from shmtune.model_selection import incremental, nested
+from shmtune.model_selection import incremental, nested, tiny
 from shmtune.model_selection import sklearn_private as private
 from shmtune.model_selection.sklearn_private import Fit
 from shmtune.records import Options, Params, Trial
@@ -29,6 +29,9 @@ from shmtune.workers.machine import configured_n_jobs
 
 # The arguments that the functions have beyond scikit-learn's, with their defaults.
 OWN = {"progress": "auto", "shortcuts": True, "fit_timeout": None, "memory_limit": None}
+
+# Each is told of every call whose fits are left to scikit-learn, by its name and the reason.
+WHEN_LEFT: list[Callable[[str], None]] = []
 
 # The splits of one run. Leaving one row out at a time would otherwise take memory for n² numbers.
 _ROWS_AT_ONCE = 2**24
@@ -41,6 +44,7 @@ def serve(name: str, arguments: Params) -> Any:
     theirs = {key: value for key, value in arguments.items() if key not in OWN}
     private.check_options(name, {key: own[key] for key in OWN if own[key] is not OWN[key]})
     if get_config()["array_api_dispatch"]:  # such arrays stay in their library and on their device
+        _note_left(f"{name} under the array API")
         return private.THEIRS[name](**theirs)
     with untracked():
         return private.call(name, theirs, Call(name, arguments).run)
@@ -53,7 +57,7 @@ class Call:
 
     def __init__(self, name: str, arguments: Params) -> None:
         self.estimator, self._arguments = arguments["estimator"], arguments
-        self._title = f"{name}({type(self.estimator).__name__})"
+        self._name, self._title = name, f"{name}({type(self.estimator).__name__})"
 
     def run(self, fits: Iterable[Fit]) -> list[Any]:
         """Return the answer of each fit, as scikit-learn's own would be."""
@@ -62,15 +66,29 @@ class Call:
             raise ValueError(
                 "n_jobs == 0 has no meaning. Use None to size the call to the machine."
             )
+        defaults = {**OWN, "n_jobs": None}
+        asked = {key: given[key] for key, default in defaults.items() if given[key] != default}
+        head = list(islice(fits, tiny.MOST_FITS + 1))
+        if 0 < len(head) <= tiny.MOST_FITS and self._is_tiny(head[0], asked):
+            _note_left(f"{self._name} on a tiny table")
+            return [fit.run(estimator=clone(self.estimator)) for fit in head]
+        fits = chain(head, fits)
         if nested.searches_in(self.estimator):
-            defaults = {**OWN, "n_jobs": None}
-            asked = {key: given[key] for key, default in defaults.items() if given[key] != default}
             return [nested.run(fit, asked, defaults) for fit in fits]
         if draws_when_cloned(self.estimator):  # then no two fits are of the same estimator
             return [self._on_engine([fit], iter([fit]))[0] for fit in fits]
         n_candidates = len(given["param_range"]) if "param_range" in given else 1
         first = list(islice(fits, n_candidates))
         return self._on_engine(first, chain(first, fits)) if first else []
+
+    def _is_tiny(self, fit: Fit, asked: Params) -> bool:
+        """Tell whether the fits are quick, and nothing that the user has asked needs the engine."""
+        needs_engine = asked.keys() & {"fit_timeout", "memory_limit"} or asked.get("progress")
+        if needs_engine or (asked.get("n_jobs") or configured_n_jobs() or 1) != 1:
+            return False
+        return "param_range" not in self._arguments and tiny.is_tiny(
+            self.estimator, fit.arguments["X"]
+        )
 
     def _on_engine(self, first: list[Fit], fits: Iterator[Fit]) -> list[Any]:
         """`first` are the fits on the first split, which show what all have in common."""
@@ -99,7 +117,7 @@ class Call:
         make = partial(make, estimator=clone(self.estimator), data=data, config=get_config())
         if fit.scores:
             return make(
-                scorer=example["scorer"],
+                scorer=private.quickest_scorer(fit),
                 error_score=example["error_score"],
                 train_scores=bool(example["return_train_score"]),
                 verbose=example["verbose"],
@@ -121,6 +139,11 @@ class Call:
             callbacks=callbacks_of(self),
             title=self._title,
         )
+
+
+def _note_left(what: str) -> None:
+    for note in WHEN_LEFT:
+        note(what)
 
 
 def _score(engine: Engine, candidates: list[Params], fits: list[Fit]) -> list[Any]:

@@ -16,8 +16,10 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import _validation
 from sklearn.utils._param_validation import validate_parameter_constraints, validate_params
 
+from shmtune.estimators import final_step
+from shmtune.folds.sklearn_private import metric_names, runs_no_user_code
 from shmtune.records import HeldOut, Params, Scores, Trial
-from shmtune.search.sklearn_private import CONSTRAINTS
+from shmtune.search.sklearn_private import CONSTRAINTS, scorers_by_name
 
 NAMES = (
     "cross_val_predict",
@@ -64,7 +66,10 @@ def call(name: str, arguments: Params, run: Callable[[Iterable[Fit]], list[Any]]
         constraints = THEIRS[each]._skl_parameter_constraints
         checking = validate_params(constraints, prefer_skip_nested_validation=False)
         space[each] = checking(_copied(THEIRS[each], space))
-    return space[name](**arguments)
+    try:
+        return space[name](**arguments)
+    finally:
+        space["Parallel"] = None  # or the cycle of the copies and their globals would hold the data
 
 
 def check_options(name: str, options: Params) -> None:
@@ -72,8 +77,20 @@ def check_options(name: str, options: Params) -> None:
     validate_parameter_constraints(CONSTRAINTS, options, name)
 
 
+def quickest_scorer(fit: Fit) -> Any:
+    """Return the fit's scorer, or the only one in it if that is sure to give a number.
+
+    `cross_val_score` wraps its scorer as one of several, which takes time at each call.
+    """
+    scorer, model = fit.arguments["scorer"], final_step(fit.arguments["estimator"])
+    is_known = runs_no_user_code(scorer) and type(model).__module__.startswith("sklearn.")
+    if metric_names(scorer) == ["score"] and is_known and not fit.arguments["score_params"]:
+        return scorers_by_name(scorer)["score"]
+    return scorer
+
+
 def scored(trial: Trial, test: Scores, train: Scores | None) -> dict[str, Any]:
-    """Return a trial as the answer of a fit that scores."""
+    """Return a trial as the answer of a fit that scores. A lone score goes by the name "score"."""
     return {
         "fit_error": trial.error,
         "test_scores": test,
