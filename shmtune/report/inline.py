@@ -127,11 +127,11 @@ def _chart(
 
 
 def _round_ticks(low: float, high: float) -> list[tuple[float, str]]:
-    """Return two to five ticks at multiples of 1, 2 or 5 times a power of ten."""
+    """Return two to six ticks at multiples of 1, 2 or 5 times a power of ten."""
     if not 0 < (span := high - low) < math.inf:
         return []
-    power = 10.0 ** math.floor(math.log10(span / 4.5))
-    step = next(each * power for each in (1, 2, 5, 10) if each * power >= span / 4.5)
+    power = 10.0 ** math.floor(math.log10(span / 5.5))
+    step = next(each * power for each in (1, 2, 5, 10) if each * power >= span / 5.5)
     values = (n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1))
     return [(value, f"{value:.8g}") for value in values]
 

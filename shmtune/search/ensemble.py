@@ -20,6 +20,7 @@ from shmtune.folds.fold import Rows
 from shmtune.folds.problem import Problem
 from shmtune.folds.scoring import quickened
 from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, score, take_params
+from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Listener, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
@@ -49,6 +50,7 @@ def ensemble_of(
         Task.open(asking, arguments, listener) as task,
     ):
         blending = _Blending(kept, task.problem, pool, classifies)
+        listener.note(f"Choosing among {len(pool):,} candidate(s).")
         counts, scores = blending.choose(size), blending.estimate(size)
         chosen = {each: _params_of(kept, each) for each, _ in counts.most_common()}
         unfitted = [(f"candidate_{n}", fitting.build(kept.estimator, p)) for n, p in chosen.items()]
@@ -208,8 +210,8 @@ def _learn_classes(model: Any, y: Array, members: Sequence[Any]) -> None:
     model.le_ = LabelEncoder().fit(y)
     model.classes_ = model.le_.classes_
     for member in members:
-        own = member.classes_  # an array, which may be on a GPU, or a list
-        if (own.tolist() if hasattr(own, "tolist") else list(own)) != model.classes_.tolist():
+        own = member.classes_.get() if is_on_device(member.classes_) else member.classes_
+        if np.asarray(own).tolist() != model.classes_.tolist():
             raise ValueError(
                 f"The classes_ of {type(member).__name__} are not the sorted labels of y, so a "
                 "VotingClassifier would misread its probabilities. Leave it out of the search."

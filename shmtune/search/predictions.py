@@ -77,7 +77,8 @@ class KeptPredictions:
             raise ValueError(f"Candidate {candidate} has probabilities on some splits only.")
         if methods == {"predict"}:
             values = np.concatenate([dense(fit.values) for fit in fits])
-            is_labels = fits[0].classes is not None or values.dtype.kind not in "iuf"
+            classes = fits[0].classes  # which CatBoost's regressor has too, with none in it
+            is_labels = (classes is not None and len(classes) > 0) or values.dtype.kind not in "iuf"
             return (most_frequent if is_labels else mean)(values, rows, self.n_rows)
         if not isinstance(fits[0].classes, list) or not isinstance(fits[0].values, list):
             chances = [self._chances(fit.values, fit.classes) for fit in fits]

@@ -164,6 +164,15 @@ def test_rows_that_are_tested_twice_get_the_mean():
     assert_allclose(found, np.mean(halves, axis=0))
 
 
+def test_a_regressor_with_empty_classes_gets_means_too():
+    class LikeCatBoost(DummyRegressor):
+        classes_ = np.array([])
+
+    X, y, cv = np.zeros((3, 1)), [0.0, 1.0, 2.0], [([0], [2]), ([1], [2])]
+    search = searched(LikeCatBoost(), {}, X, y, cv=cv, scoring="neg_mean_absolute_error")
+    assert_array_equal(search.cv_predictions(), [np.nan, np.nan, 0.5])
+
+
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(-1, 2)), min_size=1, max_size=12))
 def test_means_and_votes_are_those_of_each_row_alone(pairs):
     rows, values = np.transpose(pairs)
