@@ -47,7 +47,8 @@ def test_data_larger_than_dev_shm_is_searched():
     code = (
         "import numpy as np, shmtune; from sklearn.dummy import DummyRegressor as D;"
         "X = np.ones((50_000, 1000)); grid = {'strategy': ['mean', 'median']};"
-        "print(set(shmtune.GridSearchCV(D(), grid, cv=2).fit(X, X[:, 0]).trials_['status']))"
+        "search = shmtune.GridSearchCV(D(), grid, cv=2, n_jobs=2);"
+        "print(set(search.fit(X, X[:, 0]).trials_['status']))"
     )
     command = ["unshare", "-m", "sh", "-c", f'{mounted} && exec "$0" -c "$1"', sys.executable, code]
     assert subprocess.check_output(command, text=True) == "{'ok'}\n"
