@@ -65,6 +65,7 @@ CASES = [
     case("neighbours: probabilities", VOTE, ks(3, 5), 10_000, 2, LOG_LOSS, classes=1000),
     case("neighbours: k", VOTE, ks(100, 200), 20_000, 2, classes=2000),
     case("neighbours: targets", MEAN, ks(20, 50), 5000, 2, targets=100, form="tied"),
+    case("neighbours: screened", KNeighborsRegressor(p=1), ks(3, 5), 20_000, 20),
     case("neighbours: cosine", KNeighborsRegressor(metric="cosine"), ks(3, 5), 4000, 5),
     case("neighbours: integers", MEAN, ks(3, 5), 4000, 20, form="bytes"),
     case("ridge: rows", Ridge(), alphas(4), 1_000_000, 1, TRAIN),

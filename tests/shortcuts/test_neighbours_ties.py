@@ -6,6 +6,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from threadpoolctl import threadpool_limits
 
 import shmtune
+from shmtune.shortcuts.neighbours.screen import screened
 from shmtune.shortcuts.neighbours.ties import Ties, ask_again
 from shmtune.shortcuts.neighbours.votes import Nearest
 
@@ -79,3 +80,25 @@ def test_labels_among_many_ties_are_scikit_learns(seed):
     assert set(ours.trials_["method"]) == {"neighbours"}
     for key in ("split0_test_score", "split1_test_score"):
         assert_array_equal(ours.cv_results_[key], theirs.cv_results_[key])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_screened_distances_are_those_of_brute_force(seed):
+    random = np.random.default_rng(seed)
+    n_columns, k = (1, 5, 17, 64)[seed % 4], (1, 4, 11)[seed % 3]
+    X = random.standard_normal((1300, n_columns)) * random.lognormal(size=n_columns)
+    X = (X.round(1 + (n_columns == 1)) if seed % 2 else X) + (0, 1.7e9)[seed > 8]
+    X_train, X_test = X[:1001], X[900:] + (seed == 4)
+    model = KNeighborsClassifier(k, p=1, algorithm="brute").fit(X_train, np.zeros(1001))
+    distances, indices = screened(model, X_train, X_test)
+    assert_array_equal(distances, model.kneighbors(X_test, k + 2)[0])
+    assert_array_equal(distances, abs(X_test[:, None] - X_train[indices]).cumsum(axis=2)[..., -1])
+    assert all(len(set(row)) == k + 2 for row in indices.tolist())
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e308])
+def test_an_outlier_leaves_the_query_to_brute_force(outlier):
+    X = np.random.default_rng(0).standard_normal((600, 3))
+    X[-1] = outlier, -outlier, outlier
+    model = KNeighborsClassifier(3, p=1, algorithm="brute").fit(X, np.zeros(600))
+    assert screened(model, X, X[:50]) is None

@@ -32,6 +32,7 @@ from shmtune.shortcuts.candidate_groups import (
     is_one_of,
 )
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
+from shmtune.shortcuts.neighbours.screen import MANHATTAN, MOST_COLUMNS, may_screen, screened
 from shmtune.shortcuts.neighbours.ties import TIED, Ties, ask_again
 from shmtune.shortcuts.neighbours.votes import FEW_CLASSES, Nearest, Voter
 
@@ -57,7 +58,7 @@ class Query(Stage):
         self._sides = (Side.TEST, Side.TRAIN) if setting.train_scores else (Side.TEST,)
         self.key = ("neighbours", related.key, tuple(self._sizes))
         n_rows = footprint.scored_rows(setting)
-        self.nbytes = 16 * n_rows * self._sizes[-1]
+        self.nbytes = 16 * n_rows * (self._sizes[-1] + 2)
         self.as_plain = _query_bytes(self._template, setting)
         self.scratch = 2 * self.nbytes + self.as_plain
         votes = len(related.members) * (1e-3 + 3e-8 * n_rows * self._sizes[-1])
@@ -75,7 +76,10 @@ class Query(Stage):
 
     def _query(self, k: int, fold: Fold) -> Found:
         model = clone(self._template).set_params(n_neighbors=k).fit(fold.X_train, fold.y_train)
-        sides = {side: Nearest(*model.kneighbors(_rows(fold, side))) for side in self._sides}
+        sides = {}
+        for side in self._sides:
+            X = _rows(fold, side)
+            sides[side] = screened(model, fold.X_train, X) or Nearest(*model.kneighbors(X))
         return Found(sides, TIED if searches_by_tree(model) else 0.0)
 
 
@@ -199,6 +203,9 @@ def _query_seconds(model: Any, k: int, setting: Setting) -> float:
         return per_pair * (n_rows * n_visited + 100 * n_train)
     if model.p == 2 and model.metric in ("minkowski", "euclidean"):  # BLAS finds the distances
         per_pair = 2.5e-9 + 3e-11 * n_columns
+    is_manhattan = model.metric in MANHATTAN or (model.metric == "minkowski" and model.p == 1)
+    if is_manhattan and may_screen(n_train, n_columns, k + 2) and not sparse.issparse(setting.X):
+        per_pair = 1e-9 + 2e-10 * n_columns
     return per_pair * n_rows * n_train
 
 
@@ -208,7 +215,9 @@ def _query_bytes(model: Any, setting: Setting) -> int:
     rows = (
         count_bytes(X) if sparse.issparse(X) else 8 * (n_train + setting.n_test) * setting.n_columns
     )
-    needed = 2 * rows + 3 * footprint.target_bytes(setting)
+    needed = (4 if setting.n_columns <= MOST_COLUMNS else 2) * rows + 3 * footprint.target_bytes(
+        setting
+    )
     if leaf_size := _leaf_size(model, setting):
         needed += 8 * n_train + n_train * (64 + 32 * setting.n_columns) // leaf_size
     elif sparse.issparse(X) or model.metric == "cosine" or footprint.holds_integers(X):

@@ -56,6 +56,13 @@ CASES = [
         "pipeline+neighbours",
     ),
     classifier("letter", "letter", GRID, rows=900),
+    classifier(
+        "screened",
+        table("tied", "classes", rows=660, columns=17),
+        {"n_neighbors": [1, 4], "weights": ["uniform", "distance"], "p": [1]},
+        scoring=["accuracy", "neg_log_loss"],
+    ),
+    regressor("screened", table("tied", rows=660, columns=17), {"n_neighbors": [1, 4]}, p=1),
     classifier("a9a", "a9a", rows=600, scoring="roc_auc"),
     regressor("casp", "casp"),
 ]
