@@ -206,7 +206,7 @@ class Listener:
     ignores all that it is told.
     """
 
-    def phase(self, name: Literal["sharing", "fitting", "refitting"]) -> None:
+    def phase(self, name: Literal["reading", "sharing", "fitting", "refitting"]) -> None:
         """The search has entered a new phase."""
 
     def expect(self, works: Sequence[Work], n_fits: int, n_workers: int) -> None:
@@ -230,8 +230,8 @@ class Listener:
     def result(self, result: Result) -> None:
         """A candidate is done with all its splits."""
 
-    def advise(self, text: str) -> None:
-        """How the search could be sooner. It is worth showing only if the search is long."""
+    def advise(self, find: Callable[[], str | None]) -> None:
+        """`find` says how the search could be sooner. Any thread may ask, if it turns out long."""
 
     def note(self, text: str) -> None:
         """Something the user should know now, such as a crash or a resumed checkpoint."""

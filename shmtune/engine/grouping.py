@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 from sklearn.utils import get_tags
@@ -13,7 +14,6 @@ from shmtune.folds.fitting import can_use_threads, may_use_threads
 from shmtune.folds.gather import LARGE, Gather
 from shmtune.folds.problem import count_bytes, count_columns
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.shortcuts.advice import advise
 from shmtune.shortcuts.choose import plain_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
 
@@ -75,7 +75,7 @@ class Grouper:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
         if not self._n_noted and not self.context.trials.first:  # the search's first candidates
-            self._advise(candidates, choice)
+            self.context.listener.advise(partial(_advice, candidates, choice))
         choice = replace(choice, notes=self._new_notes())
         # A single reader is better off with a private slice.
         is_alone = len(self._candidates) == 1 or self._own_slices or self.context.needs_caller
@@ -105,10 +105,6 @@ class Grouper:
             estimator = Candidate(first, self._base, self._candidates[first]).estimator
             self._takes_threads[first] = can_use_threads(estimator, self.setting.y)
         return self._takes_threads[first]
-
-    def _advise(self, candidates: Sequence[Candidate], choice: Choice) -> None:
-        if advice := advise(candidates, choice):
-            self.context.listener.advise(advice)
 
     def _new_notes(self) -> tuple[str, ...]:
         """Say which parameters of the run's newest candidates have no effect, each only once.
@@ -145,6 +141,12 @@ class Grouper:
             f"{context.findings.patch} has been replaced or added": context.findings.patch,
         }
         return next((reason for reason, holds in objections.items() if holds), None)
+
+
+def _advice(candidates: Sequence[Candidate], choice: Choice) -> str | None:
+    from shmtune.shortcuts.advice import advise  # which a short search does not load
+
+    return advise(candidates, choice)
 
 
 def served_by(choice: Choice) -> dict[str, list[int]]:

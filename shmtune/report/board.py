@@ -3,7 +3,7 @@
 import math
 from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shmtune.records import Activity, Result, Trial, Work
@@ -32,7 +32,7 @@ class Board:
         self.statuses: Counter[str] = Counter()
         self.best: list[Result] = []
         self.notes: list[str] = []
-        self._advice: str | None = None  # until the search turns out long
+        self._find_advice: Callable[[], str | None] | None = None  # until the search turns out long
         self.varied: set[str] = set()  # the parameters that tell candidates apart
         self._first_values: dict[str, Any] = {}
         self._time_left = TimeLeft()
@@ -118,16 +118,16 @@ class Board:
             insort(self.best, result, key=lambda other: (-other.mean_score, other.index))
             del self.best[_N_BEST:]
 
-    def advise(self, now: float, text: str) -> None:
-        self._advice = text
+    def advise(self, now: float, find: Callable[[], str | None]) -> None:
+        self._find_advice = find
 
     def tick(self, now: float) -> None:
         """Turn advice into a note, once the search is known to be long."""
-        if self._advice is None:
+        if self._find_advice is None:
             return
         if now - self.began + (self.seconds_left(now) or 0.0) >= _LONG:
-            self.note(now, self._advice)
-            self._advice = None
+            advice, self._find_advice = self._find_advice(), None
+            self.notes += [advice] if advice else []
 
     def note(self, now: float, text: str) -> None:
         self.notes.append(text)

@@ -70,7 +70,11 @@ def status(board: Board, left: float | None) -> str:
     return ", ".join(filter(None, parts))
 
 
-_PHASES = {"sharing": "sharing the data", "refitting": "refitting the best candidate"}
+_PHASES = {
+    "reading": "reading the files",
+    "sharing": "sharing the data",
+    "refitting": "refitting the best candidate",
+}
 
 
 def ending(board: Board, now: float, outcome: str) -> str:

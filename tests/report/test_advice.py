@@ -49,7 +49,7 @@ def advice(monkeypatch):
 
     def planned(search, y=LABELS):
         told = []
-        monkeypatch.setattr(Listener, "advise", lambda self, text: told.append(text))
+        monkeypatch.setattr(Listener, "advise", lambda self, find: told.append(find() or ""))
         methods = set(search.plan(X, y).shortcuts)
         return " ".join(told), methods
 
@@ -125,7 +125,7 @@ def test_nothing_is_said_where_no_small_change_would_help(hopeless, advice):
 @pytest.mark.parametrize(("n_jobs", "is_long"), [(3, False), (100, True)])
 def test_the_live_views_show_advice_once_the_search_is_known_to_be_long(n_jobs, is_long):
     board, work = Board("Search", 0.0), Work("plain", n_jobs, params={"a": 1})
-    board.advise(0, "Leave it out.")
+    board.advise(0, lambda: "Leave it out.")
     board.phase(0, "fitting")
     board.expect(0, [work], n_jobs, 1)
     board.begin(0, 0, work, 0)
