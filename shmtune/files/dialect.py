@@ -101,7 +101,10 @@ def _spaces_instead(path: str, head: bytes, best: _Fit, options: FileOptions) ->
         return None
     lines = [line.strip() for line in head.decode().splitlines()[:ROWS] if line.strip()]
     has_gaps = _mostly([bool(_WIDE_GAP.search(line)) for line in lines])
-    fit = max(_spaced(head, options), key=lambda fit: fit.share, default=None)
+    if best.width == 1 and lines and " " not in lines[0] and not is_packed:  # one column's name
+        has_gaps = False
+    fits = [fit for fit in _spaced(head, options) if fit.width > best.width]
+    fit = max(fits, key=lambda fit: fit.share, default=None)
     if fit is None or fit.share <= 0.5:
         is_table = False
     elif best.width > 1:
@@ -134,7 +137,7 @@ def _without_stray_quotes(path: str, head: bytes, syntax: Syntax, options: FileO
     if options.quotes is not None or next(syntax.spanning(head), None) is None:
         return syntax
     bare = _fit(replace(syntax, quoted=False, backslash=False, padded=False), head)
-    if any(re.fullmatch(r'".*"', cell) for cells in bare.rows for cell in cells):
+    if bare.width == 1 or any(re.fullmatch(r'".*"', cell) for cells in bare.rows for cell in cells):
         return syntax
     missing = missing_words(options)
     numeric = [
@@ -163,14 +166,15 @@ def joined_rows(
     Such a line has `width` fields, with numbers at the positions `numeric`.
     """
     missing, mark = missing_words(options), syntax.delimiter
+    has_tabs = mark == "\t" or (width == 1 and options.format == "tsv")
     for start, record in syntax.spanning(block):
         lines = [line for line in record.splitlines() if line.strip()]
-        if width < 2 or len(lines) < 2 or any(x.count(mark.encode()) != width - 1 for x in lines):
+        if len(lines) < 2 or any(line.count(mark.encode()) != width - 1 for line in lines):
             continue
         rows = [line.decode(errors="replace").split(mark) for line in lines]
         cells = [row[at].strip() for row in rows for at in numeric if at < width]
         # Without numbers to go by, two lines of prose can have the commas of two rows.
-        is_telling = bool(cells) or mark == "\t" or len(lines) > 3
+        is_telling = bool(cells) or has_tabs or (width > 1 and len(lines) > 3)
         if is_telling and all(is_value(cell) or cell in missing for cell in cells):
             return start
     return None

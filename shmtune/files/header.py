@@ -17,7 +17,7 @@ from shmtune.files.words import missing_words
 Cells = Sequence[str]
 
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_PLAIN = re.compile(r"[-+]?\d+(?:\.\d*)?")
+_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)")
 
 
 def below_title(rows: list[Row], padded: bool) -> list[Row]:
@@ -148,10 +148,11 @@ def _stands_out(top: str, column: Cells) -> bool:
     numbers = [float(cell) for cell in column if _PLAIN.fullmatch(cell)]
     if _is_date(top):
         return len(numbers) == len(column) > 0
-    if len(set(numbers)) < (1 if _YEAR.fullmatch(top) else 5) or not _PLAIN.fullmatch(top):
+    if len(set(numbers)) < (1 if _YEAR.fullmatch(top) else 2) or not _PLAIN.fullmatch(top):
         return False
     low, high = min(numbers), max(numbers)
-    spread = max(high - low, 200 if _YEAR.fullmatch(top) else 0)
+    spread = (high - low) * (1 if len(set(numbers)) > 4 else 10)  # a few show little of the range
+    spread = max(high - low, 200) if _YEAR.fullmatch(top) else spread
     return not low - spread <= float(top) <= high + spread
 
 

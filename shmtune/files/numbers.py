@@ -16,7 +16,7 @@ from shmtune.files.words import matches
 _SPACES = " \u00a0\u202f\u2009"
 _MARKS = {",": ",", ".": ".", " ": _SPACES, "'": "'\u2019"}
 _ANY_MARK = "".join(_MARKS.values())
-_SYMBOL = r"(?:[A-Z]{0,3}\p{Sc}|[%‰])"  # US$ too
+_SYMBOL = r"(?:[A-Z]{0,3}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|[%‰])"  # US$ too
 _FIGURES = rf"(?:\d{{1,3}}(?:[{_ANY_MARK}]\d{{2,3}})*[{_ANY_MARK}]\d{{3}}|\d+)(?:[.,]\d+)?|[.,]\d+"
 _VALUE = rf"[-+−]?(?:{_FIGURES})(?:e[-+]?\d+)?"
 _SPACE = f"[{_SPACES}]?"

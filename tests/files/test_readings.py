@@ -54,6 +54,11 @@ def test_inch_marks_far_down_are_named(read, end):
     assert read(text, quotes=False) == rows
 
 
+def test_inch_marks_in_a_tsv_of_one_column_are_a_question(read):
+    with pytest.raises(ValueError, match="line 2: a quote opens"):
+        read(text_of(row[1:] for row in PIPES), name="t.tsv")
+
+
 def test_prose_with_a_comma_on_its_second_line_is_one_cell(read):
     assert read('who,note\nAda,"Dear all\nwell, yes"\n')[1] == ["Ada", "Dear all\nwell, yes"]
 
@@ -70,6 +75,11 @@ def test_years_dates_and_positions_above_other_numbers_are_a_header(read, top):
 def test_a_top_that_differs_less_plainly_is_a_question(read, top):
     with pytest.raises(ValueError, match="could be a header or a row"):
         read(top + "".join(f"\nx{row},{1700 + 90 * row},{1800 + row}" for row in range(9)))
+
+
+def test_whole_numbers_far_from_those_below_are_a_question(read):
+    with pytest.raises(ValueError, match="could be a header or a row"):
+        read("id,10,20,30\nA,.5,.2,.1\nB,.3,.1,.4\n")
 
 
 def test_years_above_years_are_a_row(read):
@@ -123,6 +133,10 @@ def test_what_numpy_and_pandas_print(read):
     assert read("a b c\n1  3\n4 5 6\n", "spaces")[1] == [1, None, 3]
 
 
+def test_numbers_within_a_cell_of_a_tsv_stay_there(read):
+    assert read("id\tvector\n1\t0.1 0.2 0.3\n2\t0.4 0.5 0.6\n")[1] == [1, "0.1 0.2 0.3"]
+
+
 def test_an_uneven_line_among_aligned_ones_is_named(write):
     path = write("1   2   3\n4   5   6\n7       9\n1   2   3\n1   2   3\n")
     with pytest.warns(UserWarning, match="spaces"), pytest.raises(ValueError, match="line 3 has 2"):
@@ -130,7 +144,13 @@ def test_an_uneven_line_among_aligned_ones_is_named(write):
 
 
 @pytest.mark.parametrize(
-    "cells", [["New York", "San Diego"], ["12 Main St", "7 High St"], ["36 months", "60 months"]]
+    "cells",
+    [
+        ["New York", "San Diego"],
+        ["12 Main St", "7 High St"],
+        ["36 months", "60 months"],
+        ["Yes.  Good", "No.  Bad"],
+    ],
 )
 def test_one_column_of_text_stays_one(read, cells):
     assert read(text_of([["what"], *zip(cells)])) == [["what"], *map(list, zip(cells))]
@@ -228,7 +248,7 @@ def test_a_total_that_is_no_sum_stays_and_is_pointed_out(read):
     assert len(read("firm,n\nShell,10\nBP,20\nTotal,7\n", "'Total', which is kept")) == 4
 
 
-def test_a_nul_byte_is_called_that(read, small_blocks):
+def test_a_nul_byte_is_called_that(read):
     for n_above in (0, 200_000):
         with pytest.raises(ValueError, match=f"line {n_above + 2} holds a NUL byte"):
             read("a,b\n" + "1,x\n" * n_above + "2,y\0z\n")

@@ -116,6 +116,7 @@ def test_a_number_may_mark_a_missing_value_in_any_spelling(column, other):
             [1234.5, -1008.75],
         ),
         (["$(1.5)", "$2-", "($3)"], {"units": ["$"]}, [-1.5, -2, -3]),
+        (["USD 1.50", "2 USD"], {"units": ["USD"]}, [1.5, 2]),
         (["R$ 12"], {"units": ["R$"]}, [12]),
         (["1,234,567", "12"], {"thousands": ","}, [1234567, 12]),
         (["1.234,5", "12"], {"decimal": ",", "thousands": "."}, [1234.5, 12]),
