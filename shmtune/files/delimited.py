@@ -259,7 +259,7 @@ class _Parser:
 
 def _n_lines(block: bytearray) -> int:
     text = np.frombuffer(block, np.uint8)
-    return max(np.count_nonzero(text == end) for end in b"\r\n" if end in block)
+    return max(int(np.count_nonzero(text == end)) for end in b"\r\n" if end in block)
 
 
 def _whole_numbers(strings: Any, missing: Any) -> Any:
