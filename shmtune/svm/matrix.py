@@ -30,6 +30,7 @@ NO_TARGETS, ALL_ROWS = np.empty(0), np.empty(0, np.uint32)
 WORK_OF_A_CALL = 2**26  # some tens of milliseconds
 SECONDS_BETWEEN_REPORTS = 0.05
 _LARGEST = 1e37  # twice which is still a float32
+_LEAST_TOL = 1e-100
 
 
 class Problem(NamedTuple):
@@ -70,34 +71,38 @@ class KernelMatrix:
             diagonal=np.empty(n_rows),
             width=width,
             stored=aligned(room.n_rows * width, np.float32),
-            n_slots=room.n_rows,
-            slot_of=np.full(n_rows, -1),
+            n_places=room.n_rows,
+            place_of=np.full(n_rows, -1),
             row_in=np.empty(room.n_rows, np.int64),
             fewest_filled=0 if room.n_rows >= n_rows else int(n_rows / dearer / 2),
             near=aligned(width, np.float64),
             high=aligned(width, np.float64),
         )
         write_diagonal(self._matrix.address)
-        n_places = 2 * width + TILE
+        length = 2 * width + TILE
         self._solver = Record(
             state.SOLVER,
             matrix=self._matrix,
-            **{name: aligned(n_places, kind) for name, kind in state.BY_POSITION.items()},
-            rows=np.empty(n_rows, np.uint32),
+            **{name: aligned(length, kind) for name, kind in state.BY_SLOT.items()},
+            slot_of=np.empty(length, np.uint32),
+            first_pull=np.empty(length),
+            rows=np.zeros(width, np.uint32),
             bounded_pull=aligned(width, np.float64),
-            spare=aligned(n_places, np.float32),
+            spare=aligned(length, np.float32),
             ring=aligned(room.n_ring, np.float32),
             n_ring=room.n_ring,
             offset_of=np.full(n_rows, -1),
-            moves_seen=np.zeros(n_rows, np.int64),
-            moved_from=np.empty(n_places, np.uint32),
-            moved_to=np.empty(n_places, np.uint32),
+            swaps_seen=np.zeros(n_rows, np.int64),
+            most_swaps=2 * length,
+            swapped=np.empty(4 * length, np.uint32),
         )
         self._n_values_left, self._scored = room.n_values, dict[Hashable, Record]()
         self._n_steps, self._reported = 0, time.monotonic()
 
     def solve(self, problem: Problem, rules: Rules) -> Solution:
         """Run the solver to its end, reporting progress meanwhile."""
+        if rules.tol < _LEAST_TOL:
+            raise Uncovered("tol is so small that its square would vanish")
         address, values, n_rows = self._solver.address, self._solver.values, len(problem.rows)
         values["tol"], values["shrinking"], values["max_iter"], epsilon = rules
         begin(address, *problem, epsilon)
@@ -132,12 +137,12 @@ class KernelMatrix:
     def _report(self, n_new_steps: int) -> None:
         if (now := time.monotonic()) >= self._reported + SECONDS_BETWEEN_REPORTS:
             self._reported = now
-            self._on_progress(Activity.ROUNDS, self._n_steps + n_new_steps)
+            self._on_progress(Activity.ROUNDS, self._n_steps + n_new_steps, 0)
 
     def _start_scoring(self, name: Hashable, points: Points) -> Record:
         n_train = self.table.training.n_rows
-        n_slots = min(n_train, self._n_values_left // points.n_rows)
-        self._n_values_left -= n_slots * points.n_rows
+        n_places = min(n_train, self._n_values_left // points.n_rows)
+        self._n_values_left -= n_places * points.n_rows
         measures = self.table.measures.get((name, self.kernel.kind == RBF))
         return Record(
             state.SCORED,
@@ -145,9 +150,9 @@ class KernelMatrix:
             points=points.record(),
             has_measures=measures is not None,
             measures=0 if measures is None else measures,
-            stored=np.empty(n_slots * points.n_rows),
-            n_slots=n_slots,
-            slot_of=np.full(n_train, -1),
+            stored=np.empty(n_places * points.n_rows),
+            n_places=n_places,
+            place_of=np.full(n_train, -1),
             spare=np.empty(points.n_rows),
             differences=aligned(points.n_columns, np.float64),
         )

@@ -39,8 +39,8 @@ def test_stored_rows_are_libsvms_values_rounded_to_float32(kind):
         matrix = matrix_of(X, kernel, multiplies=turn % 2)
         matrix.solve(two_classes(70, 1e-30), Rules(max_iter=500))  # each row goes to its bound
         record = matrix._matrix._fields
-        read = np.flatnonzero(record["slot_of"] >= 0)
-        stored = record["stored"].reshape(-1, padded(70))[record["slot_of"][read], :70]
+        read = np.flatnonzero(record["place_of"] >= 0)
+        stored = record["stored"].reshape(-1, padded(70))[record["place_of"][read], :70]
         expected = plain_svm.kernel_matrix(X, kernel)
         assert len(read) >= 2
         assert_array_equal(stored, expected[read].astype(np.float32))
@@ -68,6 +68,6 @@ def test_a_fit_that_pauses_after_each_step_reports_it_and_ends_alike(monkeypatch
     whole = matrix_of(X, KERNELS[0]).solve(problem, Rules())
     monkeypatch.setattr(matrices, "WORK_OF_A_CALL", 1)
     monkeypatch.setattr(matrices, "SECONDS_BETWEEN_REPORTS", 0)
-    paused = matrix_of(X, KERNELS[0], on_progress=lambda _, done: steps.append(done))
+    paused = matrix_of(X, KERNELS[0], on_progress=lambda _, done, total: steps.append(done))
     assert_array_equal(paused.solve(problem, Rules()).coefficients, whole.coefficients)
     assert sorted(set(steps)) == list(range(1, whole.n_iter + 1))

@@ -29,15 +29,15 @@ def _write_values(scored: Any, vector: int, rows: Any, count: int, is_all: bool,
 def _values(scored: Any, vector: int, rows: Any, count: int, is_all: bool) -> Any:
     """Return a pointer to the kernel values between one training row and the listed rows."""
     n_rows, spare = scored.points.n_rows, scored.spare
-    if scored.slot_of[vector] < 0:
-        if scored.n_filled == scored.n_slots:
+    if scored.place_of[vector] < 0:
+        if scored.n_filled == scored.n_places:
             _write_values(scored, vector, rows, count, is_all, spare)
             return spare
-        scored.slot_of[vector] = scored.n_filled
+        scored.place_of[vector] = scored.n_filled
         scored.n_filled += 1
-        own = at(scored.stored, scored.slot_of[vector] * n_rows)
+        own = at(scored.stored, scored.place_of[vector] * n_rows)
         _write_values(scored, vector, rows, n_rows, np.bool_(True), own)
-    values = at(scored.stored, scored.slot_of[vector] * n_rows)
+    values = at(scored.stored, scored.place_of[vector] * n_rows)
     if is_all:
         return values
     for k in range(count):

@@ -14,12 +14,14 @@ from shmtune.svm.kernels.active import (
     activate_all,
     active_row,
     add_bounded,
+    set_ways,
     shrink,
+    swap_slots,
     unshrink,
     ways_of,
 )
 from shmtune.svm.kernels.selection import TAU, choose_first, choose_second, update_and_choose_first
-from shmtune.svm.kernels.state import FREE, RUNNING, SOLVED, TIMED_OUT, UP, solver_at
+from shmtune.svm.kernels.state import DOWN, FREE, RUNNING, SOLVED, TIMED_OUT, UP, solver_at
 from shmtune.svm.recipe import Array
 
 _STEPS_BETWEEN_SHRINKING = 1000
@@ -39,6 +41,7 @@ def begin(
         solver.pull[k] = targets[own] - sign * epsilon if len(targets) else sign
         solver.first_pull[k], solver.alpha[k], solver.bound[k] = solver.pull[k], 0.0, bounds[own]
         solver.sign[k], solver.variable[k] = sign, k
+        solver.rank[k] = solver.slot_of[k] = k
         solver.diagonal[k], solver.bounded_pull[row] = solver.matrix.diagonal[row], 0.0
     activate_all(solver)
     solver.n_iter = solver.has_unshrunk = solver.met_bound = 0
@@ -66,7 +69,7 @@ def advance(address: int, work: int, out: Array) -> int:
         if second >= 0:
             first, is_checking = _step(solver, first, second, row), False
             solver.n_iter += 1
-            matrix.work += 2 * solver.n_active + _WORK_OF_A_STEP
+            matrix.work += solver.n_active + solver.n_falling + _WORK_OF_A_STEP
         elif is_checking:
             _finish(solver, out)
             return SOLVED
@@ -80,14 +83,14 @@ def advance(address: int, work: int, out: Array) -> int:
 @inlined
 def _step(solver: Any, i: int, j: int, row: Any) -> int:
     """Move the pair as far as it gains, and return the first variable of the next pair."""
-    other = active_row(solver, j)
     curvature = solver.diagonal[i] + solver.diagonal[j] - 2 * np.float64(row[j])
     length = (solver.pull[i] - solver.pull[j]) / (TAU if curvature <= 0 else curvature)
     sign_i, old_i, bound_i = solver.sign[i], solver.alpha[i], solver.bound[i]
     sign_j, old_j, bound_j = solver.sign[j], solver.alpha[j], solver.bound[j]
     new_i, new_j = old_i + sign_i * length, old_j - sign_j * length
     if (new_i > 0) & (new_i < bound_i) & (new_j > 0) & (new_j < bound_j):
-        solver.ways[i] = solver.ways[j] = FREE
+        set_ways(solver, i, FREE)
+        set_ways(solver, j, FREE)
     else:
         if sign_i == sign_j:
             new_i, new_j = _clip_to_sum(new_i, new_j, old_i + old_j, bound_i, bound_j)
@@ -95,16 +98,19 @@ def _step(solver: Any, i: int, j: int, row: Any) -> int:
         else:
             new_i, new_j = _clip_to_difference(new_i, new_j, old_i - old_j, bound_i, bound_j)
         solver.met_bound |= (new_i >= bound_i) | (new_j >= bound_j)
-        solver.ways[i] = ways_of(new_i, bound_i, sign_i)
-        solver.ways[j] = ways_of(new_j, bound_j, sign_j)
+        set_ways(solver, i, ways_of(new_i, bound_i, sign_i))
+        set_ways(solver, j, ways_of(new_j, bound_j, sign_j))
     solver.alpha[i], solver.alpha[j] = new_i, new_j
-    by_i, by_j = sign_i * (new_i - old_i), sign_j * (new_j - old_j)
-    first = update_and_choose_first(solver, row, by_i, other, by_j)
     if (old_i >= bound_i) != (new_i >= bound_i):
         _pass_bound(solver, i)
     if (old_j >= bound_j) != (new_j >= bound_j):
         _pass_bound(solver, j)
-    return first
+    if i >= solver.n_falling and solver.ways[i] & DOWN:
+        swap_slots(solver, i, solver.n_falling)
+        row = active_row(solver, solver.n_falling)
+        solver.n_falling += 1
+    by_i, by_j = sign_i * (new_i - old_i), sign_j * (new_j - old_j)
+    return update_and_choose_first(solver, row, by_i, active_row(solver, j), by_j)
 
 
 @inlined
@@ -138,17 +144,18 @@ def _clip_to_difference(a: float, b: float, lead: float, most_a: float, most_b: 
 
 
 @kernel
-def _pass_bound(solver: Any, position: int) -> None:
+def _pass_bound(solver: Any, slot: int) -> None:
     if solver.shrinking:
-        bound = solver.bound[position]
-        amount = solver.sign[position] * (bound if solver.alpha[position] >= bound else -bound)
-        add_bounded(solver, np.int64(solver.row[position]), amount)
+        bound = solver.bound[slot]
+        amount = solver.sign[slot] * (bound if solver.alpha[slot] >= bound else -bound)
+        add_bounded(solver, np.int64(solver.row[slot]), amount)
 
 
 @kernel
 def _finish(solver: Any, out: Array) -> None:
     n_free, total, upper, lower = 0, 0.0, np.inf, -np.inf
-    for k in range(solver.n_active):
+    for rank in range(solver.n_active):
+        k = solver.slot_of[rank]
         value = -solver.pull[k]
         if solver.ways[k] == FREE:
             n_free, total = n_free + 1, total + value

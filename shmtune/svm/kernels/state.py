@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy import float32, float64, int64, uint8, uint32
+from numpy import float32, float64, int32, int64, uint8, uint32
 
 from shmtune.trees.kernels.pointers import Struct, pointer_to
 
@@ -35,11 +35,11 @@ MATRIX = Struct(
     degree=int64,
     diagonal=[float64],
     width=int64,  # of a stored row
-    stored=[float32],  # [slot][width]
-    n_slots=int64,
-    n_filled=int64,  # so far; slots are used again in turn
-    slot_of=[int64],  # by row, or -1
-    row_in=[int64],  # by slot
+    stored=[float32],  # [place][width]
+    n_places=int64,
+    n_filled=int64,  # so far; places are used again in turn
+    place_of=[int64],  # by row, or -1
+    row_in=[int64],  # by place
     fewest_filled=int64,  # values, below which a request does not pay for a whole row
     near=[float64],  # one row's products, then the least that its values may be
     high=[float64],  # and the most
@@ -50,10 +50,12 @@ MATRIX = Struct(
 UP, DOWN, FREE = 1, 2, 3
 RUNNING, SOLVED, TIMED_OUT = range(3)
 
-# By position, which is a variable's place in libsvm's arrays. The active ones come first.
-BY_POSITION = {
+# Arrays with an element for each variable, in the order that `active` describes.
+BY_SLOT = {
     "pull": float64,  # minus the sign times the gradient
-    "first_pull": float64,
+    "ceiling": float64,  # infinite if it may rise, and else minus that
+    "gain": float64,  # from a step with the pair's first variable
+    "rank": int32,
     "alpha": float64,
     "bound": float64,
     "sign": float64,
@@ -70,20 +72,23 @@ SOLVER = Struct(
     max_iter=int64,
     n_variables=int64,
     n_active=int64,
-    **{name: [kind] for name, kind in BY_POSITION.items()},
+    **{name: [kind] for name, kind in BY_SLOT.items()},
+    n_falling=int64,
+    slot_of=[uint32],  # by rank
+    first_pull=[float64],  # by variable
     n_rows=int64,  # of the problem; a regression has two variables for each
     rows=[uint32],
     bounded_pull=[float64],  # by row of the table, the part of its pull from variables at C
     spare=[float32],
-    ring=[float32],  # recent rows of the matrix, in the order of positions
+    ring=[float32],  # recent rows of the matrix, in the order of slots
     n_ring=int64,
     head=int64,  # offsets in the ring only ever grow
     floor=int64,  # rows before it are gone
     offset_of=[int64],  # by row of the table
-    moves_seen=[int64],  # by row of the table
-    n_moves=int64,  # by which shrinking has filled gaps, since all variables were last active
-    moved_from=[uint32],
-    moved_to=[uint32],
+    swaps_seen=[int64],  # by row of the table
+    n_swaps=int64,  # since the ring was last emptied
+    most_swaps=int64,
+    swapped=[uint32],  # two slots for each
     n_iter=int64,
     countdown=int64,  # to the next shrinking
     has_unshrunk=int64,
@@ -97,10 +102,10 @@ SCORED = Struct(
     points=[POINTS],
     has_measures=int64,
     measures=[float64],  # [training row][row], exact distances or products
-    stored=[float64],  # [slot][row], kernel values
-    n_slots=int64,
-    n_filled=int64,  # slots are not used again, as every model reads its rows in the same order
-    slot_of=[int64],  # by training row, or -1
+    stored=[float64],  # [place][row], kernel values
+    n_places=int64,
+    n_filled=int64,  # places are not used again, as every model reads its rows in the same order
+    place_of=[int64],  # by training row, or -1
     spare=[float64],  # a value for each row
     differences=[float64],  # a value for each column
 )

@@ -17,7 +17,17 @@ from shmtune.compiled.jit import entry, inlined, intrinsic, kernel
 from shmtune.svm.kernels.products import near_products, product
 from shmtune.svm.kernels.state import matrix_at
 from shmtune.svm.recipe import LINEAR, POLY, RBF
-from shmtune.trees.kernels.lanes import FLOATS, LANES, Vector, bits, load, repeated, store, where
+from shmtune.trees.kernels.lanes import (
+    FLOATS,
+    LANES,
+    Vector,
+    bits,
+    gather,
+    load,
+    repeated,
+    store,
+    where,
+)
 from shmtune.trees.kernels.pointers import at
 
 _EPSILON = float(np.finfo(np.float64).eps)
@@ -132,25 +142,25 @@ def _fill(matrix: Any, i: int, out: Any) -> None:
 @inlined
 def whole_row(matrix: Any, i: int) -> Any:
     """Return a pointer to row i of the matrix. It holds until another row is asked for."""
-    if matrix.slot_of[i] < 0:
-        slot = matrix.n_filled % matrix.n_slots
-        if matrix.n_filled >= matrix.n_slots:
-            matrix.slot_of[matrix.row_in[slot]] = -1
-        matrix.slot_of[i], matrix.row_in[slot] = slot, i
+    if matrix.place_of[i] < 0:
+        place = matrix.n_filled % matrix.n_places
+        if matrix.n_filled >= matrix.n_places:
+            matrix.place_of[matrix.row_in[place]] = -1
+        matrix.place_of[i], matrix.row_in[place] = place, i
         matrix.n_filled += 1
-        _fill(matrix, i, at(matrix.stored, slot * matrix.width))
-    return at(matrix.stored, matrix.slot_of[i] * matrix.width)
+        _fill(matrix, i, at(matrix.stored, place * matrix.width))
+    return at(matrix.stored, matrix.place_of[i] * matrix.width)
 
 
 @kernel
 def read_row(matrix: Any, i: int, columns: Any, count: int, out: Any) -> None:
-    """Write row i's values in `count` listed columns."""
-    if count < matrix.fewest_filled and matrix.slot_of[i] < 0:
+    """Write row i's values in `count` listed columns. It may go on to the end of a vector."""
+    if count < matrix.fewest_filled and matrix.place_of[i] < 0:
         for k in range(count):
             out[k] = _training_value(matrix, i, np.int64(columns[k]))
         matrix.work += count * (32 + matrix.points.n_columns // 4)
         return
     row = whole_row(matrix, i)
-    for k in range(count):
-        out[k] = row[columns[k]]
+    for k in range(0, count, LANES):
+        store(out, k, gather(row, columns, k))
     matrix.work += count
