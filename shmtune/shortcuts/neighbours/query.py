@@ -39,6 +39,7 @@ from shmtune.shortcuts.neighbours.votes import FEW_CLASSES, Nearest, Voter
 # A tree prunes by the triangle inequality, so with other measures its answers depend on k.
 METRICS = ("minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine")
 JOB_SIZES = 4  # values of k in one job, each of which may need a query of its own
+JOB_SIZES_FOR_LABELS = 16  # which seldom do
 
 
 class Found(NamedTuple):
@@ -181,8 +182,10 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
         by_size.setdefault(int(params["n_neighbors"]), []).append(member)
     sizes = sorted(by_size)
     scratch = stage.as_plain + _voting_bytes(related.template(), sizes[-1], setting)
-    for first in range(0, len(sizes), JOB_SIZES):
-        members = tuple(m for k in sizes[first : first + JOB_SIZES] for m in by_size[k])
+    for_labels = is_classifier(related.template()) and not setting.per_class
+    step = JOB_SIZES_FOR_LABELS if for_labels and setting.n_targets == 1 else JOB_SIZES
+    for first in range(0, len(sizes), step):
+        members = tuple(m for k in sizes[first : first + step] for m in by_size[k])
         yield Group(Votes(), members, (stage,), len(members), scratch, slices_X=False)
 
 
