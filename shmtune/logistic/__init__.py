@@ -10,7 +10,7 @@
         kernels/       the compiled code
     probe              compares all this with the installed scikit-learn
     loading            compiles the kernels ahead of their use
-    sklearn_private    the private parts of scikit-learn and SciPy that are called or imitated
+    sklearn_private    the private parts of scikit-learn that are called or imitated
 
 Nothing is imported here, so that planning a search does not load Numba.
 """

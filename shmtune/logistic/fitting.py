@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from shmtune.logistic import own
-from shmtune.logistic.recipe import ON_KERNELS, Path, Recipe, Solution, recipe_of
-from shmtune.logistic.sklearn_private import check_params
+from shmtune.logistic.recipe import ON_KERNELS, Path, Recipe, Solution, is_dual, recipe_of
+from shmtune.logistic.sklearn_private import HAS_ALPHA, check_params
 from shmtune.logistic.table import Problem, Table
 from shmtune.records import Params, ProgressCallback
 
@@ -32,17 +32,17 @@ def by_recipe(models: Models) -> dict[Recipe, Models]:
 
 def has_solver(problem: Problem) -> bool:
     """Tell whether one of our solvers covers the problem."""
-    model, table = problem.model, problem.table
-    if model.solver == "liblinear" and (model.dual or table.n_outputs > 1):
+    solver, table = problem.solver, problem.table
+    if solver == "liblinear" and (is_dual(vars(problem.model)) or table.n_outputs > 1):
         return False
-    return model.solver in _MODULES and not (model.solver in ON_KERNELS and table.has_long_indices)
+    return solver in _MODULES and not (solver in ON_KERNELS and table.has_long_indices)
 
 
 def solve(
     problem: Problem, paths: Sequence[Path], random_state: Any, on_progress: ProgressCallback
 ) -> Iterator[Solution]:
     """Run our solver. It leaves out whatever it cannot do exactly as scikit-learn does."""
-    solver = import_module(f"shmtune.logistic.{_MODULES[problem.model.solver]}")
+    solver = import_module(f"shmtune.logistic.{_MODULES[problem.solver]}")
     generator = check_random_state(deepcopy(random_state))
     yield from solver.solve(problem, paths, generator, on_progress)
 
@@ -74,7 +74,7 @@ def fit_by_own(problem: Problem, path: Models, random_state: Any) -> Iterator[in
             check_params(model)
         else:
             fitted = own.fit_copy(model, problem, random_state)
-            found = {name: getattr(fitted, name) for name in ("n_iter_", "coef_", "intercept_")}
+            found = {name: value for name, value in vars(fitted).items() if name.endswith("_")}
         _leave_fitted(model, problem.table, deepcopy(found))
         yield position
 
@@ -85,12 +85,12 @@ def attributes_of(solution: Solution, problem: Problem) -> Params:
     is_liblinear, n_columns = model.solver == "liblinear", X.shape[1]
     weights = np.atleast_2d(solution.weights.astype(float if is_liblinear else X.dtype))
     if not model.fit_intercept:
-        intercept = 0.0 if is_liblinear else np.zeros(len(weights), X.dtype)
+        intercept = 0.0 if is_liblinear and not HAS_ALPHA else np.zeros(len(weights), X.dtype)
     else:
-        intercept = model.intercept_scaling * weights[:, -1] if is_liblinear else weights[:, -1]
+        intercept = problem.intercept_scaling * weights[:, -1] if is_liblinear else weights[:, -1]
     n_iter = np.array([solution.n_iter], np.int32)
     return {"n_iter_": n_iter, "coef_": weights[:, :n_columns], "intercept_": intercept}
 
 
 def _leave_fitted(model: Any, table: Table, found: Params) -> None:
-    vars(model).update(deepcopy(table.learnt), classes_=table.classes.copy(), **found)
+    vars(model).update(deepcopy(table.learnt) | {"classes_": table.classes.copy()} | found)

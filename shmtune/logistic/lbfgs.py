@@ -1,15 +1,19 @@
 """Drives SciPy's L-BFGS-B with the operations of scikit-learn's loss, and nothing around them.
 
 On a table of some thousand rows, most of a plain iteration goes to the layers in between.
+SciPy's names here are private, so `probe` is the first to import this file.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.optimize._lbfgsb import setulb
+from scipy.optimize._lbfgsb_py import status_messages, task_messages
+from sklearn.utils.extmath import squared_norm
 
-from shmtune.logistic.recipe import Path, Solution
-from shmtune.logistic.sklearn_private import advance_lbfgs, lbfgs_warning, pointwise_loss
+from shmtune.logistic.recipe import Path, Recipe, Solution
+from shmtune.logistic.sklearn_private import HAS_ALPHA, lbfgs_warning, pointwise_loss
 from shmtune.logistic.table import Problem
 from shmtune.records import Activity, ProgressCallback
 
@@ -22,12 +26,12 @@ def solve(
     problem: Problem, paths: Sequence[Path], _: Any, on_progress: ProgressCallback
 ) -> Iterator[Solution]:
     """Yield the solutions of each path in turn."""
-    loss = _Loss(problem)
+    loss = Loss(problem)
     for position, path in enumerate(paths):
         yield from _minimise(loss, position, path, on_progress)
 
 
-class _Loss:
+class Loss:
     """The mean loss with its penalty, as a function of the flat weights."""
 
     def __init__(self, problem: Problem) -> None:
@@ -39,8 +43,15 @@ class _Loss:
         self._losses, n_weights = np.empty(X.shape[0], X.dtype), X.shape[1] + self._has_intercept
         self.shape = (n_weights,) if table.n_outputs == 1 else (table.n_outputs, n_weights)
 
-    def strength(self, C: float) -> float:
-        return 1.0 / (C * float(self._total))
+    def strength(self, recipe: Recipe) -> float:
+        return recipe.strength(float(self._total))
+
+    def final_weights(self, flat: Any) -> Any:
+        """Return a copy of the weights, with a row for each class if there are several."""
+        weights = flat.copy().reshape(self.shape, order="F")
+        if HAS_ALPHA and self._has_intercept and weights.ndim > 1:
+            weights[:, -1] -= weights[:, -1].mean()
+        return weights
 
     def __call__(self, flat: Any, strength: float) -> tuple[float, Any]:
         everything = flat.astype(self._X.dtype).reshape(self.shape, order="F")
@@ -48,8 +59,8 @@ class _Loss:
         raw = self._X @ weights.T + (everything[..., -1] if self._has_intercept else 0)
         slopes = np.empty_like(raw)
         self._pointwise(self._targets, raw, self._weights, self._losses, slopes, 1)
-        loss, all_weights = float(self._losses.sum() / self._total), weights.ravel("K")
-        loss += float(0.5 * strength * np.dot(all_weights, all_weights))
+        squares = weights @ weights if raw.ndim == 1 else squared_norm(weights)
+        loss = float(self._losses.sum() / self._total) + float(0.5 * strength * squares)
         slopes /= self._total
         if raw.ndim == 1 or not isinstance(self._X, np.ndarray):
             pull = (self._transposed @ slopes).T
@@ -62,9 +73,9 @@ class _Loss:
 
 
 def _minimise(
-    loss: _Loss, position: int, path: Path, on_progress: ProgressCallback
+    loss: Loss, position: int, path: Path, on_progress: ProgressCallback
 ) -> Iterator[Solution]:
-    size, m, strength = int(np.prod(loss.shape)), _CORRECTIONS, loss.strength(path.recipe.C)
+    size, m, strength = int(np.prod(loss.shape)), _CORRECTIONS, loss.strength(path.recipe)
     flat, gradient, value, task = np.zeros(size), np.zeros(size), 0.0, np.zeros(2, np.int32)
     unbounded = np.zeros(size), np.zeros(size), np.zeros(size, np.int32)
     work = np.zeros(2 * m * size + 5 * size + 11 * m * m + 8 * m), np.zeros(3 * size, np.int32)
@@ -73,12 +84,12 @@ def _minimise(
     waiting, n_iter, n_evaluations = list(path.limits), 0, 0
 
     def solution(state: Any) -> Solution:
-        limit, weights = int(waiting.pop(0)), flat.copy().reshape(loss.shape, order="F")
-        warning = None if state[0] == _CONVERGED else lbfgs_warning(state, n_iter, limit)
-        return Solution(position, limit, weights, n_iter, warning)
+        limit, reason = waiting.pop(0), f"{status_messages[state[0]]}: {task_messages[state[1]]}"
+        warning = None if state[0] == _CONVERGED else lbfgs_warning(reason, n_iter, limit)
+        return Solution(position, limit, loss.final_weights(flat), n_iter, warning)
 
     while waiting and n_evaluations < _MOST_EVALUATIONS:
-        advance_lbfgs(m, flat, *unbounded, value, gradient, *rest)
+        setulb(m, flat, *unbounded, value, gradient, *rest)
         if task[0] == _WANTS_LOSS:
             (value, gradient), n_evaluations = loss(flat, strength), n_evaluations + 1
         elif task[0] == _NEW_POINT:

@@ -12,7 +12,7 @@ from scipy.linalg.blas import daxpy, ddot, dnrm2
 from shmtune.folds.sklearn_private import check_weights
 from shmtune.logistic.kernels import descent, records, trust_region
 from shmtune.logistic.recipe import Path, Solution, follow
-from shmtune.logistic.sklearn_private import LIBLINEAR_WARNING
+from shmtune.logistic.sklearn_private import HAS_ALPHA, LIBLINEAR_WARNING
 from shmtune.logistic.table import Problem
 from shmtune.records import Activity, ProgressCallback
 
@@ -49,8 +49,12 @@ class _Rows:
 
     def __init__(self, problem: Problem) -> None:
         table, model = problem.table, problem.model
-        weights = check_weights(problem.sample_weight, table.X, dtype=np.float64)
-        self._class_weights = problem.class_weights(problem.sample_weight)
+        if HAS_ALPHA:
+            given, self._class_weights = problem.row_weights(), np.ones(2)
+        else:
+            given = problem.sample_weight
+            self._class_weights = problem.class_weights(given)
+        weights = check_weights(given, table.X, dtype=np.float64)
         negative, positive = (np.flatnonzero((table.codes == k) & (weights > 0)) for k in (0, 1))
         self.n_negative, self.n_rarer = len(negative), min(len(negative), len(positive))
         order = np.concatenate([negative, positive])
@@ -61,7 +65,7 @@ class _Rows:
         is_huge = (table.X.data if table.is_sparse else table.X).max(initial=0) > _LARGEST_VALUE
         self.is_ordinary = self.n_rarer > 0 and not is_huge
         if model.fit_intercept:
-            values = np.insert(values, starts[1:], model.intercept_scaling)
+            values = np.insert(values, starts[1:], problem.intercept_scaling)
             columns = np.insert(columns, starts[1:], X.shape[1])
             starts += np.arange(len(starts))
         self.n_columns = X.shape[1] + model.fit_intercept

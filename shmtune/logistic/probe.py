@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from shmtune.logistic import fitting, own
 from shmtune.logistic.recipe import Path, recipe_of
+from shmtune.logistic.sklearn_private import HAS_ALPHA, whole_loss
 from shmtune.logistic.table import Problem, Table
 from shmtune.records import Params, no_progress
 
@@ -28,7 +29,7 @@ def agrees(problem: Problem) -> bool:
     table = problem.table
     is_weighted = problem.sample_weight is not None or problem.model.class_weight is not None
     kind = table.X.dtype, table.is_sparse, min(len(table.classes), 3), is_weighted
-    return _agrees(problem.model.solver, *kind)
+    return _agrees(problem.solver, *kind)
 
 
 @cache
@@ -40,11 +41,12 @@ def _agrees(solver: str, dtype: Any, is_sparse: bool, n_classes: int, is_weighte
     table = Table(rows, codes, np.arange(n_classes), {})
     weights = random.integers(0, 4, _N_ROWS) / 1.7 if is_weighted else None
     # These fits converge, since no warning can be silenced for one thread alone.
-    params = {"solver": solver, "C": 0.7, "tol": 2e-3, "max_iter": 10_000}
+    params = {"solver": solver, "alpha" if HAS_ALPHA else "C": 0.7, "tol": 2e-3, "max_iter": 10_000}
     params["class_weight"] = "balanced" if is_weighted else None
     models = [LogisticRegression(**params, **_spelt(each)) for each in _L1_RATIOS.get(solver, [0])]
     try:
-        return all(_fits_alike(Problem(table, weights, model)) for model in models)
+        problems = [Problem(table, weights, model) for model in models]
+        return all(map(_fits_alike, problems)) and (solver != "lbfgs" or _loses_alike(problems[0]))
     except Exception as error:  # a private function has changed
         log.info("The %s solver is scikit-learn's own: %r", solver, error)
         return False
@@ -64,3 +66,18 @@ def _fits_alike(problem: Problem) -> bool:
         and np.result_type(value) == np.result_type(theirs[name])
         for name, value in fitting.attributes_of(solution, problem).items()
     )
+
+
+def _loses_alike(problem: Problem) -> bool:
+    """Compare the losses themselves, whose last bits reach the iterates only now and then."""
+    from shmtune.logistic.lbfgs import Loss
+
+    (X, codes, classes, _), random = problem.table, np.random.default_rng(2)
+    ours, theirs = Loss(problem), whole_loss(len(classes), has_intercept=True)
+    rows = X, codes.astype(X.dtype), problem.row_weights()
+    for strength in (0.0, 3.0) * 8:
+        flat = random.standard_normal(np.prod(ours.shape)).astype(X.dtype)
+        expected = theirs(flat, *rows, l2_reg_strength=strength)
+        if not all(map(np.array_equal, ours(flat, strength), expected)):
+            return False
+    return True

@@ -10,12 +10,23 @@ from shmtune.estimators.effects import is_inside, is_number, is_one_of, is_whole
 from shmtune.records import Params
 
 PARAMETERS = frozenset(
-    {"C", "class_weight", "dual", "fit_intercept", "intercept_scaling", "l1_ratio", "max_iter"}
+    {
+        "C",
+        "alpha",
+        "class_weight",
+        "dual",
+        "fit_intercept",
+        "intercept_scaling",
+        "l1_ratio",
+        "max_iter",
+    }
     | {"multi_class", "n_jobs", "penalty", "random_state", "solver", "tol", "verbose", "warm_start"}
 )
 AVERAGING = ("sag", "saga")
 ON_KERNELS = (*AVERAGING, "liblinear")  # which are also the solvers that draw
-_SOLVERS = (*ON_KERNELS, "lbfgs", "newton-cg", "newton-cholesky")
+_MIXING = ("saga", "newton-cd", "newton-cd-gram")  # those that take any `l1_ratio`
+_SOLVERS = (*ON_KERNELS, *_MIXING, "lbfgs", "newton-cg", "newton-cholesky")
+_UNSET = "deprecated"
 
 
 class Uncovered(Exception):
@@ -29,6 +40,11 @@ class Recipe(NamedTuple):
     l1_ratio: float
     tol: float
     C_type: type  # beside float32, NumPy's floats round otherwise than Python's
+    alpha: float | None = None  # 1 / C, if that is what was given
+
+    def strength(self, total: float) -> float:
+        """Return the weight of the penalty beside a loss that is divided by this total."""
+        return 1.0 / (self.C * total) if self.alpha is None else self.alpha / total
 
 
 class Path(NamedTuple):
@@ -49,34 +65,67 @@ class Solution(NamedTuple):
 
 
 def recipe_of(params: Params) -> Recipe:
-    """Read either spelling of the penalty. Raise `Uncovered` for all that `fit` might reject."""
-    solver, C, ratio = params["solver"], params["C"], params["l1_ratio"]
-    penalty = params.get("penalty", "deprecated")
+    """Read any spelling of the penalty. Raise `Uncovered` for all that `fit` might reject."""
     if params["verbose"]:
         raise Uncovered("verbose fits speak for themselves")
-    is_plain = (
-        is_one_of(solver, *_SOLVERS)
-        and is_one_of(penalty, "deprecated", "l1", "l2", "elasticnet", None)
-        and is_one_of(params.get("multi_class", "deprecated"), "deprecated")
-        and all(is_one_of(params[name], True, False) for name in ("dual", "fit_intercept"))
-        and (is_inside(C) or (isinstance(C, float) and math.isinf(C) and C > 0))
-        and (
-            is_number(ratio, high=1) or (ratio is None and penalty != "elasticnet" and is_inside(C))
-        )
+    if not _is_usual(params):
+        raise Uncovered("a parameter has an unusual value, or one that the estimator rejects")
+    C, alpha, penalty = params["C"], None, params.get("penalty", _UNSET)
+    if C == _UNSET:
+        alpha = params["alpha"]
+        C = 1 / alpha if alpha else math.inf
+    if penalty is None:
+        C = math.inf
+    solver, ratio, dual = solver_of(params), _l1_ratio(params), is_dual(params)
+    if solver == "liblinear":
+        is_valid = ratio in ((0,) if dual else (0, 1)) and math.isfinite(C)
+    else:
+        is_valid = (ratio == 0 or solver in _MIXING) and not dual
+    if not is_valid or (penalty == "elasticnet" and solver != "saga"):
+        raise Uncovered("the estimator rejects this solver with this penalty")
+    return Recipe(C, ratio, params["tol"], type(C), alpha)
+
+
+def solver_of(params: Params) -> str:
+    """Return the solver's name. Either of those that "auto" takes for an L1 penalty will do."""
+    if params["solver"] == "auto":
+        return "newton-cd" if _l1_ratio(params) else "lbfgs"
+    return str(params["solver"])
+
+
+def is_dual(params: Params) -> bool:
+    """Tell whether liblinear is to solve the dual problem."""
+    return params["dual"] is True
+
+
+def _l1_ratio(params: Params) -> float:
+    penalty = params.get("penalty", _UNSET)
+    is_unpenalised = params["C"] == math.inf or params.get("alpha") == 0
+    if penalty is None or (penalty == _UNSET and is_unpenalised):
+        return 0
+    return {"l1": 1, "l2": 0}.get(penalty, params["l1_ratio"] or 0)
+
+
+def _is_usual(params: Params) -> bool:
+    """From scikit-learn 1.10, `alpha` stands for `C`, and some more parameters may be unset."""
+    C, ratio, penalty = params["C"], params["l1_ratio"], params.get("penalty", _UNSET)
+    alpha, is_new = params.get("alpha", 1), "alpha" in params
+    unset, auto = ((_UNSET,), ("auto",)) if is_new else ((), ())
+    has_C = is_inside(C) or (isinstance(C, float) and math.inf == C)
+    lacks_ratio = ratio is None and not is_new and is_one_of(penalty, _UNSET, "l1", "l2", None)
+    return (
+        is_number(alpha)
+        and (alpha == 1 if has_C else is_one_of(C, *unset))
+        and (is_number(ratio, high=1) or (lacks_ratio and is_inside(C)))
+        and is_one_of(params["solver"], *_SOLVERS, *auto)
+        and is_one_of(penalty, _UNSET, "l1", "l2", "elasticnet", None)
+        and is_one_of(params.get("multi_class", _UNSET), _UNSET)
+        and is_one_of(params["dual"], True, False, *unset)
+        and is_one_of(params["fit_intercept"], True, False)
         and is_number(params["tol"])
-        and is_inside(params["intercept_scaling"])
+        and (is_inside(scaling := params["intercept_scaling"]) or is_one_of(scaling, *unset))
         and is_whole(params["max_iter"], low=1)
     )
-    if not is_plain:
-        raise Uncovered("a parameter has an unusual value, or one that the estimator rejects")
-    if penalty is None or (penalty == "deprecated" and math.isinf(C)):
-        C, ratio = math.inf, 0
-    ratio = {"l1": 1, "l2": 0}.get(penalty, ratio or 0)
-    ratios = {"saga": (ratio,), "liblinear": (0,) if params["dual"] else (0, 1)}.get(solver, (0,))
-    is_refused = (penalty == "elasticnet" and solver != "saga") or ratio not in ratios
-    if is_refused or (math.isinf(C) if solver == "liblinear" else params["dual"]):
-        raise Uncovered("the estimator rejects this solver with this penalty")
-    return Recipe(C, ratio, params["tol"], type(C))
 
 
 def follow(

@@ -5,17 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.extmath import row_norms
 
 from shmtune.booster.pacing import Pace
 from shmtune.logistic.kernels import exponential, records, saga
 from shmtune.logistic.kernels.lanes import LANES
 from shmtune.logistic.recipe import Path, Recipe, Solution
-from shmtune.logistic.sklearn_private import (
-    SAGA_WARNING,
-    SPARSE_INTERCEPT_DECAY,
-    get_auto_step_size,
-)
+from shmtune.logistic.sklearn_private import SAGA_WARNING, SPARSE_INTERCEPT_DECAY, Steps
 from shmtune.logistic.table import Problem, Table
 from shmtune.records import Activity, ProgressCallback
 
@@ -31,30 +26,29 @@ def solve(
 ) -> Iterator[Solution]:
     """Yield each solution as soon as its lane has it. A fit that overflows has none."""
     seed = generator.randint(1, np.iinfo(np.int32).max)
-    longest_row = row_norms(problem.table.X, squared=True).max()
+    X, is_saga = problem.table.X, problem.solver == "saga"
+    steps = Steps(X, problem.row_weights(), problem.model.fit_intercept, is_saga)
     lanes = [
         _Lane(position, list(path.limits), settings)
         for position, path in enumerate(paths)
-        if (settings := _settings(problem, path.recipe, longest_row))
+        if (settings := _settings(X, path.recipe, steps))
     ]
     for first in range(0, len(lanes), LANES):
-        yield from _Batch(problem, lanes[first : first + LANES], seed).run(on_progress)
+        yield from _Batch(problem, steps, lanes[first : first + LANES], seed).run(on_progress)
 
 
-def _settings(problem: Problem, recipe: Recipe, longest_row: Any) -> tuple[float, ...] | None:
+def _settings(X: Any, recipe: Recipe, steps: Steps) -> tuple[float, ...] | None:
     """Return a lane's numbers, in the order of `records.STEP` and the rest, if it is covered."""
-    X, model = problem.table.X, problem.model
-    n_rows, strength = X.shape[0], 1.0 / recipe.C
-    l2, l1 = (float(strength * part) / n_rows for part in (1 - recipe.l1_ratio, recipe.l1_ratio))
-    is_saga = model.solver == "saga"
-    step = get_auto_step_size(longest_row, l2, "log", model.fit_intercept, n_rows, is_saga)
+    strength, ratio = recipe.strength(1), recipe.l1_ratio
+    l2, l1 = (float(strength * part) / steps.total for part in (1 - ratio, ratio))
+    step, n_rows = steps.size(l2), X.shape[0]
     if not 0 < step < math.inf or step * l2 >= 1:
         return None
-    decay = float(X.dtype.type(1.0 - float(step) * l2))
+    decay = float(X.dtype.type(1.0 - float(step) * float(l2)))
     # A rescaling within the epoch would give the lane other lags than its neighbours have.
     if l1 > 0 and (decay - float(np.finfo(X.dtype).eps)) ** n_rows < saga.SMALLEST_SCALE:
         return None
-    return float(step), float(step) * l1, decay, recipe.tol, 1.0
+    return float(step), float(step) * float(l1), decay, recipe.tol, 1.0
 
 
 def _in_every_row(table: Table) -> Any:
@@ -68,9 +62,9 @@ def _in_every_row(table: Table) -> Any:
 class _Batch:
     """The memory of up to eight fits, and the loop that runs them until the last one stops."""
 
-    def __init__(self, problem: Problem, lanes: list[_Lane], seed: int) -> None:
+    def __init__(self, problem: Problem, steps: Steps, lanes: list[_Lane], seed: int) -> None:
         table, model, X = problem.table, problem.model, problem.table.X
-        (n_rows, n_columns), n_outputs, weights = X.shape, table.n_outputs, problem.row_weights()
+        (n_rows, n_columns), n_outputs = X.shape, table.n_outputs
         if table.is_sparse:
             rows = {"values": X.data, "columns": X.indices, "starts": X.indptr}
         else:
@@ -82,11 +76,10 @@ class _Batch:
             n_outputs=n_outputs,
             is_sparse=table.is_sparse,
             has_ones=table.is_sparse and 4 * np.count_nonzero(X.data == 1) > X.nnz,
-            caught_up=np.where(_in_every_row(table), records.IN_EVERY_ROW, 0),
             is_saga=model.solver == "saga",
             fits_intercept=model.fit_intercept,
             intercept_decay=SPARSE_INTERCEPT_DECAY if table.is_sparse else 1.0,
-            targets=np.column_stack([table.codes, np.ones(n_rows) if weights is None else weights]),
+            targets=np.column_stack([table.codes, steps.weights]),
             exp_table=exponential.table(),
             seed=seed,
             **rows,
@@ -102,6 +95,7 @@ class _Batch:
         record.allot("run_steps", n_rows, 2, LANES)
         for name in ("seen", "run_starts"):
             record.allot(name, n_rows)
+        record.allot("caught_up", n_columns)[_in_every_row(table)] = records.IN_EVERY_ROW
         record.allot("drawn", records.LOOK_AHEAD)
         self._lanes, self._has_intercept = dict(enumerate(lanes)), model.fit_intercept
         self._kernel = saga.run_float64 if X.dtype == np.float64 else saga.run_float32

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from shmtune.folds.sklearn_private import check_weights
-from shmtune.logistic.recipe import Uncovered
+from shmtune.logistic.recipe import Uncovered, solver_of
 from shmtune.records import Params
 
 
@@ -48,6 +48,15 @@ class Problem(NamedTuple):
     sample_weight: Any  # as `fit` was given it
     model: Any  # whose parameters hold for all the fits, but for `max_iter` and the `Recipe`
 
+    @property
+    def solver(self) -> str:
+        return solver_of(vars(self.model))
+
+    @property
+    def intercept_scaling(self) -> float:
+        """The value in liblinear's column for the intercept."""
+        return 1.0 if isinstance(given := self.model.intercept_scaling, str) else given
+
     def class_weights(self, sample_weight: Any) -> Any:
         """Return the weight of each class, which may depend on those of the rows."""
         table, given = self.table, self.model.class_weight
@@ -57,7 +66,7 @@ class Problem(NamedTuple):
         return compute_class_weight(given, **options)
 
     def row_weights(self) -> Any:
-        """Return the weights that all solvers but liblinear use, or None if there are none."""
+        """Return each row's weight times that of its class, or None if there are neither."""
         if self.sample_weight is None and self.model.class_weight is None:
             return None
         X = self.table.X

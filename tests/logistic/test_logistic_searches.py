@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import shmtune
 from shmtune.folds.fitting import Builder
 from shmtune.logistic import fitting, own, probe
+from shmtune.logistic.table import Problem, read_table
 from shmtune.records import no_progress
 from shmtune.shortcuts.logistic import fit
 from shmtune.shortcuts.logistic.refit import refit
@@ -73,6 +74,7 @@ def assert_as_sklearn(model, grid, **options):
 @pytest.mark.parametrize("solver", ["lbfgs", "saga", "liblinear", "newton-cg", "newton-cholesky"])
 def test_one_run_serves_every_max_iter_and_each_fit_warns(solver, runs):
     model = clone(SEEDED).set_params(solver=solver, tol=1e-3)
+    probe.agrees(Problem(read_table(X, Y), None, model))  # liblinear itself may be deprecated
     warned, expected = assert_as_sklearn(model, {"max_iter": [2, 3000, 4000, 5000]})
     assert warned == expected
     assert +runs == ({"own": 4} if solver.startswith("newton") else {"ours": 2})
@@ -91,6 +93,14 @@ def test_both_spellings_of_a_penalty_share_a_run_and_keep_their_warnings(runs):
 def test_the_plan_says_that_c_does_nothing_without_a_penalty():
     search = searched(SEEDED, {"penalty": ["l2", None], "C": [0.1, 1, 10]})
     assert "C does nothing while penalty is None" in str(search.plan_)
+
+
+@pytest.mark.skipif(SPELT, reason="this scikit-learn has no alpha")
+def test_alpha_and_the_automatic_solver_are_served(runs):
+    grid = {"alpha": [0.5, 2], "l1_ratio": [0, 0.5], "max_iter": [300, 400]}
+    warned, expected = assert_as_sklearn(SEEDED, grid)
+    assert warned == expected
+    assert +runs == {"ours": 4, "own": 4}
 
 
 def test_spare_cores_do_not_become_a_deprecated_n_jobs():

@@ -10,13 +10,12 @@ from logistic_problems import FORMS, assert_same_model, counting_warnings, rows_
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.extmath import row_norms
 from threadpoolctl import threadpool_limits
 
-from shmtune.logistic import fitting, probe
+from shmtune.logistic import fitting, lbfgs, probe
 from shmtune.logistic.kernels import exponential
 from shmtune.logistic.recipe import Path, Recipe
-from shmtune.logistic.sklearn_private import get_auto_step_size
+from shmtune.logistic.sklearn_private import HAS_ALPHA, Steps
 from shmtune.logistic.table import Problem, read_table
 from shmtune.records import no_progress
 
@@ -66,7 +65,8 @@ def test_random_fits_equal_the_estimators_own(solver, dtype, seed):
     models = []
     for _ in range(9):
         C, ratio = pick(float, np.float64)(10 ** random.uniform(-1.5, 3)), pick(*L1_RATIOS[solver])
-        path = clone(base).set_params(C=C, l1_ratio=ratio, tol=pick(1e-2, 1e-4, 1e-7))
+        strength = pick({"C": C}, {"alpha": 1 / C}) if HAS_ALPHA else {"C": C}
+        path = clone(base).set_params(l1_ratio=ratio, tol=pick(1e-2, 1e-4, 1e-7), **strength)
         models += [clone(path).set_params(max_iter=each) for each in (pick(1, 3, 9), 60)]
     assert compare(models, X, y, weights) == list(range(18))
 
@@ -98,6 +98,7 @@ def test_separable_rows_with_huge_margins_are_fitted_alike(solver, n_classes):
     assert compare(models, X, y, weights)
 
 
+@pytest.mark.skipif(HAS_ALPHA, reason="this scikit-learn shortens its steps for large weights")
 def test_a_fit_that_overflows_gets_no_solution():
     X, y = rows_of(0)
     model, weights = LogisticRegression(solver="saga", random_state=0), np.full(len(y), 1e308)
@@ -118,7 +119,7 @@ def test_the_vector_kernel_equals_its_plain_twin():
     X, y = rows_of(4, "sparse", n_rows=80)
     recipes = [Recipe(C, ratio, 0, float) for C, ratio in product([0.5, 20.0], [0, 0.5, 1])]
     problem = Problem(read_table(X, y), None, LogisticRegression(solver="saga"))
-    seed, longest = np.random.RandomState(0).randint(1, 2**31 - 1), row_norms(X, True).max()
+    seed, steps = np.random.RandomState(0).randint(1, 2**31 - 1), Steps(X, None, True, True)
     for batch in (recipes, recipes[2::3]):  # only without an elastic net does the kernel leap
         paths = [Path(recipe, (15,)) for recipe in batch]
         solutions = list(fitting.solve(problem, paths, 0, no_progress))
@@ -126,7 +127,7 @@ def test_the_vector_kernel_equals_its_plain_twin():
         for solution in solutions:
             C, ratio, *_ = batch[solution.path]
             l2, l1 = 1 / C * (1 - ratio) / 80, 1 / C * ratio / 80
-            step = get_auto_step_size(longest, l2, "log", True, 80, True)
+            step = steps.size(l2)
             assert_array_equal(solution.weights, logistic_twin.saga(X, y, l2, l1, step, seed, 15))
 
 
@@ -152,4 +153,12 @@ def test_the_probe_trusts_the_installed_scikit_learn_without_a_warning(solver, d
             model = LogisticRegression(solver=solver, class_weight=weight)
             problem = Problem(read_table(*rows_of(0, form, dtype, n_classes)), None, model)
             assert probe.agrees(problem), (form, n_classes, weight)
-    assert not warned
+    assert all("'liblinear' was deprecated" in text for _, text in warned)
+
+
+def test_the_probe_notices_a_loss_that_differs_in_its_last_bits(monkeypatch):
+    monkeypatch.setattr(lbfgs, "squared_norm", lambda weights: math.fsum(weights.ravel() ** 2))
+    monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
+    assert not probe.agrees(
+        Problem(read_table(*rows_of(0, n_classes=3)), None, LogisticRegression())
+    )

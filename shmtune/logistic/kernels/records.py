@@ -15,7 +15,7 @@ N_SETTINGS = 5
 # The vectors that a column has in `state`. The last two follow again for each further class.
 STEPS_THEN, PROX_THEN, WEIGHT, SUM = range(4)
 IN_EVERY_ROW = -1  # in `caught_up`, for a column that never misses more than one step
-_CACHE_LINE = 64
+_CACHE_LINES = 128  # bytes, of the pair of lines that a core fetches at once
 
 
 def _batch(real: type) -> Struct:
@@ -105,7 +105,7 @@ class Record:
     """One structure, and the arrays that it points to. Kernels are given its `address`."""
 
     def __init__(self, struct: Struct, **fields: Any) -> None:
-        self._struct, self._memory = struct, np.zeros(1, struct.dtype)
+        self._struct, self._memory = struct, _zeros((1,), struct.dtype)
         self._arrays: dict[str, Any] = {}
         self.address = self._memory.ctypes.data
         for name, value in fields.items():
@@ -115,10 +115,14 @@ class Record:
             self._memory[name] = value
 
     def allot(self, name: str, *shape: int) -> Any:
-        """Point a field at new zeros that begin a cache line, and return them."""
-        dtype = self._struct.element_dtype(name)
-        size = math.prod(shape) * dtype.itemsize
-        padded = np.zeros(size + _CACHE_LINE, uint8)
-        zeros = padded[-padded.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
+        """Point a field at new zeros, and return them."""
+        zeros = _zeros(shape, self._struct.element_dtype(name))
         self._arrays[name], self._memory[name] = zeros, zeros.ctypes.data
         return zeros
+
+
+def _zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return zeros in cache lines of their own, for which no other thread will compete."""
+    size = math.prod(shape) * dtype.itemsize
+    padded = np.zeros(size + 2 * _CACHE_LINES, uint8)
+    return padded[-padded.ctypes.data % _CACHE_LINES :][:size].view(dtype).reshape(shape)

@@ -15,6 +15,8 @@ _PER_FIT = 1e-3  # seconds, of its checks and its score
 _RATES = {
     "lbfgs": (30, 2e-4, 2e-8, 1e-9),
     "liblinear": (8, 0.0, 5e-8, 1e-8),
+    "newton-cd": (8, 2e-3, 1e-7, 2e-8),
+    "newton-cd-gram": (8, 1e-3, 1e-7, 1e-8),
     "newton-cg": (8, 2e-3, 1e-7, 1e-8),
     "newton-cholesky": (6, 1e-3, 1e-7, 1e-8),
     "sag": (25, 0.0, 5e-8, 4e-9),
@@ -84,5 +86,7 @@ def solver_bytes(solver: str, size: Size) -> int:
         return 44 * (size.n_values + size.n_rows) + 14 * by_row + 80 * size.n_weights
     if solver == "lbfgs":
         return 3 * by_row + 56 * size.n_rows + 320 * size.n_weights
-    squares = 32 * size.n_weights**2 * (solver == "newton-cholesky")
+    squares = 32 * size.n_weights**2 * (solver != "newton-cg")
+    if solver == "newton-cd" and size.n_columns > size.n_rows:
+        squares = 0
     return 2 * table_bytes(size) + 8 * by_row + 96 * size.n_weights + squares

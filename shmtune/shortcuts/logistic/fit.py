@@ -47,7 +47,7 @@ class Solving(Method):
         first, waiting = estimators[0], dict(enumerate(estimators))
         problem = Problem(fold.derived, fold.fit_params.get("sample_weight"), first)
         random_state = first.random_state if self.seed is None else self.seed.on(fold)
-        seconds = costs.plain_seconds(first.solver, first.max_iter, costs.Size.of(problem.table))
+        seconds = costs.plain_seconds(problem.solver, first.max_iter, costs.Size.of(problem.table))
         may_try, failure = fitting.has_solver(problem), None
         # The estimator's own solver begins with the quickest paths. Their time corrects the guess.
         for done, path in enumerate(reversed(fitting.by_recipe(waiting).values())):
@@ -70,7 +70,7 @@ class Solving(Method):
 
 def pays(problem: Problem, models: fitting.Models, plain_seconds: float, room: int) -> bool:
     """Tell whether our solver is sooner, where it would take over fits of this length."""
-    solver = problem.model.solver
+    solver = problem.solver
     if solver not in ON_KERNELS:
         return True
     size, (recipe, *others) = costs.Size.of(problem.table), fitting.by_recipe(models)
@@ -95,7 +95,7 @@ def fit_by_ours(
     problem: Problem, models: fitting.Models, random_state: Any, on_progress: ProgressCallback
 ) -> Iterator[int]:
     """Load our solver and test it. Then yield the position of each model that it has fitted."""
-    needs_kernels = problem.model.solver in ON_KERNELS
+    needs_kernels = problem.solver in ON_KERNELS
     with first_use.using(NAME, on_progress) if needs_kernels else nullcontext():
         if probe.agrees(problem):
             yield from fitting.fit_by_ours(problem, models, random_state, on_progress)

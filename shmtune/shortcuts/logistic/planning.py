@@ -10,7 +10,16 @@ from joblib import cpu_count
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.logistic.recipe import AVERAGING, ON_KERNELS, PARAMETERS, Recipe, Uncovered, recipe_of
+from shmtune.logistic.recipe import (
+    AVERAGING,
+    ON_KERNELS,
+    PARAMETERS,
+    Recipe,
+    Uncovered,
+    is_dual,
+    recipe_of,
+    solver_of,
+)
 from shmtune.logistic.sklearn_private import has_callbacks
 from shmtune.logistic.table import Table, read_table
 from shmtune.records import Params, ProgressCallback
@@ -79,14 +88,14 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
     stage, seeds, share = Checking(size, setting), SeedSource.of(setting), n_fits / cpu_count()
     for seed, alike in _alike(members, related.kind, seeds):
         first = next(iter(alike.values()))
-        solver, job_bytes = first["solver"], _job_bytes(first["solver"], size, setting)
+        job_bytes = _job_bytes(solver := solver_of(first), size, setting)
         if stage.nbytes + max(stage.scratch, job_bytes) > setting.memory:
             yield Refusal(tuple(alike), NO_ROOM)
             continue
         if seed is not None:
             seeds.move_on()
         is_long_pass = size.n_values * size.n_outputs >= _LONG_PASS
-        compiled = not first["dual"] if solver in ON_KERNELS else is_long_pass
+        compiled = not is_dual(first) if solver in ON_KERNELS else is_long_pass
         for job in _jobs(alike, size):
             indices = tuple(index for path in job for index in path)
             longest = max(members[index]["max_iter"] for index in indices)
@@ -104,7 +113,8 @@ def _alike(members: Members, kind: type, seeds: SeedSource) -> list[tuple[Seed |
     for index, params in members.items():
         draws = params["random_state"] is None and params["solver"] in ON_KERNELS
         seed = seeds.seed_of(index, kind, params) if draws else None
-        found[seed, tuple(equality.of(params[name]) for name in _AGREED)][index] = params
+        agreed = solver_of(params), *(equality.of(params[name]) for name in _AGREED)
+        found[seed, agreed][index] = params
     return [(seed, alike) for (seed, _), alike in found.items()]
 
 
@@ -113,7 +123,7 @@ def _jobs(alike: Members, size: Size) -> Iterator[list[list[int]]]:
     paths: dict[Recipe, list[int]] = defaultdict(list)
     for index, params in alike.items():
         paths[recipe_of(params)].append(index)
-    solver, count = params["solver"], costs.LANES
+    solver, count = solver_of(params), costs.LANES
     if solver not in AVERAGING:
         count = math.ceil(_JOB_SECONDS / costs.job_seconds(solver, params["max_iter"], size, 1, 1))
     count, kinds = min(count, linear.MAX_MEMBERS), defaultdict[Hashable, list[list[int]]](list)
