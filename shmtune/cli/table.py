@@ -76,7 +76,7 @@ def load_table(
     options, notes = file_options(arguments), list[str]()
     plain = replace(options, target=None, drop=(), text=(), number=())
     # The model keeps a decimal mark that the file shows, as it does one that is given.
-    options = make_request(arguments.files, options).options
+    options = replace(options, decimal=make_request(arguments.files, options).options.decimal)
     loaded = frames.read(arguments.files, options)
     X, y = _labelled(loaded, notes, "")
     task = target.infer_task(y, arguments.task)

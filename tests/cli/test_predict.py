@@ -156,6 +156,27 @@ def test_a_model_remembers_how_its_file_was_written_and_takes_a_plain_one_too(eu
     assert predicted(european, text.replace(",", ".").replace(";", ",")) == answers
 
 
+@pytest.mark.parametrize("name", ["new.xlsx", "new.jsonl"])
+def test_a_workbook_or_json_gets_the_predictions_of_its_csv(folder, name):
+    new = orders(20, seed=1).drop(columns="verdict")
+    if name.endswith("xlsx"):
+        new.to_excel(folder / name, index=False)
+    else:
+        new.to_json(folder / name, orient="records", lines=True)
+    options = ("--keep", "id", "--probabilities")
+    found, expected = (
+        shmtune(folder, "predict", "orders-tuned", x, *options) for x in (name, "new.csv")
+    )
+    assert found == expected
+
+
+def test_a_folder_loses_no_file_for_its_ending(tmp_path):
+    (tmp_path / "d").mkdir()
+    for name in ("a.csv", "b.txt"):
+        orders(60).to_csv(tmp_path / "d" / name, index=False)
+    assert "120 rows" in shmtune(tmp_path, "run", "d", "--target", "verdict", *QUICK).err
+
+
 def test_a_row_of_empty_cells_gets_a_prediction_and_a_blank_line_does_not(european):
     first, empty, last = predicted(european, "land,zip,größe\nNA,01234,1\n\n,,\n \nDE,1234,1\n,,\n")
     assert (first, last) == pytest.approx((16, 1), abs=1.5)
