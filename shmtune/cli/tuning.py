@@ -24,7 +24,7 @@ from shmtune.report import watch
 from shmtune.report.history import History
 from shmtune.report.html import write_html
 from shmtune.report.standings import standings_of
-from shmtune.search.refit import refit_threads
+from shmtune.search.base import refit_threads
 from shmtune.search.reporting import history_of
 from shmtune.shortcuts.choose import fit_whole
 from shmtune.shortcuts.contract import RefitOptions
