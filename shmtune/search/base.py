@@ -1,14 +1,16 @@
 """What every search does, whichever candidates it proposes."""
 
 import copy
+import sys
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from os import PathLike
-from typing import Any, Self
+from statistics import median
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +19,10 @@ from sklearn.exceptions import NotFittedError
 from shmtune.engine.engine import Engine
 from shmtune.engine.plan import Plan
 from shmtune.engine.trials import Stopped
+from shmtune.estimators import final_step
 from shmtune.folds import fitting
 from shmtune.folds.problem import Problem
+from shmtune.folds.stopping import stopped_params
 from shmtune.memory.usage import parse_bytes
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
@@ -27,12 +31,10 @@ from shmtune.search.diagnosis import Diagnosis, explaining
 from shmtune.search.evaluation import Evaluation
 from shmtune.search.measure import measure as measure_plan
 from shmtune.search.predictions import METHODS, KeptPredictions
-from shmtune.search.refit import refit_params, refit_threads
 from shmtune.search.results import rows_of
 from shmtune.search.task import Task
-from shmtune.search.tracking import tracked
 from shmtune.shortcuts.contract import RefitOptions
-from shmtune.workers.machine import configured_n_jobs
+from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 
 MAX_FITS = 10_000_000
 FITTED = (
@@ -54,6 +56,22 @@ FITTED = (
     "trials_",
 )
 LIVE = ("on_result", "client")  # a clone shares them, and a pickle drops them
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _seen_by_mlflow(fit: F) -> F:
+    """Decorate `fit`, so that autologging treats it as scikit-learn's."""
+
+    @wraps(fit)
+    def seen(self: Any, *arguments: Any, **params: Any) -> Any:
+        if "mlflow" not in sys.modules:
+            return fit(self, *arguments, **params)
+        from shmtune.search.tracking import tracked
+
+        return tracked(fit, self)(self, *arguments, **params)
+
+    return cast(F, seen)
 
 
 class Search:
@@ -81,7 +99,7 @@ class Search:
     _foreseen = True  # whether all its jobs are known from the start
     _to_shrink = "Use fewer values, or RandomizedSearchCV."  # advice, if it has too many fits
 
-    @tracked
+    @_seen_by_mlflow
     @private.fit_method
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every split, then refit the best on all the data.
@@ -412,3 +430,17 @@ def _winning_params(engine: Engine, index: int) -> Params:
     return refit_params(
         problem.estimator, params, rounds if problem.patience else [], problem.data.y
     )
+
+
+def refit_params(base: Any, params: Params, stopped_at: Iterable[int | None], y: Any) -> Params:
+    """Return the proposed parameters and, if the fits stopped early, their median round."""
+    if not (rounds := [each for each in stopped_at if each]):
+        return params
+    return {**params, **stopped_params(fitting.build(base, params), round(median(rounds)), y)}
+
+
+def refit_threads(winner: Any, n_jobs: int | None) -> int:
+    """Return the cores that a search's `n_jobs` stands for, or the winner's if they are more."""
+    cores, own = Machine.here().cores, getattr(final_step(winner), "n_jobs", None)
+    asked = count_asked(own if isinstance(own, int) else 1, cores)
+    return min(cores, max(count_asked(n_jobs or configured_n_jobs(), cores), asked))

@@ -24,8 +24,8 @@ from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Listener, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
+from shmtune.search.base import refit_params, refit_threads
 from shmtune.search.predictions import KeptPredictions, Predicted, dense
-from shmtune.search.refit import refit_params, refit_threads
 from shmtune.search.selection import Array, Judge, cross_predict, select
 from shmtune.search.task import Task
 from shmtune.search.tracking import untracked

@@ -11,35 +11,29 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import wraps
 from types import CellType, FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 
 from shmtune.search import sklearn_private as private
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _FLAVOURS = "sklearn", "xgboost", "lightgbm"
 
 
-def tracked(fit: F) -> F:
-    """Decorate a search's `fit`."""
+def tracked(fit: Callable[..., Any], search: Any) -> Callable[..., Any]:
+    """Return the search's unbound `fit` as it is to run now, with or without autologging."""
 
     @wraps(fit)
-    def quiet_fit(self: Any, *arguments: Any, **params: Any) -> Any:
+    def quiet_fit(*arguments: Any, **params: Any) -> Any:
         with untracked():
-            return fit(self, *arguments, **params)
+            return fit(*arguments, **params)
 
-    @wraps(fit)
-    def tracked_fit(self: Any, *arguments: Any, **params: Any) -> Any:
-        if (wrapper := _autologging_wrapper()) is None:
-            return quiet_fit(self, *arguments, **params)
-        # Only to these two classes does MLflow give best parameters and a run for each leader.
-        if not isinstance(self, (GridSearchCV, RandomizedSearchCV)):
-            RandomizedSearchCV.register(type(self))
-        return _around(quiet_fit, wrapper)(self, *arguments, **params)
-
-    return cast(F, tracked_fit)
+    if (wrapper := _autologging_wrapper()) is None:
+        return quiet_fit
+    # Only to these two classes does MLflow give best parameters and a run for each leader.
+    if not isinstance(search, (GridSearchCV, RandomizedSearchCV)):
+        RandomizedSearchCV.register(type(search))
+    return _around(quiet_fit, wrapper)
 
 
 def untracked() -> AbstractContextManager[None]:
