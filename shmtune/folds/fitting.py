@@ -52,6 +52,8 @@ class Builder:
     def __init__(self, base: Any) -> None:
         self._base = base
         self._values = _plain_values(base)
+        is_open = self._values is None or adapter_of(base, exact=True).is_flat
+        self._names = set((self._values or ()) if is_open else base.get_params(deep=False))
         self._takes_every_core = bool(adapter_of(base).threads)
         steps = base.steps if _is_plain_pipeline(base) else ()
         self._steps = {name: Builder(step) for name, step in steps}
@@ -61,7 +63,7 @@ class Builder:
         if self._steps and (pipeline := self._build_steps(params, n_threads)) is not None:
             return pipeline
         values = self._values
-        if values is None or params.keys() - values.keys() or not _are_immutable(params):
+        if values is None or params.keys() - self._names or not _are_immutable(params):
             estimator = build(self._base, params)
             limit_threads(estimator, n_threads)
             return estimator
@@ -107,7 +109,7 @@ def _is_plain_pipeline(base: Any) -> bool:
 
 
 def _plain_values(base: Any) -> dict[str, Any] | None:
-    """Return the attributes of a clone, if they are its parameters and nothing else."""
+    """Return the attributes of a clone, if they hold its parameters and nothing can change."""
     kind: Any = type(base)
     if adapter_of(base, exact=True).is_flat:  # extra keywords, if it has any, are in a dict
         values = vars(clone(base))
@@ -118,12 +120,21 @@ def _plain_values(base: Any) -> dict[str, Any] | None:
     if any(getattr(kind, name) is not getattr(BaseEstimator, name) for name in methods):
         return None
     values = vars(clone(base))
-    is_plain = values.keys() == base.get_params(deep=False).keys() and _are_immutable(values)
+    is_plain = values.keys() >= base.get_params(deep=False).keys() and _are_immutable(values)
     return values if is_plain else None
 
 
 def _are_immutable(params: Params) -> bool:
-    return IMMUTABLE.issuperset(map(type, params.values()))
+    return IMMUTABLE.issuperset(map(type, params.values())) or all(
+        map(_is_immutable, params.values())
+    )
+
+
+def _is_immutable(value: Any) -> bool:
+    """Tuples and classes count too, such as a vectoriser's `ngram_range` and `dtype`."""
+    if type(value) is tuple:
+        return all(map(_is_immutable, value))
+    return type(value) in IMMUTABLE or type(value) is type
 
 
 def fit_estimator(
