@@ -3,6 +3,7 @@ from leaks import eventually, segments
 
 from shmtune.engine import engine
 from shmtune.memory.cache import CACHE
+from shmtune.model_selection import tiny
 from shmtune.workers.process import PROCESSES
 
 
@@ -26,3 +27,9 @@ def methods():
     engine.OBSERVERS.append(observe)
     yield seen
     engine.OBSERVERS.remove(observe)
+
+
+@pytest.fixture
+def even_if_tiny(monkeypatch):
+    """Sends the calls on the tests' small tables to the engine."""
+    monkeypatch.setattr(tiny, "MOST_ROWS", 0)

@@ -53,8 +53,8 @@ def test_a_script_and_its_libraries_run_as_they_would_and_one_line_follows(tmp_p
     assert "runpy" not in run.stderr
     assert run.stderr.splitlines()[-2:] == [
         "KeyError: 'as asked'",
-        "shmtune: served 1 × cross_val_score, 1 × GridSearchCV; no shortcut for 9 fit(s) of "
-        "GaussianNB; left 1 × permutation_test_score to scikit-learn.",
+        "shmtune: served 1 × GridSearchCV; no shortcut for 4 fit(s) of GaussianNB; left "
+        "1 × cross_val_score on a tiny table, 1 × permutation_test_score to scikit-learn.",
     ]
 
 
@@ -95,6 +95,7 @@ def test_meta_estimators_are_served_but_not_inside_our_own_fits():
     assert tally.take_line() is None
 
 
+@pytest.mark.usefixtures("even_if_tiny")
 def test_the_extension_swaps_names_that_a_notebook_has_imported_already(capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
     shell, original = InteractiveShell(), model_selection.cross_val_score

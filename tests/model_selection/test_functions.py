@@ -41,6 +41,9 @@ SERVED = {
 }
 
 
+pytestmark = pytest.mark.usefixtures("even_if_tiny")
+
+
 def test_the_shipped_tests_of_validation_pass(tmp_path):
     module = "sklearn.model_selection.tests.test_validation"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_validation", "--pyargs", module]
@@ -50,6 +53,19 @@ def test_the_shipped_tests_of_validation_pass(tmp_path):
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-8000:]
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 100
+
+
+def test_a_tiny_call_is_scikit_learns_own_unless_it_asks_for_the_engine(methods, monkeypatch):
+    monkeypatch.undo()
+    model, scores = make_pipeline(StandardScaler(), SGDClassifier(max_iter=2, tol=None)), []
+    for module in (ours, theirs):
+        np.random.seed(0)
+        scores.append(module.cross_val_score(model, X, y))
+    assert_array_equal(*scores)
+    assert not methods
+    ours.cross_val_score(model, X, y, cv=2, memory_limit="8GB", n_jobs=1)
+    ours.cross_val_score(Ridge(), X, y, cv=26)
+    assert len(methods) == 2
 
 
 def test_every_public_name_is_there():
@@ -199,3 +215,18 @@ def test_nested_searches_read_their_rows_in_place_and_score_the_same(monkeypatch
     ]
     assert_allclose(*scores, atol=1e-12)
     assert seen == [(True, 2)] * 3
+
+
+def test_the_last_folds_share_the_cores(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+    workers = set()
+
+    def observe(ended):
+        workers.update(trial.worker for trial in ended.trials.all())
+
+    monkeypatch.setattr(engine, "OBSERVERS", [observe])
+    for _ in range(2):  # the second call has its ranks, so all three folds can begin at once
+        workers.clear()
+        scores = ours.cross_val_score(FOREST, X, y, cv=3)
+    assert workers == {0, 1, 2}
+    assert_array_equal(scores, theirs.cross_val_score(FOREST, X, y, cv=3))

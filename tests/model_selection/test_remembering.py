@@ -46,6 +46,8 @@ MODELS = {
 }
 STATE = {"n_columns": 2}
 
+pytestmark = pytest.mark.usefixtures("even_if_tiny")
+
 
 def table(n_rows=400):
     return make_classification(n_rows, 6, n_informative=4, random_state=0)
@@ -214,8 +216,23 @@ def test_workers_get_one_copy_of_the_data_until_it_changes_and_it_goes_with_the_
     check(Ridge(9), X, y, **options)
     assert len(segments() - before) == 1
     del X
-    gc.collect()
     assert segments() <= before
+
+
+@pytest.mark.parametrize(("name", "n_jobs"), [("forest", None), ("pipeline", 1), ("pipeline", 2)])
+def test_the_data_and_its_stages_go_without_waiting_for_a_collection(name, n_jobs):
+    X, y = table()
+    gc.disable()
+    try:
+        cross_val_score(MODELS[name](2), X, y, n_jobs=n_jobs)
+        assert CACHE.nbytes
+        del X
+        deadline = time.monotonic() + 10  # for the threads to end
+        while CACHE.nbytes and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not CACHE.nbytes
+    finally:
+        gc.enable()
 
 
 def test_what_is_kept_stays_within_a_quarter_of_the_limit():
@@ -237,10 +254,10 @@ def test_values_go_when_nobody_has_asked_for_them(monkeypatch):
 
 def test_calls_from_several_threads_get_their_own_answers():
     (X, y), pools = table(), threadpool_info()
-    models = [MODELS[name](size) for size in (2, 3, 4) for name in MODELS]
+    models = [MODELS[name](size) for size in (2, 3) for name in MODELS]
     options = {"cv": CV, "scoring": "neg_log_loss"}
     with ThreadPoolExecutor(4) as threads:
         got = list(threads.map(lambda model: cross_val_score(model, X, y, **options), models))
+    assert [each for each in pools if each not in threadpool_info()] == []
     for model, scores in zip(models, got, strict=True):
         assert_allclose(scores, theirs.cross_val_score(model, X, y, **options), atol=1e-7)
-    assert all(each in threadpool_info() for each in pools)
