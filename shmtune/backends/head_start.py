@@ -10,6 +10,7 @@ import ctypes
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -20,9 +21,9 @@ import numpy as np
 
 from shmtune.engine.grouping import stage_keys
 from shmtune.folds.fitting import move_generator_on
-from shmtune.records import Cancelled, Link
+from shmtune.records import Activity, Cancelled, Link
 from shmtune.shortcuts.contract import Group
-from shmtune.workers.supervisor import Emit
+from shmtune.workers.supervisor import Emit, Lost, Returned
 from shmtune.workers.thread import LocalWorker, ThreadWorker
 
 MAX_THREADS = 4  # more would mostly wait for the GIL
@@ -36,6 +37,7 @@ _FIRM_LOOK = 0.1  # of fitting, after which first calls no longer distort that g
 _WORTH_SHARING = 0.1  # of work left, below which even a warm worker would come too late
 _WORTH_STARTING = 0.8  # of work, in this search and earlier ones, for which a process is started
 _WORK_EACH = 0.25  # of that work, for each further process
+_SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.5  # of a thread on a core that it shares
 _UNWINDING = 0.1  # that an interrupted fit gets to run its `finally` blocks
 _TURN = 0.3  # that another thread's search may have had the stand-in, and still be waited for
 
@@ -89,15 +91,61 @@ class Outlook(NamedTuple):
         return self.spent >= WORKER_START and self.left >= 10 * WORKER_START
 
 
-class BriefThread(ThreadWorker):
-    """A thread that takes jobs only while the search still counts as brief."""
+class Turns:
+    """Lets more threads than cores take turns, so that no core idles beside the last jobs.
 
-    def __init__(self, index: int, lasts: Callable[[], bool]) -> None:
+    Five equal folds on two cores then take the time of two and a half, and not of three.
+    """
+
+    def __init__(self, n_cores: int) -> None:
+        self._lock, self._n_free = threading.Lock(), n_cores
+        self._waiting = deque[threading.Event]()
+
+    def take(self) -> None:
+        """Wait for a core, but not for good: its thread may be waiting for a lock of this one's."""
+        with self._lock:
+            self._n_free -= 1
+            if self._n_free >= 0:
+                return
+            self._waiting.append(turn := threading.Event())
+        if not turn.wait(_LONGEST_TURN):
+            with self._lock, suppress(ValueError):
+                self._waiting.remove(turn)
+
+    def give(self) -> None:
+        """Leave the core to the thread that has waited longest."""
+        with self._lock:
+            self._n_free += 1
+            if self._waiting:
+                self._waiting.popleft().set()
+
+
+class BriefThread(ThreadWorker):
+    """A thread that takes jobs only while `lasts` says so, and shares a core between rounds."""
+
+    def __init__(self, index: int, lasts: Callable[[], bool], turns: Turns) -> None:
         super().__init__(index)
-        self._lasts = lasts
+        self._lasts, self._turns, self._since = lasts, turns, 0.0
 
     def admits(self, job: Any) -> bool:
         return self._lasts()
+
+    def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
+        super().beat(job, activity, done, total)
+        if activity == Activity.ROUNDS and time.monotonic() - self._since > _SHORTEST_TURN:
+            self._turns.give()
+            self._take_turn()
+
+    def _run(self, call: Callable[[Link], None]) -> Returned | Lost:
+        self._take_turn()
+        try:
+            return super()._run(call)
+        finally:
+            self._turns.give()
+
+    def _take_turn(self) -> None:
+        self._turns.take()
+        self._since = time.monotonic()
 
 
 class StandIn(LocalWorker):

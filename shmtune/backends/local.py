@@ -23,6 +23,7 @@ from shmtune.backends.head_start import (
     MAX_THREADS,
     BriefThread,
     StandIn,
+    Turns,
     count_threads,
     is_brief,
 )
@@ -188,8 +189,7 @@ class LocalPool(WorkerPool):
             # Compiled code loses no time on threads, so a wrong guess may last longer there.
             patience = PATIENCE + 2 * LONGEST * self._is_compiled
             self._brief_until = time.monotonic() + patience
-            count = min(n_workers, self._most_threads)
-            self._start_in_caller([BriefThread(i, self._is_still_brief) for i in range(count)])
+            self._start_in_caller(self._brief_threads(min(n_workers, self._most_threads)))
         elif self._suits_stand_in() and (stand_in := StandIn.hire()):
             self._start_stand_in(stand_in)
         else:
@@ -289,6 +289,18 @@ class LocalPool(WorkerPool):
         assert self._shared is not None
         brief, dumps = self._shared
         return partial(execution.serve, brief=brief, orders=dumps(orders))
+
+    def _brief_threads(self, count: int) -> list[BriefThread]:
+        """Return `count` threads, and more to share their cores for a lone candidate."""
+        scheduler, turns = self.jobs.scheduler, Turns(count)
+        is_lone = len(self.context.trials.candidates) == 1 and not self.context.options.open_ended
+        n_odd = scheduler.n_waiting % count if is_lone and self._is_compiled else 0
+
+        def at_the_end() -> bool:
+            return scheduler.n_waiting <= n_odd and self._is_still_brief()
+
+        lasts = [self._is_still_brief] * count + [at_the_end] * n_odd
+        return [BriefThread(index, each, turns) for index, each in enumerate(lasts)]
 
     def _is_still_brief(self) -> bool:
         """False once the search turns out long, or has plain fits to make after all."""

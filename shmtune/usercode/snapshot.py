@@ -121,6 +121,7 @@ class Snapshot:
         with _pickling(_dotted(wanted[-1]) if wanted else what):
             members = [packer.member(*each) for each in wanted]
             self._packed = [packer.pack((members, obj, _Afterwards(packer)))]
+        packer.clear_memo()  # a cycle through it would hold the data
         self._definitions = packer.definitions  # workers name them by key for as long as they live
         self.own_modules = modules.own_modules() if packer.definitions or wanted else []
 

@@ -72,6 +72,9 @@ class CallerWorker(LocalWorker):
         self.send = emit
         emit(self._run(self._call))
 
+    def close(self) -> None:
+        vars(self).pop("_call", None)  # a cycle through it would hold the data
+
 
 class ThreadWorker(LocalWorker):
     """Another thread of the calling process."""
