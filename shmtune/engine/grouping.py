@@ -12,7 +12,7 @@ from shmtune.engine.context import RunContext
 from shmtune.estimators import adapter_of, final_step
 from shmtune.folds.fitting import can_use_threads, may_use_threads
 from shmtune.folds.gather import LARGE, Gather
-from shmtune.folds.problem import count_bytes, count_columns
+from shmtune.folds.problem import Problem, count_bytes, count_columns
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.shortcuts.choose import plain_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
@@ -75,7 +75,7 @@ class Grouper:
             everyone = tuple(candidate.index for candidate in candidates)
             choice = Choice(plain_groups(candidates), [Refusal(everyone, objection)])
         if not self._n_noted and not self.context.trials.first:  # the search's first candidates
-            self.context.listener.advise(partial(_advice, candidates, choice))
+            self.context.listener.advise(partial(_advice, candidates, choice, self.context.problem))
         choice = replace(choice, notes=self._new_notes())
         # A single reader is better off with a private slice.
         is_alone = len(self._candidates) == 1 or self._own_slices or self.context.needs_caller
@@ -143,10 +143,10 @@ class Grouper:
         return next((reason for reason, holds in objections.items() if holds), None)
 
 
-def _advice(candidates: Sequence[Candidate], choice: Choice) -> str | None:
+def _advice(candidates: Sequence[Candidate], choice: Choice, problem: Problem) -> str | None:
     from shmtune.shortcuts.advice import advise  # which a short search does not load
 
-    return advise(candidates, choice)
+    return advise(candidates, choice, problem)
 
 
 def served_by(choice: Choice) -> dict[str, list[int]]:

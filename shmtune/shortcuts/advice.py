@@ -8,12 +8,21 @@ from functools import cache
 from typing import Any
 
 from shmtune.estimators import MetaAdapter, adapter_of
+from shmtune.folds.problem import Problem
+from shmtune.folds.sklearn_private import reads_predictions_only
 from shmtune.shortcuts.choose import REFITS, SHORTCUTS, Listed
 from shmtune.shortcuts.contract import Candidate, Choice
 
 # Methods that leave each fit of the model itself to its own `fit`.
 _PLAIN_FITS = frozenset({"plain", "duplicates", "pipeline", "seeded", "text", "wrapper"})
 _LIBRARIES = ("catboost", "imblearn", "lightgbm", "shmtune", "sklearn", "xgboost")
+
+_INSIDE = r"the scorer may (?:look inside|read) .*"
+_OWN_SCORER = (
+    "the scorer is a function of the estimator. "
+    "Name a metric, or pass make_scorer(metric) as scoring"
+)
+_TRAIN_SCORES = "train scores need a real model here. Set return_train_score=False"
 
 # A pattern for a reason, and the advice, in which `\1` is the pattern's group. The first one wins.
 _ADVICE = {
@@ -22,10 +31,6 @@ _ADVICE = {
     ),
     r"the pipeline's (\w+) is set": r"the pipeline's \1 is set. Leave it out",
     r"verbose fits speak for themselves": "the estimator's verbose is set. Leave it out",
-    r"the scorer may (?:look inside|read) .*": (
-        "the scorer is a function of the estimator. "
-        "Name a metric, or pass make_scorer(metric) as scoring"
-    ),
     r"(?:it does not know )?the fit parameter (\w+)(?: is not covered)?": (
         r"the fit parameter \1 is not covered. Leave it out if you can"
     ),
@@ -42,12 +47,12 @@ _ADVICE = {
     r"callbacks see every fit": "the search has callbacks. Use on_result instead",
     r"array API dispatch is on": "array_api_dispatch is on. Turn it off for NumPy input",
     r"memory_limit leaves no room .*|.* (?:does|would) not fit in memory": (
-        "what the candidates would share does not fit in memory. Raise memory_limit if you can"
+        "what the candidates would share does not fit in memory. Raise memory_limit, or free some"
     ),
 }
 
 
-def advise(candidates: Sequence[Candidate], choice: Choice) -> str | None:
+def advise(candidates: Sequence[Candidate], choice: Choice, problem: Problem) -> str | None:
     """Return one line on why most candidates get plain fits, if the user can change that."""
     plain = {
         member
@@ -62,7 +67,7 @@ def advise(candidates: Sequence[Candidate], choice: Choice) -> str | None:
         concerned.setdefault(_bare(refusal.reason), set()).update(
             plain.intersection(refusal.members)
         )
-    for pattern, advice in _ADVICE.items():
+    for pattern, advice in (_ADVICE | _on_real_models(problem)).items():
         found = {reason: m for reason in concerned if (m := re.fullmatch(pattern, reason))}
         if 2 * len(set().union(*(concerned[reason] for reason in found))) >= len(plain):
             most = max(found, key=lambda reason: len(concerned[reason]))
@@ -81,6 +86,13 @@ def advise(candidates: Sequence[Candidate], choice: Choice) -> str | None:
     return None
 
 
+def _on_real_models(problem: Problem) -> dict[str, str]:
+    """Return the advice for shortcuts that make no real model, by who has asked for one."""
+    if not reads_predictions_only(problem.scorer):
+        return {_INSIDE: _OWN_SCORER}
+    return {_INSIDE: _TRAIN_SCORES} if problem.train_scores and not problem.needs_estimator else {}
+
+
 def _bare(reason: str) -> str:
     """Return a reason without the names of the shortcuts that have passed it on."""
     return re.sub(r"^(?:\w+: )+", "", reason)
@@ -90,8 +102,9 @@ def _subclasses(candidate: Candidate) -> Iterator[tuple[str, str]]:
     """Yield the name of each part that derives from a class with a shortcut, and that class's."""
     estimator, prefix = candidate.base, ""
     while True:
-        if parent := _parent_with_shortcut(type(estimator)):
-            yield type(estimator).__name__, parent
+        kind: type = type(estimator)
+        if parent := _parent_with_shortcut(kind):
+            yield kind.__name__, parent
         if isinstance(adapter := adapter_of(estimator), MetaAdapter):
             inner: Any = adapter.inner, getattr(estimator, adapter.inner, None)
         elif not (inner := adapter.unwrap(estimator)):

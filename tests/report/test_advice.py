@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import Lasso, MultiTaskLasso, Ridge
 from sklearn.metrics import accuracy_score, make_scorer
@@ -30,8 +31,8 @@ class MyPipeline(Pipeline):
     pass
 
 
-def scaled(model, grid, kind=Pipeline, **options):
-    pipeline = kind([("scale", StandardScaler()), ("model", model)], **options)
+def scaled(model, grid, kind=Pipeline, first=None, **options):
+    pipeline = kind([("scale", first or StandardScaler()), ("model", model)], **options)
     return pipeline, {f"model__{name}": values for name, values in grid.items()}
 
 
@@ -74,6 +75,10 @@ CHANGES = {
     "make_scorer": (
         search(*scaled(KNeighborsClassifier(), KS), scoring=own_score),
         search(*scaled(KNeighborsClassifier(), KS), scoring=make_scorer(accuracy_score)),
+    ),
+    "return_train_score=False": (
+        search(*scaled(KNeighborsClassifier(), KS, first=PCA()), return_train_score=True),
+        search(*scaled(KNeighborsClassifier(), KS, first=PCA())),
     ),
     "copy_X is False": (
         search(Ridge(copy_X=False), ALPHAS, return_train_score=True),

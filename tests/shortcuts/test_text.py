@@ -5,11 +5,15 @@ from itertools import count as counter
 import numpy as np
 import pytest
 from corpora import documents
+from footprints import footprints
+from lightgbm import LGBMClassifier
+from numpy.testing import assert_array_equal
 from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import KFold
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import Pipeline
 
 import shmtune
@@ -123,3 +127,38 @@ def test_the_corpus_is_read_once_and_equal_matrices_share_a_seeded_fit(
     assert set(search.trials_["method"]) == {"pipeline+text"}
     assert len(passes) == 1
     assert len(set(search.trials_["fit_time"])) == 3 * 2 * n_distinct
+
+
+def test_stopping_rows_are_read_with_the_vocabulary_of_the_training_rows():
+    model = Pipeline([("words", TfidfVectorizer()), ("model", LGBMClassifier(verbose=-1))])
+    grid = {"words__ngram_range": [(1, 1), (1, 2)], "model__min_child_samples": [3]}
+    options = {"cv": 2, "early_stopping_rounds": 2, "scoring": "neg_log_loss", "refit": False}
+    ours, plain = (
+        shmtune.GridSearchCV(model, grid, n_jobs=1, shortcuts=shortcuts, **options).fit(
+            *documents()
+        )
+        for shortcuts in (True, False)
+    )
+    assert all(method.startswith("pipeline+text") for method in ours.trials_["method"])
+    assert_array_equal(ours.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_words", "params", "options"),
+    [
+        (60_000, 3, {}, {"train_scores": True}),
+        (120, 2000, {}, {}),
+        (5000, 20, {}, {"needs_estimator": True}),
+        (2000, 20, {"analyzer": "char_wb"}, {}),
+    ],
+    ids=["rows", "length", "vocabulary", "letters"],
+)
+def test_guesses_cover_the_measured_peaks(n_rows, n_words, params, options):
+    words = np.random.default_rng(0).zipf(1.2, (n_rows, n_words)) % 10**6 + 10
+    texts = np.array([" ".join(map(str, row)) for row in words.tolist()], object)
+    model = Pipeline([("words", TfidfVectorizer(**params)), ("model", MultinomialNB())])
+    grid = {"words__ngram_range": [(1, 1), (1, 3)], "words__max_df": [0.2, 1.0]}
+    name, found = footprints(model, grid, texts, np.arange(n_rows) % 3, **options)
+    assert name == "pipeline+text"
+    for what, guess, measured in found:
+        assert measured <= 1.1 * guess + (1e5 if what.endswith("nbytes") else 8e6), what

@@ -16,6 +16,7 @@ from sklearn.model_selection import ParameterGrid
 
 from shmtune.folds.fitting import Builder
 from shmtune.folds.fold import Data, Fold
+from shmtune.folds.problem import count_columns
 from shmtune.folds.scoring import quickened
 from shmtune.memory import SharedObject
 from shmtune.records import no_progress
@@ -53,7 +54,7 @@ def footprints(base, grid, X, y, scoring=None, weighted=False, **changes):
     data, split = Data(X, y, fit_params, {}), (rows[rows % 5 > 0], rows[::5])
     options = {"needs_estimator": False, "train_scores": False, "memory": 2**40} | changes
     options["per_class"] = scoring in ("neg_log_loss", "roc_auc_ovr")
-    setting = Setting(X, y, fit_params, *map(len, split), X.shape[1], 1, **options)
+    setting = Setting(X, y, fit_params, *map(len, split), count_columns(X), 1, **options)
     params = list(ParameterGrid(grid))
     groups = choose([Candidate(at, base, each) for at, each in enumerate(params)], setting).groups
     group = max(groups, key=lambda group: (len(group.members), group.members))

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from scipy import sparse
 from sklearn import get_config
+from sklearn.base import ClassifierMixin
 
 from shmtune.estimators import adapter_of
 from shmtune.folds.fitting import own_params
@@ -128,7 +129,8 @@ class _Planner:
     ) -> None:
         self._choose, self._last, self._equality, self._costs = choose, last, equality, costs
         self._needs = Needs(setting.train_scores, setting.needs_estimator, setting.memory, seed)
-        self._nbytes, self._makes_more = _guess_bytes(setting), False  # than the size of X tells
+        self._nbytes = _guess_bytes(setting)
+        self._n_terms = 0  # a guess at the columns behind a vectoriser
         self._is_growing = setting.resource is not None
         resource = next(iter(params_under(last, {setting.resource or "": None})), None)
         self._bare = replace(setting, resource=resource)
@@ -162,7 +164,8 @@ class _Planner:
             if texts and (served := self._text_heads(step, own_heads, texts)):
                 step = step._replace(heads=(*own_heads, *served))
                 before = texts.around(before, served)
-                planner = self._holding(self._nbytes + before[-1].nbytes)
+                n_terms = sum(map(texts.count_columns, served.values()))
+                planner = self._holding(self._nbytes + before[-1].nbytes, n_terms)
                 yield from map(texts.named, planner._child(child, step, (*stages, *before), ()))
             else:
                 yield from self._child(child, step, (*stages, *before), run)
@@ -203,7 +206,9 @@ class _Planner:
             for start in range(0, len(family), size):
                 variants = family[start : start + size]
                 own = texts.stages([each.steps[-1] for each in variants], self._last)
-                planner = self._holding(own[-1].nbytes // len(variants))
+                served = filter(None, (texts.served(each.steps[-1]) for each in variants))
+                n_terms = max(map(texts.count_columns, served))
+                planner = self._holding(own[-1].nbytes // len(variants), n_terms)
                 answers = list(map(texts.named, planner.shared(variants[0], (*stages, *own), ())))
                 members = [[end.index for _, end in each.below()] for each in variants]
                 yield from texts.for_variants(answers, own[-1], members)
@@ -239,10 +244,10 @@ class _Planner:
         found = [texts.served(b[0], of) for b, of in branches if b and b[0].path not in taken]
         return {-1 - number: each for number, each in enumerate(found) if each}
 
-    def _holding(self, nbytes: int) -> _Planner:
-        """Return a planner for what follows a step that makes so many bytes of a fold."""
+    def _holding(self, nbytes: int, n_terms: int) -> _Planner:
+        """Return a planner for what follows vectorisers, which make more of a fold than X tells."""
         planner = copy(self)
-        planner._nbytes, planner._makes_more = nbytes, True
+        planner._nbytes, planner._n_terms = nbytes, n_terms
         return planner
 
     def _ends(self, node: _Node, stages: tuple[Stage, ...]) -> Answers:
@@ -279,9 +284,14 @@ class _Planner:
         slices_X = group.slices_X and not stages
         if own and adapter_of(first.base).memory_factor < 3:  # or its plain fit needs more
             group = replace(group, scratch=3 * self._nbytes)  # as for a stage that fits them
-        elif self._makes_more and group.scratch is None:
-            group = replace(group, scratch=adapter_of(first.base).memory_factor * 3 * self._nbytes)
+        if self._n_terms and group.method is PLAIN:
+            group = replace(group, scratch=self._bytes_on_terms(first.base))
         return replace(group, method=method, stages=(*stages, *group.stages), slices_X=slices_X)
+
+    def _bytes_on_terms(self, model: Any) -> int:
+        """Guess a plain fit's memory behind a vectoriser: some tables of classes by terms."""
+        n_outputs = self._bare.n_classes if isinstance(model, ClassifierMixin) else 1
+        return 3 * adapter_of(model).memory_factor * self._nbytes + 24 * n_outputs * self._n_terms
 
     def _setting_after(self, steps: Steps) -> Setting:
         if not steps:

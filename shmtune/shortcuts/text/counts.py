@@ -90,7 +90,7 @@ def kept_columns(vectoriser: Any, counts: Counts) -> Rows:
     check_vectoriser(vectoriser)
     n_rows = counts.sides["train"].shape[0]
     low, high = (
-        limit if isinstance(limit, Integral) else limit * n_rows
+        int(limit) if isinstance(limit, Integral) else limit * n_rows
         for limit in (vectoriser.min_df, vectoriser.max_df)
     )
     kept = np.flatnonzero((counts.n_documents >= low) & (counts.n_documents <= high))

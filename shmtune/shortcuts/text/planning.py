@@ -113,10 +113,18 @@ class TextPlanner:
         """Guess the size of its matrices on one fold."""
         return int(self._n_rows * (4 + 12 * self._count_terms(vectoriser)))
 
+    def count_columns(self, vectoriser: Vectoriser) -> int:
+        """Guess the size of its vocabulary, erring on the high side."""
+        analyzer, most = vectoriser.params["analyzer"], vectoriser.params["max_features"]
+        lengths = self._lengths_of(vectoriser.column)
+        n_terms = 1 + int(lengths.count_distinct(analyzer, vectoriser.sizes, self._setting.n_train))
+        return min(n_terms, int(most)) if isinstance(most, Integral) else n_terms
+
     def family(self, vectoriser: Vectoriser) -> tuple[Hashable, int]:
         """Return a key for the vectorisers that may be its variants, and how many fit in a job."""
         params = {name: each for name, each in vectoriser.params.items() if name not in _LIMITS}
-        key = vectoriser.reading, type(vectoriser.step.base), self._equality.of_params(params)
+        kind: str = type(vectoriser.step.base).__name__
+        key = vectoriser.reading, kind, self._equality.of_params(params)
         room = self._setting.memory // (16 * self.nbytes(vectoriser))
         return key, max(1, min(_MOST_VARIANTS, room))
 
@@ -202,6 +210,8 @@ class TextPlanner:
             raise Declined("the vectoriser is given a parameter of fit")
         if not (column is None or isinstance(column, str | Integral)):
             raise Declined("its branch has not one column")
+        if not self._lengths_of(column).are_texts:
+            raise Declined("a document is neither a text nor a list of them")
         reading = self._equality.of_params({name: params[name] for name in _READING})
         return Vectoriser(step, params, column, (step.path, self._equality.of(column), reading))
 
@@ -214,7 +224,7 @@ class TextPlanner:
         # The folds of halving may hold only a small share of the documents.
         is_whole = self._X is not None and 1.5 * count_rows(self._X) < setting.n_splits * n_rows
         n_rows = count_rows(self._X) if is_whole else self._n_rows
-        n_terms = self._lengths_of(first).count_terms(first.params["analyzer"], sizes)
+        n_terms = self._lengths_of(first.column).count_terms(first.params["analyzer"], sizes)
         names = self._names_bytes(first, sizes, n_rows)
         nbytes = int(n_rows * (4 + 5 * n_terms)) + self._needs.estimators * names // 4
         key = first.reading, tuple(sizes), is_whole
@@ -234,7 +244,7 @@ class TextPlanner:
     def _counting(self, vectoriser: Vectoriser) -> Stage:
         if (key := (vectoriser.reading, vectoriser.ngram_range)) not in self._stages:
             path, analyzer = vectoriser.step.path, vectoriser.params["analyzer"]
-            lengths, n_train = self._lengths_of(vectoriser), self._setting.n_train
+            lengths, n_train = self._lengths_of(vectoriser.column), self._setting.n_train
             n_distinct = lengths.count_distinct(analyzer, vectoriser.sizes, n_train)
             nbytes = self.nbytes(vectoriser) + int(24 * n_distinct)
             scratch = 3 * (nbytes + self._stages[vectoriser.reading].nbytes)
@@ -243,17 +253,17 @@ class TextPlanner:
             stage.made_from = path, vectoriser.ngram_range, self._needs.train_scores
         return self._stages[key]
 
-    def _lengths_of(self, vectoriser: Vectoriser) -> Lengths:
-        if vectoriser.column not in self._lengths:
-            self._lengths[vectoriser.column] = Lengths.of(self._X, vectoriser.column)
-        return self._lengths[vectoriser.column]
+    def _lengths_of(self, column: Any) -> Lengths:
+        if column not in self._lengths:
+            self._lengths[column] = Lengths.of(self._X, column)
+        return self._lengths[column]
 
     def _count_terms(self, vectoriser: Vectoriser) -> float:
-        lengths = self._lengths_of(vectoriser)
+        lengths = self._lengths_of(vectoriser.column)
         return lengths.count_terms(vectoriser.params["analyzer"], vectoriser.sizes)
 
     def _names_bytes(self, vectoriser: Vectoriser, sizes: Iterable[int], n_rows: int) -> int:
-        lengths = self._lengths_of(vectoriser)
+        lengths = self._lengths_of(vectoriser.column)
         return int(_PER_NAME * lengths.count_distinct(vectoriser.params["analyzer"], sizes, n_rows))
 
     def _seconds(self, vectoriser: Vectoriser, per_term: float) -> float:

@@ -22,10 +22,13 @@ class Lengths(NamedTuple):
 
     n_words: float = 100.0
     n_characters: float = 600.0
+    are_texts: bool = True  # or lists of tokens, as far as is known
 
     @classmethod
     def of(cls, X: Any, column: Any = None) -> Self:
         """Measure some of the documents, which may be one column of a table."""
+        if X is None:
+            return cls()
         try:
             n_rows = count_rows(X)
             sample = take(X, np.arange(0, n_rows, max(1, n_rows // _SAMPLED)))
@@ -34,7 +37,7 @@ class Lengths(NamedTuple):
             n_words = sum(len(_WORD.findall(text)) for text in texts)
             return cls(n_words / len(texts), sum(map(len, texts)) / len(texts))
         except Exception:  # if X holds no documents, the vectoriser says so
-            return cls()
+            return cls(are_texts=False)
 
     def count_terms(self, analyzer: Any, sizes: Sequence[int]) -> float:
         """Guess the occurrences in one document."""
@@ -52,4 +55,6 @@ class Lengths(NamedTuple):
 def _as_text(document: Any) -> str:
     if isinstance(document, bytes):
         return document.decode("latin-1")
-    return document if isinstance(document, str) else " ".join(document)
+    if isinstance(document, list | tuple):
+        return " ".join(document)
+    return str.__str__(document)  # which raises for anything but a text

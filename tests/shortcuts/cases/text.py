@@ -123,6 +123,14 @@ CASES = [
         LIMITS,
         held_in(lambda texts: [text.split() for text in texts]),
     ),
+    case(
+        "records",
+        chain(TfidfVectorizer(preprocessor=lambda record: record["text"])),
+        SMOOTH,
+        held_in(lambda texts: [{"text": text} for text in texts]),
+        "pipeline",
+        reason="neither a text",
+    ),
     case("stop words that warn", chain(TfidfVectorizer(stop_words=["the", "it's"]))),
     case("a type that warns", chain(TfidfVectorizer(dtype=np.int32))),
     case(
