@@ -6,8 +6,10 @@
 `local.py` acts on what is decided here.
 """
 
+import atexit
 import ctypes
 import math
+import signal
 import threading
 import time
 from collections import deque
@@ -212,6 +214,7 @@ class StandIn(LocalWorker):
             thread, error = ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(Cancelled)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
             self._thread.join(_UNWINDING)
+            atexit.register(_halt, self._thread)
         return list(super().abandon())
 
     def close(self) -> None:
@@ -245,3 +248,11 @@ class StandIn(LocalWorker):
         if self._owes_draw:
             self._owes_draw = False
             move_generator_on()
+
+
+def _halt(thread: threading.Thread) -> None:
+    """Stop a thread for good, or its compiled code would run into the memory that an exit frees."""
+    if thread.ident and thread.is_alive():
+        libc = ctypes.CDLL(None)
+        libc.signal(int(signal.SIGRTMAX), libc.pause)
+        signal.pthread_kill(thread.ident, signal.SIGRTMAX)

@@ -237,10 +237,14 @@ def _variables(
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
     private = ("__", "_abc_") if _is_from_source(package) else "_"
     # The numerical libraries' settings travel through their own functions.
-    is_named_so = (lambda _: False) if package in NUMERICAL else _NAMES_SETTINGS.fullmatch
+    is_numerical = package in NUMERICAL
     for name, value in list(vars(owner).items()):
-        if not isinstance(name, str) or (name.startswith(private) and not is_named_so(name)):
+        if not isinstance(name, str):
             continue
+        if name.startswith(private) and (is_numerical or not _NAMES_SETTINGS.fullmatch(name)):
+            continue
+        if is_numerical and callable(value) and not issubclass(type(value), type):
+            continue  # one of their thousands of functions
         kind = value if issubclass(type(value), type) else type(value)
         is_settings = kind is SimpleNamespace or str(kind.__module__).partition(".")[0] == package
         if _count_plain(value) <= _MOST_VALUES:

@@ -23,7 +23,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from itertools import chain
+from itertools import chain, repeat
+from operator import is_
 from pathlib import Path
 from typing import Any
 
@@ -183,7 +184,9 @@ class ProcessCache:
         self.idle: list[WorkerProcess] = []
         self.lent: set[WorkerProcess] = set()
         self._timer: threading.Timer | None = None
-        self._modules: dict[str, Any] = {}
+        self._modules: dict[str, Any] = {}  # their specs, at the latest look
+        self._imported: dict[str, Any] = {}
+        self._namespaces: dict[str, dict[str, Any]] = {}
         self._finalizer: object = None
 
     @property
@@ -195,15 +198,17 @@ class ProcessCache:
     def borrow(self, preload: str, fresh: bool = False) -> WorkerProcess:
         """Return a live process. With `fresh`, it has run nothing, such as CUDA."""
         with self._lock:
-            if self._finalizer is None:
-                # Unlike atexit, this runs before a child process waits for its own children.
-                self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=30)
             stale = self._a_module_was_reloaded()
             for process in [each for each in self.idle if stale or each.unfit]:
                 self.idle.remove(process)
                 process.close()
             process = self.idle.pop(0) if self.idle and not fresh else WorkerProcess(preload)
             self.lent.add(process)
+            if self._finalizer is None:
+                # Unlike atexit, this runs before a child process waits for its own children.
+                self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=30)
+                # And this before loky's own, which would wait for a process that is still starting.
+                threading._register_atexit(self.close)  # type: ignore[attr-defined]
             return process
 
     def give_back(self, process: WorkerProcess) -> None:
@@ -240,12 +245,18 @@ class ProcessCache:
 
     def _a_module_was_reloaded(self) -> bool:
         """A warm process would go on running the old code. Reloading gives a module a new spec."""
-        before = self._modules
-        self._modules = {
-            name: vars(module).get("__spec__")
-            for name, module in sys.modules.copy().items()
+        modules, before = sys.modules.copy(), self._modules
+        if before and modules == self._imported:  # as is usual, so this loop is in C
+            specs = map(dict.get, self._namespaces.values(), repeat("__spec__"))
+            if all(map(is_, specs, before.values())):
+                return False
+        self._imported = modules
+        self._namespaces = {
+            name: vars(module)
+            for name, module in modules.items()
             if type(module) is type(sys) and name != "__main__"
         }
+        self._modules = {name: space.get("__spec__") for name, space in self._namespaces.items()}
         return any(before.get(name, spec) is not spec for name, spec in self._modules.items())
 
 

@@ -121,8 +121,26 @@ def _postponing_full_collections() -> Iterator[None]:
         gc.set_threshold(*gc.get_threshold()[:2], old)
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """From 3.8, threadpoolctl heeds only one thread's limits on OpenBLAS until told otherwise."""
+    pools = thread_pools("blas")
+
+    def heed_any_thread() -> None:
+        for library in pools.lib_controllers:
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread(force=True)
+
+    heed_any_thread()
+    with ExitStack() as stack:
+        stack.callback(heed_any_thread)
+        stack.enter_context(pools.limit(limits=1))
+        stack.callback(heed_any_thread)  # the search that ends last may be another thread's
+        yield
+
+
 FEW_FULL_COLLECTIONS = _Counted(_postponing_full_collections)
-ONE_BLAS_THREAD = _Counted(lambda: thread_pools("blas").limit(limits=1))
+ONE_BLAS_THREAD = _Counted(_one_blas_thread)
 # Libraries set warning filters for a moment, which overlapping threads could make last.
 KEEPING_FILTERS = _Counted(warnings.catch_warnings)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import warnings
@@ -279,3 +280,29 @@ def test_the_users_estimator_in_a_later_iteration_gets_workers(alone):
 def test_processes_come_when_they_are_worth_their_start(outlook, n_warm, n_joining, hands_over):
     assert outlook.n_joining(8, n_warm) == n_joining
     assert outlook.hands_over(8, n_warm) == hands_over
+
+
+LEAVING = """
+import os, signal, numpy as np, shmtune
+from sklearn.svm import NuSVC
+from shmtune.backends.head_start import Outlook
+from shmtune.workers.process import ProcessWorker
+
+def n_joining(outlook, *_):
+    if outlook.spent > 1:
+        os.kill(os.getpid(), signal.SIGINT)
+    return 1
+
+Outlook.n_joining, Outlook.hands_over = n_joining, lambda *_: False
+ProcessWorker.preload = lambda worker, _: worker.process.submit(lambda _: signal.pause())
+X = np.random.default_rng(0).random((400_000, 20))
+try:
+    shmtune.GridSearchCV(NuSVC(), {}, cv=2, progress=False).fit(X, np.arange(len(X)) % 2)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_a_script_ends_without_waiting_for_an_endless_fit_or_a_worker_that_is_not_ready():
+    run = subprocess.run([sys.executable, "-c", LEAVING], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr) == (0, "interrupted\n", "")
