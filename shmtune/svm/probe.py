@@ -42,10 +42,11 @@ def _agrees(kind: type, kernel: str, is_sparse: bool, has_probabilities: bool) -
     X[:5] = X[5:10]
     y = (X[:, 0] + X[:, 1] * X[:, 2] + random.standard_normal(_N_ROWS))[:_N_TRAIN]
     if is_classifier(ours):
-        y, ours.random_state = np.digitize(y, [-0.5, 1.5]), 7
+        y = np.digitize(y, [-0.5, 1.5])
     weights = random.exponential(size=_N_TRAIN) * (np.arange(_N_TRAIN) % 9 > 0)
     train, held = map(sparse.csr_array if is_sparse else np.array, (X[:_N_TRAIN], X[_N_TRAIN:]))
     theirs, table = clone(ours), Table.of(train, {"held": held}).prepare(None, no_progress)
+    ours.random_state = theirs.random_state = 7  # even an `SVR` would draw a seed
     with sklearn_private.giving_probabilities(theirs) if has_probabilities else nullcontext():
         theirs.fit(train, y, sample_weight=weights)
     fitter = Fitter(lambda _: table, Room.within(2**20, _N_TRAIN, 0), no_progress)

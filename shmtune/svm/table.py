@@ -47,7 +47,7 @@ class Points:
         has_products = "products" in self.arrays
         return Record(POINTS, **shape, ddot=_DDOT, has_products=has_products, **self.arrays)
 
-    def rows(self, chosen: Array | slice) -> Any:
+    def rows(self, chosen: Array) -> Any:
         """Return some of the rows as a matrix."""
         own, shape = self.arrays, (self.n_rows, self.n_columns)
         if not self.is_sparse:
@@ -96,17 +96,26 @@ class Table:
     """The training rows, other rows to predict, and what has been worked out between them."""
 
     training: TrainingPoints
+    places: Array  # in `training`, of the rows as they were given
     scored: dict[Hashable, Points]
     # By the name of the scored rows, and whether they are distances or products.
     measures: dict[tuple[Hashable, bool], Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, X: Any, scored: Mapping[Hashable, Any]) -> "Table":
-        """Take matrices that scikit-learn has checked. `prepare` must follow."""
+    def of(cls, X: Any, scored: Mapping[Hashable, Any], labels: Any = None) -> "Table":
+        """Take matrices that scikit-learn has checked. `prepare` must follow.
+
+        Rows with equal labels become neighbours, so that a pair of classes reads little memory.
+        That changes no result, even of a fit with other labels.
+        """
         if any(sparse.issparse(each) != sparse.issparse(X) for each in scored.values()):
             raise Uncovered("only some of the rows are sparse")
-        training = TrainingPoints(X)
-        return cls(training, {TRAINING: training} | {k: Points(v) for k, v in scored.items()})
+        places = np.arange(X.shape[0])
+        if labels is not None:
+            order = np.argsort(np.asarray(labels).reshape(len(places)), kind="stable")
+            X, places = X[order], np.argsort(order)
+        training, others = TrainingPoints(X), {name: Points(rows) for name, rows in scored.items()}
+        return cls(training, places, {TRAINING: training} | others)
 
     def prepare(self, allocate: Allocate | None, on_progress: ProgressCallback) -> "Table":
         """Get ready for fits. With `allocate`, all products of dense rows are summed now."""

@@ -40,9 +40,10 @@ class Machine:
         self.task, self._trainer = task, trainer
         kept = np.flatnonzero(task.weights > 0)
         order, self._edges = _by_class(task, kept)
-        self._rows = kept[order].astype(np.uint32)
+        given = kept[order]
+        self._rows, self._y = trainer.matrix.table.places[given].astype(np.uint32), task.y[given]
         costs = task.C if task.class_weights is None else task.C * task.class_weights
-        self._bounds = task.weights[self._rows] * np.repeat(costs, np.diff(self._edges))
+        self._bounds = task.weights[given] * np.repeat(costs, np.diff(self._edges))
         self.n_classes = max(2, len(self._edges) - 1)
         dual, solutions = self._solve_all()
         is_support = (abs(dual) > 0).any(axis=0)
@@ -58,9 +59,10 @@ class Machine:
 
     def decisions(self, name: Hashable) -> Array:
         """Return the decision value of each of the named rows, for each pair of classes."""
-        sums = self._trainer.matrix.sums(name, self.support, self.classes, self.dual)
+        matrix = self._trainer.matrix
+        sums = matrix.sums(name, self.support, self.classes, self.dual)
         sums -= self.rho[:, None]
-        return np.ascontiguousarray(sums.T)
+        return np.ascontiguousarray(sums.T[matrix.table.places] if name == TRAINING else sums.T)
 
     def predictions(self, decisions: Array) -> Array:
         """Return the regression's values, or the first class with the most votes."""
@@ -97,7 +99,7 @@ class Machine:
     def _solve_all(self) -> tuple[Array, list[Solution]]:
         task, rows, edges = self.task, self._rows, self._edges
         if task.class_weights is None:
-            problem = Problem(rows, len(rows), self._bounds, task.y[rows])
+            problem = Problem(rows, len(rows), self._bounds, self._y)
             solution = self._trainer.solve((), problem, task.rules)
             return solution.coefficients[None], [solution]
         dual, solutions = np.empty((self.n_classes - 1, len(rows))), []

@@ -21,7 +21,8 @@ from shmtune.shortcuts import first_use
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.kernel import planning
 from shmtune.shortcuts.kernel.refit import refit
-from shmtune.svm import probe, sklearn_private
+from shmtune.svm import loading, probe, sklearn_private
+from shmtune.svm import matrix as matrices
 from shmtune.svm.fitting import Fitter, support_share
 from shmtune.svm.matrix import KernelMatrix
 from shmtune.svm.recipe import Room, padded
@@ -73,7 +74,8 @@ def test_random_fits_equal_libsvms_however_little_is_cached(seed):
     random = np.random.default_rng(seed)
     model, X, y, weights = drawn_problem(random)
     n_rows, held = len(y), X[::2] * 1.5
-    rows = Table.of(X, {"held": held}).prepare(np.zeros if seed % 2 else None, no_progress)
+    rows = Table.of(X, {"held": held}, [None, y, y[::-1]][seed // 6 % 3])
+    rows.prepare(np.zeros if seed % 2 else None, no_progress)
     for is_distance in (False, True) if seed % 3 == 0 else ():
         rows.measure("held", is_distance, np.zeros, no_progress)
     room = Room.within(2**24, n_rows, 2 * n_rows)
@@ -162,6 +164,32 @@ def test_a_declined_refit_leaves_the_model_and_the_global_generator_alone():
         refit(model, X, y, {"sample_weight": 1.0 * (y > 0)}, 1, no_progress)
     assert vars(model) == vars(SVC())
     assert np.random.rand() == np.random.RandomState(0).rand()
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_a_first_refit_draws_as_the_models_own_fit_does(kind):
+    probe._agrees.cache_clear()
+    draws, (X, y) = [], table(target="classes")()
+    for fit in (lambda: refit(kind(), X, y, {}, 1, no_progress), lambda: kind().fit(X, y)):
+        np.random.seed(0)
+        fit()
+        draws.append(np.random.rand())
+    assert draws[0] == draws[1]
+
+
+def test_a_search_refits_on_the_solver_with_nothing_left_to_compile(monkeypatch, caplog):
+    monkeypatch.setattr(matrices, "SECONDS_BETWEEN_REPORTS", 0)
+    loading.compile_kernels()
+    X, y = table(target="classes")()
+    X.setflags(write=False)
+    grid, model = {"gamma": [0.1, 0.2, 0.3]}, SVC(probability=True)
+    with caplog.at_level("INFO"):
+        shmtune.GridSearchCV(model, grid, scoring="neg_log_loss", cv=2, n_jobs=1).fit(X, y)
+    assert "gave way" not in caplog.text
+    assert "The refit is the estimator's own" not in caplog.text
+    modules = (loading.decisions, loading.probabilities, loading.products, loading.solver)
+    entries = [each for m in modules for each in vars(m).values() if hasattr(each, "signatures")]
+    assert {len(each.signatures) for each in entries if each.targetoptions.get("nogil")} == {1}
 
 
 def test_a_build_that_fits_otherwise_gets_plain_fits(monkeypatch):

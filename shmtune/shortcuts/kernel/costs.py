@@ -3,6 +3,7 @@
 Nobody knows a fit's steps in advance. The counts here are usual for scaled columns.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from scipy import sparse
@@ -12,7 +13,8 @@ from shmtune.svm.recipe import padded
 
 _USUAL_SHARE = 0.6  # of the rows that become support vectors
 _PER_FIT = 1e-3  # seconds of scikit-learn's checks
-_PER_PROBLEM = 3e-5  # seconds to hand one pair of classes to the solver
+_PER_PROBLEM = 2.5e-5  # seconds more than libsvm takes to set up one pair of classes
+_MANY_CLASSES = 32
 _NS = 1e-9
 
 
@@ -65,13 +67,20 @@ def plain_seconds(params: Params, shape: Shape) -> float:
     steps, n_active = _steps(params, shape)
     n_read = shape.n_train * (4 if has_probabilities(params) else 1) + shape.n_scored
     values = _USUAL_SHARE * shape.n_train * n_read * (shape.exact_seconds + 10 * _NS)
-    return _PER_FIT + values + steps * n_active * 3 * _NS
+    return _PER_FIT + values + steps * (80 + 3 * n_active) * _NS
 
 
 def solving_seconds(params: Params, shape: Shape) -> float:
     """Guess the time of one more member of a job."""
     steps, n_active = _steps(params, shape)
-    return _PER_FIT + shape.n_pairs * _PER_PROBLEM + steps * (80 + 0.35 * n_active) * _NS
+    n_problems = shape.n_pairs * (8 if has_probabilities(params) else 1)
+    return _PER_FIT + n_problems * _PER_PROBLEM + steps * (80 + 0.5 * n_active) * _NS
+
+
+def gains(members: Sequence[Params], shape: Shape) -> bool:
+    """Tell whether the solver should be no slower, though Python hands it each pair of classes."""
+    ours = sum(solving_seconds(params, shape) for params in members)
+    return shape.n_classes < _MANY_CLASSES or ours < sum(plain_seconds(p, shape) for p in members)
 
 
 def kernel_seconds(shape: Shape) -> float:

@@ -55,7 +55,8 @@ def measure_fold(stage: Measuring, fold: Fold, on_progress: ProgressCallback) ->
     X, test = check(fold.X_train), _NAMES[Side.TEST]
     scored = {} if stage.exports else {test: check(fold.X_test, reset=False)}
     with declining(on_progress), _summing_on_one_thread(X.shape[1]):
-        table, names = Table.of(X, scored), [*scored, *[TRAINING] * stage.train_scores]
+        table = Table.of(X, scored, fold.y_train if is_classifier(model) else None)
+        names = [*scored, *[TRAINING] * stage.train_scores]
         n_scored = sum(table.scored[name].n_rows for name in names)
         shape = Shape.of(X, X.shape[0], n_scored, X.shape[1], 0)
         multiplies, kinds, nbytes = stage.choose(shape, 1.0)
@@ -75,7 +76,7 @@ def fit_members(
     table: Table = fold.derived
     points, weights = table.training, fold.fit_params.get("sample_weight")
     # A real model notes the names of columns, and the variance of sparse rows their order.
-    X = fold.X_train if method.exports or points.is_sparse else points.rows(slice(None))
+    X = fold.X_train if method.exports or points.is_sparse else points.rows(table.places)
     fitter = Fitter(lambda _: table, method.room, on_progress)
     seed = method.seed.on(fold) if method.seed else 0
     with declining(on_progress), _summing_on_one_thread(points.n_columns):

@@ -38,6 +38,7 @@ KNOWN = frozenset(
     | {"shrinking", "tol", "verbose"}
 )
 TOO_SHORT = "these fits are over sooner than its solver would load"
+TINY_CLASSES = "the classes have so few rows that libsvm is sooner"
 _JOB_SECONDS = 0.25  # of solving, from which another job is worth its own kernel values
 _LATER_JOBS = 8  # that an open-ended search is taken to have
 _LARGE = 2**28  # bytes, from which few folds' stages should be alive at once
@@ -134,7 +135,7 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
     stage = Measuring(related.kind(**by_C[len(by_C) // 2]), n_jobs, shape, setting)
     spare = setting.memory - stage.nbytes - max(stage.scratch, fixed)
     is_too_large = spare < Room.within(0, shape.n_train, 0).nbytes(shape.n_train)
-    if reason := NO_ROOM if is_too_large else _objection_to_loading(related, shape, setting):
+    if reason := NO_ROOM if is_too_large else _objection_to_size(related, shape, setting):
         yield related.refusal(reason)
         return
     stage.cheap = stage.nbytes > _LARGE and 2 * len(batches) >= cpu_count()
@@ -151,7 +152,9 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
         yield Group(method, tuple(members), (stage,), seconds, fixed + scratch, slices_X=False)
 
 
-def _objection_to_loading(related: CandidateGroup, shape: Shape, setting: Setting) -> str | None:
+def _objection_to_size(related: CandidateGroup, shape: Shape, setting: Setting) -> str | None:
+    if not costs.gains(related.params, shape):
+        return TINY_CLASSES
     seconds = sum(costs.plain_seconds(params, shape) for params in related.params)
     # Behind a pipeline's varied transformers, candidates are planned a few at a time.
     in_all = setting.kept[Shape] = setting.kept.get(Shape, 0.0) + seconds * setting.n_splits

@@ -15,7 +15,7 @@ from shmtune.shortcuts import first_use
 from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.kernel import costs
 from shmtune.shortcuts.kernel.costs import Shape
-from shmtune.shortcuts.kernel.planning import KERNELS, KNOWN, TOO_SHORT, objection
+from shmtune.shortcuts.kernel.planning import KERNELS, KNOWN, TINY_CLASSES, TOO_SHORT, objection
 from shmtune.svm.recipe import Room, padded
 
 
@@ -23,7 +23,7 @@ def refit(
     model: Any, X: Any, y: Any, params: Params, n_threads: int, on_progress: ProgressCallback
 ) -> None:
     """Fit within the model's own `cache_size`, or raise and leave its generator as it was."""
-    shape = _checked_shape(model, X, params)
+    shape = _checked_shape(model, X, y, params)
     from shmtune.shortcuts.kernel.fit import declining
     from shmtune.svm import probe
     from shmtune.svm.fitting import Fitter, support_share
@@ -34,7 +34,8 @@ def refit(
 
     def table_of(X: Any) -> Table:
         multiplies = may_multiply and costs.products_pay(shape, support_share(model, X, y))
-        return Table.of(X, {}).prepare(np.zeros if multiplies else None, on_progress)
+        table = Table.of(X, {}, y if shape.n_classes else None)
+        return table.prepare(np.zeros if multiplies else None, on_progress)
 
     room = Room.within(nbytes - square * may_multiply, shape.n_train, 0)
     fitted, generator = copy.copy(model), check_random_state(model.random_state)
@@ -49,7 +50,7 @@ def refit(
     vars(model).update(vars(fitted))
 
 
-def _checked_shape(model: Any, X: Any, params: Params) -> Shape:
+def _checked_shape(model: Any, X: Any, y: Any, params: Params) -> Shape:
     """Return the size of the fit, or raise `Declined` if it is better left to libsvm."""
     own = model.get_params(deep=False)
     is_known = own.keys() <= KNOWN and params.keys() <= {"sample_weight"}
@@ -57,7 +58,10 @@ def _checked_shape(model: Any, X: Any, params: Params) -> Shape:
         raise Declined("it does not know the estimator, or one of the parameters")
     if reason := objection(own):
         raise Declined(reason)
-    shape = Shape.of(X, count_rows(X), 0, count_columns(X), 2 if type(model) is SVC else 0)
+    n_classes = len(np.unique(y)) if type(model) is SVC else 0
+    shape = Shape.of(X, count_rows(X), 0, count_columns(X), n_classes)
+    if not costs.gains([own], shape):
+        raise Declined(TINY_CLASSES)
     seconds = costs.plain_seconds(own, shape)
     if seconds < first_use.loading_seconds():
         raise Declined(TOO_SHORT)

@@ -63,6 +63,7 @@ CASES = [
     case(
         "overflow", SVC(kernel="poly", gamma=1, max_iter=9), table("timestamp", "binary"), "plain"
     ),
+    declined("tiny classes", SVC(), lambda: make_blobs(180, centers=45, random_state=0), "so few"),
     declined("a kernel of its own", SVC(kernel=lambda a, b: a @ b.T), BINARY, "knows only"),
     declined("no memory", SVC(), BINARY, "not fit in", options={"memory_limit": 200_000}),
     declined(
