@@ -26,11 +26,12 @@ _TURNS = threading.Lock()  # libsvm has one random generator for the whole proce
 
 def check(model: Any, is_sparse: bool) -> None:
     """Raise `Uncovered` unless the installed scikit-learn agrees on fits of this kind."""
+    kind: Any = type(model)
     with _TURNS:
-        if not _agrees(type(model), model.kernel, is_sparse, hasattr(model, "predict_proba")):
+        if not _agrees(kind, model.kernel, is_sparse, hasattr(model, "predict_proba")):
             raise Uncovered(
                 f"this build of scikit-learn {sklearn.__version__} fits an "
-                f"{type(model).__name__} otherwise than shmtune's solver"
+                f"{kind.__name__} otherwise than shmtune's solver"
             )
 
 
@@ -40,7 +41,7 @@ def _agrees(kind: type, kernel: str, is_sparse: bool, has_probabilities: bool) -
     random = np.random.default_rng(1)
     X = random.standard_normal((_N_ROWS, _N_COLUMNS)) * (random.random((_N_ROWS, _N_COLUMNS)) < 0.7)
     X[:5] = X[5:10]
-    y = (X[:, 0] + X[:, 1] * X[:, 2] + random.standard_normal(_N_ROWS))[:_N_TRAIN]
+    y: Any = (X[:, 0] + X[:, 1] * X[:, 2] + random.standard_normal(_N_ROWS))[:_N_TRAIN]
     if is_classifier(ours):
         y = np.digitize(y, [-0.5, 1.5])
     weights = random.exponential(size=_N_TRAIN) * (np.arange(_N_TRAIN) % 9 > 0)

@@ -102,7 +102,7 @@ class Table:
     measures: dict[tuple[Hashable, bool], Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, X: Any, scored: Mapping[Hashable, Any], labels: Any = None) -> "Table":
+    def of(cls, X: Any, scored: Mapping[Any, Any], labels: Any = None) -> "Table":
         """Take matrices that scikit-learn has checked. `prepare` must follow.
 
         Rows with equal labels become neighbours, so that a pair of classes reads little memory.

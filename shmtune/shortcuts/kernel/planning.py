@@ -77,7 +77,7 @@ class Measuring(Stage):
         """
         square, each = 8 * shape.n_train * padded(shape.n_train), 8 * shape.n_train * shape.n_scored
         multiplies = square <= self.room and costs.products_pay(shape, share * self.n_jobs.total())
-        kinds, nbytes = [], square * multiplies
+        kinds, nbytes = list[bool](), square * multiplies
         for is_distance, count in () if self.exports else self.n_jobs.most_common():
             if nbytes + each <= self.room and costs.measures_pay(shape, share * count):
                 kinds, nbytes = [*kinds, is_distance], nbytes + each

@@ -72,7 +72,7 @@ def _winner(solver: Any, leaders: Any, values: Any, ceilings: Any, none: float) 
     for k in range(first, last + TILE, LANES):
         is_top = _cut(load(values, k), ceilings, k) == top
         latest = _greater(where(is_top, load(ranks, k), 0), latest)
-    return np.int64(solver.slot_of[greatest(latest)])
+    return solver.slot_of[greatest(latest)]
 
 
 @kernel
@@ -80,7 +80,7 @@ def choose_first(solver: Any) -> int:
     """Return the slot of the pair's first variable, or -1."""
     first, most = -1, -np.inf
     for rank in range(solver.n_active):
-        slot = np.int64(solver.slot_of[rank])
+        slot = solver.slot_of[rank]
         if (solver.ways[slot] & UP != 0) & (solver.pull[slot] >= most):
             first, most = slot, solver.pull[slot]
     return first
