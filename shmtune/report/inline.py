@@ -85,7 +85,7 @@ def _progress_chart(data: Data, scores: Axis) -> Data:
 def _parameter_chart(data: Data, parameter: Data, scores: Axis) -> Data:
     if levels := parameter.get("levels"):
         width = max(2, 40 // len(levels))  # in characters
-        ticks = [(at, _cut(level, width)) for at, level in enumerate(levels)]
+        ticks = [(float(at), _cut(level, width)) for at, level in enumerate(levels)]
         axis = Axis(-0.5, len(levels) - 0.5, LEFT, RIGHT, ticks)
         labels = {row: parameter["labels"][row] for row in data["drawn"]}
         # The golden ratio spreads a level's dots evenly, and the same way each time.

@@ -62,7 +62,7 @@ class KeptPredictions:
     @cached_property
     def classes(self) -> list[Array]:
         """The sorted labels in each column of y."""
-        columns = [] if self.y is None else self.y.reshape(self.n_rows, -1).T
+        columns: Any = [] if self.y is None else self.y.reshape(self.n_rows, -1).T
         return [np.unique(column) for column in columns]
 
     def of(self, candidate: int) -> Any:

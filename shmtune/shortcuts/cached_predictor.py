@@ -49,7 +49,7 @@ def held_out(model: Any, estimator: Any, X: Any, methods: Sequence[str]) -> Held
     """
     decides = estimator if isinstance(model, CachedPredictor) else model
     method = next((name for name in methods if hasattr(decides, name)), methods[-1])
-    answers = getattr(model, method)(X), getattr(model, "classes_", None)
+    answers: Any = getattr(model, method)(X), getattr(model, "classes_", None)
     return HeldOut(method, *(each.get() if is_on_device(each) else each for each in answers))
 
 

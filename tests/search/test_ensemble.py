@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shortcut_cases import table
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier, VotingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
-from sklearn.metrics import log_loss, r2_score
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.metrics import log_loss, make_scorer, r2_score
+from sklearn.model_selection import LeaveOneGroupOut, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -170,3 +171,17 @@ def test_what_cannot_be_blended_says_why():
         search = GridSearchCV(estimator, {"alpha": [1]}, **KEEPING | options).fit(X, target)
         with pytest.raises(ValueError, match=message):
             search.ensemble(X, target)
+
+
+def test_groups_routed_weights_and_a_spent_iterator_of_splits_serve():
+    (X, y), groups = table()(), np.arange(240) % 3
+    params, grid = {"sample_weight": 1.0 + groups}, {"alpha": [1, 500]}
+    spent = KEEPING | {"cv": LeaveOneGroupOut().split(X, y, groups), "scoring": "r2"}
+    plain = GridSearchCV(Ridge(), grid, **spent).fit(X, y, **params).ensemble(X, y, **params)
+    with config_context(enable_metadata_routing=True):
+        scoring = make_scorer(r2_score).set_score_request(sample_weight=True)
+        options = KEEPING | {"cv": LeaveOneGroupOut(), "scoring": scoring}
+        search = GridSearchCV(Ridge().set_fit_request(sample_weight=True), grid, **options)
+        routed = search.fit(X, y, groups=groups, **params).ensemble(X, y, groups=groups, **params)
+    assert routed.cv_scores_ == pytest.approx(plain.cv_scores_)
+    assert_allclose(routed.predict(X), clone(plain).fit(X, y, **params).predict(X))
