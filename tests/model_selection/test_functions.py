@@ -50,6 +50,7 @@ def test_the_shipped_tests_of_validation_pass(tmp_path):
     command += ["-p", "no:cacheprovider", "--disable-warnings", "--tb=short"]
     command += ["-k", "not permutation"]  # which is scikit-learn's own, and slow
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
+    environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # for their own tiny fits
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-8000:]
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 100
