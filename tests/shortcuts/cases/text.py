@@ -88,8 +88,7 @@ CASES = [
         "a stage for each distinct matrix",
         chain(model=KNeighborsClassifier()),
         {**LIMITS, "model__n_neighbors": [3, 5]},
-        methods=None,
-        reason="pipeline",
+        methods=TEXT,  # and "pipeline+text+neighbours" without train scores
         scoring=None,
     ),
     case(
@@ -102,7 +101,7 @@ CASES = [
         OneVsRestClassifier(chain()),
         {"estimator__words__max_df": [0.9, 1.0]},
         held_in(pd.Series),
-        None,
+        f"wrapper+{TEXT}",
     ),
     case(
         "branches",
@@ -145,7 +144,12 @@ CASES = [
         {"words__min_df": [3], "words__max_df": [2, -1, 0.9, 1.0]},
         methods={TEXT, "plain"},
     ),
-    case("bad ranges", chain(), {"words__ngram_range": [(2, 1), [1, 2], (1, 2)]}, methods=None),
+    case(
+        "bad ranges",
+        chain(),
+        {"words__ngram_range": [(2, 1), [1, 2], (1, 2)]},
+        methods={TEXT, "plain"},
+    ),
     case("only stop words", chain(), data=held_in(lambda texts: ["a"] * 150), methods=None),
     case("a missing text", chain(), data=held_in(lambda texts: [np.nan, *texts[1:]]), methods=None),
     case(
