@@ -63,8 +63,8 @@ CASES = {
     "first-xgboost": Case(XGBClassifier(n_estimators=20), {"max_depth": [2, 3]}),
     "fifteen": Case(SVC(), STRENGTHS | {"kernel": ["linear", "rbf"]}, n_searches=15),
     "mlp-small": Case(network(200), ALPHAS),
-    "mlp-six-small": Case(network(200), ALPHAS, n_searches=6),
-    "mlp-middling": Case(network(60), ALPHAS | {"hidden_layer_sizes": [50, 100]}, load_digits),
+    "mlp-four-small": Case(network(200), ALPHAS, n_searches=4),
+    "mlp-middling": Case(network(40), ALPHAS | {"hidden_layer_sizes": [50, 100]}, load_digits),
     "own": Case(ShrunkenMeans(), {"shrinkage": [0, 0.1, 0.3, 0.5]}, n_searches=16, n_exempt=1),
 }
 HEADER = """\
