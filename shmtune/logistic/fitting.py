@@ -93,4 +93,4 @@ def attributes_of(solution: Solution, problem: Problem) -> Params:
 
 
 def _leave_fitted(model: Any, table: Table, found: Params) -> None:
-    vars(model).update(deepcopy(table.learnt) | {"classes_": table.classes.copy()} | found)
+    vars(model).update({**deepcopy(table.learnt), "classes_": table.classes.copy(), **found})

@@ -14,6 +14,7 @@ from shmtune.logistic.kernels.lanes import any_of, differ_in_scale, load, where,
 
 # Rounding at most doubles a step, and the penalty's steps add up to no more than the gradient's.
 _REACH = 5
+_FEW = 4  # steps, which are sooner taken than leapt over
 
 
 @inlined
@@ -34,22 +35,41 @@ def catch_up(weight: Any, total: Any, steps: Any, prox: Any, lag: Any, runs: Any
     (since, now, run), (starts, sizes, penalised, leaps) = lag, runs
     pull = steps * total
     at_once, replays = shrink(weight - pull, prox), penalised & ~(abs(pull) < prox)
+    if starts[run] > since and not any_of(replays):  # one leap costs less than this surprise
+        return at_once
     reach = pull * _REACH
     if leaps and not any_of(replays & differ_in_scale(weight - reach, weight + reach)):
         while now > since:
             start = max(starts[run], since)
-            step, inwards = (
-                total * load(sizes, 2 * run),
-                with_sign(load(sizes, 2 * run + 1), weight),
+            weight = _leap(
+                weight, total * load(sizes, 2 * run), load(sizes, 2 * run + 1), now - start
             )
-            first = (weight - step) - inwards
-            weight = first + (((first - step) - inwards) - first) * (now - start - 1)
             now, run = start, run - 1
     elif any_of(replays):
         while now > since:
             start = max(starts[run], since)
             step, amount = total * load(sizes, 2 * run), load(sizes, 2 * run + 1)
-            while now > start:
-                weight, now = shrink(weight - step, amount), now - 1
-            run -= 1
+            weight = _replay(weight, step, amount, now - start, replays)
+            now, run = start, run - 1
     return where(replays, weight, at_once)
+
+
+@inlined
+def _leap(weight: Any, step: Any, amount: Any, count: int) -> Any:
+    """Return the weight after equal steps, provided that it keeps its sign and its exponent."""
+    inwards = with_sign(amount, weight)
+    first = (weight - step) - inwards
+    return first + (((first - step) - inwards) - first) * (count - 1)
+
+
+@inlined
+def _replay(weight: Any, step: Any, amount: Any, count: int, replays: Any) -> Any:
+    """Take equal steps, in one leap if that turns out to stay clear of other exponents."""
+    if count > _FEW:
+        last, reach = _leap(weight, step, amount, count), (abs(step) + amount) * _REACH
+        low, high = where(last < weight, last, weight), where(last < weight, weight, last)
+        if not any_of(replays & differ_in_scale(low - reach, high + reach)):
+            return last
+    for _ in range(count):
+        weight = shrink(weight - step, amount)
+    return weight

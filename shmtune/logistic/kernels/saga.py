@@ -106,7 +106,7 @@ def _run_epoch(batch: Any, n_outputs: int) -> None:
     penalised = (prox_step > 0) & (load(batch.settings, RUNNING) > 0)
     leaps = batch.is_sparse > 0 and not any_of(penalised & (decay < 1))
     runs = batch.run_starts, batch.run_steps, penalised, leaps
-    scale, steps, prox, run, decays = zero + 1, zero, zero, -1, any_of(decay < 1)
+    scale, steps, prox, run, decays = zero + 1, zero, zero, 0, any_of(decay < 1)
     for now in range(batch.n_rows):
         row = _draw(batch)
         _fetch_ahead(batch, n_outputs)
@@ -218,10 +218,11 @@ def _note_step(runs: Any, run: int, now: int, size: Any, prox_size: Any) -> int:
         is_same = (size == load(sizes, 2 * run)) & (prox_size == load(sizes, 2 * run + 1))
         if not any_of(penalised & ~is_same):
             return run
-    starts[run + 1] = now
-    store(sizes, 2 * run + 2, size)
-    store(sizes, 2 * run + 3, prox_size)
-    return run + 1
+        run += 1
+    starts[run] = now
+    store(sizes, 2 * run, size)
+    store(sizes, 2 * run + 1, prox_size)
+    return run
 
 
 @kernel

@@ -1,7 +1,9 @@
 """Guesses at the time and the memory of fits of `LogisticRegression`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
 from scipy import sparse
 
 from shmtune.logistic.recipe import AVERAGING
@@ -23,6 +25,8 @@ _RATES = {
     "saga": (25, 0.0, 5e-8, 5e-9),
 }
 _SPARSE_EPOCHS = 4  # times as many, since scikit-learn slows the intercept on sparse rows
+L1_FACTOR = 2  # by which an L1 penalty slows a job
+_FEW_VALUES = 10  # in a column, below which the passes over all weights are most of an epoch
 _CACHED_BYTES = 2**20
 
 
@@ -37,7 +41,8 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, table: Table) -> Self:
-        return cls(*table.X.shape, table.X.size, table.n_outputs, table.is_sparse)
+        n_rows, n_columns = table.X.shape
+        return cls(n_rows, n_columns, table.X.size, table.n_outputs, table.is_sparse)
 
     @classmethod
     def guessed(cls, setting: Setting) -> Self:
@@ -65,10 +70,23 @@ def job_seconds(solver: str, max_iter: int, size: Size, n_paths: int, n_members:
     return 2 * n_runs * plain_seconds(solver, max_iter, size) + n_members * _PER_FIT
 
 
-def suits_one_lane(size: Size, l1_ratio: float) -> bool:
-    """Tell whether a lone fit by SAG or SAGA is sooner in a vector whose other lanes are idle."""
-    is_cached = 4 * 8 * LANES * size.n_weights < _CACHED_BYTES
-    return is_cached or (size.is_sparse and l1_ratio > 0)
+def suits_lanes(size: Size, l1_ratios: Sequence[float]) -> bool:
+    """Tell whether these paths of SAG or SAGA are sooner in one vector than one after the other.
+
+    A vector runs as long as its slowest lane, and moves eight times the memory of one fit.
+    """
+    is_cached = 2 * 8 * LANES * (size.n_weights + size.n_columns) < _CACHED_BYTES
+    n_lanes, has_classes = len(l1_ratios), size.n_outputs > 1
+    if (is_cached and not has_classes) or np.count_nonzero(l1_ratios) > 1:
+        return True
+    if is_cached or not size.is_sparse:
+        return n_lanes >= 1 + 2 * has_classes + (not is_cached)
+    return n_lanes >= 4 + has_classes and size.n_values > _FEW_VALUES * size.n_columns
+
+
+def saved_share(solver: str) -> float:
+    """Guess how much of its time the estimator's own solver would lose to the kernels."""
+    return 0.8 if solver in AVERAGING else 0.3
 
 
 def table_bytes(size: Size) -> int:

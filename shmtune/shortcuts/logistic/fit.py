@@ -19,7 +19,6 @@ from shmtune.shortcuts.logistic import costs
 
 NAME = "logistic"
 _LOAD_SECONDS = 0.1  # to read and to probe these kernels, once Numba is there
-_SAVED_SHARE = 0.6  # of the time of the estimator's own solver
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Solving(Method):
         problem = Problem(fold.derived, fold.fit_params.get("sample_weight"), first)
         random_state = first.random_state if self.seed is None else self.seed.on(fold)
         seconds = costs.plain_seconds(problem.solver, first.max_iter, costs.Size.of(problem.table))
-        may_try, failure = fitting.has_solver(problem), None
+        may_try, failure, spent = fitting.has_solver(problem), None, 0.0
         # The estimator's own solver begins with the quickest paths. Their time corrects the guess.
         for done, path in enumerate(reversed(fitting.by_recipe(waiting).values())):
             if may_try and pays(problem, waiting, seconds * self.n_fits, self.room):
@@ -57,13 +56,15 @@ class Solving(Method):
                     yield Fitted(position, waiting.pop(position))
             if left := {position: path[position] for position in path if position in waiting}:
                 on_progress(Activity.ROUNDS, done, len(estimators))
-                start = time.perf_counter()
+                start = time.thread_time()
                 try:
-                    for position in fitting.fit_by_own(problem, left, random_state):
-                        seconds = max(seconds, (time.perf_counter() - start) / len(left))
-                        yield Fitted(position, waiting.pop(position))
+                    fitted = list(fitting.fit_by_own(problem, left, random_state))
                 except ValueError as error:  # which must not cost the other paths their scores
                     failure = error
+                    continue
+                spent += time.thread_time() - start
+                yield from (Fitted(position, waiting.pop(position)) for position in fitted)
+                seconds = max(seconds, spent / (len(estimators) - len(waiting)))
         if failure:
             raise failure
 
@@ -73,10 +74,12 @@ def pays(problem: Problem, models: fitting.Models, plain_seconds: float, room: i
     solver = problem.solver
     if solver not in ON_KERNELS:
         return True
-    size, (recipe, *others) = costs.Size.of(problem.table), fitting.by_recipe(models)
-    if solver in AVERAGING and not (others or costs.suits_one_lane(size, recipe.l1_ratio)):
+    size = costs.Size.of(problem.table)
+    ratios = [each.l1_ratio for each in fitting.by_recipe(models)]
+    if solver in AVERAGING and not costs.suits_lanes(size, ratios):
         return False
-    if _SAVED_SHARE * plain_seconds < loading_seconds() or costs.solver_bytes(solver, size) > room:
+    is_worth_loading = costs.saved_share(solver) * plain_seconds >= loading_seconds()
+    if not is_worth_loading or costs.solver_bytes(solver, size) > room:
         return False
     try:
         first_use.check_refit(NAME, plain_seconds)

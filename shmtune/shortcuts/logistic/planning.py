@@ -100,6 +100,7 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
             indices = tuple(index for path in job for index in path)
             longest = max(members[index]["max_iter"] for index in indices)
             cost = costs.job_seconds(solver, longest, size, len(job), len(indices))
+            cost *= costs.L1_FACTOR if recipe_of(members[indices[0]]).l1_ratio else 1
             stage.seconds += cost
             in_lanes = solver in AVERAGING and len(job) > 1
             method = Solving(seed, share, setting.memory - stage.nbytes, compiled, in_lanes)
