@@ -1,5 +1,7 @@
 """Each shortcut's guesses at its memory cover its measured peaks, along every dimension."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 from footprints import footprints, private_peak, rows_of
@@ -14,7 +16,7 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from sklearn.linear_model import Lasso, Ridge, RidgeClassifier
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
@@ -58,6 +60,10 @@ EACH_TARGET, INNER_ALPHAS = MultiOutputRegressor(Ridge()), {"estimator__alpha": 
 CALIBRATED = CalibratedClassifierCV(RandomForestClassifier(max_depth=2), cv=3)
 INNER_SIZES = {"estimator__n_estimators": [1, 2]}
 STUMPS = {**TWO_ROUNDS, "max_depth": [1, 2, 3]}
+SAGA, LIBLINEAR, LBFGS = (
+    LogisticRegression(solver=solver, max_iter=2) for solver in ("saga", "liblinear", "lbfgs")
+)
+RATIOS, PENALTIES = {"l1_ratio": [0, 0.5, 1]}, {"C": [1, 2], "l1_ratio": [0, 1]}
 CASES = [
     case("neighbours: rows", VOTE, ks(3, 5), 200_000, 2, classes=3),
     case("neighbours: columns", MEAN, ks(3, 5), 1500, 2000, TRAIN, form="tied"),
@@ -83,10 +89,16 @@ CASES = [
     case("gram: sparse", Lasso(), alphas(8), 100_000, 50, form="sparse"),
     case("kernel: rows", SVR(), COSTS, 2000, 5, TRAIN),
     case("kernel: columns", SVR(), {"gamma": [1e-4, 1e-3]}, 500, 5000, TRAIN),
-    case("kernel: gammas", SVR(), {"gamma": [0.01, 0.1, 1]}, 2000, 100),
+    case("kernel: gammas", SVC(), {"gamma": [0.01, 0.1, 1]}, 2000, 300, classes=2),
     case("kernel: few rows kept", SVR(), COSTS, 6000, 5, {"memory": 10**8}),
     case("kernel: sparse", SVR(), COSTS, 600, 2000, MODELS, form="sparse"),
     case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=30),
+    case("logistic: rows", SAGA, RATIOS, 200_000, 2, TRAIN, classes=2),
+    case("logistic: classes", SAGA, RATIOS, 5000, 4, TRAIN | LOG_LOSS, classes=100),
+    case("logistic: columns", SAGA, RATIOS, 100, 20_000, classes=5),
+    case("logistic: liblinear", LIBLINEAR, PENALTIES, 30_000, 50, classes=2),
+    case("logistic: sparse", LIBLINEAR, PENALTIES, 30_000, 100, classes=2, form="sparse"),
+    case("logistic: lbfgs", LBFGS, COSTS, 10_000, 100, LOG_LOSS, classes=100, form="frame"),
     case("trees: rows", MEANS, STUMPS, 300_000, 2, TRAIN),
     case("trees: columns", FOREST, {"n_estimators": [1, 30]}, 500, 5000, classes=2),
     case("trees: frame", FOREST, STUMPS, 50_000, 40, classes=2, form="frame"),
@@ -160,7 +172,9 @@ def test_guesses_cover_the_measured_peaks(method, base, grid, shape, table, opti
     if method == "booster":  # loading its kernels is a worker's cost, and no job's
         rounds = TWO_ITERATIONS if hasattr(base, "max_iter") else TWO_ROUNDS
         footprints(base, rounds, *rows_of(600, 4, **table), **options)
-    if method == "kernel":
+    if method == "logistic":
+        import_module("shmtune.logistic.kernels")  # so that they serve the small table too
+    if method in ("kernel", "logistic"):
         footprints(base, grid, *rows_of(600, 4, **table), **options)
     name, found = footprints(base, grid, *rows_of(*shape, **table), **options)
     assert name == method
