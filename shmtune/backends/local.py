@@ -314,7 +314,7 @@ class LocalPool(WorkerPool):
         if self._known[0] != len(context.trials.candidates):  # the findings are of the first ones
             modules, later = context.findings.known_modules, known_modules(context.trials.objects())
             homes = {type(each).__module__ for each in (data.X, data.y)}
-            may_change = any(map(handed_over, (data.fit_params | data.score_params).values()))
+            may_change = any(map(handed_over, {**data.fit_params, **data.score_params}.values()))
             is_known = None not in (modules, later) and not any(map(is_own_module, homes))
             self._known = len(context.trials.candidates), is_known and not may_change
             self._modules.update(modules or (), later or (), homes)
