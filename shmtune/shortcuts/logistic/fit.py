@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,7 @@ class Solving(Method):
     """Gives each member as a real estimator. Whichever solver fits it, it has the same bits."""
 
     seed: Seed | None  # if the solver draws, and the members have no `random_state`
-    n_fits: float  # that each core has to make in the whole search, and that kernels could serve
+    n_fits: Mapping[str, float]  # by solver, of the fits on each core that kernels could serve
     room: int  # bytes that a solver may take
     leaves_gil: bool
     in_lanes: bool
@@ -46,11 +46,15 @@ class Solving(Method):
         first, waiting = estimators[0], dict(enumerate(estimators))
         problem = Problem(fold.derived, fold.fit_params.get("sample_weight"), first)
         random_state = first.random_state if self.seed is None else self.seed.on(fold)
-        seconds = costs.plain_seconds(problem.solver, first.max_iter, costs.Size.of(problem.table))
+        size, n_own = costs.Size.of(problem.table), self.n_fits.get(problem.solver, 0)
+        seconds = {
+            solver: count * costs.plain_seconds(solver, first.max_iter, size)
+            for solver, count in self.n_fits.items()
+        }
         may_try, failure, spent = fitting.has_solver(problem), None, 0.0
         # The estimator's own solver begins with the quickest paths. Their time corrects the guess.
         for done, path in enumerate(reversed(fitting.by_recipe(waiting).values())):
-            if may_try and pays(problem, waiting, seconds * self.n_fits, self.room):
+            if may_try and pays(problem, waiting, seconds, self.room):
                 may_try = False
                 for position in fit_by_ours(problem, dict(waiting), random_state, on_progress):
                     yield Fitted(position, waiting.pop(position))
@@ -64,13 +68,14 @@ class Solving(Method):
                     continue
                 spent += time.thread_time() - start
                 yield from (Fitted(position, waiting.pop(position)) for position in fitted)
-                seconds = max(seconds, spent / (len(estimators) - len(waiting)))
+                measured = n_own * spent / (len(estimators) - len(waiting))
+                seconds[problem.solver] = max(seconds.get(problem.solver, 0), measured)
         if failure:
             raise failure
 
 
-def pays(problem: Problem, models: fitting.Models, plain_seconds: float, room: int) -> bool:
-    """Tell whether our solver is sooner, where it would take over fits of this length."""
+def pays(problem: Problem, models: fitting.Models, seconds: Mapping[str, float], room: int) -> bool:
+    """Tell whether our solver is sooner, given each solver's time without the kernels."""
     solver = problem.solver
     if solver not in ON_KERNELS:
         return True
@@ -78,11 +83,11 @@ def pays(problem: Problem, models: fitting.Models, plain_seconds: float, room: i
     ratios = [each.l1_ratio for each in fitting.by_recipe(models)]
     if solver in AVERAGING and not costs.suits_lanes(size, ratios):
         return False
-    is_worth_loading = costs.saved_share(solver) * plain_seconds >= loading_seconds()
-    if not is_worth_loading or costs.solver_bytes(solver, size) > room:
+    saved = sum(costs.saved_share(name) * each for name, each in seconds.items())
+    if saved < loading_seconds() or costs.solver_bytes(solver, size) > room:
         return False
     try:
-        first_use.check_refit(NAME, plain_seconds)
+        first_use.check_refit(NAME, sum(seconds.values()))
     except Declined:
         return False
     return True

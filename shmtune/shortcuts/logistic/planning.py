@@ -1,7 +1,7 @@
 """Plans candidates of `LogisticRegression`: which share a solver's run, and which share a job."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -79,13 +79,15 @@ def _objection(params: Params, setting: Setting) -> str | None:
 def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
     size, members = Size.guessed(setting), dict(zip(related.members, related.params, strict=True))
     on_kernels = [params for params in related.params if params["solver"] in ON_KERNELS]
-    n_fits = len(on_kernels) * setting.n_splits * (_LATER_CANDIDATES if setting.open_ended else 1)
+    n_times = setting.n_splits * (_LATER_CANDIDATES if setting.open_ended else 1)
     seconds = [costs.plain_seconds(each["solver"], each["max_iter"], size) for each in on_kernels]
-    is_long = n_fits * max(seconds, default=0) > _LONG_SECONDS
+    is_long = n_times * sum(seconds) > _LONG_SECONDS
     if len(members) < linear.MIN_MEMBERS and not (is_long or setting.open_ended):
         yield related.refusal(linear.TOO_FEW)
         return
-    stage, seeds, share = Checking(size, setting), SeedSource.of(setting), n_fits / cpu_count()
+    stage, seeds = Checking(size, setting), SeedSource.of(setting)
+    counts = Counter(params["solver"] for params in on_kernels)
+    n_fits = {solver: count * n_times / cpu_count() for solver, count in counts.items()}
     for seed, alike in _alike(members, related.kind, seeds):
         first = next(iter(alike.values()))
         job_bytes = _job_bytes(solver := solver_of(first), size, setting)
@@ -103,7 +105,7 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
             cost *= costs.L1_FACTOR if recipe_of(members[indices[0]]).l1_ratio else 1
             stage.seconds += cost
             in_lanes = solver in AVERAGING and len(job) > 1
-            method = Solving(seed, share, setting.memory - stage.nbytes, compiled, in_lanes)
+            method = Solving(seed, n_fits, setting.memory - stage.nbytes, compiled, in_lanes)
             scratch = job_bytes + 8 * size.n_weights * len(indices)
             yield Group(method, indices, (stage,), cost, scratch)
 

@@ -37,7 +37,7 @@ def refit(
         raise Declined(_OWN_IS_SOONER)
     problem = Problem(read_table(X, y), params.get("sample_weight"), model)
     size = costs.Size.of(problem.table)
-    seconds = costs.plain_seconds(model.solver, model.max_iter, size)
+    seconds = {model.solver: costs.plain_seconds(model.solver, model.max_iter, size)}
     room = _SPARE_BYTES + costs.table_bytes(size)
     if not (fitting.has_solver(problem) and fit.pays(problem, {0: model}, seconds, room)):
         raise Declined(_OWN_IS_SOONER)
