@@ -88,5 +88,7 @@ def _must_keep(module: ModuleType, old: Any) -> bool:
         return False
     if not isinstance(old, type):
         return bool(old.__module__ == module.__name__)
-    heirs = (each.__module__ for each in old.__subclasses__())
-    return module.__name__.startswith("sklearn.") or module.__name__ in heirs
+    heirs: list[type] = old.__subclasses__()
+    return module.__name__.startswith("sklearn.") or module.__name__ in [
+        each.__module__ for each in heirs
+    ]

@@ -135,7 +135,7 @@ class Call:
             n_jobs=given["n_jobs"] or configured_n_jobs(),
             shortcuts=given["shortcuts"],
             fit_timeout=given["fit_timeout"],
-            memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
+            memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),
             callbacks=callbacks_of(self),
             title=self._title,
         )
