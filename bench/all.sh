@@ -23,6 +23,8 @@ bench() {
 
 part_everyday() {
     bench everyday
+    bench small
+    bench studies
 }
 
 part_xgboost() {
@@ -57,6 +59,7 @@ part_others() {
 part_quality() {
     bench quality --plot quality.png
     bench racing
+    bench ensembles
 }
 
 part_engine() {

@@ -93,7 +93,8 @@ SUITE = {
         "bank",
         3_000,
         scaled(SVC()),
-        of_model(C=[0.1, 1, 10, 100], gamma=[1, 0.1, 0.01, 0.001], kernel=["rbf", "linear"]),
+        # A linear kernel with C=100 takes libsvm minutes a fit on this table.
+        of_model(C=[0.1, 1, 10], gamma=[1, 0.1, 0.01, 0.001], kernel=["rbf", "linear"]),
     ),
     "svr": Row(
         4,
