@@ -11,15 +11,23 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import Bunch, check_scalar
 
 from shmtune.backends.select import Arguments
+from shmtune.estimators import final_step
 from shmtune.folds import fitting
 from shmtune.folds.fold import Rows
 from shmtune.folds.problem import Problem
 from shmtune.folds.scoring import quickened
-from shmtune.folds.sklearn_private import count_rows, reads_predictions_only, score, take_params
+from shmtune.folds.sklearn_private import (
+    count_rows,
+    may_read_classes,
+    reads_predictions_only,
+    score,
+    take_params,
+)
 from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Listener, Params
 from shmtune.report import watch
@@ -33,6 +41,8 @@ from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor
 from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.patches import find_patches
 
+_USUAL_SCORES = "ClassifierMixin.score", "RegressorMixin.score"  # which the voting models have
+
 
 def ensemble_of(
     search: Any, kept: KeptPredictions, arguments: Arguments, size: int, scoring: Any
@@ -40,6 +50,7 @@ def ensemble_of(
     """Do what `Search.ensemble` says."""
     check_scalar(size, "size", (int, np.integer), min_val=1)
     pool, classifies = _pool(kept, search._blendable())
+    X, y, fit_params = arguments
     # As the search would see the arguments, if this were its only metric.
     asking = copy.copy(search)
     asking.estimator, asking.refit = kept.estimator, False
@@ -47,9 +58,10 @@ def ensemble_of(
     with (
         untracked(),
         watch(search.progress, f"Ensemble of {search._title}") as listener,
-        Task.open(asking, arguments, listener) as task,
+        Task.open(asking, (X, _as_vector(y), fit_params), listener) as task,
     ):
         blending = _Blending(kept, task.problem, pool, classifies)
+        blending.check_metric(search.trials_.get("test_score") if asking.scoring is None else None)
         listener.note(f"Choosing among {len(pool):,} candidate(s).")
         counts, scores = blending.choose(size), blending.estimate(size)
         chosen = {each: _params_of(kept, each) for each, _ in counts.most_common()}
@@ -80,7 +92,32 @@ class _Blending:
         self._kept, self._data, self._classifies = kept, problem.data, classifies
         self._scorer, self._tests = quickened(problem.scorer), kept.candidates[pool[0]].tests
         self.y, self._rows = dense(problem.data.y).ravel(), np.unique(np.concatenate(self._tests))
-        self._pool = pool
+        self._pool, self._metric = pool, problem.scorer
+
+    def check_metric(self, own_scores: Array | None) -> None:
+        """Raise if a voting model cannot be judged as the candidates were.
+
+        `own_scores` has each fit's score, if the metric is the estimator's `score` method.
+        """
+        for number in self._pool:
+            candidate = self._kept.candidates[number]
+            model = final_step(fitting.build(self._kept.estimator, candidate.params))
+            has_threshold = isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV)
+            if has_threshold and not may_read_classes(self._metric):
+                raise ValueError(
+                    f"A VotingClassifier would ignore the threshold of {type(model).__name__}. "
+                    'Blend for a metric of probabilities, such as scoring="neg_log_loss", and '
+                    "then choose a threshold for the ensemble."
+                )
+            if own_scores is None or getattr(model.score, "__qualname__", "") in _USUAL_SCORES:
+                continue
+            usual, own = self._first_score(candidate), own_scores[number * len(candidate.tests)]
+            if not np.isclose(usual, own, rtol=1e-4, atol=1e-4, equal_nan=True):
+                raise ValueError(
+                    f"The candidates were ranked by {type(model).__name__}'s own score method, "
+                    "which cannot score a blend. Pass ensemble a metric's name, or a scorer from "
+                    "make_scorer, as scoring."
+                )
 
     def choose(self, size: int) -> Counter[int]:
         """Return how often the selection on all those rows picks each candidate."""
@@ -96,6 +133,13 @@ class _Blending:
             return {"ensemble": math.nan, "single": math.nan}
         judge = self._judge(np.concatenate(halves))
         return {"ensemble": judge(found[0]), "single": judge(found[1])}
+
+    def _first_score(self, candidate: Predicted) -> float:
+        """Score the predictions of its first fit as those of a blend."""
+        rows, fit = candidate.parts[0]
+        if not self._classifies:
+            return self._judge(rows)(dense(fit.values).ravel())
+        return self._judge(rows)(self._kept.chances(fit.values, fit.classes))
 
     def _predict(self, candidate: int, rows: Rows) -> Array:
         values = self._kept.of(candidate)[rows].astype(float)
@@ -153,6 +197,12 @@ def _is_whole(candidate: Predicted) -> bool:
     return all(candidate.held_out) and is_finite
 
 
+def _as_vector(y: Any) -> Any:
+    """A regressor that is fitted on a column may predict one, which no voting model can average."""
+    y = np.asarray(y) if isinstance(y, list | tuple) and np.ndim(y) == 2 else y
+    return getattr(y, "iloc", y)[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
+
+
 def _ranking_metric(search: Any) -> Any:
     """Return the `scoring` of the one metric that `refit` names, or else of the first."""
     scoring = search.scoring
@@ -170,6 +220,11 @@ def _check(kept: KeptPredictions, problem: Problem) -> None:
             f"X and y are not the {kept.n_rows:,} rows that the search was fitted on, in their "
             "order. Its predictions belong to those, so pass them. The ensemble that you get can "
             "then be fitted on other rows."
+        )
+    if missing := sorted(kept.fit_names - problem.data.fit_params.keys()):
+        raise ValueError(
+            f"The candidates were fitted with {', '.join(missing)}, and would be other models "
+            "without. Pass ensemble the arguments that fit was given."
         )
     if isinstance(private.scorers_by_name(problem.scorer), dict):
         raise ValueError("An ensemble is chosen by one metric. Pass a single one as scoring.")

@@ -43,6 +43,7 @@ class KeptPredictions:
     candidates: Sequence[Predicted]
     n_rows: int
     y: Array | None
+    fit_names: frozenset[str]  # of the further arguments that the estimator's `fit` was given
 
     @classmethod
     def collect(cls, problem: Problem, stores: Sequence[TrialStore]) -> Self:
@@ -57,7 +58,8 @@ class KeptPredictions:
         y = None
         with suppress(ValueError):  # targets of different lengths
             y = None if problem.data.y is None else dense(problem.data.y).copy()
-        return cls(problem.estimator, candidates, count_rows(problem.data.X), y)
+        names = frozenset(k for k, value in problem.data.fit_params.items() if value is not None)
+        return cls(problem.estimator, candidates, count_rows(problem.data.X), y, names)
 
     @cached_property
     def classes(self) -> list[Array]:
@@ -69,8 +71,8 @@ class KeptPredictions:
         """Return one candidate's predictions, with a row for each row of X."""
         if not (parts := self.candidates[candidate].parts):
             raise ValueError(
-                f"Candidate {candidate} has no predictions: none of its fits has made any. "
-                "trials_ has their status and their errors."
+                f"Candidate {candidate} has no predictions: its fits have failed or were not run, "
+                "as trials_ tells, or its predict is missing or has failed, as fit has warned."
             )
         rows, fits = np.concatenate([rows for rows, _ in parts]), [fit for _, fit in parts]
         if len(methods := {fit.method for fit in fits}) > 1:
@@ -81,7 +83,7 @@ class KeptPredictions:
             is_labels = (classes is not None and len(classes) > 0) or values.dtype.kind not in "iuf"
             return (most_frequent if is_labels else mean)(values, rows, self.n_rows)
         if not isinstance(fits[0].classes, list) or not isinstance(fits[0].values, list):
-            chances = [self._chances(fit.values, fit.classes) for fit in fits]
+            chances = [self.chances(fit.values, fit.classes) for fit in fits]
             return mean(np.concatenate(chances), rows, self.n_rows)
         by_output = (
             [widened(fit.values[at], fit.classes[at], labels) for fit in fits]
@@ -89,8 +91,8 @@ class KeptPredictions:
         )
         return [mean(np.concatenate(each), rows, self.n_rows) for each in by_output]
 
-    def _chances(self, values: Any, classes: Any) -> Array:
-        """The columns of a mixture, or of a multilabel model, are not the classes of one target."""
+    def chances(self, values: Any, classes: Any) -> Array:
+        """Return one fit's probabilities, with a column for each class if there is one target."""
         if classes is None or len(self.classes) != 1:
             return dense(values)
         return widened(values, classes, self.classes[0])

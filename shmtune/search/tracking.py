@@ -13,9 +13,7 @@ from functools import wraps
 from types import CellType, FunctionType
 from typing import Any
 
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
-
-from shmtune.search import sklearn_private as private
+from sklearn import model_selection  # whose classes are ours under `shmtune.accel`
 
 _FLAVOURS = "sklearn", "xgboost", "lightgbm"
 
@@ -31,8 +29,8 @@ def tracked(fit: Callable[..., Any], search: Any) -> Callable[..., Any]:
     if (wrapper := _autologging_wrapper()) is None:
         return quiet_fit
     # Only to these two classes does MLflow give best parameters and a run for each leader.
-    if not isinstance(search, (GridSearchCV, RandomizedSearchCV)):
-        RandomizedSearchCV.register(type(search))
+    if not isinstance(search, (model_selection.GridSearchCV, model_selection.RandomizedSearchCV)):
+        model_selection.RandomizedSearchCV.register(type(search))
     return _around(quiet_fit, wrapper)
 
 
@@ -69,13 +67,15 @@ _pause = _Pause()
 
 
 def _autologging_wrapper() -> FunctionType | None:
-    wrapper = vars(GridSearchCV).get("fit")
-    home = getattr(wrapper, "__globals__", {}).get("__name__", "")
-    return wrapper if home.startswith("mlflow.") else None
+    for kind in model_selection.GridSearchCV.__mro__:
+        fit = vars(kind).get("fit")
+        if getattr(fit, "__globals__", {}).get("__name__", "").startswith("mlflow."):
+            return fit
+    return None
 
 
 def _around(fit: Callable[..., Any], wrapper: FunctionType) -> FunctionType:
-    """Return a copy of the wrapper that calls `fit` where it would call scikit-learn's."""
-    theirs = private.SearchCV.fit
+    """Return a copy of the wrapper that calls `fit` where it would call what it wraps."""
+    theirs = vars(wrapper)["__wrapped__"]
     cells = [CellType(fit) if c.cell_contents is theirs else c for c in wrapper.__closure__ or ()]
     return FunctionType(wrapper.__code__, wrapper.__globals__, closure=tuple(cells))

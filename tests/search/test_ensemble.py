@@ -4,16 +4,17 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shortcut_cases import table
 from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier, VotingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, RidgeClassifier
 from sklearn.metrics import log_loss, make_scorer, r2_score
-from sklearn.model_selection import LeaveOneGroupOut, TimeSeriesSplit
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.model_selection import FixedThresholdClassifier, LeaveOneGroupOut, TimeSeriesSplit
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from xgboost import XGBRegressor
@@ -171,6 +172,36 @@ def test_what_cannot_be_blended_says_why():
         search = GridSearchCV(estimator, {"alpha": [1]}, **KEEPING | options).fit(X, target)
         with pytest.raises(ValueError, match=message):
             search.ensemble(X, target)
+
+
+@pytest.mark.parametrize("kind", [np.array, pd.DataFrame, np.ndarray.tolist])
+def test_a_target_that_is_a_column_gives_a_model_that_predicts(kind):
+    X, y = table()()
+    column = kind(y[:, None])
+    search = GridSearchCV(KNeighborsRegressor(), {"n_neighbors": [1, 30]}, **KEEPING).fit(X, column)
+    model = search.ensemble(X, column)
+    assert_allclose(model.predict(X), clone(model).fit(X, y).predict(X), strict=True)
+
+
+def test_no_other_metric_silently_stands_in_for_the_one_that_ranked():
+    X, y = table(target="binary")()
+    for estimator, grid, ranking, message, fix in [
+        (PoissonRegressor(), {"alpha": [0.1]}, None, "own score", "neg_mean_poisson_deviance"),
+        (FixedThresholdClassifier(PIPELINE), {"threshold": [0.1]}, "f1", "threshold", "roc_auc"),
+    ]:
+        search = GridSearchCV(estimator, grid, scoring=ranking, **KEEPING).fit(X, y)
+        with pytest.raises(ValueError, match=message):
+            search.ensemble(X, y)
+        assert search.ensemble(X, y, scoring=fix).weights == [1]
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [4]}, **KEEPING).fit(X, y)
+    assert search.ensemble(X, y).cv_scores_["single"] == pytest.approx(search.best_score_)
+
+
+def test_the_members_are_not_fitted_without_the_weights_of_the_search():
+    X, y = table()()
+    search = columns(X, y, sample_weight=np.arange(240.0))
+    with pytest.raises(ValueError, match="fitted with sample_weight"):
+        search.ensemble(X, y)
 
 
 def test_groups_routed_weights_and_a_spent_iterator_of_splits_serve():

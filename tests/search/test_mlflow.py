@@ -9,6 +9,7 @@ import pytest
 
 SCRIPT = """
 import json, mlflow, shmtune
+from shmtune.accel.swap import swapped
 from sklearn import model_selection
 from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
@@ -39,6 +40,11 @@ logged("halving", lambda: shmtune.HalvingGridSearchCV(forest, grid, cv=2, n_jobs
 logged("nested", lambda: model_selection.cross_val_score(ours, X, y, cv=2))
 mlflow.sklearn.autolog(disable=True)
 logged("off", lambda: ours.fit(X, y))
+
+with swapped():  # MLflow now wraps our classes, and not scikit-learn's
+    mlflow.sklearn.autolog(log_models=False, log_datasets=False, max_tuning_runs=2)
+    for kind in ("GridSearchCV", "HalvingGridSearchCV", "HyperbandSearchCV"):
+        logged(kind, lambda: getattr(shmtune, kind)(forest, grid, cv=2, n_jobs=1).fit(X, y))
 print(json.dumps(seen))
 """
 
@@ -74,3 +80,9 @@ def test_a_search_is_logged_as_scikit_learns_is_and_keeps_its_shortcuts(seen):
     (halving,) = seen["halving"]["parents"]
     assert "best_max_depth" in halving["params"] and len(seen["halving"]["children"]) == 2
     assert seen["ensemble"].keys() == seen["nested"].keys() == seen["off"].keys() == {"methods"}
+
+
+@pytest.mark.parametrize("kind", ["GridSearchCV", "HalvingGridSearchCV", "HyperbandSearchCV"])
+def test_a_search_is_logged_once_where_shmtune_is_swapped_in(seen, kind):
+    (run,) = seen[kind]["parents"]
+    assert "best_max_depth" in run["params"] and seen[kind]["children"]
