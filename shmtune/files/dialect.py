@@ -104,7 +104,7 @@ def _spaces_instead(path: str, head: bytes, best: _Fit, options: FileOptions) ->
     if best.width == 1 and lines and " " not in lines[0] and not is_packed:  # one column's name
         has_gaps = False
     fits = [fit for fit in _spaced(head, options) if fit.width > best.width]
-    fit = max(fits, key=lambda fit: fit.share, default=None)
+    fit = max(fits, key=lambda fit: (fit.share, _fits_header(fit, head)), default=None)
     if fit is None or fit.share <= 0.5:
         is_table = False
     elif best.width > 1:
@@ -126,6 +126,11 @@ def _spaces_instead(path: str, head: bytes, best: _Fit, options: FileOptions) ->
             f"spaces divide nothing, pass {options.spell('delimiter', mark)}."
         )
     return None
+
+
+def _fits_header(fit: _Fit, head: bytes) -> bool:
+    """Whether the first line names all fields, or all but the rows' own names."""
+    return fit.width - len(next(fit.syntax.rows(head)).cells) in (0, 1)
 
 
 def _mostly(answers: Sequence[bool]) -> bool:
@@ -167,14 +172,22 @@ def joined_rows(
     """
     missing, mark = missing_words(options), syntax.delimiter
     has_tabs = mark == "\t" or (width == 1 and options.format == "tsv")
-    for start, record in syntax.spanning(block):
+    spanning = list(syntax.spanning(block))
+    n_other_lines = len(block.splitlines()) - sum(len(text.splitlines()) for _, text in spanning)
+    if len(spanning) > max(2, n_other_lines) and all(
+        syntax.well_quoted(text) == len(text) for _, text in spanning
+    ):
+        return None  # slips are not the rule
+    alike = []
+    for start, record in spanning:
         lines = [line for line in record.splitlines() if line.strip()]
         if len(lines) < 2 or any(line.count(mark.encode()) != width - 1 for line in lines):
             continue
         rows = [line.decode(errors="replace").split(mark) for line in lines]
         cells = [row[at].strip() for row in rows for at in numeric if at < width]
-        # Without numbers to go by, two lines of prose can have the commas of two rows.
-        is_telling = bool(cells) or has_tabs or (width > 1 and len(lines) > 3)
-        if is_telling and all(is_value(cell) or cell in missing for cell in cells):
+        if cells and all(is_value(cell) or cell in missing for cell in cells):
             return start
-    return None
+        if not cells and (has_tabs or (width > 1 and len(lines) > 3)):
+            alike.append(start)
+    # Without numbers to go by, some of many texts have the delimiters of rows by chance.
+    return alike[0] if alike and 2 * len(alike) >= len(spanning) else None

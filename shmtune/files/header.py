@@ -118,6 +118,9 @@ def is_header(
     stands_out = all(_stands_out(top, column) for top, column in valued)
     if stands_out and len(pairs) > len(values) > 1 and (is_years or all(map(_is_date, values))):
         return True
+    counts = [column.count(top) for top, column in pairs if not is_value(top)]
+    if min(counts, default=0) > 1 and not _counts_up(values):  # its words are values further down
+        return False
     return None if named or is_years or stands_out or _counts_up(values) else False
 
 

@@ -49,6 +49,10 @@ def find_layout(
     if not header:  # what looked like a padded title may be a row with missing values
         top, *_ = below = below_title(rows, padded=False)
         body, cells, row_names = [row.cells for row in below], [""] * len(top.cells), False
+        if options.header is None and top is not rows[0] and (like is None or like.header):
+            _check_title(path, rows[-len(below) - 1], below, syntax, options)
+    elif row_names and syntax.delimiter == "," and options.header is None:
+        _check_row_names(path, top, body, options, like)
     body = [row for row in body if len(row) == len(cells)]
     unused = _n_unused([cells, *body])
     names = unique_names(cells) if header else _positions(len(cells), unused, like)
@@ -67,6 +71,46 @@ def find_layout(
     title = b"" if top is rows[0] else _title(path, top.start, options)
     layout = Layout(syntax, header, title, names, _guesses(columns, options), row_names, unused)
     return layout, options
+
+
+def _check_title(
+    path: str, title: Row, rows: Sequence[Row], syntax: Syntax, options: FileOptions
+) -> None:
+    """Above rows with no header, a short line may be the header, and the values hold delimiters."""
+    names, mark = title.cells, syntax.delimiter
+    if rows[0].start > title.end or names[0].startswith("#") or any(map(numbers.is_value, names)):
+        return
+    lines = pa.array([mark.join(row.cells) for row in rows])
+    is_pairs = len(rows[0].cells) == 2 and not any(map(numbers.is_value, rows[0].cells))
+    is_column = mark in ",|" and (is_pairs or matches(lines, numbers.NUMBER_LIKE).all())
+    if len(names) == 1 and is_column:
+        fix = f"If the file has one column, pass {options.spell('delimiter', ';')}"
+    elif len(names) > 1 and all(names):
+        fix = f"If it is the header, name each field, or put quotes around values with {mark!r}"
+    else:
+        return
+    raise ValueError(
+        f"{place(path, options, title.start)} could be a header or a title: "
+        f"{shown(mark.join(names))}, above {shown(lines[0].as_py())}. {fix}. "
+        f"If it is a title, pass {options.spell('header', False)}."
+    )
+
+
+def _check_row_names(
+    path: str, top: Row, body: Sequence[Cells], options: FileOptions, like: Types | None
+) -> None:
+    """A decimal comma also makes each row one field longer than its header. R writes quotes."""
+    if b'"' in _title(path, top.end, options) or (like and like.names[0].startswith(UNNAMED)):
+        return
+    lines = [",".join(cells[1:]) for cells in body]
+    if not any(re.search(r"\d\.\d", line) for line in lines) and all(
+        re.search(r"(?<![^,])-?\d+,\d+(?![^,])", line) for line in lines
+    ):
+        raise ValueError(
+            f"{place(path, options, top.start)} is one field short of rows such as "
+            f"{shown(','.join(body[0]))}. If a comma is part of a number, put quotes around those. "
+            f"If each row begins with its name, pass {options.spell('header', True)}."
+        )
 
 
 def _width(top: Cells, body: Sequence[Cells], row_names: bool) -> int:

@@ -17,8 +17,8 @@ from shmtune.files import npy, svmlight, table, workbook
 from shmtune.files.block_cache import BlockCache
 from shmtune.files.formats import format_by_name, format_of
 from shmtune.files.meter import Meter, check_room
-from shmtune.files.options import FileOptions
-from shmtune.files.paths import Paths, find_shards
+from shmtune.files.options import FileOptions, note
+from shmtune.files.paths import Paths, find_shards, sets_apart
 from shmtune.files.request import Request, Types
 from shmtune.files.sink import Sink
 from shmtune.files.threads import map_shards
@@ -113,6 +113,8 @@ def make_request(path: Paths, options: FileOptions, like: Types | None = None) -
     if like is None:
         idle = (name for name, formats in _APPLIES_TO.items() if format not in formats)
         options.refuse(f"{format} files", *idle)
+        if apart := sets_apart(shards):  # a shell makes such a list of data/*.csv
+            note(f"Joining {apart}, so none of their rows are set aside for testing.")
     return steps.prepare(request)
 
 

@@ -60,6 +60,7 @@ def _expand(spelling: str, format: str | None) -> list[str]:
     found = sorted(filter(_is_data, glob.glob(spelling, recursive=True)), key=_natural)
     if not found:
         raise _not_found(spelling)
+    _check_roles(spelling, found)
     return found if re.search(r"[?\[]", spelling) else _complete(found)  # those pick on purpose
 
 
@@ -94,17 +95,28 @@ def _files_in(folder: str) -> Iterator[str]:
             yield path
 
 
-def _check_roles(folder: str, files: Sequence[str]) -> None:
+def _check_roles(spelling: str, files: Sequence[str]) -> None:
     """Rows that were set aside for testing must not be learnt by accident."""
-    roles: dict[frozenset[str], str] = {}
-    for path in files:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", os.path.basename(path)).lower()
-        roles.setdefault(frozenset(_ROLE.findall(words)), os.path.relpath(path, folder))
-    if len(roles) > 1:
+    if apart := sets_apart(files):
         raise ValueError(
-            f"{folder!r} holds {' and '.join(map(repr, roles.values()))}, which look like sets of "
-            "rows that must stay apart. Give the one that you mean, or list the files to join them."
+            f"{spelling!r} holds {apart}, which look like sets of rows that must stay apart. "
+            "Give the one that you mean, or list the files to join them."
         )
+
+
+def sets_apart(files: Sequence[str]) -> str:
+    """Name a file of each set, if names such as train.csv and test/0.csv show several."""
+    paths = list(map(os.path.abspath, files))
+    top = os.path.commonpath(paths)
+    by_name: dict[frozenset[str], str] = {}
+    by_folder: dict[frozenset[str], str] = {}
+    for path in (os.path.relpath(path, top) for path in paths):
+        for roles, part in zip((by_folder, by_name), os.path.split(path), strict=True):
+            words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower()
+            roles.setdefault(frozenset(_ROLE.findall(words)), path)
+    # Folders such as env=dev and env=test are parts of one table.
+    roles = by_folder if len(by_name) == 1 and frozenset(["train"]) in by_folder else by_name
+    return " and ".join(map(repr, roles.values())) if len(roles) > 1 else ""
 
 
 def _is_data(path: str) -> bool:

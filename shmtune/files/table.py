@@ -1,5 +1,6 @@
 """Implements the steps of loading for tables: every format with named columns."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,8 @@ from shmtune.files.type_inference import Column, infer_column, kind_of
 FAMILY = "table"
 
 _MOST_NOTES = 3  # of those that each shard may have
+# A month written as 01 is no code.
+_CALENDAR = re.compile(r"(?i)(?:^|[_ .])(?:year|month|week|day|hour|minute|second)s?$")
 _Blocks = Callable[[Request, str, Mapping[str, str | None]], Iterator[Block]]
 _BLOCKS: dict[str, _Blocks] = {
     "csv": delimited.blocks,
@@ -184,8 +187,9 @@ def merge(request: Request, scans: Sequence[TableScan]) -> TableSchema | Request
     column_stats = {name: whole.column_stats.get(name, ColumnStats()) for name in request.columns}
     if (options := _with_decimal_comma(request, column_stats)) != request.options:
         return replace(request, options=options)
-    for name in choice.numbers & column_stats.keys():
-        column_stats[name].padded = False
+    for name, stats in column_stats.items():
+        if name in choice.numbers or _CALENDAR.search(name):
+            stats.padded = False
     columns = [
         infer_column(name, stats, whole.rows, request)
         for name, stats in column_stats.items()

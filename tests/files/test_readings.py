@@ -289,3 +289,62 @@ def test_a_folder_with_training_and_test_rows_is_refused(write, names):
     assert len(load_dataset(paths)[0]) == 2
     os.rename(paths[0], "d/latest.csv"), os.rename(paths[1], "d/contest.csv")
     assert len(load_dataset("d")[0]) == 2
+
+
+@pytest.mark.parametrize("cells", [["1,5", "2,25"], ["1,234,567", "2,000,000"], ["Doe, Al"] * 9])
+def test_the_header_of_one_column_with_commas_is_not_taken_for_a_title(read, cells):
+    text = "\n".join(["price", *cells])
+    with pytest.raises(ValueError, match=r"line 1 could be a header or a title.*delimiter=';'"):
+        read(text)
+    X, _ = load_dataset("t.csv", delimiter=";", text="price")
+    assert X.to_dict("list") == {"price": cells}
+    assert len(read(text, header=False)) == 1 + len(cells)
+
+
+def test_unquoted_decimal_commas_do_not_shift_the_columns(read):
+    with pytest.raises(ValueError, match="line 1 could be a header or a title"):
+        read("a,b\n1,5,2,5\n3,5,4,5\n")
+    with pytest.raises(ValueError, match=r"line 1 is one field short.*header=True"):
+        read("id,price\n1,2,5\n2,3,5\n")
+    assert read("a,b\n1,2,5\n2,3,5\n", "one field short", header=True)[1] == [1, 2, 5]
+    assert read("Some title\n1.5,2.5\n3.5,4.5\n") == [["0", "1"], [1.5, 2.5], [3.5, 4.5]]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("others", [["one\ntwo", "three\nfour", "a", "b", "c", "d"], []])
+def test_texts_of_several_lines_may_look_like_rows_by_chance(read, delimiter, others):
+    texts = [f"hi\nso{delimiter}yes\nwell{delimiter}no\nok{delimiter}bye", *others] * 3
+    frame = pd.DataFrame({"label": "good", "text": texts})
+    assert read(frame.to_csv(index=False, sep=delimiter))[1:] == frame.to_numpy().tolist()
+
+
+def test_a_first_row_with_an_outlier_is_a_row_if_its_words_come_again(read):
+    rows = [["b", 9000], *(["ab"[at % 2], at] for at in range(20))]
+    assert read(text_of(rows)) == [["0", "1"], *rows]
+
+
+def test_months_and_hours_with_leading_zeros_are_numbers(read):
+    assert read("Month,start_hour\n01,08\n12,00\n")[1:] == [[1, 8], [12, 0]]
+
+
+def test_a_printed_frame_may_have_spaces_in_its_names(write):
+    frame = pd.DataFrame({"sepal length": [5.1, 4.9, 4.7], "petal width": [0.2, 0.3, 0.4]})
+    with pytest.warns(UserWarning, match="spaces between|one field short"):
+        X, _ = load_dataset(write(frame.to_string()), drop=[0])
+    assert_frame_equal(X, frame)
+
+
+@pytest.mark.parametrize(
+    ("names", "path"),
+    [
+        (["train.csv", "test.csv"], "d/*.csv"),
+        (["train/0.csv", "test/0.csv"], "d/**/*.csv"),
+        (["split=train/0.csv", "split=test/0.csv"], "d"),
+    ],
+)
+def test_training_and_test_rows_are_not_joined_in_silence(write, names, path):
+    files = [write("a,b\n1,2\n", f"d/{name}") for name in names]
+    with pytest.raises(ValueError, match="must stay apart"):
+        load_dataset(path)
+    with pytest.warns(UserWarning, match="Joining .*train.* and .*test"):
+        assert len(load_dataset(files)[0]) == 2
