@@ -28,50 +28,53 @@ VECTORISERS = ("CountVectorizer", "TfidfVectorizer")
 
 # Seconds for each cell and for each column, to fit on a fold and to pass over its test rows.
 _RATES = {
-    "Binarizer": (5e-9, 0.0),
+    "Binarizer": (1e-8, 0.0),
     "FunctionTransformer": (1e-8, 0.0),
-    "KBinsDiscretizer": (1e-7, 5e-4),
-    "MaxAbsScaler": (5e-9, 0.0),
-    "MinMaxScaler": (5e-9, 0.0),
+    "KBinsDiscretizer": (1.2e-7, 1e-3),
+    "MaxAbsScaler": (1e-8, 0.0),
+    "MinMaxScaler": (1e-8, 0.0),
     "MissingIndicator": (5e-9, 0.0),
-    "Normalizer": (5e-9, 0.0),
-    "OneHotEncoder": (1.5e-7, 5e-4),
-    "OrdinalEncoder": (1.2e-7, 5e-4),
-    "PCA": (5e-9, 0.0),
+    "Normalizer": (1e-8, 0.0),
+    "OneHotEncoder": (1.5e-7, 7e-4),
+    "OrdinalEncoder": (1.2e-7, 7e-4),
+    "PCA": (1e-8, 0.0),
     "PolynomialFeatures": (5e-9, 0.0),
-    "PowerTransformer": (1e-6, 5e-3),
-    "QuantileTransformer": (1.4e-7, 1e-3),
+    "PowerTransformer": (5e-7, 1e-2),
+    "QuantileTransformer": (2.5e-7, 1e-4),
     "RobustScaler": (3e-8, 1e-4),
     "SelectKBest": (1e-8, 0.0),
     "SelectPercentile": (1e-8, 0.0),
-    "SimpleImputer": (1e-7, 2e-4),
+    "SimpleImputer": (7e-8, 2e-4),
     "StandardScaler": (1e-8, 0.0),
     "TargetEncoder": (2.5e-7, 1e-3),
     "VarianceThreshold": (1e-8, 0.0),
     "RandomOverSampler": (1e-8, 0.0),
     "RandomUnderSampler": (1e-8, 0.0),
     "SMOTE": (3e-8, 0.0),
-    "BernoulliNB": (5e-9, 0.0),
-    "ComplementNB": (5e-9, 0.0),
-    "GaussianNB": (5e-9, 0.0),
-    "MultinomialNB": (5e-9, 0.0),
+    "BernoulliNB": (1.5e-8, 0.0),
+    "ComplementNB": (1.5e-8, 0.0),
+    "GaussianNB": (1.5e-8, 0.0),
+    "MultinomialNB": (1.5e-8, 0.0),
 }
 # Seconds for each entry of a matrix of terms. Those of classifiers are for each class.
 _SPARSE_RATES = {
     **dict.fromkeys(("MaxAbsScaler", "Normalizer", "TfidfTransformer"), 3e-8),
     **dict.fromkeys(("SelectKBest", "SelectPercentile"), 6e-8),
     **dict.fromkeys(("BernoulliNB", "ComplementNB", "MultinomialNB"), 1e-8),
-    **dict.fromkeys(("Perceptron", "SGDClassifier", "SGDRegressor"), 1e-7),
+    **dict.fromkeys(("Perceptron", "SGDClassifier", "SGDRegressor"), 4e-8),
 }
 _JOINERS = ("ColumnTransformer", "FeatureUnion", "Pipeline")
 _LISTED = {*_RATES, *_SPARSE_RATES, *_JOINERS, *VECTORISERS}
 _KEEP_CATEGORIES = ("SimpleImputer", "OrdinalEncoder")  # an encoder after them finds as many
 _QUICK_TESTS = ("chi2", "f_classif", "f_regression", "r_regression")
-_PER_CALL = 1e-3
+_AVERAGES = {"mean": (2e-8, 0.0), "median": (6e-8, 0.0)}  # rates of `SimpleImputer` by strategy
+_PER_CALL = 1.5e-3
 _PER_BRANCH = 3e-3
+_PER_FRAME = 3e-3
 _PER_NAMED_COLUMN = 5e-5  # each check of a frame goes through its columns' types
 _PER_PRODUCT = 1e-10  # of PCA's, and of SMOTE's distances
 _PER_OUTPUT = 3e-9  # a cell of a wider table
+_PER_MONOMIAL = 2e-8  # a cell that `PolynomialFeatures` works out
 _SAMPLED_ROWS = 1000
 _WIDEST = 2000  # columns that steps make; a wider table may be sparse, and its width says little
 
@@ -158,7 +161,8 @@ class Costs:
         n_columns = self._width(estimator, table)
         seconds = self._seconds(estimator, table)
         if n_columns > table.n_columns:
-            seconds += _PER_OUTPUT * self._n_rows * n_columns
+            multiplies = type(estimator).__name__ == "PolynomialFeatures"
+            seconds += (_PER_MONOMIAL if multiplies else _PER_OUTPUT) * self._n_rows * n_columns
         keeps = type(estimator).__name__ in _KEEP_CATEGORIES
         return seconds, _Table(n_columns, table.sample if keeps else None)
 
@@ -194,7 +198,9 @@ class Costs:
 
     def _seconds(self, estimator: Any, table: _Table) -> float:
         name = type(estimator).__name__
-        per_cell, per_column = _RATES[name]
+        per_call, (per_cell, per_column) = _PER_CALL, _RATES[name]
+        if name == "SimpleImputer":
+            per_cell, per_column = _AVERAGES.get(estimator.strategy, _RATES[name])
         if name == "PCA":
             per_cell += _PER_PRODUCT * min(self._n_rows, table.n_columns)
         if name == "SMOTE":  # which finds neighbours within each of the smaller classes
@@ -206,8 +212,8 @@ class Costs:
         if name == "FunctionTransformer" and not isinstance(estimator.func, np.ufunc | None):
             raise _Unknown
         if table.sample and not isinstance(table.sample.X, np.ndarray):
-            per_column += _PER_NAMED_COLUMN
-        return _PER_CALL + table.n_columns * (per_column + self._n_rows * per_cell)
+            per_call, per_column = per_call + _PER_FRAME, per_column + _PER_NAMED_COLUMN
+        return per_call + table.n_columns * (per_column + self._n_rows * per_cell)
 
     def _width(self, estimator: Any, table: _Table) -> int:
         """Return the number of columns that the step hands on, erring on the high side."""
