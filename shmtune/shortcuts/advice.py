@@ -25,6 +25,7 @@ _OWN_SCORER = (
 _TRAIN_SCORES = "train scores need a real model here. Set return_train_score=False"
 
 # A pattern for a reason, and the advice, in which `\1` is the pattern's group. The first one wins.
+# The tests draw each from the shortcuts, so a reason that is reworded fails there.
 _ADVICE = {
     r"the pipeline's memory is set": (
         "the pipeline has a memory. Leave it out: steps are then shared without a cache"
@@ -36,6 +37,9 @@ _ADVICE = {
     ),
     r"(?!X|a |an )(\w+(?:=.*)?) is not covered": (
         r"\1 is not covered. Leave it at its default if you can"
+    ),
+    r"it is not known how (\w+)(?:, .*)? acts on the rounds": (
+        r"it is not known how \1 acts on the rounds. Leave it out if you can"
     ),
     r"warm_start is set": "warm_start is set. Leave it out: a search starts each fit afresh anyway",
     r"random_state is a generator, not a seed": "random_state is a generator. Pass an integer",

@@ -1,22 +1,31 @@
 """A long search without a shortcut is told of the change that gives it one."""
 
+import re
+
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Lasso, MultiTaskLasso, Ridge
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.linear_model import Lasso, LogisticRegression, MultiTaskLasso, Ridge
 from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 from shmtune import GridSearchCV
 from shmtune.records import Listener, Work
 from shmtune.report import board as boards
 from shmtune.report import frame
 from shmtune.report.board import Board
+from shmtune.shortcuts.advice import _ADVICE
 
 X = np.random.default_rng(0).standard_normal((200, 4))
 LABELS = (X[:, 0] > 0).astype(int)
@@ -48,10 +57,10 @@ def search(estimator, grid, **options):
 def advice(monkeypatch):
     """Plans a search, and returns what it was advised and the methods that serve it."""
 
-    def planned(search, y=LABELS):
+    def planned(search, y=LABELS, X=X, **fit_params):
         told = []
         monkeypatch.setattr(Listener, "advise", lambda self, find: told.append(find() or ""))
-        methods = set(search.plan(X, y).shortcuts)
+        methods = set(search.plan(X, y, **fit_params).shortcuts)
         return " ".join(told), methods
 
     return planned
@@ -106,6 +115,77 @@ def test_following_the_advice_gives_a_shortcut(words, advice):
     assert not told_again
     assert before <= {"plain", "pipeline", "seeded"}
     assert not after & {"plain", "pipeline", "seeded"}
+
+
+CS, ROUNDS, DEPTHS = {"C": [0.1, 1, 3, 10]}, {"n_estimators": [2, 3]}, {"max_depth": [2, 3]}
+
+
+def catboost_without_a_rate(advice):
+    model = pytest.importorskip("catboost").CatBoostClassifier()
+    return advice(search(model, {"iterations": [300, 400]}))
+
+
+def catboost_with_a_fit_parameter(advice):
+    model = pytest.importorskip("catboost").CatBoostClassifier(learning_rate=0.1)
+    return advice(search(model, {"iterations": [300, 400]}), other=1)
+
+
+def lightgbm_with_a_generator(advice):
+    model = pytest.importorskip("lightgbm").LGBMClassifier(random_state=np.random.RandomState(0))
+    return advice(search(model, ROUNDS))
+
+
+def stopping_by_itself(advice):
+    model, n_rows = HistGradientBoostingClassifier(), 20_400
+    rows = np.arange(n_rows) % len(X)
+    return advice(search(model, {"max_iter": [2, 3]}, memory_limit=10_000), LABELS[rows], X[rows])
+
+
+def with_callbacks(advice):
+    callbacks = pytest.importorskip("sklearn.callback")
+    return advice(search(Ridge(), ALPHAS).set_callbacks(callbacks.ScoringMonitor(scoring="r2")))
+
+
+def with_dispatch(advice):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCIPY_ARRAY_API", "1")
+        with config_context(array_api_dispatch=True):
+            return advice(search(Ridge(), ALPHAS))
+
+
+def planning(estimator, grid, fit_params=(), **options):
+    return lambda advice: advice(search(estimator, grid, **options), **dict(fit_params))
+
+
+# Advice goes by the words of a refusal, so each is drawn from the shortcuts that use them.
+REFUSED = [
+    ("estimator's verbose", planning(SVC(verbose=True), CS)),
+    ("estimator's verbose", planning(LogisticRegression(verbose=1), CS)),
+    ("the fit parameter check_input", planning(Lasso(), ALPHAS, {"check_input": True})),
+    ("the fit parameter other", planning(DecisionTreeClassifier(), DEPTHS, {"other": 1})),
+    ("how other acts on the rounds", catboost_with_a_fit_parameter),
+    ("Pass an integer", lightgbm_with_a_generator),
+    ("Raise memory_limit", planning(*scaled(Ridge(), ALPHAS), memory_limit=10_000)),
+    ("Raise memory_limit", planning(LogisticRegression(), CS, memory_limit=10_000)),
+    ("Raise memory_limit", planning(SVC(), CS, memory_limit=10_000)),
+    ("Raise memory_limit", planning(DecisionTreeClassifier(), DEPTHS, memory_limit=1000)),
+    ("its own learning_rate", catboost_without_a_rate),
+    ("early_stopping=False", stopping_by_itself),
+    ("Use on_result", with_callbacks),
+    ("array_api_dispatch is on", with_dispatch),
+]
+
+
+@pytest.mark.parametrize(("words", "plan"), REFUSED)
+def test_a_refusal_is_worded_as_its_advice_expects(words, plan, advice):
+    assert words in plan(advice)[0]
+
+
+@pytest.mark.parametrize("template", _ADVICE.values())
+def test_each_advice_has_a_search_that_draws_it(template):
+    tested = [*CHANGES, *(words for words, _ in REFUSED)]
+    filled = [re.sub(r"\\1", name, template) for name in ("verbose", "monotonic_cst", "other")]
+    assert any(words in each for words in tested for each in filled)
 
 
 def test_a_subclass_is_found_inside_a_wrapper(advice):
