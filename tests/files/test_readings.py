@@ -286,12 +286,13 @@ def test_a_folder_with_training_and_test_rows_is_refused(write, names):
     paths = [write("a,b\n1,2\n", f"d/{name}") for name in names]
     with pytest.raises(ValueError, match=re.escape(f"{names[0]!r} and {names[1]!r}")):
         load_dataset("d")
-    assert len(load_dataset(paths)[0]) == 2
+    with pytest.warns(UserWarning, match="Joining"):
+        assert len(load_dataset(paths)[0]) == 2
     os.rename(paths[0], "d/latest.csv"), os.rename(paths[1], "d/contest.csv")
     assert len(load_dataset("d")[0]) == 2
 
 
-@pytest.mark.parametrize("cells", [["1,5", "2,25"], ["1,234,567", "2,000,000"], ["Doe, Al"] * 9])
+@pytest.mark.parametrize("cells", [["1,5", "2,25"], ["1,234,567", "2,345,678"], ["Doe, Al"] * 9])
 def test_the_header_of_one_column_with_commas_is_not_taken_for_a_title(read, cells):
     text = "\n".join(["price", *cells])
     with pytest.raises(ValueError, match=r"line 1 could be a header or a title.*delimiter=';'"):
