@@ -65,7 +65,7 @@ CASES = {
     "mlp-small": Case(network(200), ALPHAS),
     "mlp-four-small": Case(network(200), ALPHAS, n_searches=4),
     "mlp-middling": Case(network(40), ALPHAS | {"hidden_layer_sizes": [50, 100]}, load_digits),
-    "own": Case(ShrunkenMeans(), {"shrinkage": [0, 0.1, 0.3, 0.5]}, n_searches=16, n_exempt=1),
+    "own": Case(ShrunkenMeans(), {"shrinkage": [0, 0.1, 0.3, 0.5]}, n_searches=2, n_exempt=1),
 }
 HEADER = """\
 | Case | scikit-learn | with n_jobs=-1 | shmtune | Allowed | Verdict |

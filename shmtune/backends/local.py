@@ -17,6 +17,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from shmtune.backends.head_start import (
     FIRST_LOOK,
     LONGEST,
@@ -41,7 +43,7 @@ from shmtune.records import Link
 from shmtune.shortcuts.contract import Choice, Group
 from shmtune.usercode.changes import handed_over
 from shmtune.usercode.modules import is_own_module
-from shmtune.usercode.settings import applied, connect_logs
+from shmtune.usercode.settings import applied, connect_logs, thread_settings
 from shmtune.usercode.snapshot import NeedsCaller, NotSent, known_modules
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker
@@ -142,7 +144,7 @@ class LocalPool(WorkerPool):
         """Whether threads or a stand-in may begin, as nothing in the search needs a process."""
         context, options = self.context, self.context.options
         is_free = options.n_jobs in (None, -1) and not (options.fit_timeout or options.n_later)
-        calls_back = "call" in context.findings.thread_settings.get("numpy", ())
+        calls_back = np.geterrcall() is not None  # into the user's code
         if not groups or not is_free or calls_back or not runs_no_user_code(context.problem.scorer):
             return False
         fit_bytes = max(self.grouper.data_bytes, *map(self.grouper.job_bytes, groups))
@@ -266,12 +268,14 @@ class LocalPool(WorkerPool):
         for worker in workers:
             executor = Executor(context.problem, context.splits, records, seed)
             executors[worker] = stack.enter_context(closing(executor))
-        settings = context.findings.thread_settings if on_threads else {}
+        modules = (*self._modules, *(context.findings.known_modules or ()))
+        packages = {name.partition(".")[0] for name in modules}
+        settings = thread_settings(packages) if on_threads else {}
 
         def run(worker: Worker, orders: list[Order], link: Link) -> None:
             for library in openmp.lib_controllers:  # unlike BLAS's, this limit belongs to a thread
                 library.set_num_threads(1)
-            connect_logs()
+            connect_logs(packages)
             with applied(settings):
                 executors[worker].run(link, orders)
 

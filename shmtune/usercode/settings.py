@@ -6,7 +6,7 @@ scikit-learn's own configuration travels with the problem, since its fits re-ent
 import decimal
 import locale
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -34,19 +34,22 @@ def library_settings(printing: bool = False) -> dict[str, Values]:
     return _read(name for name, library in _LIBRARIES.items() if printing or not library.prints)
 
 
-def thread_settings() -> dict[str, Values]:
-    """Return those settings of this thread that a new thread of this process would lack."""
-    return _read(("numpy", "scipy", "decimal", "xgboost"))
+def thread_settings(packages: Collection[str] = ()) -> dict[str, Values]:
+    """Return those settings of this thread that a new thread of this process would lack.
+
+    XGBoost is asked only if it is among the `packages` in use, since any call of it starts CUDA.
+    """
+    return _read(("numpy", "scipy", "decimal", *{"xgboost"}.intersection(packages)))
 
 
-def connect_logs() -> None:
-    """Have what the boosting libraries say on this thread reach Python's warnings and loggers.
+def connect_logs(packages: Collection[str]) -> None:
+    """Have what boosting packages say on this thread reach Python's warnings and loggers.
 
     Each library arranges that only for the thread that imports it.
     """
     for module, register in _LOG_CALLBACKS.items():
         library = getattr(sys.modules.get(module), "_LIB", None)
-        if callback := getattr(library, "callback", None):
+        if module.partition(".")[0] in packages and (callback := getattr(library, "callback", 0)):
             getattr(library, register)(callback)
 
 

@@ -3,10 +3,9 @@
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, reduce
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shmtune.memory import SharedObject
@@ -25,7 +24,7 @@ from shmtune.usercode.patches import (
     modules_of,
 )
 from shmtune.usercode.pickling import ValuePacker
-from shmtune.usercode.settings import Values, applied, library_settings, thread_settings
+from shmtune.usercode.settings import applied, library_settings
 
 _ABSENT = object()
 # Their variables describe this process, of which a worker has its own.
@@ -60,7 +59,6 @@ class Findings(NamedTuple):
     unsendable: str | None = None  # why no worker can have them
     side_effect: str | None = None  # what would be lost or missed in a worker
     patch: str | None = None  # a patch to a library whose code the shortcuts stand in for
-    thread_settings: Mapping[str, Values] = MappingProxyType({})  # that a new thread would lack
     known_modules: frozenset[str] | None = None  # as the function of that name returns them
 
 
@@ -88,7 +86,7 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
         side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
     known = None if unsendable or side_effect or patch else _known_modules(packer)
-    return Findings(unsendable, side_effect, patch, thread_settings(), known)
+    return Findings(unsendable, side_effect, patch, known)
 
 
 def known_modules(objects: Sequence[object]) -> frozenset[str] | None:
