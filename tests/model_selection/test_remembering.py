@@ -221,9 +221,6 @@ def test_workers_get_one_copy_of_the_data_until_it_changes_and_it_goes_with_the_
 
 @pytest.mark.parametrize(("name", "n_jobs"), [("forest", None), ("pipeline", 1), ("pipeline", 2)])
 def test_the_data_and_its_stages_go_without_waiting_for_a_collection(name, n_jobs):
-    for _ in range(2):  # first uses, such as imports and probes, leave cycles of their own
-        cross_val_score(MODELS[name](2), *table(), n_jobs=n_jobs)
-    CACHE.trim(0)
     X, y = table()
     gc.disable()
     try:
