@@ -218,8 +218,8 @@ class Listener:
     def begin(self, worker: int, work: Work, split: int) -> None:
         """The worker has begun one of the work's jobs."""
 
-    def beat(self, worker: int, activity: Activity, done: int, total: int) -> None:
-        """The worker's job has come this far."""
+    def beat(self, worker: int, activity: Activity, done: int = 0, total: int = 0) -> None:
+        """The worker's job has come this far. `total` is 0 if it is not known."""
 
     def end(self, worker: int, seconds: float | None) -> None:
         """The worker's job is over. `seconds` is None if it was cut short."""

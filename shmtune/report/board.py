@@ -101,7 +101,9 @@ class Board:
         self.has_begun = True
         self._time_left.begin(now, worker, work, split)
 
-    def beat(self, now: float, worker: int, activity: Activity, done: int, total: int) -> None:
+    def beat(
+        self, now: float, worker: int, activity: Activity, done: int = 0, total: int = 0
+    ) -> None:
         self._time_left.beat(now, worker, activity, done, total)
         if activity == Activity.COMPILING and self.budget and _SLOW_START not in self.notes:
             self.note(now, _SLOW_START)

@@ -76,8 +76,8 @@ class Stopwatch(Listener):
     def begin(self, worker: int, work: Work, split: int) -> None:
         self._running[worker] = (work, time.monotonic())
 
-    def beat(self, worker: int, activity: Activity, done: int, total: int) -> None:
-        if activity == Activity.ROUNDS and done and worker in self._running:
+    def beat(self, worker: int, activity: Activity, done: int = 0, total: int = 0) -> None:
+        if activity == Activity.ROUNDS and done and total and worker in self._running:
             work, since = self._running[worker]
             self._partial[worker] = (work.label, work.cost * done / total, time.monotonic() - since)
             self._stop_if_known()
