@@ -13,6 +13,7 @@ from shmtune.svm.kernels.solver import advance, begin
 from shmtune.svm.kernels.state import Record
 from shmtune.svm.kernels.values import write_diagonal
 from shmtune.svm.recipe import (
+    ADDED_TOGETHER,
     POLY,
     RBF,
     TILE,
@@ -87,6 +88,7 @@ class KernelMatrix:
             slot_of=np.empty(length, np.uint32),
             first_pull=np.empty(length),
             rows=np.zeros(width, np.uint32),
+            lines=np.empty(width // state.LINE, np.int64),
             bounded_pull=aligned(width, np.float64),
             spare=aligned(length, np.float32),
             ring=aligned(room.n_ring, np.float32),
@@ -122,7 +124,8 @@ class KernelMatrix:
         points, n_others = self.table.scored[name], len(dual)
         if name not in self._scored:
             self._scored[name] = self._start_scoring(name, points)
-        out = np.zeros((n_others * (n_others + 1) // 2, len(rows) or points.n_rows))
+        n_pairs, count = n_others * (n_others + 1) // 2, len(rows) or points.n_rows
+        out = aligned(n_pairs * padded(count), np.float64).reshape(n_pairs, -1)
         step = max(1, int(WORK_OF_A_CALL / points.n_rows / (32 + points.terms)))
         for first in range(0, len(support), step):
             self._report(0)
@@ -130,7 +133,7 @@ class KernelMatrix:
             add_decisions(
                 self._scored[name].address, support, classes, dual, first, last, rows, out
             )
-        if not np.isfinite(out).all():
+        if not np.isfinite(out := out[:, :count]).all():
             raise Uncovered("the kernel overflows; scale the columns")
         return out
 
@@ -140,9 +143,9 @@ class KernelMatrix:
             self._on_progress(Activity.ROUNDS, self._n_steps + n_new_steps, 0)
 
     def _start_scoring(self, name: Hashable, points: Points) -> Record:
-        n_train = self.table.training.n_rows
-        n_places = min(n_train, self._n_values_left // points.n_rows)
-        self._n_values_left -= n_places * points.n_rows
+        n_train, width = self.table.training.n_rows, padded(points.n_rows)
+        n_places = min(n_train, self._n_values_left // width)
+        self._n_values_left -= n_places * width
         measures = self.table.measures.get((name, self.kernel.kind == RBF))
         return Record(
             state.SCORED,
@@ -150,10 +153,11 @@ class KernelMatrix:
             points=points.record(),
             has_measures=measures is not None,
             measures=0 if measures is None else measures,
-            stored=np.empty(n_places * points.n_rows),
+            width=width,
+            stored=aligned((n_places + ADDED_TOGETHER) * width, np.float64),
             n_places=n_places,
             place_of=np.full(n_train, -1),
-            spare=np.empty(points.n_rows),
+            offsets=np.empty(ADDED_TOGETHER, np.int64),
             differences=aligned(points.n_columns, np.float64),
         )
 

@@ -16,6 +16,7 @@ PARAMETERS = {  # that each kernel depends on
     "sigmoid": ("gamma", "coef0"),
 }
 TILE = 32  # rows whose products with another row are summed side by side
+ADDED_TOGETHER = 16  # support vectors, in one pass over the decision values
 
 _FEWEST_ROWS = 16  # of the kernel matrix, that are kept however little room there is
 
@@ -75,7 +76,8 @@ class Room(NamedTuple):
         n_ring = max(2 ** wanted.bit_length() // 2, 2 ** (16 * row).bit_length())
         n_rows = min(n_train, max(_FEWEST_ROWS, (nbytes - 4 * n_ring) // (4 * row)))
         left = max(0, nbytes - 4 * n_ring - 4 * n_rows * row)
-        return cls(n_rows, n_ring, min(n_train * n_scored, left // 8))
+        n_values = n_scored and n_scored + 2 * TILE  # the training and the test rows are padded
+        return cls(n_rows, n_ring, min(n_train * n_values, left // 8))
 
     def nbytes(self, n_train: int) -> int:
         """Return the size of the caches when they are full."""

@@ -103,6 +103,20 @@ def test_long_linear_fits_on_real_rows_equal_libsvms(model, name, real_table):
     assert probe.differences(ours, clone(ours).fit(X, y)) == []
 
 
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_many_classes_of_uneven_sizes_equal_libsvms(is_grouped):
+    X, y = make_blobs([3, 15, 16, 17, 33, 70, 48, 5], cluster_std=4, random_state=0)
+    held = X[:65] + 0.5
+    rows = Table.of(X, {"held": held}, y if is_grouped else None).prepare(None, no_progress)
+    fitter = Fitter(lambda _: rows, Room.within(2**24, len(y), 65), no_progress)
+    for C in (0.1, 10):
+        ours = SVC(C=C, decision_function_shape="ovo")
+        predictor = sklearn_private.predictor(ours, fitter.fit(ours, X, y, None))
+        theirs = clone(ours).fit(X, y)
+        assert probe.differences(ours, theirs) == []
+        assert_array_equal(predictor.decision_function("held"), theirs.decision_function(held))
+
+
 def test_a_fit_that_never_met_its_bound_serves_every_larger_C(monkeypatch):
     X, y = make_blobs(90, centers=[[0, 0], [9, 0], [9, 1]], random_state=0)
     solved, solve = [], KernelMatrix.solve

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from scipy import sparse
 
 from shmtune.records import Params
-from shmtune.svm.recipe import padded
+from shmtune.svm.recipe import ADDED_TOGETHER, padded
 
 _USUAL_SHARE = 0.6  # of the rows that become support vectors
 _PER_FIT = 1e-3  # seconds of scikit-learn's checks
@@ -108,4 +108,6 @@ def model_bytes(shape: Shape, n_predicted: int) -> int:
     """Guess what a job needs beside its caches: the solver's arrays, a model and its answers."""
     n_classes = max(shape.n_classes, 2)
     model = shape.n_train * (300 + 56 * n_classes) + 800 * shape.n_pairs
-    return model + 3 * rows_bytes(shape, shape.n_train) + 26 * n_predicted * shape.n_pairs
+    answers = 26 * padded(n_predicted) * shape.n_pairs
+    spare = 8 * ADDED_TOGETHER * (shape.n_train + shape.n_scored)
+    return model + 3 * rows_bytes(shape, shape.n_train) + answers + spare

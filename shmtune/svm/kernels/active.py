@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
-from shmtune.svm.kernels.state import DOWN, FREE, UP
+from shmtune.svm.kernels.state import DOWN, FREE, LINE, UP
 from shmtune.svm.kernels.values import read_row, whole_row
 from shmtune.svm.recipe import TILE
 from shmtune.trees.kernels.lanes import LANES, as_floats, load, store
@@ -118,14 +118,30 @@ def activate_all(solver: Any) -> None:
 
 
 @kernel
+def list_lines(solver: Any) -> None:
+    """Note which lines of a stored row hold the problem's columns."""
+    lines, n_all, count = solver.lines, solver.matrix.width // LINE, 0
+    for line in range(n_all):
+        lines[line] = 0
+    for k in range(solver.n_rows):
+        lines[solver.rows[k] // LINE] = 1
+    for line in range(n_all):
+        if lines[line]:
+            lines[count], count = line * LINE, count + 1
+    solver.n_lines = count
+
+
+@kernel
 def add_bounded(solver: Any, row: int, amount: float) -> None:
     """Count in a variable that has reached its bound, or out if `amount` is of the other sign."""
     matrix, pulls = solver.matrix, solver.bounded_pull
-    if 4 * solver.n_rows >= matrix.width and solver.n_rows >= matrix.fewest_filled:
+    if solver.n_rows >= matrix.fewest_filled or matrix.place_of[row] >= 0:
         values = whole_row(matrix, row)  # rows outside the problem come along, and are not read
-        for k in range(0, matrix.width, LANES):
-            store(pulls, k, load(pulls, k) - amount * as_floats(load(values, k)))
-        matrix.work += matrix.width
+        lines = solver.lines
+        for line in range(solver.n_lines):
+            for k in range(lines[line], lines[line] + LINE, LANES):
+                store(pulls, k, load(pulls, k) - amount * as_floats(load(values, k)))
+        matrix.work += solver.n_lines * LINE
         return
     rows, values = solver.rows, solver.spare
     read_row(matrix, row, rows, solver.n_rows, values)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.compiled.jit import entry, kernel
+from shmtune.compiled.jit import entry, inlined, kernel
 from shmtune.svm.kernels.products import measure
 from shmtune.svm.kernels.state import scored_at
 from shmtune.svm.kernels.values import value_of
-from shmtune.svm.recipe import RBF, Array
+from shmtune.svm.recipe import ADDED_TOGETHER, RBF, TILE, Array
+from shmtune.trees.kernels.lanes import LANES, load, store
 from shmtune.trees.kernels.pointers import at, start_of
 
 
@@ -26,23 +27,39 @@ def _write_values(scored: Any, vector: int, rows: Any, count: int, is_all: bool,
 
 
 @kernel
-def _values(scored: Any, vector: int, rows: Any, count: int, is_all: bool) -> Any:
-    """Return a pointer to the kernel values between one training row and the listed rows."""
-    n_rows, spare = scored.points.n_rows, scored.spare
+def _offset_of_values(
+    scored: Any, vector: int, rows: Any, count: int, is_all: bool, turn: int
+) -> int:
+    """Return where `stored` has the kernel values between one training row and the listed rows."""
+    n_rows, width, stored = scored.points.n_rows, scored.width, scored.stored
+    spare = (scored.n_places + turn) * width
     if scored.place_of[vector] < 0:
         if scored.n_filled == scored.n_places:
-            _write_values(scored, vector, rows, count, is_all, spare)
+            _write_values(scored, vector, rows, count, is_all, at(stored, spare))
             return spare
         scored.place_of[vector] = scored.n_filled
+        own = at(stored, scored.n_filled * width)
         scored.n_filled += 1
-        own = at(scored.stored, scored.place_of[vector] * n_rows)
         _write_values(scored, vector, rows, n_rows, np.bool_(True), own)
-    values = at(scored.stored, scored.place_of[vector] * n_rows)
+    offset = scored.place_of[vector] * width
     if is_all:
-        return values
+        return offset
     for k in range(count):
-        spare[k] = values[rows[k]]
+        stored[spare + k] = stored[offset + rows[k]]
     return spare
+
+
+@inlined
+def _add_to_tile(sums: Any, values: Any, offsets: Any, coefficients: Any, count: int) -> None:
+    a, b, c, d = load(sums, 0), load(sums, LANES), load(sums, 2 * LANES), load(sums, 3 * LANES)
+    for k in range(count):
+        tile, factor = at(values, offsets[k]), coefficients[k]
+        a, b = a + load(tile, 0) * factor, b + load(tile, LANES) * factor
+        c, d = c + load(tile, 2 * LANES) * factor, d + load(tile, 3 * LANES) * factor
+    store(sums, 0, a)
+    store(sums, LANES, b)
+    store(sums, 2 * LANES, c)
+    store(sums, 3 * LANES, d)
 
 
 @entry
@@ -58,16 +75,22 @@ def add_decisions(
 ) -> None:
     """Add the terms of a stretch of the support vectors to `out[pair of classes, row]`.
 
-    `coefficients` is laid out as `dual_coef_`. With no `rows` listed, all are meant.
+    `coefficients` is laid out as `dual_coef_`. With no `rows` listed, all are meant. `out` is
+    padded to whole tiles, whose sums stay in registers while several vectors of a class are added.
     """
-    scored, n_others, count = scored_at(address), coefficients.shape[0], out.shape[1]
-    for k in range(first, last):
-        values = _values(scored, np.int64(support[k]), start_of(rows), count, len(rows) == 0)
-        own = np.int64(classes[k])
-        for other in range(n_others):
-            low, high = (other, own) if other < own else (own, other + 1)
-            pair = low * (2 * n_others - low - 1) // 2 + high - 1
-            coefficient, sums = coefficients[other, k], at(start_of(out), pair * count)
-            if coefficient != 0:
-                for row in range(count):
-                    sums[row] += coefficient * values[row]
+    scored, (n_others, n_support), width = scored_at(address), coefficients.shape, out.shape[1]
+    listed, offsets = (start_of(rows), len(rows) or scored.points.n_rows), scored.offsets
+    while first < last:
+        own, count = np.int64(classes[first]), 0
+        while count < ADDED_TOGETHER and first + count < last and classes[first + count] == own:
+            vector = np.int64(support[first + count])
+            offsets[count] = _offset_of_values(scored, vector, *listed, len(rows) == 0, count)
+            count += 1
+        for row in range(0, width, TILE):
+            for other in range(n_others):
+                low, high = (other, own) if other < own else (own, other + 1)
+                pair = low * (2 * n_others - low - 1) // 2 + high - 1
+                sums = at(start_of(out), pair * width + row)
+                factors = at(start_of(coefficients), other * n_support + first)
+                _add_to_tile(sums, at(scored.stored, row), offsets, factors, count)
+        first += count

@@ -14,6 +14,7 @@ from shmtune.svm.kernels.active import (
     activate_all,
     active_row,
     add_bounded,
+    list_lines,
     set_ways,
     shrink,
     swap_slots,
@@ -22,9 +23,11 @@ from shmtune.svm.kernels.active import (
 )
 from shmtune.svm.kernels.selection import TAU, choose_first, choose_second, update_and_choose_first
 from shmtune.svm.kernels.state import DOWN, FREE, RUNNING, SOLVED, TIMED_OUT, UP, solver_at
+from shmtune.svm.kernels.values import fetch_block
 from shmtune.svm.recipe import Array
 
 _STEPS_BETWEEN_SHRINKING = 1000
+_MOST_FETCHED = 2**14  # lines of the matrix, which stay in the CPU's cache
 _WORK_OF_A_STEP = 200  # beside its passes
 
 
@@ -43,6 +46,9 @@ def begin(
         solver.sign[k], solver.variable[k] = sign, k
         solver.rank[k] = solver.slot_of[k] = k
         solver.diagonal[k], solver.bounded_pull[row] = solver.matrix.diagonal[row], 0.0
+    list_lines(solver)
+    if n_rows * solver.n_lines <= _MOST_FETCHED:
+        fetch_block(solver.matrix, solver.rows, n_rows, solver.lines, solver.n_lines)
     activate_all(solver)
     solver.n_iter = solver.has_unshrunk = solver.met_bound = 0
     solver.countdown = min(solver.n_variables, _STEPS_BETWEEN_SHRINKING) + 1

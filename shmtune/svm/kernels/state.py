@@ -49,6 +49,7 @@ MATRIX = Struct(
 # A variable that may move with its sign is UP, and against it DOWN. A free variable is both.
 UP, DOWN, FREE = 1, 2, 3
 RUNNING, SOLVED, TIMED_OUT = range(3)
+LINE = 16  # stored values in a line of the CPU's cache
 
 # Arrays with an element for each variable, in the order that `active` describes.
 BY_SLOT = {
@@ -78,6 +79,8 @@ SOLVER = Struct(
     first_pull=[float64],  # by variable
     n_rows=int64,  # of the problem; a regression has two variables for each
     rows=[uint32],
+    n_lines=int64,
+    lines=[int64],  # the first columns of those lines of a stored row that the problem reads
     bounded_pull=[float64],  # by row of the table, the part of its pull from variables at C
     spare=[float32],
     ring=[float32],  # recent rows of the matrix, in the order of slots
@@ -102,11 +105,12 @@ SCORED = Struct(
     points=[POINTS],
     has_measures=int64,
     measures=[float64],  # [training row][row], exact distances or products
-    stored=[float64],  # [place][row], kernel values
+    width=int64,  # of a place
+    stored=[float64],  # [place][row], kernel values; then a spare place for each of the offsets
     n_places=int64,
     n_filled=int64,  # places are not used again, as every model reads its rows in the same order
     place_of=[int64],  # by training row, or -1
-    spare=[float64],  # a value for each row
+    offsets=[int64],  # in `stored`, of the vectors that are being added
     differences=[float64],  # a value for each column
 )
 

@@ -13,9 +13,10 @@ from llvmlite import ir
 from numba import types
 
 from shmtune.booster.exponential import near_exponential
+from shmtune.booster.instructions import I8, I32, call
 from shmtune.compiled.jit import entry, inlined, intrinsic, kernel
 from shmtune.svm.kernels.products import near_products, product
-from shmtune.svm.kernels.state import matrix_at
+from shmtune.svm.kernels.state import LINE, matrix_at
 from shmtune.svm.recipe import LINEAR, POLY, RBF
 from shmtune.trees.kernels.lanes import (
     FLOATS,
@@ -43,6 +44,15 @@ def _as_singles(_: Any, vector: Any) -> Any:
         return builder.fptrunc(args[0], ir.VectorType(ir.FloatType(), LANES))
 
     return _SINGLES(FLOATS), emit
+
+
+@intrinsic
+def _prefetch(_: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(args[0], I8.as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.void(pointer), emit
 
 
 @inlined
@@ -161,6 +171,19 @@ def read_row(matrix: Any, i: int, columns: Any, count: int, out: Any) -> None:
         matrix.work += count * (32 + matrix.points.n_columns // 4)
         return
     row = whole_row(matrix, i)
+    if 4 * count > matrix.width:  # memory is far sooner read in order
+        for k in range(0, matrix.width, LINE):
+            _prefetch(at(row, k))
     for k in range(0, count, LANES):
         store(out, k, gather(row, columns, k))
     matrix.work += count
+
+
+@kernel
+def fetch_block(matrix: Any, rows: Any, n_rows: int, lines: Any, n_lines: int) -> None:
+    """Have the CPU fetch these lines of those rows that are stored."""
+    for i in range(n_rows):
+        if matrix.place_of[rows[i]] >= 0:
+            row = at(matrix.stored, matrix.place_of[rows[i]] * matrix.width)
+            for k in range(n_lines):
+                _prefetch(at(row, lines[k]))
