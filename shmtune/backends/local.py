@@ -296,12 +296,12 @@ class LocalPool(WorkerPool):
 
     def _brief_threads(self, count: int) -> list[BriefThread]:
         """Return `count` threads, and more to share their cores for a lone candidate."""
-        scheduler, turns = self.jobs.scheduler, Turns(count)
+        n_jobs, turns = self.jobs.scheduler.n_waiting, Turns(count)
         is_lone = len(self.context.trials.candidates) == 1 and not self.context.options.open_ended
-        n_odd = scheduler.n_waiting % count if is_lone and self._is_compiled else 0
+        n_odd = n_jobs % count if is_lone and self._is_compiled else 0
 
         def at_the_end() -> bool:
-            return scheduler.n_waiting <= n_odd and self._is_still_brief()
+            return self.jobs.scheduler.n_waiting <= n_odd and self._is_still_brief()
 
         lasts = [self._is_still_brief] * count + [at_the_end] * n_odd
         return [BriefThread(index, each, turns) for index, each in enumerate(lasts)]
