@@ -12,9 +12,13 @@ from numpy.testing import assert_array_equal
 from sklearn import model_selection
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import shmtune
+from shmtune.backends.local import ON_THREADS
 from shmtune.folds.fitting import Builder
 from shmtune.logistic import fitting, own, probe
 from shmtune.logistic.table import Problem, read_table
@@ -113,6 +117,26 @@ def test_liblinear_on_threads_draws_as_it_does_alone(load, monkeypatch):
     monkeypatch.setattr(PROCESSES, "idle", [])
     grid = {"solver": ["liblinear"], "l1_ratio": [1], "C": [99], "random_state": range(8)}
     assert_as_sklearn(SEEDED, grid, n_jobs=None)
+
+
+@pytest.mark.parametrize(
+    ("model", "prefix"),
+    [
+        (SEEDED, ""),
+        (make_pipeline(StandardScaler(), SEEDED), "logisticregression__"),
+        (OneVsRestClassifier(SEEDED), "estimator__"),
+    ],
+)
+def test_a_solver_that_sets_warning_filters_shares_no_process(model, prefix, monkeypatch):
+    monkeypatch.setattr(PROCESSES, "idle", [])
+
+    def is_on_threads(*solvers):
+        grid = {f"{prefix}solver": solvers, f"{prefix}C": GRID["C"]}
+        return ON_THREADS in shmtune.GridSearchCV(model, grid, cv=2).plan(X.toarray(), Y).reasons
+
+    assert is_on_threads("lbfgs", "newton-cg")
+    assert not is_on_threads("lbfgs", "newton-cholesky")
+    assert not is_on_threads("newton-cholesky", "lbfgs")
 
 
 def test_a_build_that_fails_the_probe_gets_the_estimators_own_solver(runs, monkeypatch):

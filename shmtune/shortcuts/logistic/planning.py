@@ -37,6 +37,8 @@ _JOB_SECONDS = 0.25  # beyond which a job takes no further path, unless it has a
 _LONG_SECONDS = 0.5  # of a search's fits, from which even one candidate pays for the stage
 _LATER_CANDIDATES = 20  # a guess, for a search that proposes a few at a time
 _LONG_PASS = 50_000  # values, from which a solver in NumPy spends most of its time without the GIL
+# These set warning filters, which threads share, and by one of them learn of a singular Hessian.
+_NOT_ON_THREADS = ("newton-cholesky", "newton-cd", "newton-cd-gram")
 
 Members = dict[int, Params]  # by `Candidate.index`
 
@@ -103,7 +105,7 @@ def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refus
             longest = max(members[index]["max_iter"] for index in indices)
             cost = costs.job_seconds(solver, longest, size, len(job), len(indices))
             cost *= costs.L1_FACTOR if recipe_of(members[indices[0]]).l1_ratio else 1
-            stage.seconds += cost
+            stage.seconds += math.inf if solver in _NOT_ON_THREADS else cost
             in_lanes = solver in AVERAGING and len(job) > 1
             method = Solving(seed, n_fits, setting.memory - stage.nbytes, compiled, in_lanes)
             scratch = job_bytes + 8 * size.n_weights * len(indices)
