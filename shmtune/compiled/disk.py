@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
 import numba
+from llvmlite import binding
 from numba.core import caching
 
 
@@ -32,6 +34,21 @@ class _WhereCompiled:
 
 class _Files(caching.CompileResultCacheImpl):
     _locator_classes: Any = (_WhereCompiled, *caching.CompileResultCacheImpl._locator_classes)
+
+    def rebuild(self, target_context: Any, payload: Any) -> Any:
+        """Load the machine code, and parse its bitcode only if another entry is to link with it.
+
+        Parsing is most of the time to load. Numba does it to learn names, which a stub tells too.
+        """
+        (name, kind, (machine_code, bitcode)), function, *rest = payload
+        symbols = function.llvm_func_name, function.llvm_cpython_wrapper_name
+        stub = binding.parse_assembly(
+            "".join(f'define void @"{s}"() {{ ret void }}' for s in symbols)
+        )
+        library = name, kind, (machine_code, stub.as_bitcode())
+        loaded = super().rebuild(target_context, (library, function, *rest))
+        loaded.library._get_module_for_linking = cache(partial(binding.parse_bitcode, bitcode))
+        return loaded
 
 
 class EntryCache(caching.FunctionCache):
