@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import get_tags
 
 from shmtune.fingerprint.hashing import fingerprint
-from shmtune.fingerprint.purity import fingerprint_if_pure
+from shmtune.fingerprint.purity import fingerprint_if_data, fingerprint_if_pure
 from shmtune.folds.fold import Stage
-from shmtune.folds.problem import Problem, Split, count_bytes
+from shmtune.folds.problem import Problem, Split, count_bytes, count_columns
+from shmtune.folds.sklearn_private import count_rows
 from shmtune.memory import SharedObject, share
 from shmtune.memory.cache import CACHE, Table
 from shmtune.usercode.settings import library_settings
@@ -86,7 +88,7 @@ class Recall:
             X = X.T if X.flags.f_contiguous else X  # which is hashed without a copy
         elif not (type(X) in (list, tuple) or sparse.issparse(X) or _is_frame(X)):
             return None
-        contents = _fingerprint_if_readable(X)
+        contents = fingerprint_if_data(X)
         return None if contents is None else CACHE.table(owner, view, contents)
 
     @cached_property
@@ -94,17 +96,13 @@ class Recall:
         """A fingerprint of all else that a stage may read. A filter can make a warning end it."""
         data, config = self._problem.data, self._problem.config
         filters = warnings.filters if any(each[0] == "error" for each in warnings.filters) else ()
-        settings = repr((config, library_settings(printing=True), filters))
-        return _fingerprint_if_readable(data.y, data.fit_params, settings)
+        is_square = count_rows(data.X) == count_columns(data.X)
+        # The folds of a precomputed kernel have only the columns of their training rows.
+        is_kernel = is_square and get_tags(self._problem.estimator).input_tags.pairwise
+        settings = repr((config, library_settings(printing=True), filters, is_kernel))
+        return fingerprint_if_data(data.y, data.fit_params, settings)
 
 
 def _is_frame(X: Any) -> bool:
     library = type(X).__module__.partition(".")[0]
     return library in ("pandas", "polars") and type(X).__name__ in ("DataFrame", "Series")
-
-
-def _fingerprint_if_readable(*values: object) -> str | None:
-    try:
-        return fingerprint(*values)
-    except TypeError:
-        return None

@@ -8,7 +8,7 @@ none of their ways to the outside.
 import re
 from typing import Any, NamedTuple
 
-from shmtune.fingerprint.code import is_definition
+from shmtune.fingerprint.code import is_definition, is_own
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.libraries import library_version
 from shmtune.fingerprint.reach import Reach
@@ -34,6 +34,20 @@ class Pure(NamedTuple):
 
     fingerprint: str
     has_own_code: bool
+
+
+def fingerprint_if_data(*values: object) -> str | None:
+    """Return None unless the values hold their own contents, unlike a path or a lazy document."""
+
+    def visit(value: Any) -> None:
+        package = type(value).__module__.partition(".")[0]
+        if not _COMPUTING.fullmatch(package) or (is_definition(value) and is_own(value)):
+            raise TypeError
+
+    try:
+        return fingerprint(*values, visit=visit)
+    except TypeError:
+        return None
 
 
 def fingerprint_if_pure(work: object) -> Pure | None:

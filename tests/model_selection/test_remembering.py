@@ -21,6 +21,7 @@ from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -29,7 +30,8 @@ from sklearn.random_projection import GaussianRandomProjection
 from threadpoolctl import threadpool_info
 from xgboost import XGBClassifier
 
-from shmtune import cross_val_score
+from shmtune import cross_val_score, validation_curve
+from shmtune.engine import grouping
 from shmtune.engine.remembering import RememberingQueue
 from shmtune.engine.scheduler import StageJob
 from shmtune.fingerprint.purity import fingerprint_if_pure
@@ -164,6 +166,37 @@ def test_a_step_that_reads_a_file_is_fitted_anew(tmp_path):
     for columns in ([0, 1], [2, 3]):
         np.save(path, columns)
         check(model, X, y, n_jobs=1)
+
+
+class Document:
+    def __init__(self, name):
+        self.name = name
+
+    def stat(self):
+        return os.stat(self.name)
+
+
+@pytest.mark.parametrize("kind", [Path, Document])
+def test_rows_that_lead_to_files_are_read_anew(kind, tmp_path):
+    y, names = np.arange(4 * CV) % 2, [str(tmp_path / str(row)) for row in range(4 * CV)]
+    sizes = FunctionTransformer(lambda rows: np.array([[row.stat().st_size] for row in rows]))
+    model, X = make_pipeline(sizes, PolynomialFeatures(), GaussianNB()), list(map(kind, names))
+    for gap in (0, 9):
+        for row, name in enumerate(names):
+            Path(name).write_text("x" * (row % 3 + gap * y[row]))
+        check(model, X, y, n_jobs=1)
+
+
+def test_the_folds_of_a_precomputed_kernel_are_not_those_of_a_square_table(made, monkeypatch):
+    monkeypatch.setattr(grouping, "LARGE", 0)
+    X, y = table(40)
+    kernel = X @ X.T
+    options = {"param_name": "alpha", "param_range": [1, 2, 3, 4], "cv": 2}
+    for name in ("linear", "precomputed"):
+        model = KernelRidge(kernel=name)
+        got = validation_curve(model, kernel, y, n_jobs=2, **options)
+        assert_allclose(got, theirs.validation_curve(model, kernel, y, **options), atol=1e-5)
+    assert made["gathering"] == 4
 
 
 @pytest.mark.parametrize(
