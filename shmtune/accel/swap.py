@@ -16,6 +16,7 @@ from typing import Any
 from sklearn import model_selection as theirs
 
 from shmtune import model_selection as ours
+from shmtune.accel import searches
 from shmtune.accel.tally import Tally
 from shmtune.engine.engine import OBSERVERS
 from shmtune.model_selection.call import WHEN_LEFT
@@ -32,7 +33,7 @@ def swapped() -> Iterator[Tally]:
     for name in _FIRST:
         import_module(name)
     tally = Tally()
-    new = {name: getattr(ours, name) for name in SEARCHES}
+    new = {name: getattr(searches, name) for name in SEARCHES}
     new |= {name: _Function(name, getattr(ours, name), tally) for name in NAMES}
     new["permutation_test_score"] = _Function("permutation_test_score", None, tally)
     by_address = {id(getattr(theirs, name)): value for name, value in new.items()}

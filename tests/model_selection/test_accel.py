@@ -1,7 +1,10 @@
 """Unchanged scripts and notebooks run on shmtune, and one line says so."""
 
+import copy
+import pickle
 import subprocess
 import sys
+from contextlib import redirect_stderr
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -14,10 +17,10 @@ from sklearn.naive_bayes import GaussianNB
 
 import shmtune
 from shmtune.accel.__main__ import main
-from shmtune.accel.swap import swapped
+from shmtune.accel.swap import SEARCHES, swapped
 
 SCRIPT = """
-import sys
+import atexit, os, pickle, sys, threading
 
 from sklearn.datasets import load_iris
 from sklearn.experimental import enable_halving_search_cv
@@ -27,8 +30,20 @@ from sklearn.naive_bayes import GaussianNB
 
 import library
 
+if not os.fork():
+    sys.exit()
+os.wait()
+
+class Own: pass
+
+def late():
+    threading.main_thread().join()
+    print(GridSearchCV(GaussianNB(), {}, cv=2).fit(X, y).n_splits_)
+
+threading.Thread(target=late).start()
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Own()))) is Own))
 X, y = load_iris(return_X_y=True)
-print(__name__, sys.argv[1:], HalvingGridSearchCV.__module__.partition(".")[0])
+print(__name__, sys.argv, HalvingGridSearchCV.__module__.partition(".")[0])
 print(library.mean_score(GaussianNB(), X, y))
 print(GridSearchCV(GaussianNB(), {"var_smoothing": [1e-9, 9]}, cv=2).fit(X, y).best_params_)
 permutation_test_score(GaussianNB(), X, y, n_permutations=1)
@@ -46,11 +61,13 @@ def mean_score(*arguments):
 def test_a_script_and_its_libraries_run_as_they_would_and_one_line_follows(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "library.py").write_text(LIBRARY)
-    command = [sys.executable, "-m", "shmtune.accel", tmp_path / "script.py", "--help", "-m"]
-    run = subprocess.run(command, capture_output=True, text=True)
-    lines = ["__main__ ['--help', '-m'] shmtune", "0.953", "{'var_smoothing': 1e-09}"]
+    command = [sys.executable, "-m", "shmtune.accel", "./script.py", "--help", "-m"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    lines = ["__main__ ['./script.py', '--help', '-m'] shmtune", "0.953"]
+    lines += ["{'var_smoothing': 1e-09}", "2", "True"]
     assert (run.returncode, run.stdout.splitlines()) == (1, lines), run.stderr
     assert "runpy" not in run.stderr
+    assert run.stderr.count("shmtune: ") == 1
     assert run.stderr.splitlines()[-2:] == [
         "KeyError: 'as asked'",
         "shmtune: served 1 × GridSearchCV; no shortcut for 4 fit(s) of GaussianNB; left "
@@ -58,12 +75,17 @@ def test_a_script_and_its_libraries_run_as_they_would_and_one_line_follows(tmp_p
     ]
 
 
-def test_a_module_keeps_its_exit_status(tmp_path, monkeypatch, capsys):
-    (tmp_path / "leaves.py").write_text("import sys; sys.exit(int(sys.argv[1]))")
+@pytest.mark.parametrize("words", [["-m", "leaves"], ["leaves.py"], ["."]])
+def test_a_program_keeps_its_exit_status(words, tmp_path, monkeypatch, capsys):
+    code = "import io, sys; sys.stderr = io.StringIO(); sys.stderr.close(); exit(int(sys.argv[1]))"
+    for name in ("leaves.py", "__main__.py"):
+        (tmp_path / name).write_text(code.replace("exit", "sys.exit"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "argv", [])
-    with pytest.raises(SystemExit, match="7"):
-        main(["-m", "leaves", "7"])
+    with pytest.raises(SystemExit, match="7"), redirect_stderr(sys.stderr):
+        main([*words, "7"])
     assert "no search or cross-validation" in capsys.readouterr().err
 
 
@@ -72,6 +94,25 @@ def test_a_bad_command_line_is_refused(words, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [])
     assert main(words) == 2
     assert "shmtune.accel" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:The total space of parameters")
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_pickled_search_is_scikit_learns_and_a_copy_is_ours(name):
+    X, y = load_iris(return_X_y=True)
+    with swapped():
+        kind = getattr(model_selection, name)
+        search = kind(GaussianNB(), {"var_smoothing": [1e-9, 9]}, cv=2, n_jobs=1).fit(X, y)
+        pickled = pickle.dumps(search)
+        loaded = pickle.loads(pickled)
+        assert isinstance(loaded, kind)
+    assert b"shmtune" not in pickled
+    assert type(loaded) is getattr(model_selection, name)
+    assert_allclose(loaded.predict_proba(X), search.predict_proba(X))
+    assert loaded.fit(X, y).best_params_ == search.best_params_
+    for twin in (copy.copy(search), copy.deepcopy(search)):
+        assert (type(twin), twin.plan_) == (kind, search.plan_)
 
 
 def test_meta_estimators_are_served_but_not_inside_our_own_fits():
@@ -103,7 +144,7 @@ def test_the_extension_swaps_names_that_a_notebook_has_imported_already(capsys, 
     shell.run_cell("from sklearn.model_selection import GridSearchCV, cross_val_score as score")
     shell.run_cell("%load_ext shmtune.accel")
     try:
-        assert shell.user_ns["GridSearchCV"] is shmtune.GridSearchCV
+        assert issubclass(shell.user_ns["GridSearchCV"], shmtune.GridSearchCV)
         shell.run_cell("scores = score(model, *table)")
         shell.run_cell("pass")
     finally:

@@ -47,14 +47,18 @@ pytestmark = pytest.mark.usefixtures("even_if_tiny")
 def test_the_shipped_tests_of_validation_pass(tmp_path):
     module = "sklearn.model_selection.tests.test_validation"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_validation", "--pyargs", module]
-    command += ["-p", "no:cacheprovider", "--disable-warnings", "--tb=short"]
+    command += ["-p", "no:cacheprovider", "--disable-warnings", "--tb=short", "-rs"]
+    command += ["--assert=plain"]
     # These are slow. The first runs nothing of ours, and the others nearly repeat their siblings.
     command += ["-k", "not (permutation or gridsearchcv_cross_val_predict or coo_matrix)"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # for their own tiny fits
+    environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-8000:]
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 95
+    skips = re.findall(r"^SKIPPED .*", run.stdout, re.MULTILINE)
+    assert len([line for line in skips if "array_api" not in line]) == 2, skips
 
 
 def test_a_tiny_call_is_scikit_learns_own_unless_it_asks_for_the_engine(methods, monkeypatch):

@@ -44,7 +44,8 @@ logged("off", lambda: ours.fit(X, y))
 with swapped():  # MLflow now wraps our classes, and not scikit-learn's
     mlflow.sklearn.autolog(log_models=False, log_datasets=False, max_tuning_runs=2)
     for kind in ("GridSearchCV", "HalvingGridSearchCV", "HyperbandSearchCV"):
-        logged(kind, lambda: getattr(shmtune, kind)(forest, grid, cv=2, n_jobs=1).fit(X, y))
+        search = getattr(model_selection, kind, getattr(shmtune, kind))
+        logged(kind, lambda: search(forest, grid, cv=2, n_jobs=1).fit(X, y))
 print(json.dumps(seen))
 """
 
