@@ -25,7 +25,7 @@ def queue_of(*members):
     def regroup(left, excluded):
         return SimpleNamespace(groups=[Group(Plain(), (member,), ()) for member in left])
 
-    context = RunContext(Mock(verbose=0), Options(), Listener(), 10**9)
+    context = RunContext(Mock(verbose=0, predicts=()), Options(), Listener(), 10**9)
     context.begin_run([None], 0)
     context.trials.add([{} for group in members for _ in group], 0)
     grouper = SimpleNamespace(context=context, group=regroup, job_bytes=lambda _: 0)
