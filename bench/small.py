@@ -56,6 +56,7 @@ def network(max_iter):
 
 STRENGTHS = {"C": [0.01, 0.1, 1, 10]}
 ALPHAS = {"alpha": [1e-4, 1e-2]}
+SHRINKAGES = {"shrinkage": [0, 0.1, 0.3, 0.5]}
 CASES = {
     "first-logistic": Case(LogisticRegression(max_iter=1000), STRENGTHS),
     "first-svc": Case(SVC(), STRENGTHS | {"kernel": ["linear", "rbf"]}),
@@ -65,7 +66,8 @@ CASES = {
     "mlp-small": Case(network(200), ALPHAS),
     "mlp-four-small": Case(network(200), ALPHAS, n_searches=4),
     "mlp-middling": Case(network(40), ALPHAS | {"hidden_layer_sizes": [50, 100]}, load_digits),
-    "own": Case(ShrunkenMeans(), {"shrinkage": [0, 0.1, 0.3, 0.5]}, n_searches=2, n_exempt=1),
+    "own": Case(ShrunkenMeans(), SHRINKAGES, n_searches=2, n_exempt=1),
+    "own-fifteen": Case(ShrunkenMeans(), SHRINKAGES, n_searches=15, n_exempt=1),
 }
 HEADER = """\
 | Case | scikit-learn | with n_jobs=-1 | shmtune | Allowed | Verdict |

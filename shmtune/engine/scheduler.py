@@ -402,6 +402,8 @@ class Scheduler:
 
     def _pop(self, stretch: _Stretch, batch: int) -> list[Job]:
         share = max(1, self.n_waiting // (2 * self._n_workers))  # leave some for the others
+        # A tenth of a batch ends too soon to keep them waiting, and a call costs as much.
+        share = max(share, min(batch // 10, -(-self.n_waiting // self._n_workers)))
         jobs = [stretch.jobs.popleft()]
         while stretch.jobs and len(jobs) < min(batch, share) and _alike(jobs[0], stretch.jobs[0]):
             jobs.append(stretch.jobs.popleft())

@@ -4,6 +4,7 @@ import dis
 import importlib.util
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 
 from shmtune.fingerprint.libraries import library_version
@@ -40,6 +41,7 @@ def global_values(function: FunctionType) -> dict[str, object]:
     return values
 
 
+@lru_cache(maxsize=256)
 def _steps(code: CodeType) -> list[dis.Instruction]:
     """The instructions of the code and of the functions written inside it."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]

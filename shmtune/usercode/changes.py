@@ -12,8 +12,8 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -73,7 +73,7 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
     spaces = {"LOAD_GLOBAL": function.__globals__, "LOAD_DEREF": cells, "LOAD_FAST": arguments}
     starts: dict[object, str] = {}  # where an expression begins with such a variable
     value, path, branch_end = None, "", 0
-    for step in dis.get_instructions(function):
+    for step in _instructions(function.__code__):
         space = spaces.get(step.opname.removesuffix("_BORROW"), {})
         start = step.positions and (step.positions.lineno, step.positions.col_offset)
         if step.opname.startswith("STORE_FAST"):  # the name now stands for something else
@@ -100,6 +100,11 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
         if step.opname.startswith("RETURN") and step.offset >= branch_end:
             break  # what follows handles exceptions
     return None
+
+
+@lru_cache(maxsize=256)
+def _instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
+    return tuple(dis.get_instructions(code))
 
 
 def _is_library(value: Any) -> bool:
@@ -170,14 +175,17 @@ def _variable_names(space: Any) -> list[str]:
 
 
 def _function_state(function: FunctionType) -> object:
-    return function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)
+    state = function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)
+    return state if any(state) else None
 
 
 def _digest(read: Reader) -> bytes | None:
     """Pickle's bytes serve here, as they are compared within one process."""
     digest, file = xxhash.xxh3_128(), io.BytesIO()
     try:
-        _StatePickler(file, 5, lambda buffer: digest.update(buffer.raw())).dump(read())
+        if (state := read()) is None or _is_code(state):  # as most are, and a pickler starts slowly
+            return b"%d" % id(state)
+        _StatePickler(file, 5, lambda buffer: digest.update(buffer.raw())).dump(state)
     except Exception:
         return None
     digest.update(file.getbuffer())

@@ -81,7 +81,7 @@ def modules_of(packages: Collection[str]) -> list[ModuleType]:
     starts = tuple(packages)
     return [
         module
-        for name, module in sys.modules.copy().items()
+        for name, module in (sys.modules.copy().items() if starts else ())
         if name.startswith(starts)
         and name.partition(".")[0] in packages
         and type(module) is ModuleType
@@ -239,13 +239,15 @@ def _variables(
     # The numerical libraries' settings travel through their own functions.
     is_numerical = package in NUMERICAL
     for name, value in list(vars(owner).items()):
+        if is_numerical and callable(value) and not issubclass(type(value), type):
+            continue  # one of their thousands of functions
         if not isinstance(name, str):
             continue
         if name.startswith(private) and (is_numerical or not _NAMES_SETTINGS.fullmatch(name)):
             continue
-        if is_numerical and callable(value) and not issubclass(type(value), type):
-            continue  # one of their thousands of functions
         kind = value if issubclass(type(value), type) else type(value)
+        if kind is value and kind.__flags__ & FLAGS != MUTABLE_CLASS:
+            continue  # written in C, so nobody has changed it
         is_settings = kind is SimpleNamespace or str(kind.__module__).partition(".")[0] == package
         if _count_plain(value) <= _MOST_VALUES:
             yield (*path, name), value

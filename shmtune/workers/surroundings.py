@@ -37,8 +37,10 @@ class Surroundings:
         sys.path[:] = self.path
         invalidate_caches()
         os.chdir(self.folder)
-        os.environ.clear()
-        os.environ.update(self.environment | ENVIRONMENT)
+        wanted = self.environment | ENVIRONMENT
+        for name in os.environ.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted)
         filters = []
         for entry in self.filters:
             with suppress(ImportError, AttributeError):  # such a category cannot be raised here
