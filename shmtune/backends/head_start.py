@@ -9,9 +9,12 @@
 import atexit
 import ctypes
 import math
+import os
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -25,6 +28,7 @@ from shmtune.engine.grouping import stage_keys
 from shmtune.folds.fitting import move_generator_on
 from shmtune.records import Activity, Cancelled, Link
 from shmtune.shortcuts.contract import Group
+from shmtune.usercode.modules import is_own_module
 from shmtune.workers.supervisor import Emit, Lost, Returned
 from shmtune.workers.thread import LocalWorker, ThreadWorker
 
@@ -41,7 +45,6 @@ _WORTH_STARTING = 0.8  # of work, in this search and earlier ones, for which a p
 _WORK_EACH = 0.25  # of that work, for each further process
 _SHORTEST_TURN, _LONGEST_TURN = 0.01, 0.5  # of a thread on a core that it shares
 _UNWINDING = 0.1  # that an interrupted fit gets to run its `finally` blocks
-_TURN = 0.3  # that another thread's search may have had the stand-in, and still be waited for
 
 
 def is_brief(groups: Sequence[Group], n_splits: int, n_workers: int) -> bool:
@@ -69,6 +72,21 @@ def _guess_seconds(groups: Sequence[Group], n_splits: int) -> float:
         for place, stage in enumerate(group.stages)
     }
     return n_splits * math.fsum(stage.seconds for stage in stages.values())
+
+
+def has_company() -> bool:
+    """Whether another thread is in the user's code, and so may use the global generators.
+
+    A notebook's own threads are not, and nor are a pool's idle ones.
+    """
+    frames, here = sys._current_frames(), threading.current_thread()
+    others = [frames.get(each.ident or 0) for each in threading.enumerate() if each is not here]
+    frames.clear()  # this function's is among them, and the cycle would hold the data
+    return any(
+        is_own_module(frame.f_globals.get("__name__", ""))
+        for top in filter(None, others)
+        for frame, _ in traceback.walk_stack(top)
+    )
 
 
 class Outlook(NamedTuple):
@@ -155,7 +173,7 @@ class StandIn(LocalWorker):
 
     Its jobs seed NumPy's global generator as they would in a worker, so a score does not depend on
     where its fit ran. The caller's state is put back after each call. libsvm and liblinear have
-    global generators too, so a process has one stand-in at a time.
+    global generators too, so a process has one stand-in at a time, and none if it `has_company`.
     """
 
     batches = True
@@ -167,7 +185,7 @@ class StandIn(LocalWorker):
     def __init__(self) -> None:
         super().__init__(0)
         self._calls = SimpleQueue[tuple[Callable[[Link], None], Future[Any]] | None]()
-        self._began, self._n_jobs, self._closed = time.monotonic(), 0, threading.Event()
+        self._began, self._n_jobs, self._closed = time.monotonic(), 0, False
         self._callers_state: Any = None  # of the global generator, during a call
         self._owes_draw = False
         # A daemon, so that a fit which Ctrl-C has left in compiled code does not hold up the exit.
@@ -176,12 +194,11 @@ class StandIn(LocalWorker):
 
     @classmethod
     def hire(cls) -> Self | None:
-        """Return a new stand-in, unless another is at work for more than a moment."""
+        """Return a new stand-in, unless another is at work."""
         with cls._hiring:
-            if (last := cls._latest) and last._thread.is_alive():
-                is_closed = last._closed.wait(last._began + _TURN - time.monotonic())
-                if not is_closed or not last.future.done():
-                    return None
+            last = cls._latest
+            if last and last._thread.is_alive() and not (last._closed and last.future.done()):
+                return None
             cls._latest = new = cls()
             return new
 
@@ -208,19 +225,22 @@ class StandIn(LocalWorker):
             self._restore_generator()
 
     def abandon(self) -> list[object]:
-        """Interrupt the fit as Ctrl-C would. Compiled code runs on until it returns, unheeded."""
+        """Interrupt the fit as Ctrl-C would. Compiled code runs on unheeded, on idle cores."""
         if not self._future.done():
             self._calls.put(None)
             thread, error = ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(Cancelled)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
             self._thread.join(_UNWINDING)
             atexit.register(_halt, self._thread)
+            if self._thread.is_alive() and (number := self._thread.native_id):
+                with suppress(OSError):  # it has ended since
+                    os.setpriority(os.PRIO_PROCESS, number, 19)
         return list(super().abandon())
 
     def close(self) -> None:
         self._calls.put(None)
         self._restore_generator()
-        self._closed.set()
+        self._closed = True
         if (spent := time.monotonic() - self._began) >= _WORTH_SHARING:
             StandIn.earlier += spent
 

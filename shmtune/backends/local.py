@@ -19,14 +19,17 @@ from typing import Any
 
 import numpy as np
 
+from shmtune.backends.endless import may_not_end
 from shmtune.backends.head_start import (
     FIRST_LOOK,
     LONGEST,
     MAX_THREADS,
+    WORKER_START,
     BriefThread,
     StandIn,
     Turns,
     count_threads,
+    has_company,
     is_brief,
 )
 from shmtune.engine import execution
@@ -37,6 +40,7 @@ from shmtune.engine.grouping import Pair
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Demand, Plan, Size, size
 from shmtune.engine.scheduler import MemoryBudget
+from shmtune.folds.fitting import GLOBAL_GENERATORS
 from shmtune.folds.sklearn_private import runs_no_user_code
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Link
@@ -90,6 +94,7 @@ class LocalPool(WorkerPool):
         self.jobs: JobQueue = self.new_queue()
         self._in_caller = self.resources.enter_context(ExitStack())  # while jobs run there
         self._brief_until: float | None = None  # while brief shortcuts run on threads
+        self._brief_began = 0.0
         self._is_compiled = True  # whether all jobs so far leave the GIL alone
         self._is_brief = self._has_room = False  # for threads; for a stand-in
         self._most_threads = MAX_THREADS
@@ -154,7 +159,7 @@ class LocalPool(WorkerPool):
         self._is_brief = suits_threads and is_brief(groups, len(context.splits), n_workers)
         if not options.resource:  # or else later iterations may be longer
             self._most_threads = count_threads(groups, len(context.splits))
-        return self._is_brief or self._suits_stand_in()
+        return self._is_brief or (self._suits_stand_in() and not has_company())
 
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
         context = self.context
@@ -176,9 +181,8 @@ class LocalPool(WorkerPool):
     def update(self) -> None:
         if self._stand_in:
             self._reinforce(self._stand_in)
-        elif self._brief_until and not self._is_still_brief() and not self.supervisor.busy:
-            self._dismiss_workers()
-            self.start(self.jobs.n_workers)
+        elif self._brief_until and not self._is_still_brief():
+            self._relieve_threads()
         elif self.jobs.scheduler.n_waiting and not self.supervisor.workers(self.jobs):
             self.start(self.plan.n_workers)
 
@@ -190,9 +194,10 @@ class LocalPool(WorkerPool):
         elif self._is_brief:
             # Compiled code loses no time on threads, so a wrong guess may last longer there.
             patience = PATIENCE + 2 * LONGEST * self._is_compiled
-            self._brief_until = time.monotonic() + patience
+            self._brief_began = time.monotonic()
+            self._brief_until = self._brief_began + patience
             self._start_in_caller(self._brief_threads(min(n_workers, self._most_threads)))
-        elif self._suits_stand_in() and (stand_in := StandIn.hire()):
+        elif self._suits_stand_in() and not has_company() and (stand_in := StandIn.hire()):
             self._start_stand_in(stand_in)
         else:
             self.start_processes(n_workers)
@@ -310,6 +315,30 @@ class LocalPool(WorkerPool):
         """False once the search turns out long, or has plain fits to make after all."""
         return not self.context.setbacks and time.monotonic() < (self._brief_until or 0)
 
+    def _relieve_threads(self) -> None:
+        """Give the cores of threads that take no more jobs to others, as each thread's job ends."""
+        workers = self.supervisor.workers(self.jobs)
+        if not self._shared and not self.supervisor.busy:
+            self._dismiss_workers()
+            self.start(self.jobs.n_workers)
+            return
+        is_early = time.monotonic() - self._brief_began < WORKER_START  # a stand-in may yet do
+        if not self._shared and (is_early or not self.jobs.scheduler.n_waiting):
+            return
+        if not self._shared:
+            self.check_room()
+            with GLOBAL_GENERATORS:  # the jobs' seeds follow from them
+                self._shared = self.share(self.jobs)
+        for worker in [each for each in workers if each.in_caller and not each.busy]:
+            self.supervisor.remove(worker)
+            workers.remove(worker)
+        free = sorted(set(range(self.jobs.n_workers)) - {each.index for each in workers})
+        for index in free[: max(0, self.jobs.n_workers - len(workers))]:
+            self.supervisor.add(ProcessWorker(index, execution.leave), self.jobs)
+        if not any(each.in_caller for each in workers):
+            self._in_caller.close()
+            self._is_brief, self._brief_until = False, None
+
     def _suits_stand_in(self) -> bool:
         """Whether fits run only known libraries' code, and none has to be stopped or measured."""
         context, options, data = self.context, self.context.options, self.context.problem.data
@@ -320,8 +349,13 @@ class LocalPool(WorkerPool):
             homes = {type(each).__module__ for each in (data.X, data.y)}
             may_change = any(map(handed_over, {**data.fit_params, **data.score_params}.values()))
             is_known = None not in (modules, later) and not any(map(is_own_module, homes))
-            self._known = len(context.trials.candidates), is_known and not may_change
             self._modules.update(modules or (), later or (), homes)
+            suits = is_known and not may_change
+            if suits and any(name.startswith("sklearn.svm.") for name in self._modules):
+                suits = not may_not_end(
+                    context.problem.estimator, context.trials.candidates, data.X
+                )
+            self._known = len(context.trials.candidates), suits
         return self._known[1]
 
     def _start_stand_in(self, stand_in: StandIn) -> None:

@@ -1,5 +1,6 @@
 """Brief shortcuts run on threads of the calling process."""
 
+import os
 import threading
 import warnings
 
@@ -20,6 +21,7 @@ from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV, HalvingGridSearchCV
 from shmtune.backends import head_start, local
+from shmtune.engine.jobs import JobQueue
 from shmtune.workers.process import PROCESSES
 
 GRID = {"alpha": [0.01, 0.1, 1]}
@@ -139,6 +141,30 @@ def test_workers_take_over_a_search_that_turns_out_long_and_has_a_limit(monkeypa
     assert is_on_threads(search.plan_)
     assert set(search.trials_["status"]) == {"ok"}
     assert "worker 0" in search.memory_
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core")
+def test_a_thread_that_is_still_at_work_keeps_no_other_core_idle(monkeypatch):
+    results, run = threading.Event(), head_start.BriefThread._run
+
+    def last_long(thread, call):
+        monkeypatch.setattr(local.LocalPool, "_is_still_brief", lambda _: False)
+        thread._lasts = lambda: False
+        if thread.index == 0:
+            assert results.wait(60)
+        return run(thread, call)
+
+    def ended(queue, worker, *more, ended=JobQueue.ended):
+        ended(queue, worker, *more)
+        if not worker.in_caller:
+            results.set()
+
+    monkeypatch.setattr(head_start.BriefThread, "_run", last_long)
+    monkeypatch.setattr(JobQueue, "ended", ended)
+    monkeypatch.setattr(local, "count_threads", lambda *_: 2)
+    monkeypatch.setattr(local, "WORKER_START", 0)
+    assert set(searched(Ridge(), *table()()).trials_["status"]) == {"ok"}
+    assert results.is_set()
 
 
 @pytest.mark.parametrize(

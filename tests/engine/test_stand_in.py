@@ -19,11 +19,12 @@ from numpy.testing import assert_array_equal
 from shortcut_cases import table
 from sklearn import model_selection
 from sklearn.feature_selection import SelectKBest, mutual_info_regression
+from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
-from sklearn.svm import LinearSVC
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC, LinearSVC, NuSVR
 from threadpoolctl import threadpool_info
 from troubles import Trouble
 
@@ -190,14 +191,47 @@ def test_the_settings_of_the_callers_thread_hold(alone):
 
 
 def test_searches_that_overlap_leave_the_process_as_it_was(alone):
-    data, before = table(target="binary")(), process_state()
+    data, before = table()(), process_state()
 
     def best(n_jobs):
-        return GridSearchCV(GaussianNB(), SMOOTHING, n_jobs=n_jobs).fit(*data).best_score_
+        return GridSearchCV(Ridge(), ALPHAS, n_jobs=n_jobs).fit(*data).best_score_
 
     with ThreadPoolExecutor(3) as threads:
         assert len(set(threads.map(best, [None, 1] * 4))) == 1
     assert process_state()[1:] == before[1:]
+
+
+def test_another_thread_of_the_users_keeps_the_global_generators_to_itself():
+    """A stand-in would reseed and rewind NumPy's under it, and share liblinear's with its fits."""
+    search, data, done = GridSearchCV(network(), ALPHAS), table()(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        assert search.plan(*data).head_start
+        assert not pool.submit(search.plan, *data).result().head_start
+        began = threading.Event()
+        pool.submit(lambda: began.set() or done.wait())
+        began.wait()
+        plan = search.plan(*data)
+        done.set()
+    assert not plan.head_start
+
+
+@pytest.mark.parametrize(
+    ("estimator", "grid", "n_rows", "is_endless"),
+    [
+        (SVC(), {"C": [1, 1e6], "gamma": [1, "scale"]}, 100, False),
+        (SVC(), {"kernel": ["linear", "poly"]}, 100, False),
+        (SVC(), {"C": [1, "wrong"], "kernel": ["linear"]}, 100, False),
+        (SVC(kernel="linear"), {"C": [1, 1e4]}, 100, True),
+        (make_pipeline(SVC(gamma=1)), {"svc__kernel": ["rbf", "poly"]}, 100, True),
+        (make_pipeline(StandardScaler(), SVC(kernel="poly", gamma=1)), {}, 100, False),
+        (NuSVR(), {}, 20_000, True),
+        (LinearSVC(), {}, 20_000, False),
+    ],
+)
+def test_an_svm_that_may_not_end_is_left_to_workers(estimator, grid, n_rows, is_endless):
+    X, y = 1000 * np.random.default_rng(0).random((n_rows, 3)), np.arange(n_rows) % 2
+    assert GridSearchCV(estimator, grid, shortcuts=False).plan(X, y).head_start != is_endless
 
 
 def test_a_process_has_one_stand_in_at_a_time():
@@ -285,6 +319,7 @@ def test_processes_come_when_they_are_worth_their_start(outlook, n_warm, n_joini
 LEAVING = """
 import os, signal, numpy as np, shmtune
 from sklearn.svm import NuSVC
+from shmtune.backends import endless
 from shmtune.backends.head_start import Outlook
 from shmtune.workers.process import ProcessWorker
 
@@ -295,6 +330,7 @@ def n_joining(outlook, *_):
 
 Outlook.n_joining, Outlook.hands_over = n_joining, lambda *_: False
 ProcessWorker.preload = lambda worker, _: worker.process.submit(lambda _: signal.pause())
+endless.MOST_ROWS = 10**6
 X = np.random.default_rng(0).random((400_000, 20))
 try:
     shmtune.GridSearchCV(NuSVC(), {}, cv=2, progress=False).fit(X, np.arange(len(X)) % 2)
