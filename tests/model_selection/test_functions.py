@@ -49,8 +49,6 @@ def test_the_shipped_tests_of_validation_pass(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_validation", "--pyargs", module]
     command += ["-p", "no:cacheprovider", "--disable-warnings", "--tb=short", "-rs"]
     command += ["--assert=plain"]
-    # These are slow. The first runs nothing of ours, and the others nearly repeat their siblings.
-    command += ["-k", "not (permutation or gridsearchcv_cross_val_predict or coo_matrix)"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "support")}
     environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # for their own tiny fits
     environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
