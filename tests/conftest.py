@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -27,6 +28,12 @@ def pytest_sessionstart(session):
     config = session.config
     if config.args_source is not config.ArgsSource.ARGS and not hasattr(config, "workerinput"):
         assert cli.main(["compile"]) == 0
+
+
+def pytest_collection_finish():
+    """Keep the imported libraries and the tests themselves out of every later collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -129,11 +129,9 @@ class Segment:
         self.close()
 
     def __del__(self) -> None:
-        # At exit `os` and even `suppress` may be gone already. The kernel closes the descriptor.
-        try:  # noqa: SIM105
+        # At exit the os module may be gone already, and the kernel closes the descriptor.
+        with suppress(AttributeError, TypeError):
             self.close()
-        except (AttributeError, TypeError):
-            pass
 
     def __reduce__(self) -> str:
         raise TypeError("A Segment cannot be pickled or copied. Send its handle instead.")

@@ -23,8 +23,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from itertools import chain, repeat
-from operator import is_
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -185,8 +184,6 @@ class ProcessCache:
         self.lent: set[WorkerProcess] = set()
         self._timer: threading.Timer | None = None
         self._modules: dict[str, Any] = {}  # their specs, at the latest look
-        self._imported: dict[str, Any] = {}
-        self._namespaces: dict[str, dict[str, Any]] = {}
         self._finalizer: object = None
 
     @property
@@ -245,18 +242,12 @@ class ProcessCache:
 
     def _a_module_was_reloaded(self) -> bool:
         """A warm process would go on running the old code. Reloading gives a module a new spec."""
-        modules, before = sys.modules.copy(), self._modules
-        if before and modules == self._imported:  # as is usual, so this loop is in C
-            specs = map(dict.get, self._namespaces.values(), repeat("__spec__"))
-            if all(map(is_, specs, before.values())):
-                return False
-        self._imported = modules
-        self._namespaces = {
-            name: vars(module)
-            for name, module in modules.items()
+        before = self._modules  # specs only: a module that is held here would be freed late at exit
+        self._modules = {
+            name: vars(module).get("__spec__")
+            for name, module in sys.modules.copy().items()
             if type(module) is type(sys) and name != "__main__"
         }
-        self._modules = {name: space.get("__spec__") for name, space in self._namespaces.items()}
         return any(before.get(name, spec) is not spec for name, spec in self._modules.items())
 
 
