@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,13 @@ def pytest_collection_finish():
     """Keep the imported libraries and the tests themselves out of every later collection."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def xgboost_warns():
+    """Using a model with `verbosity=0` silences XGBoost on that thread for good."""
+    if xgboost := sys.modules.get("xgboost"):
+        xgboost.set_config(verbosity=1)
 
 
 @pytest.fixture
