@@ -56,6 +56,11 @@ class EntryCache(caching.FunctionCache):
 
     _impl_class = _Files
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # The entry's name stands for its sources' contents. A checkout changes only their times.
+        cast(Any, self)._cache_file._source_stamp = None
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Load without importing Numba's compiler and starting its allocator, which take 0.3 s."""
         return self._load_overload(sig, target_context)

@@ -134,6 +134,7 @@ with cache.announcing_compiles(print):
 """
     where = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert run(code, **where)
+    (package / "booster" / "xgboost" / "sketch.py").touch()
     assert not run(code, **where)
     with open(package / "booster" / "state.py", "a") as file:
         file.write("# changed\n")
