@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from shmtune.cli.console import Parser, say
 
 _DESCRIPTION = """\
-Compile the kernels of the tree engine and of the booster, and wait until that is done.
+Compile the kernels for trees, boosters, SVMs and logistic regression, and wait for that.
 Searches do it by themselves, so this is for container images and benchmarks.
 The result is kept for this CPU model, in NUMBA_CACHE_DIR if that is set."""
 
