@@ -62,7 +62,7 @@ def _records(stream: Stream, options: FileOptions) -> Iterator[list[Record]]:
                 break
             is_alone = not (n_records or in_list) and _holds_a_table(record)
             at, n_records = end, n_records + 1
-            records.append(_flat(record))
+            records.append(_flat(record, stream.path))
         if not more and in_list:
             raise ValueError(f"{stream.path!r} is cut short: its list never closes.")
         if not more and is_alone:
@@ -93,14 +93,19 @@ def _no_records(found: str) -> ValueError:
     )
 
 
-def _flat(record: Record, prefix: str = "") -> Record:
+def _flat(record: Record, path: str, prefix: str = "") -> Record:
     if not prefix and dict not in map(type, record.values()):
         return record
     flat: Record = {}
     for key, value in record.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        name = prefix + key
+        cells = _flat(value, path, f"{name}.") if isinstance(value, dict) else {name: value}
+        for twice in cells.keys() & flat.keys():
+            raise ValueError(
+                f"In {path!r}, a key with a dot and a nested key both give the column "
+                f"{shown(twice)}. Rename one of them."
+            )
+        flat |= cells
     return flat
 
 

@@ -138,3 +138,9 @@ def test_arff_keeps_its_declared_types(write):
 def test_a_faulty_row_of_arff_is_named(write, row):
     with pytest.raises(ValueError, match=r"t\.arff', line 14 is not sound ARFF"):
         load_dataset(write(ARFF + row, "t.arff"))
+
+
+def test_two_json_keys_that_give_one_column_are_refused(tmp_path):
+    (path := tmp_path / "rows.jsonl").write_text('{"a.b": 1, "a": {"b": 2}, "c": 3}\n' * 2)
+    with pytest.raises(ValueError, match=r"both give the column 'a\.b'"):
+        load_dataset(path)
