@@ -103,7 +103,8 @@ def test_a_pickled_search_is_scikit_learns_and_a_copy_is_ours(name):
     X, y = load_iris(return_X_y=True)
     with swapped():
         kind = getattr(model_selection, name)
-        search = kind(GaussianNB(), {"var_smoothing": [1e-9, 9]}, cv=2, n_jobs=1).fit(X, y)
+        seed = {} if name == "GridSearchCV" else {"random_state": 0}
+        search = kind(GaussianNB(), {"var_smoothing": [1e-9, 9]}, cv=2, n_jobs=1, **seed).fit(X, y)
         pickled = pickle.dumps(search)
         loaded = pickle.loads(pickled)
         assert isinstance(loaded, kind)
