@@ -49,18 +49,6 @@ def route(
 def _add_values(
     rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, values: Array, out: Array
 ) -> None:
-    if stride == 1:  # constants, as in `divide`
-        _add_each(rows, codes, 1, 0xFF, goes_left, values, out)
-    elif stride == 2 and mask == 0xFFFF:
-        _add_each(rows, codes, 2, 0xFFFF, goes_left, values, out)
-    else:
-        _add_each(rows, codes, stride, mask, goes_left, values, out)
-
-
-@inlined
-def _add_each(
-    rows: Array, codes: Array, stride: int, mask: int, goes_left: Array, values: Array, out: Array
-) -> None:
     for i in range(len(rows)):
         out[rows[i]] += values[goes_left[load_code(codes, rows[i] * stride) & mask]]
 
