@@ -66,6 +66,11 @@ def parse_bytes(size: int | float | str) -> int:
     return round(nbytes)
 
 
+def parse_limit(limit: int | float | str | None) -> int | None:
+    """Read a `memory_limit` argument as whole bytes. An empty one is handed on as it is."""
+    return limit and parse_bytes(limit if isinstance(limit, str) else int(limit))  # type: ignore[return-value]
+
+
 def format_bytes(nbytes: float) -> str:
     """Write a size in decimal units, such as "21.3 GB"."""
     if abs(nbytes) < 999.5:

@@ -17,7 +17,7 @@ from shmtune.folds import fitting
 from shmtune.folds.fold import Data
 from shmtune.folds.problem import Problem
 from shmtune.folds.sklearn_private import count_rows
-from shmtune.memory.usage import parse_bytes
+from shmtune.memory.usage import parse_limit
 from shmtune.model_selection import incremental, nested, tiny
 from shmtune.model_selection import sklearn_private as private
 from shmtune.model_selection.sklearn_private import Fit
@@ -130,12 +130,11 @@ class Call:
 
     def _options(self) -> Options:
         given = self._arguments
-        limit = given["memory_limit"]
         return Options(
             n_jobs=given["n_jobs"] or configured_n_jobs(),
             shortcuts=given["shortcuts"],
             fit_timeout=given["fit_timeout"],
-            memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),
+            memory_limit=parse_limit(given["memory_limit"]),
             callbacks=callbacks_of(self),
             title=self._title,
         )

@@ -23,7 +23,7 @@ from shmtune.estimators import final_step
 from shmtune.folds import fitting
 from shmtune.folds.problem import Problem
 from shmtune.folds.stopping import stopped_params
-from shmtune.memory.usage import parse_bytes
+from shmtune.memory.usage import parse_limit
 from shmtune.records import UNFINISHED, Options, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
@@ -322,7 +322,6 @@ class Search:
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
             raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
-        limit = self.memory_limit
         return Options(
             n_jobs=self.n_jobs or (configured_n_jobs() if task.backend.is_local else None),
             on_result=self.on_result,
@@ -333,7 +332,7 @@ class Search:
             racing=bool(self.racing),
             fits_per_gpu=self.fits_per_gpu,
             title=self._title,
-            memory_limit=limit and parse_bytes(limit if isinstance(limit, str) else int(limit)),  # type: ignore[arg-type]
+            memory_limit=parse_limit(self.memory_limit),
             metric=self.refit if isinstance(self.refit, str) else None,
             callbacks=private.callbacks_of(self),
         )
