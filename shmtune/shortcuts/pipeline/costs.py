@@ -154,6 +154,9 @@ class Costs:
                 return self._side_by_side(_branches(estimator, table))
             case name if name in VECTORISERS:
                 return self._vectorised(estimator, table)
+            case name if name.startswith("Select"):
+                if estimator.score_func.__name__ not in _QUICK_TESTS:
+                    raise _Unknown
         if table.is_sparse:
             return self._sparse_seconds(estimator, table), table
         if isinstance(table.sample and table.sample.X, list | tuple):
@@ -188,8 +191,6 @@ class Costs:
 
     def _sparse_seconds(self, estimator: Any, table: _Table) -> float:
         name = type(estimator).__name__
-        if name.startswith("Select") and estimator.score_func.__name__ not in _QUICK_TESTS:
-            raise _Unknown
         if not is_repeatable(estimator, self._n_rows):  # threads have no seeds of their own
             raise _Unknown
         n_fits = self._setting.n_classes if hasattr(estimator, "predict") else 1
@@ -205,8 +206,6 @@ class Costs:
             per_cell += _PER_PRODUCT * min(self._n_rows, table.n_columns)
         if name == "SMOTE":  # which finds neighbours within each of the smaller classes
             per_cell += _PER_PRODUCT * self._n_rows / self._setting.n_classes
-        if name.startswith("Select") and estimator.score_func.__name__ not in _QUICK_TESTS:
-            raise _Unknown
         if name == "KBinsDiscretizer" and estimator.strategy == "kmeans":
             raise _Unknown
         if name == "FunctionTransformer" and not isinstance(estimator.func, np.ufunc | None):
