@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from public_tables import frame_of, table_of
+from threadpoolctl import threadpool_limits
 
 from shmtune import cli
 from shmtune.shortcuts import first_use
@@ -35,6 +36,12 @@ def pytest_collection_finish():
     """Keep the imported libraries and the tests themselves out of every later collection."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,6 @@ from shortcut_cases import table
 from sklearn import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import make_scorer, max_error
-from threadpoolctl import threadpool_limits
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.sklearn import draws, probe, sklearn_private, thresholds, training
@@ -23,13 +22,10 @@ from shmtune.records import no_progress
 from shmtune.shortcuts.booster.sklearn.refit import refit
 from shmtune.shortcuts.contract import Declined
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.usefixtures("one_thread"),
+]
 
 
 def on_booster(estimator, X, y, **params):

@@ -9,22 +9,17 @@ from shortcut_cases import table
 from sklearn import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection import ParameterGrid
-from threadpoolctl import threadpool_limits
 
 import shmtune
 from shmtune.shortcuts.booster.sklearn import planning
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 X, y = table("nan", "classes")()
 SMALL = {"max_depth": 2, "max_features": 0.5, "min_samples_leaf": 5}
 PLAIN = {"excluded": frozenset({"booster"})}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 @pytest.fixture(autouse=True)

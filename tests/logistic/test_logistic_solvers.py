@@ -10,7 +10,6 @@ from logistic_problems import FORMS, assert_same_model, counting_warnings, rows_
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
 from shmtune.logistic import fitting, lbfgs, probe
 from shmtune.logistic.kernels import exponential
@@ -19,13 +18,9 @@ from shmtune.logistic.sklearn_private import HAS_ALPHA, Steps
 from shmtune.logistic.table import Problem, read_table
 from shmtune.records import no_progress
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 L1_RATIOS = {"lbfgs": [0], "sag": [0], "saga": [0, 1, 1, 0.4], "liblinear": [0, 1]}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def compare(models, X, y, weights=None):

@@ -16,7 +16,6 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
-from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune import HalvingGridSearchCV, HyperbandSearchCV
@@ -26,18 +25,12 @@ from shmtune.folds.fitting import PASSES, fit_estimator
 from shmtune.records import no_progress
 from shmtune.shortcuts.equality import digest
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("one_thread")]
 
 SEEDED = {"random_state": 0, "max_depth": 3}
 QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 5}
 SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.6, "colsample_bynode": 0.8}
 NO_KERNELS = {"excluded": frozenset({"booster", "trees"})}
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def problem(estimator, kind="ordinary", weighted=False, **options):

@@ -15,7 +15,6 @@ from shortcut_cases import table
 from sklearn import cluster, linear_model, multiclass, naive_bayes, neural_network
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.datasets import load_diabetes
-from threadpoolctl import threadpool_limits
 from xgboost import XGBRegressor
 
 import shmtune
@@ -25,14 +24,8 @@ from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.rounds.families import family_of
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 NO_KERNELS = frozenset({"booster", "trees"})
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def climb(one, resource, sizes=(1, 4, 9)):

@@ -22,7 +22,6 @@ from sklearn.feature_selection import SelectKBest
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import KBinsDiscretizer, StandardScaler, TargetEncoder
-from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 from xgboost.callback import EarlyStopping
 
@@ -33,18 +32,15 @@ from shmtune.folds.stopping import stopped_params
 from shmtune.search.early_stopping import hold_out
 from shmtune.shortcuts.contract import Declined
 
-pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:X does not have valid feature names"),
+    pytest.mark.usefixtures("one_thread"),
+]
 
 PATIENCE = 4
 CV = splitters.KFold(2, shuffle=True, random_state=0)
 QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 5}
 RATES = [0.3, 0.8]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def held_out(y, cv=CV, groups=None, classifier=True):

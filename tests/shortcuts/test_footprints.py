@@ -22,7 +22,6 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, SVR
-from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 import shmtune
@@ -31,7 +30,7 @@ from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
 from shmtune.shortcuts.contract import Setting
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 
 SLACK = 8e6  # BLAS's buffers, huge pages and late imports
 TRAIN, LOG_LOSS = {"train_scores": True}, {"scoring": "neg_log_loss"}
@@ -159,12 +158,6 @@ CASES = [
     case("wrapper+trees: splits", CALIBRATED, INNER_SIZES, 15_000, 20, TRAIN, classes=2),
     case("pipeline: own steps", SCALED, {"b__clip": [True, False]}, 100_000, 20),
 ]
-
-
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 @pytest.mark.parametrize(("method", "base", "grid", "shape", "table", "options"), CASES)
