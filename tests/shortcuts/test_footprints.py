@@ -91,6 +91,7 @@ CASES = [
     case("kernel: gammas", SVC(), {"gamma": [0.01, 0.1, 1]}, 2000, 300, classes=2),
     case("kernel: few rows kept", SVR(), COSTS, 6000, 5, {"memory": 10**8}),
     case("kernel: sparse", SVR(), COSTS, 600, 2000, MODELS, form="sparse"),
+    case("kernel: sparse rows", SVR(), COSTS, 1500, 2000, MODELS, form="sparse"),
     case("kernel: classes", SVC(probability=True), COSTS, 700, 5, TRAIN | LOG_LOSS, classes=30),
     case("logistic: rows", SAGA, RATIOS, 200_000, 2, TRAIN, classes=2),
     case("logistic: classes", SAGA, RATIOS, 5000, 4, TRAIN | LOG_LOSS, classes=100),

@@ -110,4 +110,5 @@ def model_bytes(shape: Shape, n_predicted: int) -> int:
     model = shape.n_train * (300 + 56 * n_classes) + 800 * shape.n_pairs
     answers = 26 * padded(n_predicted) * shape.n_pairs
     spare = 8 * ADDED_TOGETHER * (shape.n_train + shape.n_scored)
-    return model + 3 * rows_bytes(shape, shape.n_train) + answers + spare
+    n_copies = 8 if shape.is_sparse else 3  # as measured
+    return model + n_copies * rows_bytes(shape, shape.n_train) + answers + spare
