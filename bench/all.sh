@@ -4,7 +4,8 @@
 #     pip install -e ".[test]" flaml matplotlib dask-ml
 #     SHMTUNE_TEST_DATA=FOLDER bench/all.sh [PART...]
 #
-# It needs 16 GB of memory. DGL_PYTHON names a Python that has DGL; without it, DGL is left out.
+# It needs 16 GB of memory. DGL_PYTHON, FLAML_PYTHON and AUTOGLUON_PYTHON each name a Python that has
+# that peer; without one, that peer is left out.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 data=${SHMTUNE_TEST_DATA:?must name the folder of public tables}
@@ -58,6 +59,7 @@ part_others() {
 
 part_quality() {
     bench quality --plot quality.png
+    bench automl --runs "$scratch/runs.jsonl" --flaml "${FLAML_PYTHON:-}" --autogluon "${AUTOGLUON_PYTHON:-}"
     bench racing
     bench ensembles
 }

@@ -88,6 +88,8 @@ class Options:
     title: str = ""
     resource: Resource | None = None
     n_later: int = 0  # candidates that will be proposed while the first ones run
+    family: tuple[str, str] | None = None  # in a blend, the portfolio's key and this search's name
+    is_over: Callable[[Any], bool] | None = None  # sees the `TrialStore`, and may end the search
     began: float = field(default_factory=time.monotonic)
 
     @property

@@ -25,8 +25,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from shmtune.engine.grouping import stage_keys
-from shmtune.folds.fitting import move_generator_on
-from shmtune.records import Activity, Cancelled, Link
+from shmtune.folds.fitting import build, move_generator_on
+from shmtune.records import Activity, Cancelled, Link, Params
 from shmtune.shortcuts.contract import Group
 from shmtune.usercode.modules import is_own_module
 from shmtune.workers.supervisor import Emit, Lost, Returned
@@ -87,6 +87,17 @@ def has_company() -> bool:
         for top in filter(None, others)
         for frame, _ in traceback.walk_stack(top)
     )
+
+
+def may_reseed(groups: Sequence[Group], estimator: Any, candidates: Sequence[Params]) -> bool:
+    """Whether a pipeline's or a wrapper's shortcut may seed the global generators for a while."""
+    wrapping = [each for each in groups if {"pipeline", "wrapper"} & {*each.method.name.split("+")}]
+    if not wrapping:
+        return False
+    from shmtune.shortcuts.pipeline.repeating import may_draw
+
+    built = (build(estimator, candidates[each.members[0]]) for each in wrapping)
+    return any(may_draw(each, sys.maxsize) for each in built)
 
 
 class Outlook(NamedTuple):

@@ -31,6 +31,7 @@ from shmtune.backends.head_start import (
     count_threads,
     has_company,
     is_brief,
+    may_reseed,
 )
 from shmtune.engine import execution
 from shmtune.engine.backend import Backend, WorkerPool
@@ -157,6 +158,10 @@ class LocalPool(WorkerPool):
         # Warm workers share no GIL, but would have to load the kernels.
         suits_threads = not PROCESSES.idle or all(group.method.compiled for group in groups)
         self._is_brief = suits_threads and is_brief(groups, len(context.splits), n_workers)
+        if self._is_brief and has_company():
+            self._is_brief = not may_reseed(
+                groups, context.problem.estimator, context.trials.candidates
+            )
         if not options.resource:  # or else later iterations may be longer
             self._most_threads = count_threads(groups, len(context.splits))
         return self._is_brief or (self._suits_stand_in() and not has_company())

@@ -41,6 +41,7 @@ class Journal:
             "scorer": plain(problem.scorer),
             "metric": options.metric,
             "began": time.time(),
+            "family": options.family,
             "pid": os.getpid(),
             "process": process_identity(os.getpid()),
         }

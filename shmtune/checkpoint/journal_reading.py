@@ -19,6 +19,7 @@ class RunHeading:
     began: float  # seconds since the epoch
     pid: int
     process: list[str] | None
+    family: list[str] | None  # in a blend, the key that its searches share and this one's name
 
     def state(self) -> Literal["running", "killed", "running or killed"]:
         """Return what became of a run whose journal is not closed.
@@ -49,7 +50,8 @@ def read_runs(reader: CheckpointFile) -> list[RunHeading]:
     names = "title", "scorer", "metric", "began", "pid", "process"
     headings = reader.read("run", "", decode_entry)
     return [
-        RunHeading(key, *(heading[name] for name in names)) for key, heading in headings.items()
+        RunHeading(key, *(heading[name] for name in names), heading.get("family"))
+        for key, heading in headings.items()
     ]
 
 

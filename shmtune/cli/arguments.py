@@ -27,6 +27,8 @@ ESTIMATORS = {
     "knn": ("sklearn.neighbors", "KNeighborsClassifier", "KNeighborsRegressor"),
 }
 
+_BY_RESOURCE = ("halving", "hyperband")
+
 FILES_HELP = "a file, a folder, a glob, or shards as train@12 or train@*"
 
 
@@ -42,6 +44,11 @@ def conflict(arguments: argparse.Namespace) -> str | None:
     """Return why the job's options cannot be used together, or None if they can."""
     if arguments.validation is not None and (arguments.folds or arguments.groups is not None):
         return "--validation takes the place of folds, so leave out --folds and --groups."
+    if arguments.time is not None and (arguments.shuffle or arguments.validation is not None):
+        other = "--shuffle" if arguments.shuffle else "--validation"
+        return f"--time and {other} each say which rows to score. Leave one of them out."
+    if len(set(arguments.estimator)) > 1 and (option := _for_one_family(arguments)):
+        return f"{option} is for one kind of model. Give one --estimator, or leave it out."
     if arguments.distributed and not arguments.scheduler:
         return "--distributed needs a cluster: give --scheduler ADDRESS."
     if arguments.strategy == "grid" and arguments.space is None:
@@ -51,6 +58,44 @@ def conflict(arguments: argparse.Namespace) -> str | None:
     return None
 
 
+def estimator_names(arguments: argparse.Namespace) -> list[str]:
+    """Return the estimators to tune, or none if `run` is to pick those that suit the table."""
+    default = ["xgboost"] if _for_one_family(arguments) else []
+    return list(dict.fromkeys(arguments.estimator)) or default
+
+
+def is_blend(arguments: argparse.Namespace) -> bool:
+    """Tell whether several kinds of model are tuned and blended."""
+    return len(estimator_names(arguments)) != 1
+
+
+def races(arguments: argparse.Namespace) -> bool:
+    """Tell whether beaten candidates are dropped."""
+    is_usual = arguments.strategy in ("bayes", "random")
+    return is_usual if arguments.racing is None else arguments.racing
+
+
+def adapts(arguments: argparse.Namespace) -> bool:
+    """Tell whether early scores decide what else is fitted, so that every fold has had a say."""
+    return races(arguments) or is_blend(arguments) or arguments.strategy not in ("grid", "random")
+
+
+def budget_of(arguments: argparse.Namespace) -> float | None:
+    """Return the seconds for the search and the final fit, or None if there is no limit."""
+    is_bounded = arguments.n_iter is not None or arguments.strategy == "grid"
+    return arguments.time_budget or (None if is_bounded else DEFAULT_BUDGET)
+
+
+def _for_one_family(arguments: argparse.Namespace) -> str | None:
+    given = {
+        "--set": arguments.set,
+        "--space": arguments.space is not None,
+        "--distributed": arguments.distributed,
+        f"--strategy {arguments.strategy}": arguments.strategy in _BY_RESOURCE,
+    }
+    return next((option for option, is_given in given.items() if is_given), None)
+
+
 def _add_data_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data (COL is a name, or a position from 0)").add_argument
     add("--target", metavar="COL", help="the column to predict; svmlight needs none")
@@ -58,6 +103,11 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--drop", metavar="COL", action="append", default=[], help="leave out; repeatable")
     add("--text", metavar="COL", action="append", default=[], help="read as text; repeatable")
     add("--number", metavar="COL", action="append", default=[], help="007 is 7; repeatable")
+    add(
+        "--use", metavar="COL", action="append", default=[], help="is no key or counter; repeatable"
+    )
+    add("--time", metavar="COL", help="validate on later rows; default: dates that are in order")
+    add("--shuffle", action="store_true", help="the order of the rows means nothing")
     add("--groups", metavar="COL", help="rows with the same value stay in one fold")
     add("--folds", metavar="N", type=_at_least(2), help=f"default: {DEFAULT_FOLDS}")
     add("--validation", metavar="FILE", help="score on these rows instead of on folds")
@@ -68,8 +118,10 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--estimator",
         metavar="NAME",
-        default="xgboost",
-        help=f"{', '.join(ESTIMATORS)}, or a path such as sklearn.svm.NuSVC; default: xgboost",
+        action="append",
+        default=[],
+        help=f"{', '.join(ESTIMATORS)}, or a path such as sklearn.svm.NuSVC; "
+        "repeat it for a blend; default: a blend of those that suit the table",
     )
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="fix a parameter")
     add("--space", metavar="FILE", help="a JSON or TOML file; default: a ready space")
@@ -79,7 +131,8 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
         "--time-budget",
         metavar="TIME",
         type=_seconds,
-        help=f"such as 90, 10m or 2h; default: {DEFAULT_BUDGET:g} s, or none with --n-iter or grid",
+        help="such as 90, 10m or 2h, the final fit included; "
+        f"default: {DEFAULT_BUDGET:g} s, or none with --n-iter or grid",
     )
     add("--n-iter", metavar="N", type=_at_least(1), help="the most candidates to try")
     add("--racing", action=switch, help="drop beaten candidates; on for bayes and random")
@@ -97,7 +150,11 @@ def _add_machine_options(parser: argparse.ArgumentParser) -> None:
     add("--workers", "--n-jobs", metavar="N", type=_at_least(1), help="default: sized to it")
     add("--memory-limit", "--memory", metavar="SIZE", help="such as 8GB; default: what is free")
     add("--fit-timeout", metavar="TIME", type=_seconds, help="for one candidate on one fold")
-    add("--checkpoint", metavar="FILE", help="keep finished fits here; running again resumes")
+    add(
+        "--checkpoint",
+        metavar="FILE",
+        help="keep finished fits here; default: in the output folder",
+    )
     add("--scheduler", metavar="ADDRESS", help="search on this Dask cluster")
     add("--distributed", action="store_true", help="read and train across that cluster's workers")
 

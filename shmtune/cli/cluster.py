@@ -3,12 +3,12 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from sklearn.base import is_classifier
 
 from shmtune.cli import estimators, table
+from shmtune.cli.arguments import estimator_names
 from shmtune.estimators.xgboost import is_xgboost
 
 CONNECT_SECONDS = 5
@@ -36,14 +36,12 @@ def load_table(client: Any, arguments: Namespace) -> table.TrainingData:
     """Load and prepare the command's files as partitions that stay on the workers."""
     from shmtune.cli.cluster_frames import Partitions
 
-    name = arguments.estimator
+    (name,) = estimator_names(arguments)
     if name != "xgboost" and not is_xgboost(estimators.imported(name)):
         raise ValueError(
             "--distributed trains XGBoost only. Leave out --estimator, or this option."
         )
-    loaded = table.load_table(arguments, frames=Partitions(client))
-    final = loaded.final and loaded.final[0].with_target(loaded.final[1])
-    return replace(loaded, X=loaded.X.collection(), final=final)
+    return table.load_table(arguments, frames=Partitions(client))
 
 
 def distributed_estimator(estimator: Any) -> Any:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from shmtune.backends.dask import tables
 from shmtune.backends.dask.loading import load_shards
 from shmtune.backends.dask.partitions import PartitionedTable
+from shmtune.cli.frames import Frames
 from shmtune.cli.reading import progress_lines
-from shmtune.cli.table import Frames
 from shmtune.files.loading import Loaded, make_request
 from shmtune.files.options import FileOptions
 from shmtune.files.request import Types
@@ -33,6 +33,10 @@ class ClusterFrame:
     @property
     def columns(self) -> Any:
         return self.head.columns
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(self.sizes), self.head.shape[1]
 
     def mapped(self, change: Callable[[Any], Any]) -> "ClusterFrame":
         futures = [self.client.submit(change, part, pure=False) for part in self.futures]
@@ -56,10 +60,6 @@ class ClusterFrame:
     def collection(self) -> Any:
         return PartitionedTable(self.futures, self.sizes, self.head).collection()
 
-    def with_target(self, y: NDArray[Any]) -> tuple[Any, Any]:
-        pieces = self.client.scatter(self._cut(y), hash=False)
-        return self.collection(), PartitionedTable(pieces, self.sizes, y[:0]).collection()
-
     def _cut(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         return np.split(values, list(accumulate(self.sizes))[:-1])
 
@@ -67,7 +67,7 @@ class ClusterFrame:
 class Partitions(Frames):
     """Applies the steps of preparing a table to its partitions on a cluster.
 
-    Only the target, the groups and a sample for choosing features come to this process.
+    Only the target, single columns and samples of the rows come to this process.
     """
 
     def __init__(self, client: Any) -> None:
@@ -92,6 +92,12 @@ class Partitions(Frames):
         n_rows, nbytes = sum(X.sizes), sum(X.client.gather(X.client.map(sizeof, X.futures)))
         step = max(-(-n_rows // SAMPLE_ROWS), -(-nbytes // SAMPLE_BYTES))
         return X[np.arange(n_rows) % step == 0].gathered()
+
+    def for_fit(self, X: ClusterFrame) -> Any:
+        return X.collection()
+
+    def reordered(self, X: ClusterFrame, order: NDArray[np.intp]) -> None:
+        return None
 
     def stacked(self, first: ClusterFrame, second: ClusterFrame) -> ClusterFrame:
         futures, sizes = first.futures + second.futures, first.sizes + second.sizes

@@ -10,6 +10,7 @@ from pathlib import Path
 
 MODEL, REPORT, RESULTS_CSV, RESULTS_JSON = "model.pkl", "report.html", "results.csv", "results.json"
 OUTPUTS = (MODEL, REPORT, RESULTS_CSV, RESULTS_JSON)
+CHECKPOINT = "checkpoint.db"
 
 
 @contextmanager

@@ -58,9 +58,10 @@ def _for_files(arguments: Namespace) -> Answer:
 
     with open_job(arguments) as job:
         table, search = job.table, job.search
-        plan = search.plan(table.X, table.y, measure=arguments.measure, **job.fit_params)
+        plan = search.plan(job.X, table.y, measure=arguments.measure, **job.fit_params)
     facts = {
         "search": job.title,
+        "estimators": [each.name for each in job.families],
         "task": "regression" if table.classes is None else "classification",
         "rows": table.n_rows,
         "features": table.X.shape[1],
@@ -76,7 +77,9 @@ def _for_files(arguments: Namespace) -> Answer:
         "reasons": list(plan.reasons),
         "timings": [timing._asdict() for timing in plan.timings],
     }
-    return facts, [f"{type(search).__name__} would tune {job.outline}", *str(plan).splitlines()]
+    heading = [f"The plan of the first, {job.families[0].name}:"] if job.blends else []
+    outline = f"{type(search).__name__} would tune {job.outline}"
+    return facts, [outline, *heading, *str(plan).splitlines()]
 
 
 def _for_machine() -> Answer:

@@ -1,5 +1,6 @@
 """Formats a search's results for the commands: leaders on screen, CSV and JSON."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from shmtune.cli.console import write_csv
 from shmtune.estimators import EnsembleAdapter, all_adapters
 from shmtune.report import wording
 from shmtune.report.failures import failures_of
-from shmtune.report.history import History
+from shmtune.report.history import FAMILY, History
 from shmtune.report.standings import Standings
 from shmtune.report.wording import figures, label
 
@@ -30,18 +31,24 @@ def candidate_records(history: History, standings: Standings) -> list[dict[str, 
         {
             "rank": int(standings.rank[row]) or None,
             "candidate": row,
+            **({"estimator": family} if (family := history.params[row].get(FAMILY)) else {}),
             "status": standings.status[row],
             **({"resources": float(history.resources[row])} if has_resources else {}),
             "mean_score": float(standings.mean[row]),
             "std_score": float(standings.std[row]),
             "fit_seconds": float(standings.seconds[row]),
             "rounds": float(standings.n_rounds[row]),
-            "params": dict(history.params[row]),
+            "params": own_params(history.params[row]),
             "split_scores": standings.scores[row].tolist(),
         }
         for row in standings.order.tolist()
         if standings.status[row] != "not run"
     ]
+
+
+def own_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a candidate's parameters without the name of its family."""
+    return {name: value for name, value in params.items() if name != FAMILY}
 
 
 def summary(history: History, standings: Standings) -> dict[str, Any]:
@@ -52,7 +59,7 @@ def summary(history: History, standings: Standings) -> dict[str, Any]:
         "search": history.title,
         "state": history.state,
         "metric": history.fits.metric,
-        "best": best and best | {"params": history.refit_params(best["candidate"])},
+        "best": best and best | {"params": own_params(history.refit_params(best["candidate"]))},
         "failures": [
             {"status": each.status, "fits": each.n_fits, "cause": each.cause}
             for each in failures_of(history.fits)

@@ -8,12 +8,14 @@ from shmtune.cli.console import Parser
 from shmtune.cli.destination import output_folder
 
 _DESCRIPTION = """\
-Tune a model on a file. Print the leaders, and write model.pkl, results.csv, results.json and
-report.html. Exits with 1 if no model came of the search, and with 2 for a wrong option or file."""
+Tune several kinds of model on a file, and blend the best. Print the leaders and the score to
+expect, and write model.pkl, results.csv, results.json and report.html. Ctrl-C saves the best model
+so far. Exits with 1 if no model came of the search, and with 2 for a wrong option or file."""
 
 _EXAMPLES = """\
   shmtune run sales.csv --target price
   shmtune run train@12 --target churn --drop id --metric auc --time-budget 10m
+  shmtune run bookings.csv --target nights --time arrival --estimator xgboost --estimator linear
   shmtune run train.svm --validation test.svm --estimator linear
   shmtune run sales.csv --target price --space space.json --strategy grid --checkpoint sales.db
 

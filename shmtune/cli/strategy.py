@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 import shmtune
-from shmtune.cli.arguments import DEFAULT_BUDGET, DEFAULT_PATIENCE
+from shmtune.cli.arguments import DEFAULT_PATIENCE, budget_of, races
 from shmtune.cli.estimators import check_names, under_own_names
 from shmtune.cli.preparing import STEP
 from shmtune.estimators import (
@@ -52,14 +52,14 @@ def make_search(arguments: Namespace, whole: Any, space: dict[str, Any], **share
     `shared` holds the arguments that come from the table, such as `cv`.
     """
     strategy, n_iter = arguments.strategy, arguments.n_iter
-    is_bounded = n_iter is not None or strategy == "grid"
     shared |= {
         "n_jobs": arguments.workers,
         "fit_timeout": arguments.fit_timeout,
-        "time_budget": arguments.time_budget or (None if is_bounded else DEFAULT_BUDGET),
+        "time_budget": budget_of(arguments),
         "checkpoint": arguments.checkpoint,
         "memory_limit": arguments.memory_limit,
-        "racing": strategy in ("bayes", "random") if arguments.racing is None else arguments.racing,
+        "racing": races(arguments),
+        "refit": False,
     }
     rounds = _rounds_name(whole, space)
     if strategy in ("halving", "hyperband"):

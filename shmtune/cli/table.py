@@ -1,8 +1,8 @@
 """Turns a command's files into the rows, target and folds of its search."""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -10,59 +10,55 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from shmtune.cli import splitting, target
-from shmtune.cli.arguments import DEFAULT_FOLDS
-from shmtune.cli.reading import SPELLING, file_options, read
+from shmtune.cli.columns import columns_of
+from shmtune.cli.folds import plan_folds, plan_validation
+from shmtune.cli.frames import Frames, index_names
+from shmtune.cli.leaks import giveaways, repeats
+from shmtune.cli.leaks.ties import Ties
+from shmtune.cli.reading import SPELLING, file_options
+from shmtune.cli.splitting import Rows, Split, Splits, Splitter
 from shmtune.files.loading import Loaded, make_request
 from shmtune.files.names import find, listed
 from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Types
 from shmtune.model.features import Features, learn_features
 
+_SORTED = (
+    "The rows are split by time, and the classes follow each other in time. If that order means "
+    "nothing, pass --shuffle, and --drop the column of times."
+)
+
 
 @dataclass(frozen=True)
 class TrainingData:
     """Holds the rows, target and folds of a search, and what its saved model must know."""
 
-    X: Any  # as the estimator takes it
+    X: Any  # prepared, as `frames` holds it
     y: Any  # numbers, or classes counted from 0
-    cv: Any
+    frames: Frames
     features: Features | None  # None unless the file has named columns
     classes: NDArray[Any] | None  # the file's labels; None for regression
     types: Types
-    n_rows: int  # that the model learns
-    groups: Any = None
-    final: tuple[Any, Any] | None = None  # the final fit's X and y, if not the search's
+    final: tuple[Any, Any]  # the final fit's X and y
     notes: Sequence[str] = ()
-    scored_classes: NDArray[Any] | None = None  # those in y, if it lacks some
+    cv: Splits = field(default_factory=list)
+    check: Split | None = None  # for the estimate: rows to fit on, and rows that choose nothing
+    groups: Any = None
+    in_time: bool = False  # whether later rows are scored
+    scored_classes: NDArray[Any] | None = None  # those in y
+    giveaways: Sequence[str] = ()
 
+    @property
+    def n_rows(self) -> int:
+        """The number of rows that the model learns."""
+        return len(self.final[1])
 
-class Frames:
-    """Applies the steps of preparing a table to one that is in this process.
-
-    `cluster_frames.Partitions` overrides them for a table on a cluster.
-    """
-
-    def read(self, paths: list[str], options: FileOptions, like: Types | None = None) -> Loaded:
-        return read(paths, options, like)
-
-    def changed(self, X: Any, change: Callable[[Any], Any]) -> Any:
-        return change(X)
-
-    def whole(self, X: Any) -> Any:
-        return X
-
-    def sample(self, X: Any) -> Any:
-        return X
-
-    def stacked(self, first: Any, second: Any) -> Any:
-        if isinstance(first, pd.DataFrame):
-            return pd.concat([first, second], ignore_index=True)
-        if sparse.issparse(first):
-            return sparse.vstack([first, second], "csr")
-        return np.vstack([first, second])
+    def part(self, rows: Rows) -> tuple[Any, Any]:
+        """Return X and y of these rows, in the table's order."""
+        kept = splitting.mask_of(rows, len(self.y))
+        return self.X[kept], self.y[kept]
 
 
 def load_table(
@@ -78,41 +74,61 @@ def load_table(
     # The model keeps a decimal mark that the file shows, as it does one that is given.
     options = replace(options, decimal=make_request(arguments.files, options).options.decimal)
     loaded = frames.read(arguments.files, options)
-    X, y = _labelled(loaded, notes, "")
-    task = target.infer_task(y, arguments.task)
-    classes = target.classes_of(y) if task == "classification" else None
-    notes.insert(0, target.describe(y, classes, is_inferred=arguments.task is None))
-    if index := _index_names(y):
+    X, labels = _labelled(loaded, notes, "")
+    task = target.infer_task(labels, arguments.task)
+    classes = target.classes_of(labels) if task == "classification" else None
+    notes.insert(0, target.describe(labels, classes, is_inferred=arguments.task is None))
+    if index := index_names(labels):
         notes.append(f"Left out as the file's index: {listed(index)}.")
-    X, groups = _without_groups(X, arguments.groups, loaded.types, index, options, frames)
-    features = _features(X, loaded.types, options, takes_raw, notes, frames)
+    y, has_classes = target.encode(labels, classes), classes is not None
+    named = partial(_column_named, X, loaded.types, index, options)
+    ties, features = Ties(arguments, frames, notes), None
+    used, time = [named("use", each) for each in arguments.use], named("time", arguments.time)
+    if (key := named("groups", arguments.groups)) is not None:
+        ties.groups = repeats.groups_of(frames.column(X, key))
+        X = frames.changed(X, methodcaller("drop", columns=key, errors="ignore"))
+    if loaded.types.family == "table":
+        sample = frames.sample(X)
+        used += filter(None, [ties.find_time(X, sample, time)])
+        keys = ties.find_keys(X, sample, y, has_classes, but=used)
+        features = _features(sample, loaded.types, options, takes_raw, used, keys, notes)
+    ties.find_copies(X := _prepared(X, features, frames))
+    groups, times = ties.groups, ties.times
+    if times is not None and (np.diff(times) < 0).any():  # early stopping takes the last rows
+        order = np.argsort(times, kind="stable")
+        if (moved := frames.reordered(X, order)) is not None:
+            X, y, times = moved, y[order], times[order]
+            groups = None if groups is None else groups[order]
     types = _needed(loaded, features)
-    X, codes = _prepared(X, features, frames), target.encode(y, classes)
-    table = TrainingData(X, codes, None, features, classes, types, len(codes), groups, None, notes)
+    table = TrainingData(X, y, frames, features, classes, types, (X, y), notes)
+    table = replace(table, scored_classes=classes, giveaways=_giveaways(table))
     if arguments.validation is None:
-        table = replace(table, cv=_folds(codes, groups, classes is not None, arguments, notes))
+        splitter = Splitter(y, has_classes, arguments.seed, groups, times)
+        cv, check = plan_folds(splitter, arguments, notes)
+        table = replace(table, cv=cv, check=check, groups=groups, in_time=times is not None)
     else:
-        table = _validated(table, frames.read([arguments.validation], plain, types), notes, frames)
+        other = frames.read([arguments.validation], plain, types)
+        table = _validated(table, other, arguments, notes)
     return table if classes is None else _without_rare_classes(table, classes)
 
 
 def _validated(
-    table: TrainingData, other: Loaded, notes: list[str], frames: Frames
+    table: TrainingData, other: Loaded, arguments: Namespace, notes: list[str]
 ) -> TrainingData:
     """One split, which scores the other file's rows. No fit learns them."""
     X, labels = _labelled(other, notes, "validation ")
-    y = target.encode_validation(labels, table.classes, notes)
-    if table.classes is not None and (y < 0).any():
+    y, has_classes = (
+        target.encode_validation(labels, table.classes, notes),
+        table.classes is not None,
+    )
+    if has_classes and (y < 0).any():
         X, y = X[y >= 0], y[y >= 0]
     notes.append(f"Scoring on {len(y):,} validation rows, which the model does not learn.")
     # They come first, since training rows that all precede the scored ones pass for a time series.
-    return replace(
-        table,
-        X=frames.stacked(_prepared(X, table.features, frames), table.X),
-        y=np.concatenate([y, table.y]),
-        cv=[(len(y) + np.arange(table.n_rows), np.arange(len(y)))],
-        final=(table.X, table.y),
-    )
+    X = table.frames.stacked(_prepared(X, table.features, table.frames), table.X)
+    both = np.concatenate([y, table.y])
+    cv, check = plan_validation(Splitter(both, has_classes, arguments.seed), len(y), arguments)
+    return replace(table, X=X, y=both, cv=cv, check=check)
 
 
 def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Series]:
@@ -134,47 +150,35 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
     return loaded.X[known], y[known]
 
 
-def _without_groups(
-    X: Any,
-    reference: str | None,
-    types: Types,
-    index: list[str],
-    options: FileOptions,
-    frames: Frames,
-) -> tuple[Any, NDArray[Any] | None]:
+def _column_named(
+    X: Any, types: Types, index: list[str], options: FileOptions, option: str, reference: Any
+) -> Any:
+    """Return the name of the column that an option means, or None if the option is not given."""
     if reference is None:
-        return X, None
+        return None
     if types.family != "table":
-        raise ValueError("--groups needs a file with columns, such as CSV or Parquet.")
-    name = find(reference, types.names, "groups", options, index)
+        raise ValueError(f"--{option} needs a file with columns, such as CSV or Parquet.")
+    name = find(reference, types.names, option, options, index)
     if name not in X.columns and name not in index:
-        raise ValueError(f"--groups: {listed([name])} is the target, or is dropped.")
-    groups = pd.factorize(frames.whole(frames.changed(X, partial(_values_of, name))))[0]
-    alone = groups < 0  # a row without a group is one of its own
-    groups[alone] = groups.max() + 1 + np.arange(alone.sum())
-    return frames.changed(X, methodcaller("drop", columns=name, errors="ignore")), groups
-
-
-def _index_names(table: Any) -> list[str]:
-    return [str(name) for name in table.index.names if name is not None]
-
-
-def _values_of(name: str, frame: pd.DataFrame) -> pd.Series:
-    """Return a column, or else a level of the index."""
-    if name in frame.columns:
-        return frame[name]
-    return pd.Series(frame.index.get_level_values(list(map(str, frame.index.names)).index(name)))
+        raise ValueError(f"--{option}: {listed([name])} is the target, or is dropped.")
+    return name
 
 
 def _features(
-    X: Any, types: Types, options: FileOptions, takes_raw: bool, notes: list[str], frames: Frames
-) -> Features | None:
-    if types.family != "table":
-        return None
+    sample: pd.DataFrame,
+    types: Types,
+    options: FileOptions,
+    takes_raw: bool,
+    used: list[str],
+    keys: list[str],
+    notes: list[str],
+) -> Features:
     if takes_raw:
-        features, said = Features({name: ("raw", []) for name in X.columns}), list[str]()
+        features, said = Features({name: ("raw", []) for name in sample.columns}), list[str]()
     else:
-        features, said = learn_features(frames.sample(X))
+        features, said = learn_features(sample, used, keys)
+    if left_out := [key for key in keys if key in sample.columns and key not in features.rules]:
+        said.append(f"Left out as repeated keys (--use COL keeps one): {listed(left_out)}.")
     if not features.rules:
         raise ValueError(" ".join(["No column is left to learn from.", *said]))
     notes += said
@@ -197,33 +201,29 @@ def _prepared(X: Any, features: Features | None, frames: Frames) -> Any:
 
 def _features_of(features: Features, frame: pd.DataFrame) -> pd.DataFrame:
     """Leave the file's index behind, since the files that the model is applied to may lack it."""
-    return features.apply(frame.reset_index(drop=True) if _index_names(frame) else frame)
+    return features.apply(frame.reset_index(drop=True) if index_names(frame) else frame)
 
 
-def _folds(
-    y: NDArray[Any], groups: Any, has_classes: bool, arguments: Namespace, notes: list[str]
-) -> splitting.Splits:
-    most = splitting.most_folds(y, groups, has_classes)
-    n_folds = arguments.folds or max(min(DEFAULT_FOLDS, most), 2)
-    unit = "rows" if groups is None else "groups"
-    lack = f"too few {unit}" + (" outside its largest class" if has_classes else "")
-    if n_folds > most:
-        advice = f" Use --folds {most}." if most >= 2 else ""
-        raise ValueError(f"The table has {lack} for {n_folds} folds.{advice}")
-    if arguments.folds is None and n_folds < DEFAULT_FOLDS:
-        notes.append(f"Using {n_folds} folds, as the table has {lack} for {DEFAULT_FOLDS}.")
-    return splitting.make_folds(y, groups, has_classes, n_folds, arguments.seed)
+def _giveaways(table: TrainingData) -> list[str]:
+    has_classes = table.classes is not None
+    n_columns = len(table.types.kinds) or 1000  # a sparse file names none
+    kept = giveaways.sample_mask(table.y, has_classes, n_columns)
+    X = table.frames.whole(table.X[kept])
+    columns = columns_of(X, table.features, table.types)
+    return giveaways.giveaways(X, table.y[kept], has_classes, columns)
 
 
 def _without_rare_classes(table: TrainingData, classes: NDArray[Any]) -> TrainingData:
-    kept = splitting.common_rows(table.y, table.cv)
+    checks = [] if table.check is None else [table.check]
+    kept = splitting.common_rows(table.y, [*table.cv, *checks])
     if kept.all():
         return table
     common, y = np.unique(table.y[kept], return_inverse=True)
     if len(common) < 2:
+        advice = "Use fewer --folds, or other --groups or --validation rows."
         raise ValueError(
             "Fewer than two classes are in both the training rows and the scored rows of every "
-            "split. Use fewer --folds, or other --groups or --validation rows."
+            f"split. {_SORTED if table.in_time else advice}"
         )
     rare = listed([str(label) for label in np.delete(classes, common)], 5)
     note = (
@@ -235,8 +235,8 @@ def _without_rare_classes(table: TrainingData, classes: NDArray[Any]) -> Trainin
         X=table.X[kept],
         y=y,
         cv=splitting.within(table.cv, kept),
+        check=next(iter(splitting.within(checks, kept)), None),
         groups=None if table.groups is None else table.groups[kept],
-        final=table.final or (table.X, table.y),
         notes=[*table.notes, note],
         scored_classes=classes[common],
     )

@@ -1,33 +1,30 @@
-"""Does the work of `shmtune run`: it searches, fits the winner and writes the output."""
+"""Does the work of `shmtune run`: it searches, fits the model and writes the output."""
 
+import os
 import pickle
 import re
-import signal
+import shlex
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
 
-import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
-from shmtune.cli import destination, results
-from shmtune.cli.console import FAILED, as_json, explained, say, show
+from shmtune.cli import destination, finishing, outputs, results
+from shmtune.cli.console import FAILED, explained, say
+from shmtune.cli.interruptions import Interruptions
 from shmtune.cli.job import TuningJob, open_job
-from shmtune.folds import fitting
+from shmtune.fingerprint.hashing import NoFingerprint
 from shmtune.model.tuned import TunedModel
-from shmtune.report import watch
+from shmtune.report.assessment import Assessment
 from shmtune.report.history import History
-from shmtune.report.html import write_html
-from shmtune.report.standings import standings_of
-from shmtune.search.base import refit_threads
-from shmtune.search.reporting import history_of
-from shmtune.shortcuts.choose import fit_whole
-from shmtune.shortcuts.contract import RefitOptions
+from shmtune.report.joining import joint_history
+from shmtune.report.wording import figures
+from shmtune.search.portfolio.blend import Member
+from shmtune.search.portfolio.family import Family, histories_of
+from shmtune.search.portfolio.turns import Portfolio
 
 _NO_SCORES = "no candidate has all its scores."
 _FLAGS = {
@@ -40,8 +37,13 @@ _FLAGS = {
 }
 
 
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, as `timeout`, Docker and job schedulers send it."""
+@dataclass
+class _Outcome:
+    """Holds what a run has achieved so far."""
+
+    assessment: Assessment
+    model: bytes | None = None  # as it is saved
+    failure: BaseException | None = None
 
 
 def tune(arguments: Namespace, folder: Path) -> int:
@@ -49,51 +51,101 @@ def tune(arguments: Namespace, folder: Path) -> int:
 
     A search that fails or is interrupted still writes the results that it has.
     """
+    own = None if arguments.checkpoint else folder / destination.CHECKPOINT
+    is_new = own is not None and not own.exists()
+    arguments.checkpoint = arguments.checkpoint or str(own)
     with open_job(arguments) as job:
         say(f"Tuning {job.outline}")
-        model, saved, failure = None, None, None
+        say(f"Finished fits are kept in {arguments.checkpoint}. {_how_to_resume(folder)}")
+        outcome, interruptions = (
+            _Outcome(Assessment(giveaways=job.table.giveaways)),
+            Interruptions(),
+        )
         try:
-            with _sigterm_as_interrupt():
-                model = _fit(job)
-            saved = pickle.dumps(model)
+            with interruptions.handled():
+                _make_model(job, outcome, interruptions, needs_checkpoint=own is None)
         except (Exception, KeyboardInterrupt) as error:
-            if isinstance(error, ValueError | MemoryError) and not hasattr(job.search, "trials_"):
-                raise ValueError(_with_flags(explained(error))) from error
-            if not hasattr(job.search, "trials_"):
+            if not histories_of(job.families):
+                if is_new:
+                    Path(arguments.checkpoint).unlink(missing_ok=True)
+                if isinstance(error, ValueError | MemoryError):
+                    raise ValueError(_with_flags(explained(error))) from error
+                if isinstance(error, KeyboardInterrupt) and interruptions.status:
+                    return interruptions.status
                 raise
-            model, failure = None, error
-        history = _history(job, arguments, failure)
-        folder = destination.unused_folder(folder, arguments.overwrite and model is not None)
-        _write(_summary(job, history, model, folder), history, saved, folder, arguments.json)
-    if isinstance(failure, KeyboardInterrupt):
-        say(f"shmtune run: interrupted, so there is no model. {_how_to_resume(arguments)}")
-        return 128 + (signal.SIGTERM if isinstance(failure, _Terminated) else signal.SIGINT)
-    if failure is not None:
-        has_scores = history.chosen is not None or not results.failure_lines(history)
-        cause = _with_flags(explained(failure)) if has_scores else _NO_SCORES
+            outcome.failure = error
+        is_interrupted = bool(interruptions.status) or isinstance(
+            outcome.failure, KeyboardInterrupt
+        )
+        history = _history(job, arguments, outcome, is_interrupted)
+        asked, replaces = folder, arguments.overwrite and outcome.model is not None
+        folder = destination.unused_folder(asked, replaces)
+        if is_new and folder != asked:
+            with suppress(FileNotFoundError):
+                os.rename(arguments.checkpoint, folder / destination.CHECKPOINT)
+        for line in results.failure_lines(history):
+            say(_with_flags(line))
+        outputs.write(job, history, outcome.model, folder, arguments.json)
+    if is_interrupted:
+        has = "no model" if outcome.model is None else "only the best model so far"
+        advice = _how_to_resume(folder if is_new else asked)
+        say(f"shmtune run: interrupted, so there is {has}. {advice}")
+        return interruptions.status or 130
+    if outcome.failure is not None:
+        has_scores = any(each.leaders for each in job.families) or not results.failure_lines(
+            history
+        )
+        cause = _with_flags(explained(outcome.failure)) if has_scores else _NO_SCORES
         say(f"shmtune run: there is no model: {cause}")
         return FAILED
     return 0
 
 
-def _how_to_resume(arguments: Namespace) -> str:
-    if not arguments.checkpoint:
-        return "With --checkpoint FILE, a run can be resumed."
-    is_taken = arguments.output is not None and not arguments.overwrite
-    return f"Run it again{' with --overwrite' if is_taken else ''} to resume."
+def _make_model(
+    job: TuningJob, outcome: _Outcome, interruptions: Interruptions, needs_checkpoint: bool
+) -> None:
+    members = _search(job, interruptions, needs_checkpoint)
+    model, members = finishing.fit_final(job, members)
+    table = job.table
+    labels = None if table.classes is None else table.classes.tolist()
+    saved = pickle.dumps(TunedModel(model, table.features, labels, table.types))
+    outcome.model, outcome.assessment = saved, finishing.described(job, members)
+    outcome.assessment = finishing.assessed(job, model, members)
 
 
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    def end(*_: object) -> NoReturn:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
-        raise _Terminated
-
-    before = signal.signal(signal.SIGTERM, end)
+def _search(job: TuningJob, interruptions: Interruptions, needs_checkpoint: bool) -> list[Member]:
+    fits, closing = finishing.final_fits(job), finishing.closing_seconds(job)
+    portfolio = Portfolio(job.families, job.blends, job.search.time_budget, fits, closing)
+    arguments = job.X, job.table.y, job.fit_params, _tell_of if job.blends else lambda _: None
     try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+        with warnings.catch_warnings():  # failures are told once, with their causes
+            warnings.simplefilter("ignore", FitFailedWarning)
+            warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
+            try:
+                portfolio.run(*arguments)
+            except NoFingerprint:
+                if needs_checkpoint:
+                    raise
+                say("This run cannot be resumed, as its estimator has no readable state.")
+                for family in job.families:
+                    family.search.checkpoint = None
+                portfolio.run(*arguments)
+    except KeyboardInterrupt:
+        if interruptions.must_leave or not interruptions.status or not portfolio.members:
+            raise
+    interruptions.end_search()
+    if not portfolio.members:
+        raise ValueError(_NO_SCORES)
+    return portfolio.members
+
+
+def _tell_of(family: Family) -> None:
+    if family.standings is not None and family.leaders:
+        say(f"First score of {family.name}: {figures(family.standings.mean[family.leaders[0]], 5)}")
+
+
+def _how_to_resume(folder: Path) -> str:
+    return f"To resume, run the same command with -o {shlex.quote(str(folder))} --overwrite."
 
 
 def _with_flags(message: str) -> str:
@@ -101,81 +153,16 @@ def _with_flags(message: str) -> str:
     return re.sub(rf"\b({'|'.join(_FLAGS)})\b", lambda found: _FLAGS[found[0]], message)
 
 
-def _fit(job: TuningJob) -> TunedModel:
-    search, table = job.search, job.table
-    with warnings.catch_warnings():  # failures are told once, with their causes
-        warnings.simplefilter("ignore", FitFailedWarning)
-        warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
-        search.fit(table.X, table.y, **job.fit_params)
-    if np.isnan(search.best_score_):
-        raise ValueError(_NO_SCORES)
-    best = search.best_estimator_ if search.refit else _refitted(job, *table.final or ())
-    labels = None if table.classes is None else table.classes.tolist()
-    return TunedModel(best, table.features, labels, table.types)
-
-
-def _refitted(job: TuningJob, X: Any, y: Any) -> Any:
-    """As the search would refit its winner, but on other rows than the search's."""
-    best = fitting.build(job.search.estimator, job.search.best_params_)
-    with watch("auto", job.title) as listener:
-        listener.phase("refitting")
-        options = RefitOptions(refit_threads(best, job.search.n_jobs), job.search.shortcuts)
-        fit_whole(best, X, y, {}, options, partial(listener.beat, -1))
-    return best
-
-
-def _history(job: TuningJob, arguments: Namespace, failure: BaseException | None) -> History:
-    history = history_of(job.search)
-
-    def unprefixed(params: Mapping[str, Any]) -> dict[str, Any]:
-        return {name.removeprefix(job.prefix): value for name, value in params.items()}
-
-    ending = "interrupted" if isinstance(failure, KeyboardInterrupt) else "failed"
+def _history(
+    job: TuningJob, arguments: Namespace, outcome: _Outcome, is_interrupted: bool
+) -> History:
+    histories = histories_of(job.families)
+    history = joint_history(histories) if job.blends else histories.popitem()[1]
+    state = "failed" if outcome.failure else "finished"
     return replace(
         history,
         title=f"{job.title} on {Path(arguments.files[0]).name}",
-        params=[unprefixed(each) for each in history.params],
-        stopped={at: unprefixed(each) for at, each in history.stopped.items()},
-        state="finished" if failure is None else ending,
+        state="interrupted" if is_interrupted else state,
         details={"Data": [*job.table.notes, f"Tuning {job.outline}"], **history.details},
+        assessment=outcome.assessment,
     )
-
-
-def _summary(
-    job: TuningJob, history: History, model: TunedModel | None, folder: Path
-) -> dict[str, Any]:
-    classes = job.table.classes
-    names = [name for name in destination.OUTPUTS if model or name != destination.MODEL]
-    summary = results.summary(history, standings_of(history))
-    return {
-        "task": "regression" if classes is None else "classification",
-        "target": job.table.types.target,
-        "classes": None if classes is None else classes.tolist(),
-        "rows": job.table.n_rows,
-        "notes": list(job.table.notes),
-        "files": {name: str(folder / name) for name in names},
-        "model_params": model and summary["best"]["params"],
-        **summary,
-    }
-
-
-def _write(
-    outcome: dict[str, Any], history: History, model: bytes | None, folder: Path, prints_json: bool
-) -> None:
-    if model is not None:
-        with destination.replacing(folder / destination.MODEL) as path:
-            path.write_bytes(model)
-    with destination.replacing(folder / destination.RESULTS_CSV) as path:
-        results.write_candidates(outcome["candidates"], path)
-    with destination.replacing(folder / destination.RESULTS_JSON) as path:
-        path.write_text(f"{as_json(outcome)}\n")
-    with destination.replacing(folder / destination.REPORT) as path:
-        write_html(history, path)
-    for line in results.failure_lines(history):
-        say(_with_flags(line))
-    standings = standings_of(history)
-    if prints_json:
-        print(as_json(outcome))
-    elif standings.rank.any():
-        show(results.leader_lines(history, standings))
-    say(f"Wrote {', '.join(outcome['files'])} in {folder}")

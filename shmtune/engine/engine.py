@@ -220,7 +220,7 @@ class Engine:
         An engine of their own does it, on the same shared data, and leaves no trace in this one.
         """
         self.drain()
-        quiet = replace(self.options, on_result=None, time_budget=None)
+        quiet = replace(self.options, on_result=None, time_budget=None, is_over=None)
         options = replace(quiet, racing=False, resource=None, n_later=0)
         aside = Engine(replace(self.problem, verbose=0), options, self._backend, Listener())
         aside.context = context = copy.copy(self.context)
@@ -250,6 +250,8 @@ class Engine:
             )
             if self._has_result and time.monotonic() > deadline:
                 raise Stopped
+        if self.options.is_over and self.options.is_over(self.trials):
+            raise Stopped
 
     def _save(self) -> None:
         fresh = self.trials.take_fresh()

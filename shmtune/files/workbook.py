@@ -4,12 +4,20 @@ import csv
 import datetime
 import io
 import os
+import re
+import zipfile
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from xopen import xopen
 
 from shmtune.files.options import FileOptions, note, shown
+
+# A formula whose result is the empty text has the type "str".
+_NO_RESULT = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def as_csv(path: str, options: FileOptions) -> bytes:
@@ -26,9 +34,11 @@ def forget() -> None:
 
 @lru_cache(maxsize=1)
 def _converted(path: str, version: tuple[int, int], options: FileOptions) -> bytes:
-    sheet = _chosen(path, _sheets(path, options.sheet), options)
+    content, sheets = _sheets(path, options.sheet)
+    sheet = _chosen(path, sheets, options)
     if sheet is None or sheet.start is None:
         return b""
+    _check_formulas(path, content, 1 + list(sheets).index(sheet.name))
     text = io.StringIO()
     text.write("\n" * sheet.start[0])
     rows = ([_text(cell, options.point) for cell in row] for row in sheet.to_python())
@@ -36,14 +46,14 @@ def _converted(path: str, version: tuple[int, int], options: FileOptions) -> byt
     return text.getvalue().encode()
 
 
-def _sheets(path: str, asked: str | None) -> dict[str, Any]:
-    """Each worksheet by name, read if it is asked for, or if none is and it is visible."""
+def _sheets(path: str, asked: str | None) -> tuple[bytes, dict[str, Any]]:
+    """The file, and each worksheet by name: read if it is asked for, or else if it is visible."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         with open(path, "rb") as raw, xopen(raw, "rb", threads=0) as file:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        return {
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content := file.read()))
+        return content, {
             sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False)
             if sheet.name == asked or (asked is None and sheet.visible == SheetVisibleEnum.Visible)
             else None
@@ -77,6 +87,16 @@ def _chosen(path: str, sheets: dict[str, Any], options: FileOptions) -> Any:
     if len(filled) > 1:
         note(f"Reading the sheet {shown(tables[0])} of {path!r}, since no other holds a table.")
     return sheets[tables[0]] if tables else None
+
+
+def _check_formulas(path: str, content: bytes, number: int) -> None:
+    """A program such as openpyxl stores a formula without its result, which would be missing."""
+    with suppress(zipfile.BadZipFile, KeyError), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if found := _NO_RESULT.search(archive.read(f"xl/worksheets/sheet{number}.xml")):
+            raise ValueError(
+                f"In {path!r}, the formula in cell {found[1].decode()} has no stored result. Open "
+                "the workbook in a spreadsheet program and save it, which stores the results."
+            )
 
 
 def _text(cell: Any, point: str) -> Any:

@@ -35,10 +35,15 @@ def fingerprint(*objects: object, visit: Callable[[Any], None] | None = None) ->
         for value in objects:
             walk.add(value)
     except _Opaque as opaque:
-        raise TypeError(opaque.explain()) from opaque.__cause__
+        raise NoFingerprint(opaque.explain()) from opaque.__cause__
     except RecursionError:
-        raise TypeError(f"Cannot fingerprint a value that is nested too deeply. {_FIX}") from None
+        message = f"Cannot fingerprint a value that is nested too deeply. {_FIX}"
+        raise NoFingerprint(message) from None
     return walk.hash.hexdigest()
+
+
+class NoFingerprint(TypeError):
+    """A value has no readable state, so no checkpoint can tell when it changes."""
 
 
 class _Opaque(Exception):

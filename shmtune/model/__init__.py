@@ -5,7 +5,7 @@ Saved files name `restore`, which must therefore stay here for ever.
 
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds blends to format 1
 
 
 def restore(version: int, payload: bytes) -> Any:

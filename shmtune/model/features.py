@@ -4,7 +4,7 @@ Saved models hold `Features` as plain values, so what `apply` does with them mus
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,9 @@ from shmtune.model.cells import as_codes, as_dates, as_numbers, as_words
 MAX_LEVELS = 1000
 MAX_WORDS = 64
 _FEW_LEVELS = 20
-_KEY_NAME = re.compile(r"(?i:(.*[ _.-])?id|index|row)|.*[a-z]I[dD]|Unnamed: \d+")
+_KEY_NAME = re.compile(r"(?i:(.*[ _.-])?id([ _.-].*)?|index|row)|.*[a-z]I[dD]|Unnamed: \d+")
+_MOST_REPEATS = 0.05  # of a counter's values
+_MOSTLY = 0.9
 _EPOCH = pd.Timestamp("1970-01-01")
 
 Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a date
@@ -51,6 +53,14 @@ class Features:
                     label += "_"
                 made[label] = values
         return pd.DataFrame(made, index=frame.index, copy=False)
+
+    def places(self) -> dict[str, list[int]]:
+        """Return the positions of each column's features in what `apply` returns."""
+        places, start = {}, 0
+        for name, (kind, known) in self.rules.items():
+            count = {"date": 1 + len(known), "words": len(known)}.get(kind, 1)
+            places[name], start = list(range(start, start + count)), start + count
+        return places
 
     def unseen_categories(self, frame: pd.DataFrame) -> list[str]:
         """Return a line for each column in which most values are new, and so count as missing."""
@@ -85,13 +95,20 @@ class Features:
             yield from zip(known, counter.transform([*texts, ""]).toarray()[rows].T, strict=True)
 
 
-def learn_features(frame: pd.DataFrame) -> tuple[Features, list[str]]:
-    """Return a rule for each useful column, and notes on what the user might not expect."""
-    rules = {name: _rule(column) for name, column in frame.items()}
+def learn_features(
+    frame: pd.DataFrame, wanted: Collection[str] = (), keys: Collection[str] = ()
+) -> tuple[Features, list[str]]:
+    """Return a rule for each useful column, and notes on what the user might not expect.
+
+    The `wanted` columns are no identifiers. Of the `keys`, only free text is kept.
+    """
+    rules = {name: _rule(column, name in wanted) for name, column in frame.items()}
+    rules = {name: rule for name, rule in rules.items() if name not in keys or rule[0] == "words"}
     notes = {
         "date": "Dates, used as time and calendar fields",
         "words": f"Free text, used as its {MAX_WORDS} most common words at most",
-        "identifier": "Left out as identifiers, since most rows have a value of their own",
+        "identifier": "Left out as identifiers (--use COL keeps one), since most rows have a value "
+        "of their own",
         "empty": "Left out as empty",
     }
     said = [
@@ -105,11 +122,22 @@ def learn_features(frame: pd.DataFrame) -> tuple[Features, list[str]]:
     return Features(kept), said
 
 
-def _rule(column: pd.Series) -> Rule:
+def is_named_as_key(column: pd.Series) -> bool:
+    """Tell whether the column has a name such as id, user_id or userID."""
+    return _KEY_NAME.fullmatch(str(column.name)) is not None
+
+
+def is_whole(column: pd.Series) -> bool:
+    """Tell whether a column of numbers has only whole ones, missing values aside."""
+    parts = (part.to_numpy(float, na_value=np.nan) for part in (column.iloc[:100], column))
+    return column.dtype.kind in "iu" or not any(np.nansum(np.abs(np.modf(v)[0])) for v in parts)
+
+
+def _rule(column: pd.Series, is_wanted: bool) -> Rule:
     if column.isna().all():
         return "empty", []
     if column.dtype.kind in "biuf":
-        return "identifier" if _numbers_rows(column) else "number", []
+        return "identifier" if not is_wanted and _numbers_rows(column) else "number", []
     if column.dtype.kind == "M":
         has_time = (column.dt.hour > 0).any()
         return "date", ["month", "day", "day_of_week", *(["hour"] if has_time else [])]
@@ -117,17 +145,32 @@ def _rule(column: pd.Series) -> Rule:
     counts = np.bincount(rows[rows >= 0], minlength=len(texts))
     if not texts:
         return "empty", []
-    if len(texts) <= max(_FEW_LEVELS, int(counts.sum()) // 2):
-        common = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-        return "category", sorted(texts[at] for at in common)
-    words = _common_words(texts)
-    return ("words", words) if words else ("identifier", [])
+    is_category = len(texts) <= max(_FEW_LEVELS, int(counts.sum()) // 2)
+    if not is_category and (words := _common_words(texts)):
+        return "words", words
+    if not is_category and not is_wanted:
+        return "identifier", []
+    common = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+    return "category", sorted(texts[at] for at in common)
 
 
 def _numbers_rows(column: pd.Series) -> bool:
-    """In a file that is sorted by its target, such a column would give the answer away."""
-    is_key = column.dtype.kind in "iu" and _KEY_NAME.fullmatch(str(column.name)) is not None
-    return is_key and len(column) > _FEW_LEVELS and column.is_unique
+    """Tell a counter or a key, which gives the answer away in a file sorted by its target.
+
+    Its values count up or down the file, or lie so close that a measure would have repeated some.
+    """
+    if column.dtype.kind == "b" or not is_whole(column):
+        return False
+    values = column.dropna().to_numpy()
+    distinct = np.unique(values)
+    n_repeats = len(values) - len(distinct)
+    if len(distinct) <= _FEW_LEVELS or n_repeats > _MOST_REPEATS * len(values):
+        return False
+    in_order = max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1]))
+    gaps = np.diff(distinct)
+    n_closest = np.count_nonzero(gaps == gaps.min())  # a measure repeats half as many values
+    is_dense = n_closest >= max(_FEW_LEVELS, 10 * n_repeats)
+    return bool(is_named_as_key(column) or in_order >= _MOSTLY or is_dense)
 
 
 def _common_words(texts: list[str]) -> list[str]:

@@ -19,7 +19,8 @@ class TunedModel:
     Attributes
     ----------
     estimator_ : estimator
-        The refitted winner. It takes what `transform` returns, and predicts places in `classes_`.
+        The fitted winner or blend. It takes what `transform` returns, and predicts places in
+        `classes_`.
     classes_ : ndarray or None
         The file's own labels, in the order of `predict_proba`'s columns. None for regression.
     """

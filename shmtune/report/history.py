@@ -6,7 +6,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from shmtune.report.assessment import Assessment
+
 Plain = bool | int | float | str | None
+
+FAMILY = "(model)"  # among a candidate's parameters, its kind of model if there are several
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,7 @@ class History:
     details: Mapping[str, Sequence[str]] = field(default_factory=dict)  # lines under headings
     # By candidate, where it is known, what early stopping makes of its parameters for a refit.
     stopped: Mapping[int, Mapping[str, Plain]] = field(default_factory=dict)
+    assessment: Assessment | None = None  # of the model that `shmtune run` has made
 
     def refit_params(self, candidate: int) -> dict[str, Plain]:
         """Return the parameters that build the candidate's model, with the rounds it stopped at."""

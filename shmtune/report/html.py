@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from shmtune.report import wording
+from shmtune.report.assessment import Assessment, giveaway_line
 from shmtune.report.charts import chart_data, varied_names
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
@@ -40,12 +41,17 @@ def page(history: History) -> str:
     from plotly.offline import get_plotlyjs  # which a notebook's summary does without
 
     standings = standings_of(history)
-    data = chart_data(history, standings)
+    found = history.assessment or Assessment()
+    is_regression = found.estimate is not None and found.estimate.labels is None
+    errors = found.estimate.outcomes if found.estimate and is_regression else None
+    data = chart_data(history, standings) | {"errors": errors}
     means = standings.estimate[np.isfinite(standings.estimate)]
     return template("report.html").render(
         history=history,
         standings=standings,
-        tiles=tiles(history, standings),
+        tiles=[*_estimate_tiles(history), *tiles(history, standings)],
+        found=found,
+        giveaways=[giveaway_line(repr(wording.printable(name, 80))) for name in found.giveaways],
         varied=varied_names(history),
         failures=failures_of(history.fits),
         n_scored=len(means),
@@ -77,6 +83,24 @@ def tiles(history: History, standings: Standings) -> list[dict[str, Any]]:
         workers = _counted(len(set(fits.worker[timed].tolist())), "worker")
         shown.append(("Time", took, f"to the last fit, on {workers}"))
     return [{"name": name, "value": value, "note": note} for name, value, note in shown]
+
+
+def _estimate_tiles(history: History) -> list[dict[str, Any]]:
+    if history.assessment is None or (estimate := history.assessment.estimate) is None:
+        return []
+    rows = f"{estimate.n_rows:,} {estimate.kind} rows that did not choose the model"
+    return [
+        {
+            "name": f"Estimated {wording.printable(history.fits.metric, 60)}",
+            "value": figures(estimate.score, 4),
+            "note": f"± {figures(estimate.error, 2)} on {rows}",
+        },
+        {
+            "name": "Baseline",
+            "value": figures(estimate.baseline, 4),
+            "note": "of a model that reads no column, on the same rows",
+        },
+    ]
 
 
 def _shares(words: Any) -> str:

@@ -4,13 +4,13 @@ import copy
 import sys
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from os import PathLike
 from statistics import median
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,13 @@ from sklearn.exceptions import NotFittedError
 
 from shmtune.engine.engine import Engine
 from shmtune.engine.plan import Plan
-from shmtune.engine.trials import Stopped
+from shmtune.engine.trials import Stopped, TrialStore
 from shmtune.estimators import final_step
 from shmtune.folds import fitting
 from shmtune.folds.problem import Problem
 from shmtune.folds.stopping import stopped_params
 from shmtune.memory.usage import parse_limit
-from shmtune.records import UNFINISHED, Options, Params
+from shmtune.records import UNFINISHED, Listener, Options, Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
 from shmtune.search.diagnosis import Diagnosis, explaining
@@ -74,6 +74,15 @@ def _seen_by_mlflow(fit: F) -> F:
     return cast(F, seen)
 
 
+class Turn(NamedTuple):
+    """What a portfolio, which shares its time among searches, asks of one of them."""
+
+    title: str = ""
+    openings: Sequence[Params] = ()  # candidates to try first, where the search may choose
+    is_over: Callable[[TrialStore], bool] | None = None
+    family: tuple[str, str] | None = None
+
+
 class Search:
     """Mixed in before one of scikit-learn's search classes, whose `fit` it replaces."""
 
@@ -96,6 +105,7 @@ class Search:
     client: Any = None
     keep_predictions: bool = False
 
+    _turn = Turn()
     _foreseen = True  # whether all its jobs are known from the start
     _to_shrink = "Use fewer values, or RandomizedSearchCV."  # advice, if it has too many fits
 
@@ -290,7 +300,7 @@ class Search:
 
     @property
     def _title(self) -> str:
-        return f"{type(self).__name__}({type(self.estimator).__name__})"
+        return self._turn.title or f"{type(self).__name__}({type(self.estimator).__name__})"
 
     def _check(self, task: Task) -> None:
         data = task.problem.data
@@ -332,6 +342,8 @@ class Search:
             racing=bool(self.racing),
             fits_per_gpu=self.fits_per_gpu,
             title=self._title,
+            is_over=self._turn.is_over,
+            family=self._turn.family,
             memory_limit=parse_limit(self.memory_limit),
             metric=self.refit if isinstance(self.refit, str) else None,
             callbacks=private.callbacks_of(self),
@@ -366,7 +378,8 @@ class Search:
         if not self.refit and self.multimetric_:
             return
         metric, results = self.refit if self.multimetric_ else "score", self.cv_results_
-        eligible = np.flatnonzero(self._eligible())
+        if not len(eligible := np.flatnonzero(self._eligible())):  # its turn was cut short
+            return
         if len(eligible) < len(results["params"]):
             best = eligible[private.best_index(self, metric, rows_of(results, eligible))]
         else:
@@ -399,19 +412,15 @@ class Search:
 
     def _refit(self, task: Task, engine: Engine, context: Any) -> None:
         params = _winning_params(engine, self._winner)
-        best, options = fitting.build(task.problem.estimator, params), engine.options
-        is_usual = not options.callbacks and not engine.context.findings.patch
-        shortcuts = bool(options.shortcuts) and is_usual
-        how = RefitOptions(refit_threads(best, self.n_jobs), shortcuts, params.get(fitting.PASSES))
+        best = fitting.build(task.problem.estimator, params)
         with (
             context.propagate_callback_context(best),
             private.on_all_data(self, context, task.given, task.metadata),
         ):
             start = time.perf_counter()
-            engine.listener.phase("refitting")
             try:
-                on_progress = partial(engine.listener.beat, -1)
-                task.backend.refit(best, how, task.problem, task.given, on_progress)
+                is_patched = bool(engine.context.findings.patch)
+                refit_on(self, task, best, params, engine.listener, is_patched)
             except Exception as error:
                 error.add_note("The refit failed. cv_results_ and best_params_ are set.")
                 raise
@@ -436,6 +445,19 @@ def refit_params(base: Any, params: Params, stopped_at: Iterable[int | None], y:
     if not (rounds := [each for each in stopped_at if each]):
         return params
     return {**params, **stopped_params(fitting.build(base, params), round(median(rounds)), y)}
+
+
+def refit_on(
+    search: Any, task: Task, model: Any, params: Params, listener: Listener, is_patched: bool
+) -> None:
+    """Fit a candidate's model on all of the task's data, where the search's backend has it.
+
+    A library that `is_patched` by the user makes its own fits.
+    """
+    shortcuts = bool(search.shortcuts) and not private.callbacks_of(search) and not is_patched
+    how = RefitOptions(refit_threads(model, search.n_jobs), shortcuts, params.get(fitting.PASSES))
+    listener.phase("refitting")
+    task.backend.refit(model, how, task.problem, task.given, partial(listener.beat, -1))
 
 
 def refit_threads(winner: Any, n_jobs: int | None) -> int:

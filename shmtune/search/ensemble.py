@@ -5,15 +5,12 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.preprocessing import LabelEncoder
-from sklearn.utils import Bunch, check_scalar
+from sklearn.utils import check_scalar
 
 from shmtune.backends.select import Arguments
 from shmtune.estimators import final_step
@@ -25,20 +22,17 @@ from shmtune.folds.sklearn_private import (
     count_rows,
     may_read_classes,
     reads_predictions_only,
-    score,
     take_params,
 )
-from shmtune.memory.shared_object import is_on_device
-from shmtune.records import Listener, Params
+from shmtune.records import Params
 from shmtune.report import watch
 from shmtune.search import sklearn_private as private
-from shmtune.search.base import refit_params, refit_threads
+from shmtune.search.base import refit_on, refit_params
 from shmtune.search.predictions import KeptPredictions, Predicted, dense
 from shmtune.search.selection import Array, Judge, cross_predict, select
 from shmtune.search.task import Task
 from shmtune.search.tracking import untracked
-from shmtune.shortcuts.cached_predictor import CachedClassifier, CachedRegressor, Side
-from shmtune.shortcuts.contract import RefitOptions
+from shmtune.search.voting import blendable, judge_of, voting_model
 from shmtune.usercode.patches import find_patches
 
 _USUAL_SCORES = "ClassifierMixin.score", "RegressorMixin.score"  # which the voting models have
@@ -65,20 +59,13 @@ def ensemble_of(
         listener.note(f"Choosing among {len(pool):,} candidate(s).")
         counts, scores = blending.choose(size), blending.estimate(size)
         chosen = {each: _params_of(kept, each) for each, _ in counts.most_common()}
-        unfitted = [(f"candidate_{n}", fitting.build(kept.estimator, p)) for n, p in chosen.items()]
         weights = [counts[each] / counts.total() for each in chosen]
-        fitted = [_refit(search, kept, params, task, listener) for params in chosen.values()]
-    if classifies:
-        model = VotingClassifier(unfitted, voting="soft", weights=weights)
-        _learn_classes(model, blending.y, fitted)
-    else:
-        model = VotingRegressor(unfitted, weights=weights)
-    # Its own `fit` would fit each member again, without shortcuts.
-    model.estimators_, model.cv_scores_ = fitted, scores
-    model.named_estimators_ = Bunch(**dict(zip(dict(unfitted), fitted, strict=True)))
-    for member in fitted:
-        if hasattr(member, "feature_names_in_"):
-            model.feature_names_in_ = member.feature_names_in_
+        fitted = {f"candidate_{n}": fitting.build(kept.estimator, p) for n, p in chosen.items()}
+        for member, params in zip(fitted.values(), chosen.values(), strict=True):
+            refit_on(search, task, member, params, listener, bool(find_patches()))
+    originals = [fitting.build(kept.estimator, params) for params in chosen.values()]
+    model = voting_model(fitted, weights, blending.y if classifies else None, originals)
+    model.cv_scores_ = scores
     return model
 
 
@@ -142,24 +129,12 @@ class _Blending:
         return self._judge(rows)(self._kept.chances(fit.values, fit.classes))
 
     def _predict(self, candidate: int, rows: Rows) -> Array:
-        values = self._kept.of(candidate)[rows].astype(float)
-        # Metrics warn of probabilities that add up to 1 only in single precision.
-        return values / values.sum(axis=1, keepdims=True) if self._classifies else values.ravel()
+        return blendable(self._kept.of(candidate)[rows], self._classifies)
 
     def _judge(self, rows: Rows) -> Judge:
-        y, params = self.y[rows], take_params(self._data.X, self._data.score_params, rows)
-        return lambda blend: float(
-            score(self._model(blend), Side.TEST, y, self._scorer, params, "raise")
-        )
-
-    def _model(self, blend: Array) -> Any:
-        """Return what answers a scorer as the voting model would."""
-        if not self._classifies:
-            return CachedRegressor(predict=lambda _: blend)
-        (classes,) = self._kept.classes
-        return CachedClassifier(
-            classes, predict=lambda _: classes[blend.argmax(axis=1)], predict_proba=lambda _: blend
-        )
+        params = take_params(self._data.X, self._data.score_params, rows)
+        classes = self._kept.classes[0] if self._classifies else None
+        return judge_of(self._scorer, self.y[rows], classes, params)
 
 
 def _pool(kept: KeptPredictions, allowed: Array) -> tuple[list[int], bool]:
@@ -246,28 +221,3 @@ def _halves(tests: Sequence[Rows], tested: Rows) -> tuple[Rows, Rows]:
 def _params_of(kept: KeptPredictions, candidate: int) -> Params:
     own = kept.candidates[candidate]
     return refit_params(kept.estimator, own.params, own.stopped_at, kept.y)
-
-
-def _refit(
-    search: Any, kept: KeptPredictions, params: Params, task: Task, listener: Listener
-) -> Any:
-    """Fit one member on all the data, as the search fits its winner."""
-    member = fitting.build(kept.estimator, params)
-    shortcuts = bool(search.shortcuts) and not private.callbacks_of(search) and not find_patches()
-    how = RefitOptions(refit_threads(member, search.n_jobs), shortcuts, params.get(fitting.PASSES))
-    listener.phase("refitting")
-    task.backend.refit(member, how, task.problem, task.given, partial(listener.beat, -1))
-    return member
-
-
-def _learn_classes(model: Any, y: Array, members: Sequence[Any]) -> None:
-    """The members keep the real labels, which a parameter such as `class_weight` may name."""
-    model.le_ = LabelEncoder().fit(y)
-    model.classes_ = model.le_.classes_
-    for member in members:
-        own = member.classes_.get() if is_on_device(member.classes_) else member.classes_
-        if np.asarray(own).tolist() != model.classes_.tolist():
-            raise ValueError(
-                f"The classes_ of {type(member).__name__} are not the sorted labels of y, so a "
-                "VotingClassifier would misread its probabilities. Leave it out of the search."
-            )

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from shmtune.checkpoint.journal_reading import RunHeading, RunLog, read_log, rea
 from shmtune.checkpoint.journal_values import trial_columns
 from shmtune.checkpoint.values import decode_trial
 from shmtune.report.history import Fits, History
+from shmtune.report.joining import continued, joint_history
 from shmtune.search.reporting import ending, metric_name, ranked_first
 
 _MAX_RUNS_LISTED = 20
+_ONE_OF_SEVERAL = "This is run"
 _EARLIER = (
     "This checkpoint is from an earlier release, which stored scores and fit times but no "
     "parameters, failures or timeline."
@@ -26,7 +29,8 @@ _RUN_AGAIN = "Run the search again on it: the stored fits are reused, and the re
 def history_in(path: str | os.PathLike[str], number: int | None = None) -> History:
     """Return the history of the run with that number, counted from 1.
 
-    By default it is the latest run that has any fit, or is still running.
+    By default it is the latest run that has any fit, or is still running, together with the other
+    searches of its blend.
     """
     with closing(CheckpointReader(path)) as reader:
         runs = read_runs(reader)
@@ -39,7 +43,34 @@ def history_in(path: str | os.PathLike[str], number: int | None = None) -> Histo
             state, log = runs[place].state(), read_log(reader, runs[place])
             if log.trials["split"] or (state == "running" and not log.is_closed):
                 break
-    return _history(runs, place, log, state)
+        history = _history(runs, place, log, state)
+        if number is None and runs[place].family is not None:
+            return _of_blend(reader, runs, place, history)
+    return history
+
+
+def _of_blend(
+    reader: CheckpointReader, runs: Sequence[RunHeading], place: int, latest: History
+) -> History:
+    """Join the turns of all the searches that `shmtune run` made beside the one in that place."""
+    key = (runs[place].family or [""])[0]
+    turns = [
+        (at, run.family[1]) for at, run in enumerate(runs) if run.family and run.family[0] == key
+    ]
+    families: dict[str, History] = {}
+    for at, name in turns:
+        own = _history(runs, at, read_log(reader, runs[at]), latest.state)
+        ended = own.fits.ended + runs[at].began - runs[turns[0][0]].began
+        families[name] = continued(
+            families.get(name), replace(own, fits=replace(own.fits, ended=ended))
+        )
+    return replace(
+        joint_history(families),
+        title=f"{latest.title.partition('(')[0]}({', '.join(families)})",
+        state=latest.state,
+        notices=[each for each in latest.notices if not each.startswith(_ONE_OF_SEVERAL)],
+        details=latest.details,
+    )
 
 
 def _history(runs: Sequence[RunHeading], place: int, log: RunLog, state: str) -> History:
@@ -49,7 +80,7 @@ def _history(runs: Sequence[RunHeading], place: int, log: RunLog, state: str) ->
     if not log.is_closed:
         notices.append(f"This is the search as its checkpoint had it at {_clock(time.time())}.")
     if len(runs) > 1:
-        notices.append(f"This is run {place + 1} of the {len(runs)} in the checkpoint.")
+        notices.append(f"{_ONE_OF_SEVERAL} {place + 1} of the {len(runs)} in the checkpoint.")
     listed = [f"{n}: {each.title}, begun {_clock(each.began)}" for n, each in enumerate(runs, 1)]
     return History(
         title=run.title,

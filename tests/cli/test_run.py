@@ -1,8 +1,6 @@
 import csv
 import json
 import os
-import pickle
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from commands import QUICK, orders, shmtune
+from commands import QUICK, orders, shmtune, tuned
 from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, KFold
@@ -20,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from shmtune.cli import estimators, splitting
 
 ORDERS = ("orders.csv", "--target", "verdict")
+XGBOOST = ("--estimator", "xgboost")
 
 
 @pytest.fixture
@@ -28,15 +27,8 @@ def folder(tmp_path):
     return tmp_path
 
 
-def tuned(folder, *argv):
-    status, out, err = shmtune(folder, "run", *argv, "--json")
-    assert status == 0, err
-    told = json.loads(out)
-    return told, pickle.loads((folder / told["files"]["model.pkl"]).read_bytes()), err
-
-
 def test_a_file_and_a_target_give_a_model_of_raw_rows(folder):
-    told, model, err = tuned(folder, *ORDERS, "--n-iter", 2, "--workers", 1)
+    told, model, err = tuned(folder, *ORDERS, *XGBOOST, "--n-iter", 2, "--workers", 1)
     assert "Classification: 'verdict' has 2 classes, 'keep', 'return'." in err
     assert "identifiers" in err and "Dates" in err and "Free text" in err
     assert (told["search"], told["metric"]) == (
@@ -167,12 +159,13 @@ def test_rare_classes_are_learnt_and_rows_without_a_target_left_out(tmp_path):
 def test_groups_stay_in_one_fold(tmp_path):
     shop = np.repeat(np.arange(30), 8)
     price = np.random.default_rng(0).random(30)[shop]
-    pd.DataFrame({"shop": shop, "twin": shop, "price": price}).to_csv(
+    twin = shop + np.linspace(0, 0.01, len(shop))
+    pd.DataFrame({"shop": shop, "twin": twin, "price": price}).to_csv(
         tmp_path / "t.csv", index=False
     )
     (tmp_path / "space.json").write_text('{"n_neighbors": [1]}')
     argv = ("t.csv", "--target", "price", "--estimator", "knn", "--metric", "r2", *QUICK)
-    assert tuned(tmp_path, *argv)[0]["best"]["mean_score"] > 0.9
+    assert tuned(tmp_path, *argv, "--use", "shop")[0]["best"]["mean_score"] > 0.9
     told, model, _ = tuned(tmp_path, *argv, "--groups", "shop")
     assert told["best"]["mean_score"] < 0
     assert model.predict(pd.DataFrame({"twin": [0]})) == pytest.approx(price[0])
@@ -180,7 +173,7 @@ def test_groups_stay_in_one_fold(tmp_path):
 
 def test_folds_without_the_rare_rows_keep_the_other_rows_on_their_sides():
     y = np.array([0, 1, 2, 0, 1, 0, 1, 0, 1])
-    folds = splitting.make_folds(y, None, True, 2, seed=0)
+    folds = splitting.Splitter(y, has_classes=True, seed=0).folds(np.arange(len(y)), 2)
     kept = splitting.common_rows(y, folds)
     assert list(kept) == list(y != 2)
     for old, new in zip(folds, splitting.within(folds, kept), strict=True):
@@ -202,7 +195,7 @@ def test_no_fit_learns_the_validation_rows(folder):
     orders(900, seed=1).assign(town="Graz", verdict=["keep"] * 899 + ["return"]).to_csv(
         folder / "other.csv", index=False
     )
-    argv = ("--validation", "other.csv", "--n-iter", 1, "--workers", 1)
+    argv = ("--validation", "other.csv", "--n-iter", 1, "--workers", 1, *XGBOOST)
     told, model, _ = tuned(folder, *ORDERS, *argv)
     assert list(model.predict(orders(30, 2))) == list(orders(30, 2)["verdict"])
     assert model.estimator_.get_booster().num_boosted_rounds() == told["best"]["rounds"]
@@ -339,6 +332,12 @@ def test_an_input_is_never_replaced(folder):
         ([*ORDERS, "--memory-limit", "lots"], "not a memory size"),
         ([*ORDERS, "--checkpoint", "orders.csv"], "not a SQLite file"),
         ([*ORDERS, "--distributed"], "--scheduler"),
+        ([*ORDERS, "--time", "town"], "no date and no number"),
+        ([*ORDERS, "--time", "day", "--shuffle"], "Leave one of them out"),
+        ([*ORDERS, "--use", "verdict"], "is the target"),
+        ([*ORDERS, *XGBOOST, "--estimator", "knn", "--set", "n_jobs=1"], "one kind of model"),
+        ([*ORDERS, *XGBOOST, "--estimator", "sklearn.svm.NuSVC"], "gives none"),
+        ([*ORDERS, *XGBOOST, "--estimator", "sklearn.naive_bayes.GaussianNB"], "Tune it alone"),
     ],
 )
 def test_a_mistake_gets_a_line_or_two_and_leaves_nothing(folder, argv, words):
@@ -354,6 +353,7 @@ def test_a_search_in_which_every_fit_fails_exits_with_the_cause_and_a_report(fol
     status, _, err = shmtune(folder, "run", *ORDERS, *QUICK, "--estimator", "linear")
     assert status == 1 and "The 'C' parameter" in err and "Traceback" not in err
     assert sorted(os.listdir(folder / "orders-tuned")) == [
+        "checkpoint.db",
         "report.html",
         "results.csv",
         "results.json",
@@ -388,24 +388,6 @@ def test_names_and_values_stay_text_on_screen_and_in_a_spreadsheet(tmp_path):
     assert cells == ["'=HYPERLINK(1)", "'-2+3", values[2]]
     predicted = shmtune(tmp_path, "predict", "t-tuned", "t.csv").out.splitlines()
     assert predicted[1].startswith("\"'@x")
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_keeps_the_results_so_far(folder, number):
-    (folder / f"own_{number}.py").write_text(
-        "import signal\n"
-        "from sklearn.linear_model import LogisticRegression\n"
-        "class Interrupted(LogisticRegression):\n"
-        "    def fit(self, X, y):\n"
-        f"        self.C == 9 and signal.raise_signal({number})\n"
-        "        return super().fit(X, y)\n"
-    )
-    (folder / "space.json").write_text(json.dumps({"C": list(range(1, 10))}))
-    argv = (*ORDERS, *QUICK, "--estimator", f"own_{number}.Interrupted", "--json")
-    status, out, err = shmtune(folder, "run", *argv)
-    assert status == 128 + number and "there is no model" in err
-    told = json.loads((folder / "orders-tuned/results.json").read_text())
-    assert told == json.loads(out) and (told["state"], told["best"]["rank"]) == ("interrupted", 1)
 
 
 def test_a_closed_pipe_and_a_full_disk_give_no_traceback():

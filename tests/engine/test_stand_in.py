@@ -18,6 +18,7 @@ from leaks import eventually
 from numpy.testing import assert_array_equal
 from shortcut_cases import table
 from sklearn import model_selection
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, mutual_info_regression
 from sklearn.linear_model import Ridge
 from sklearn.naive_bayes import GaussianNB
@@ -214,6 +215,16 @@ def test_another_thread_of_the_users_keeps_the_global_generators_to_itself():
         plan = search.plan(*data)
         done.set()
     assert not plan.head_start
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_a_brief_search_with_an_unseeded_step_leaves_them_to_it_too(seed, monkeypatch):
+    monkeypatch.setattr("shmtune.backends.local.is_brief", lambda *_: True)
+    monkeypatch.setattr("shmtune.backends.local.PROCESSES.idle", [])
+    model = make_pipeline(PCA(2, svd_solver="randomized", random_state=seed), Ridge())
+    search, data = GridSearchCV(model, {"ridge__alpha": [1, 2, 3]}), table()()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(search.plan, *data).result().head_start == (seed is not None)
 
 
 @pytest.mark.parametrize(

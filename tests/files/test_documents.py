@@ -54,6 +54,13 @@ def test_a_sheet_may_have_a_title_and_a_total():
     assert (X.iloc[0].tolist(), y.tolist()) == (["Bern", "08:05:00"], [1.5, 2])
 
 
+def test_a_formula_without_a_stored_result_is_an_error_in_its_own_sheet_only():
+    path = workbook(plain=[["a", "b"], [1, 2]], computed=[["a", "b"], [1, 2], [3, "=A3<4"]])
+    with pytest.raises(ValueError, match="cell B3 has no stored result"):
+        load_dataset(path, sheet="computed")
+    assert load_dataset(path, sheet="plain")[0].shape == (1, 2)
+
+
 def test_the_only_sheet_with_a_table_is_taken_and_several_are_a_question():
     table = [["a", "b"], [1, 2]]
     with pytest.warns(UserWarning, match="the sheet 'data'"):

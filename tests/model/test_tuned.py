@@ -11,7 +11,7 @@ import pytest
 from commands import orders, shmtune
 from sklearn.datasets import load_svmlight_file
 
-from shmtune.model import restore
+from shmtune.model import FORMAT_VERSION, restore
 from shmtune.model.features import Features, learn_features
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -58,7 +58,7 @@ def test_a_file_names_one_function_of_shmtune(model):
 
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(ValueError, match="Upgrade shmtune"):
-        restore(2, b"")
+        restore(FORMAT_VERSION + 1, b"")
 
 
 def test_raw_rows_may_come_in_any_usual_form(model):

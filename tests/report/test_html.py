@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from shmtune import GridSearchCV
+from shmtune.report.assessment import Assessment, Estimate
 from shmtune.report.html import write_html
 from shmtune.search.reporting_checkpoint import history_in
 
@@ -156,3 +157,24 @@ def test_ten_thousand_candidates_make_a_page_of_bounded_size(opened):
 @pytest.mark.parametrize("table", [[], [["failed"], ["skipped"], [np.nan]]])
 def test_a_search_without_a_score_says_so(opened, table):
     assert "no candidate has all its scores" in opened(history(table)).text_content(".tiles")
+
+
+def test_a_models_members_columns_and_classes_are_shown_as_text(opened):
+    estimate = Estimate(-0.25, 0.01, -0.5, 10, "later", HOSTILE[:2], [[6, 1], [0, 3]])
+    member = {"name": HOSTILE[2], "weight": 1, "params": {HOSTILE[3]: HOSTILE[4]}}
+    found = Assessment([member], estimate, [HOSTILE[1]], {HOSTILE[1]: 0.8, HOSTILE[5]: 0.2})
+    page = opened(history([[1, 2]], assessment=found))
+    assert page.locator(".tile strong").all_text_contents()[:2] == ["-0.25", "-0.5"]
+    assert HOSTILE[1] in page.text_content(".notice") and HOSTILE[4] in page.text_content(
+        "#members"
+    )
+    assert page.locator("#importances td.left").all_text_contents() == [HOSTILE[1], HOSTILE[5]]
+    assert page.locator("#importances i").nth(1).get_attribute("style") == "width: 25.0%"
+    assert page.locator("#confusion td").all_text_contents() == ["6", "1", "0", "3"]
+    assert page.evaluate("window.ran") is None and page.locator("img, a[href=x]").count() == 0
+
+
+def test_a_regressions_errors_are_plotted(opened):
+    estimate = Estimate(-1, 0.1, -2, 3, "held-out", None, [[1, 2, 3], [1.5, 2, 2.5]])
+    page = opened(history([[1, 2]], assessment=Assessment(estimate=estimate)))
+    assert page.locator("#errors .scatterlayer .point").count() == 3

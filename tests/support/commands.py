@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest.mock import patch
@@ -34,6 +35,14 @@ def shmtune(folder, *argv):
             status = exit.code
     out.seek(0)
     return Outcome(status, out.read(), err.getvalue())
+
+
+def tuned(folder, *argv):
+    """Run `shmtune run`, and return its results, its model and its messages."""
+    status, out, err = shmtune(folder, "run", *argv, "--json")
+    assert status == 0, err
+    told = json.loads(out)
+    return told, pickle.loads((folder / told["files"]["model.pkl"]).read_bytes()), err
 
 
 def orders(n_rows=240, seed=0):

@@ -164,8 +164,21 @@ function memoryChart(place) {
   return plot(place, traces, { ...lanes(names), barmode: "stack", xaxis: { title: { text: unit } } });
 }
 
+function errorsChart(place) {
+  const [x, y] = data.errors;
+  const ends = [Math.min(...x), Math.max(...x)];
+  const marker = { size: 5, color: colour("main"), opacity: 0.5 };
+  const traces = [
+    { type: "scatter", mode: "markers", x, y, marker, hovertemplate: "true %{x}, predicted %{y}<extra></extra>" },
+    { type: "scatter", mode: "lines", x: ends, y: ends, line: { color: colour("best"), width: 1 }, hoverinfo: "skip" },
+  ];
+  const [xaxis, yaxis] = ["true", "predicted"].map((text) => ({ title: { text, standoff: 10 } }));
+  return plot(place, traces, { height: 340, showlegend: false, xaxis, yaxis });
+}
+
 async function showCharts() {
   const charts = [
+    [document.getElementById("errors"), errorsChart],
     [document.getElementById("progress"), progressChart],
     ...[...document.querySelectorAll(".parameter")].map((place) => [place, parameterChart, data.parameters[place.dataset.at]]),
     [document.getElementById("timeline"), timelineChart],

@@ -132,6 +132,7 @@ class BayesSearchCV(Search, private.SearchCV):
         arguments = space.key, self.random_state, splits
         stored = resumption.proposals(*arguments) if resumption else None
         hints = hints_for(self.estimator, task.problem.data.X, bool(self.early_stopping_rounds))
+        hints = hints._replace(initial_candidates=(*self._turn.openings, *hints.initial_candidates))
         n_fits = n_iter * task.n_splits
         evaluation.engine.listener.expect([], n_fits, 1)
         with (

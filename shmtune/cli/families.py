@@ -1,0 +1,166 @@
+"""Sets up the kinds of model that share a budget: which suit the table, and where each begins.
+
+The guesses at a fit's time are for one core, and need only be right within a factor of two or so.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import loguniform, uniform
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.preprocessing import StandardScaler
+
+import shmtune
+from shmtune.estimators import adapter_of
+
+_RATE_TIMES_ROUNDS = 25  # at which a booster has learnt most of what it will
+_FOREST_BYTES = 250e6
+_LEAST_TREES, _MOST_TREES = 30, 300
+_LEAST_TO_CALIBRATE = 6  # rows of each class
+
+
+class Shape(NamedTuple):
+    """What the time and the settings of a fit depend on."""
+
+    n_rows: int  # in a training fold
+    n_scored: int
+    n_columns: int
+    width: float  # of a row, once categories are columns of their own; of a sparse one, its entries
+    n_classes: int  # 0 in a regression
+    smallest_class: int
+    is_sparse: bool
+    seconds: float  # that a fit may take, so that all of one candidate's fits take the whole budget
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+
+@dataclass
+class Setup:
+    """A family's estimator and space, under the names of the model itself."""
+
+    estimator: Any
+    space: dict[str, Any]
+    openings: list[dict[str, Any]] = field(default_factory=list)
+    suits: bool = True  # the table and the budget
+    inner: str = ""  # the prefix of the model's parameters, if `estimator` wraps it
+    growth: float = 1
+
+
+def shape_of(X: Any, y: Any, n_classes: int, split: Any, seconds: float) -> Shape:
+    """Describe the fits on one split. `y` is what the final model learns."""
+    width = X.nnz / X.shape[0] if sparse.issparse(X) else X.shape[1]
+    for dtype in getattr(X, "dtypes", ()):
+        width += min(len(dtype.categories), 50) - 1 if dtype == "category" else 0
+    smallest = int(np.bincount(y).min()) if n_classes else 0
+    n_rows, n_scored = map(len, split)
+    return Shape(
+        n_rows, n_scored, X.shape[1], width, n_classes, smallest, sparse.issparse(X), seconds
+    )
+
+
+def set_up(name: str, estimator: Any, shape: Shape) -> Setup:
+    """Return the setup of a family that is in a blend."""
+    if name in _SETUPS:
+        return _SETUPS[name](estimator, shape)
+    try:
+        return Setup(estimator, shmtune.default_space(estimator))
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"There is no ready space for {name}. Tune it alone, with --space."
+        ) from None
+
+
+def _booster(estimator: Any, shape: Shape, share: float, slowness: float) -> Setup:
+    """Where many rounds would take too long, it learns faster."""
+    drawn = min(0.8, 3 / math.sqrt(shape.n_columns))
+    n_read = drawn * (shape.width if shape.is_sparse else shape.n_columns)
+    per_round = (
+        1e-9 * slowness * shape.n_outputs * (shape.n_rows * (14 + 2 * n_read) + 2e3 * n_read)
+    )
+    rounds = share * shape.seconds / per_round
+    space, name = shmtune.default_space(estimator), getattr(adapter_of(estimator), "rounds", "")
+    if (rate := min(_RATE_TIMES_ROUNDS / rounds, 0.4)) > 0.1:
+        space["learning_rate"] = loguniform(rate, 1.5 * rate)
+        space[name] = [max(round(rounds), 10)]
+    return Setup(estimator, space, suits=rate <= 0.1)
+
+
+def _xgboost(estimator: Any, shape: Shape) -> Setup:
+    setup = _booster(estimator, shape, share=0.5, slowness=1)
+    setup.suits = True
+    return setup
+
+
+def _hist(estimator: Any, shape: Shape) -> Setup:
+    setup = _booster(estimator, shape, share=0.2, slowness=2)
+    setup.suits &= not shape.is_sparse
+    return setup
+
+
+def _linear(estimator: Any, shape: Shape) -> Setup:
+    space = shmtune.default_space(estimator)
+    (name,) = space
+    values = [0.1, 1] if name == "C" else [10, 1]
+    seconds = 1e-9 * shape.n_rows * shape.width * (100 + 10 * shape.n_outputs)
+    return Setup(estimator, space, [{name: each} for each in values], seconds < 0.1 * shape.seconds)
+
+
+def _forest(estimator: Any, shape: Shape, slowness: float) -> Setup:
+    """It has as many trees as time and the size of the saved model allow."""
+    drawn = min(1 / math.sqrt(shape.width), 0.5) if shape.n_classes else 0.6
+    depth = math.log2(max(shape.n_rows, 2))
+    per_tree = 1e-9 * slowness * shape.n_rows * depth * (8 + 1.5 * drawn * shape.width)
+    n_nodes = 1.5 * shape.n_rows * (0.6 if shape.n_classes else 2)
+    by_size = _FOREST_BYTES / (n_nodes * (64 + 8 * max(shape.n_classes, 1)))
+    n_trees = min(0.2 * shape.seconds / per_tree, by_size, _MOST_TREES)
+    space = {
+        "n_estimators": [max(round(n_trees), _LEAST_TREES)],
+        "max_features": loguniform(drawn / 2, min(3 * drawn, 1)),
+        "min_samples_leaf": [1, 2, 3, 5, 10, 20],
+    }
+    openings = [{"max_features": 1.3 * drawn, "min_samples_leaf": 1}]
+    return Setup(estimator, space, openings, n_trees >= _LEAST_TREES and not shape.is_sparse)
+
+
+def _svm(estimator: Any, shape: Shape) -> Setup:
+    """A blend needs a classifier's probabilities, and the usual ranges a target of unit spread."""
+    gamma = 1 / max(shape.width if shape.is_sparse else shape.n_columns, 1)
+    space = {"C": loguniform(0.1, 300), "gamma": loguniform(gamma / 30, gamma * 10)}
+    openings = [{"C": 10 if shape.n_classes > 2 else 2, "gamma": gamma}]
+    seconds = 1e-9 * shape.n_rows**2 * (10 + 0.1 * shape.width)
+    if not shape.n_classes:
+        space["epsilon"], openings[0]["epsilon"] = uniform(0.01, 0.3), 0.1
+        whole = TransformedTargetRegressor(estimator, transformer=StandardScaler())
+        return Setup(whole, space, openings, seconds < 0.1 * shape.seconds, "regressor__", 2)
+    whole = CalibratedClassifierCV(estimator, method="temperature", cv=3, ensemble=False)
+    seconds *= 3 / math.sqrt(shape.n_outputs)
+    suits = seconds < 0.4 * shape.seconds and shape.smallest_class >= _LEAST_TO_CALIBRATE
+    return Setup(whole, space, openings, suits, "estimator__", 2)
+
+
+def _neighbours(estimator: Any, shape: Shape) -> Setup:
+    sizes = [k for k in (1, 2, 3, 5, 7, 10, 15, 20, 30, 50) if k <= max(shape.n_rows // 2, 1)]
+    space = {"n_neighbors": sizes, "weights": ["distance", "uniform"]}
+    seconds = 1e-9 * shape.n_rows * shape.n_scored * (3 + 0.05 * shape.width)
+    openings = [{"n_neighbors": 5, "weights": "distance"}]
+    return Setup(estimator, space, openings, seconds < 0.05 * shape.seconds and not shape.is_sparse)
+
+
+# In the order of their first turns.
+_SETUPS: dict[str, Callable[[Any, Shape], Setup]] = {
+    "xgboost": _xgboost,
+    "linear": _linear,
+    "svm": _svm,
+    "extra-trees": lambda estimator, shape: _forest(estimator, shape, 1),
+    "hist-gb": _hist,
+    "knn": _neighbours,
+    "random-forest": lambda estimator, shape: _forest(estimator, shape, 3),
+}
+USUAL = tuple(_SETUPS)

@@ -1,0 +1,43 @@
+"""Turns Ctrl-C and SIGTERM into what they mean to `shmtune run`."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shmtune.cli.console import say
+
+
+class Interruptions:
+    """The first Ctrl-C ends only the search. A second one, or SIGTERM, ends whatever runs."""
+
+    def __init__(self) -> None:
+        self.status = 0  # to exit with
+        self.must_leave = False
+        self._is_searching = True
+
+    def end_search(self) -> None:
+        """From now on, a first Ctrl-C lets the work go on."""
+        self._is_searching = False
+        if self.status and not self.must_leave:
+            say("Interrupted. Saving the best model so far; Ctrl-C again leaves at once.")
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        """Handle both signals within the block."""
+        numbers = [
+            n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN
+        ]
+        before = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _handle(self, number: int, _: object) -> None:
+        if number == signal.SIGTERM:
+            signal.signal(number, signal.SIG_IGN)  # `timeout` sends it twice
+        self.must_leave, self.status = bool(self.status) or number == signal.SIGTERM, 128 + number
+        if self._is_searching or self.must_leave:
+            raise KeyboardInterrupt
+        self.end_search()
