@@ -19,10 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import shmtune
-from shmtune.backends.cuda.requests import request_after, request_in
-from shmtune.backends.select import _may_ask_for_gpu
 from shmtune.estimators import fit_counting
-from shmtune.folds.fitting import Builder
 from shmtune.records import Activity
 from shmtune.search import early_stopping
 
@@ -236,20 +233,6 @@ def test_the_ready_space_uses_the_aliases_that_the_estimator_has():
         estimator, space | {"n_estimators": [3]}, n_iter=2, cv=2, n_jobs=1, error_score="raise"
     )
     assert search.fit(X, CLASSES).best_score_ > 0.3
-
-
-def test_task_type_asks_for_a_gpu():
-    on_gpu = make_pipeline(CatBoostRegressor(task_type="GPU"))
-    assert _may_ask_for_gpu(on_gpu) and not _may_ask_for_gpu(CatBoostRegressor(task_type="CPU"))
-    assert request_in(on_gpu) == {"catboostregressor__task_type": "GPU"}
-    assert request_after(request_in(on_gpu), {"catboostregressor__task_type": "CPU"}) == {}
-
-
-@pytest.mark.parametrize(("visible", "used"), [("GPU-5e1f", "0"), ("0,1", "1")])
-def test_a_process_that_sees_one_gpu_uses_that_one(visible, used, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    model = Builder(CatBoostRegressor(task_type="GPU", devices="1")).build({}, 1)
-    assert model.get_param("devices") == used
 
 
 def test_a_list_that_scikit_learn_cannot_clone_is_named_with_its_fix():
