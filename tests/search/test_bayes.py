@@ -1,8 +1,10 @@
 import pickle
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from leaks import eventually
 from numpy.testing import assert_allclose, assert_array_equal
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from scipy.stats import loguniform, norm, poisson, randint, uniform
@@ -39,12 +41,46 @@ def bowl(space=None, kind=BayesSearchCV, **options):
     return kind(Bowl(), space, **options).fit(*table())
 
 
-@pytest.mark.parametrize("options", [{}, {"n_jobs": 2, "racing": True, "cv": 4}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"racing": True, "cv": 4}], ids=str)
 def test_it_learns_where_a_random_search_does_not(options):
     learned = bowl(n_iter=60, **options).cv_results_
     drawn = bowl(kind=RandomizedSearchCV, n_iter=60).cv_results_
     late = [np.median(results["split0_test_score"][30:]) for results in (learned, drawn)]
     assert late[0] > late[1] / 4
+
+
+class HeldUp(Bowl):
+    """The first fit to begin lasts until the folder `other` holds "go"."""
+
+    def fit(self, X, y):
+        with suppress(FileExistsError):
+            (self.other / "begun").touch(exist_ok=False)
+            assert eventually((self.other / "go").exists)
+        return self
+
+
+def test_on_workers_optuna_is_told_each_score_in_time_although_a_fit_is_slow(monkeypatch, tmp_path):
+    """Which candidates come depends on the order of finishing. These two rules do not."""
+    told, n_untold, ask, end = {}, [], Study.ask, Study.end
+
+    def counting_ask(study):
+        n_untold.append(len(n_untold) - len(told))
+        return ask(study)
+
+    def noting_end(study, point, score):
+        told[study._space.params(point)["a"]] = score
+        end(study, point, score)
+
+    monkeypatch.setattr(Study, "ask", counting_ask)
+    monkeypatch.setattr(Study, "end", noting_end)
+    space = {"a": uniform(-5, 10), "b": uniform(-5, 10)}
+    search = BayesSearchCV(HeldUp(other=tmp_path), space, n_iter=40, cv=4, n_jobs=2, racing=True)
+    search.set_params(random_state=0, on_result=lambda _: (tmp_path / "go").touch()).fit(*table())
+    assert len(n_untold) == 40 and max(n_untold) < 20
+    means = dict(zip(*(search.cv_results_[k] for k in ("param_a", "mean_test_score")), strict=True))
+    for a, score in told.items():
+        is_pruned = np.isnan(means[a])
+        assert score < search.best_score_ if is_pruned else score == pytest.approx(means[a])
 
 
 def test_one_worker_and_a_seed_repeat_exactly():
@@ -118,7 +154,9 @@ def test_a_small_space_is_tried_once_over_with_scikit_learns_scores():
 def test_xgboost_begins_with_a_known_candidate_and_keeps_the_booster():
     model = Pipeline([("scale", StandardScaler()), ("model", XGBClassifier())])
     options = {"n_iter": 8, "cv": 3, "early_stopping_rounds": 5, "scoring": "neg_log_loss"}
-    search = BayesSearchCV(model, default_space(model), **options).fit(X, y)
+    search = BayesSearchCV(model, default_space(model), n_jobs=1, random_state=0, **options).fit(
+        X, y
+    )
     results = search.cv_results_
     assert set(search.trials_["method"]) == {"pipeline+booster"}
     assert set(results["param_model__n_estimators"]) == {2000}

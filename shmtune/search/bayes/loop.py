@@ -66,8 +66,11 @@ class AskAndTell:
             self._queue(candidate, self._n_splits)
         elif not scores:
             self._queue(candidate, 1)
-        elif self._best is not None:  # else it waits for the oldest candidate to finish
+        elif self._best is not None:
             self._race(member, scores, self._best)
+        elif len(self._open) > 2 * self._engine.context.n_workers:
+            # Too many wait for the oldest candidate to finish, and TPE has no score meanwhile.
+            self._queue(candidate, self._n_splits)
 
     def _race(self, member: int, scores: list[float], best: int) -> None:
         rival = self._trials.leading_scores(best)
