@@ -1,15 +1,21 @@
 import gc
+import math
 import os
 import signal
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from public_tables import frame_of, table_of
+from seeding import seeded_generators  # noqa: F401
 from threadpoolctl import threadpool_limits
 
 from shmtune import cli
+from shmtune.engine.jobs import JobQueue
+from shmtune.engine.scheduler import FitJob
 from shmtune.shortcuts import first_use
 
 # Which shortcut serves a small search must not depend on what earlier runs have compiled.
@@ -23,6 +29,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Or its examples take constants from those of our modules that earlier tests happened to import.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_sessionstart(session):
@@ -32,9 +40,14 @@ def pytest_sessionstart(session):
         assert cli.main(["compile"]) == 0
 
 
-def pytest_collection_finish():
-    """Keep the imported libraries and the tests themselves out of every later collection."""
-    gc.collect()
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Free what earlier tests have left, or it would close files and warn in the middle of this.
+
+    What survives is kept out of later collections, which makes them quick.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        gc.collect()
     gc.freeze()
 
 
@@ -61,6 +74,22 @@ def uncompiled(monkeypatch):
     monkeypatch.setattr(cache, "is_compiled", lambda module: False)
     monkeypatch.setattr(cache, "compile_in_background", wanted.append)
     return wanted
+
+
+@pytest.fixture
+def only_endless_fits_time_out(monkeypatch):
+    """For searches whose other fits may take any time. Endless ones have 10**6 rounds or more."""
+    time_limit = JobQueue.time_limit
+
+    def limit_if_endless(queue, job):
+        if not isinstance(job, FitJob):
+            return math.inf
+        candidates = [queue._trials.candidates[member] for member in queue.unanswered(job)]
+        endless = [params.get("n_estimators", 0) >= 10**6 for params in candidates]
+        is_stuck = any(endless) and (all(endless) or job.group.method.answers_late)
+        return time_limit(queue, job) if is_stuck else math.inf
+
+    monkeypatch.setattr(JobQueue, "time_limit", limit_if_endless)
 
 
 def data_folder():

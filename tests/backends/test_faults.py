@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from clusters import held_by_workers, is_clean, local_cluster
+from clusters import held_by_workers, is_clean
 from faulty import ONE_HANGS, Backend, SuspendsOnArrival
 from gpus import GB, host_gpus_fixture  # noqa: F401
 from leaks import eventually, is_gone, segments
@@ -24,12 +24,6 @@ everywhere = pytest.mark.parametrize("backend", [*SEARCHES, "pool"], indirect=Tr
 pytestmark = pytest.mark.filterwarnings("ignore:One or more of the test scores")
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with local_cluster(2) as client:
-        yield client
-
-
 @pytest.fixture
 def backend(request, tmp_path):
     """Fails a test that leaves a hung process, shared memory, device memory or a Dask task."""
@@ -41,7 +35,7 @@ def backend(request, tmp_path):
     yield (backend := Backend(name, folder, client))
     assert os.getpid() not in backend.pids("fitting")
     assert eventually(lambda: not backend.alive("hanging"))
-    assert eventually(lambda: segments() <= before, 10)
+    assert eventually(lambda: segments() <= before)
     if client:
         assert eventually(lambda: is_clean(client))
         assert eventually(lambda: not any(client.run(n_executing).values()))
@@ -199,7 +193,7 @@ def test_ctrl_c_keeps_what_is_finished_and_the_next_work_runs(backend, caller):
     kept = "[0, 1]" if backend.name == "pool" else "[True, False] 1 False"
     assert caller.stdout.read().splitlines() == [kept, "True True"]
     assert caller.wait() == 0
-    assert eventually(lambda: all(map(is_gone, children)), 10)
+    assert eventually(lambda: all(map(is_gone, children)))
 
 
 @pytest.mark.parametrize(
@@ -216,6 +210,6 @@ def test_a_killed_caller_leaves_nothing(backend, caller, number):
     caller.send_signal(number)
 
     # Segments and descriptors have no names, so they go with the last process that holds them.
-    assert eventually(lambda: all(map(is_gone, children)), 10)
+    assert eventually(lambda: all(map(is_gone, children)))
     assert eventually(lambda: not backend.alive("hanging"))
     assert list(Path("/dev/shm").glob(f"*-{caller.pid}-*")) == []

@@ -1,7 +1,6 @@
 """The refit and callable scorers get real XGBoost models from the booster."""
 
 import pickle
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ import xgboost
 from boosting import Problem, assert_same_model, awkward_table, estimator_for, with_categories
 from comparing import assert_same_results, both
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -67,8 +67,7 @@ def test_further_training_goes_on_as_from_xgboosts_own_model(params):
 def test_verbosity_gives_xgboosts_warnings_and_no_logs_of_other_rows(own, overall, capsys):
     estimator = XGBClassifier(**PARAMS, eval_metric="auc", verbosity=own)
     given = {"eval_set": [(X[:9], 0 * Y[:9])], "verbose": False}
-    with xgboost.config_context(verbosity=overall), warnings.catch_warnings(record=True) as heard:
-        warnings.simplefilter("always")
+    with xgboost.config_context(verbosity=overall), recorded_warnings() as heard:
         ours, n_ours = refitted(estimator, X, Y, **given), len(heard)
         assert capsys.readouterr().out == ""
         assert xgboost.get_config()["verbosity"] == overall

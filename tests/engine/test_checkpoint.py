@@ -266,14 +266,15 @@ def test_a_kill_at_any_moment_keeps_each_save_whole(writers, tmp_path):
 
 def test_two_processes_on_one_file_lose_nothing(writers, path):
     def write_too():
+        assert writers.stdout.readline() == "saved\n"
         for i in range(60):
             with Checkpoint(path) as checkpoint:
                 checkpoint.save([("ours", str(i), scored(i))])
 
-    n_saved = kill_a_writer(writers, path, "theirs", write_too)
+    n_saved = 1 + kill_a_writer(writers, path, "theirs", write_too)
     with Checkpoint(path) as checkpoint:
         assert len(checkpoint.load("ours")) == 60
-        assert len(checkpoint.load("theirs")) >= 3 * n_saved > 0
+        assert len(checkpoint.load("theirs")) >= 3 * n_saved
 
 
 def test_deleting_the_file_of_a_killed_search_starts_again(path):

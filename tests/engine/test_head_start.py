@@ -28,7 +28,8 @@ GRID = {"alpha": [0.01, 0.1, 1]}
 
 
 @pytest.fixture(autouse=True)
-def no_warm_workers():
+def no_warm_workers_and_no_haste(monkeypatch):
+    monkeypatch.setattr(local, "PATIENCE", 1000)  # however slow this machine is
     PROCESSES.close()
 
 
@@ -60,8 +61,7 @@ def test_warm_workers_are_not_made_to_load_the_kernels(monkeypatch):
     assert local.ON_STAND_IN in GridSearchCV(Ridge(), GRID).plan(*table()()).reasons
 
 
-def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was(monkeypatch):
-    monkeypatch.setattr(local, "PATIENCE", 1000)  # the kernels may have to compile
+def test_a_brief_xgboost_search_runs_on_threads_and_leaves_the_caller_as_it_was():
     X, y = table()()
     grid = {"max_depth": [2, 3, 4], "n_estimators": [5, 10]}
     expected = model_selection.GridSearchCV(XGBRegressor(n_jobs=1), grid).fit(X, y).cv_results_
@@ -114,12 +114,12 @@ def stand_ins(monkeypatch):
     hired, hire = [], head_start.StandIn.hire
     monkeypatch.setattr(head_start.StandIn, "hire", lambda: hired.append(hire()) or hired[-1])
     monkeypatch.setattr(head_start, "FIRST_LOOK", 1000)
-    monkeypatch.setattr(head_start, "WORKER_START", 1000)
+    for module in (head_start, local):
+        monkeypatch.setattr(module, "WORKER_START", 1000)
     return hired
 
 
 def test_threads_give_way_at_a_later_iteration_that_is_not_brief(monkeypatch, stand_ins):
-    monkeypatch.setattr(local, "PATIENCE", 1000)
     options = {"resource": "n_estimators", "min_resources": 1, "max_resources": 2, "cv": 2}
     search = HalvingGridSearchCV(XGBRegressor(), {"max_depth": [1, 2]}, factor=2, **options)
     answers = iter([True])  # for the plan

@@ -16,6 +16,7 @@ import sklearn
 import xgboost
 from leaks import eventually
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 from shortcut_cases import table
 from sklearn import model_selection
 from sklearn.decomposition import PCA
@@ -104,7 +105,13 @@ def test_unseeded_fits_score_the_same_wherever_they_run(alone, monkeypatch):
     assert workers == {0, 1}
     np.testing.assert_equal(results, expected)
 
+    def submit(stand_in, call, submit=StandIn.submit):
+        """Or the process may end the search before the stand-in is idle again."""
+        submit(stand_in, call)
+        stand_in.future.result()
+
     looks, closed, close = count(), [], StandIn.close
+    monkeypatch.setattr(StandIn, "submit", submit)
     monkeypatch.setattr(Outlook, "hands_over", lambda *_: next(looks) == 1)
     monkeypatch.setattr(
         StandIn, "close", lambda self: closed.append(PROCESSES.lent.copy()) or close(self)
@@ -158,8 +165,7 @@ def test_ctrl_c_ends_a_fit_that_would_swallow_it(alone, monkeypatch):
 def test_warnings_follow_the_callers_filters(alone):
     search = GridSearchCV(network(), ALPHAS, cv=2, refit=False)
     for action, n_warnings in (("ignore", 0), ("always", 6)):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter(action)
+        with recorded_warnings(action) as caught:
             search.fit(*table()())
         assert len(caught) == n_warnings
     with warnings.catch_warnings():
@@ -175,8 +181,7 @@ def test_what_the_boosting_libraries_say_reaches_python(alone, capsys):
     search = GridSearchCV(xgboost.XGBRegressor(n_estimators=1), {"max_dept": [2]}, **options)
     with pytest.warns(UserWarning, match="max_dept"):
         search.fit(*table()())
-    with xgboost.config_context(verbosity=0), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with xgboost.config_context(verbosity=0), recorded_warnings() as caught:
         search.fit(*table()())
     assert not caught
 
@@ -191,14 +196,28 @@ def test_the_settings_of_the_callers_thread_hold(alone):
         assert search.fit(X, y).plan_.head_start
 
 
-def test_searches_that_overlap_leave_the_process_as_it_was(alone):
-    data, before = table()(), process_state()
+@pytest.mark.parametrize("n_jobs", [(None, None), (None, 1), (1, None), (1, 1)], ids=str)
+def test_searches_that_overlap_leave_the_process_as_it_was(n_jobs, monkeypatch):
+    """The first to begin is the first to end, so neither can put back what it has found."""
+    monkeypatch.setattr(PROCESSES, "idle", [])  # or warm workers would take the threads' place
+    data, runs = table()(), []
+    expected, before = GridSearchCV(Ridge(), ALPHAS).fit(*data).best_score_, process_state()
 
-    def best(n_jobs):
-        return GridSearchCV(Ridge(), ALPHAS, n_jobs=n_jobs).fit(*data).best_score_
+    def best(n_jobs, begun, go):
+        def wait(_):
+            begun.set()
+            assert go.wait(60)
 
-    with ThreadPoolExecutor(3) as threads:
-        assert len(set(threads.map(best, [None, 1] * 4))) == 1
+        return GridSearchCV(Ridge(), ALPHAS, n_jobs=n_jobs, on_result=wait).fit(*data).best_score_
+
+    with ThreadPoolExecutor(2) as threads:
+        for each in n_jobs:
+            begun, go = threading.Event(), threading.Event()
+            runs.append((threads.submit(best, each, begun, go), go))
+            assert begun.wait(60)
+        for future, go in runs:
+            go.set()
+            assert future.result() == expected
     assert process_state()[1:] == before[1:]
 
 
@@ -297,13 +316,19 @@ def test_the_users_code_may_also_come_with_the_data(monkeypatch):
 
 
 def test_the_users_estimator_in_a_later_iteration_gets_workers(alone):
+    class WhereAmI(Trouble):
+        def score(self, X, y):
+            return os.getpid()
+
     class TwoSteps(GridSearchCV):
         def _run_search(self, evaluate):
             evaluate([{"last": network()}])
-            evaluate([{"last": Trouble()}])
+            evaluate([{"last": WhereAmI()}])
 
     pipeline = sklearn.pipeline.Pipeline([("last", network())])
-    assert "worker 0" in TwoSteps(pipeline, {}, cv=2, refit=False).fit(*table()()).memory_
+    trials = TwoSteps(pipeline, {}, cv=2, refit=False).fit(*table()()).trials_
+    assert trials["status"].tolist() == ["ok"] * 4
+    assert os.getpid() not in trials["test_score"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Candidates that differ only in parameters without effect are one fit, and the plan says so."""
 
 import random
-import warnings
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 from sklearn import linear_model, model_selection, neighbors, svm
 from sklearn.base import is_classifier
 from sklearn.kernel_ridge import KernelRidge
@@ -131,7 +131,7 @@ def effects_on(y, rows=X, **fit_params):
 
 def outcome(base, params):
     """Return a fit's raw predictions or its type of error, and its kinds of warning."""
-    with warnings.catch_warnings(record=True, action="always") as warned:
+    with recorded_warnings() as warned:
         try:
             model = Candidate(0, base, params).estimator.fit(X, target_of(base))
             methods = ("decision_function", "predict_proba", "predict")

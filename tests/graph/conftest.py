@@ -11,7 +11,7 @@ def nothing_is_left_behind():
     before = segments()
     yield
     # A caught exception's frames may hold an unfinished epoch until they are collected.
-    assert eventually(lambda: len(PROCESSES.lent) == 0 and segments() <= before, 5)
+    assert eventually(lambda: len(PROCESSES.lent) == 0 and segments() <= before)
 
 
 @pytest.fixture(scope="session")

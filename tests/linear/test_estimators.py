@@ -62,7 +62,7 @@ def test_scikit_learns_checks_pass_with_no_exception(loss):
         ("squared_error", 1, ElasticNet(alpha=0.01, l1_ratio=1)),
     ],
 )
-def test_any_number_of_workers_reaches_the_optimum(problem, loss, l1_ratio, exact):
+def test_any_number_of_workers_reaches_the_optimum(problem, schedule, loss, l1_ratio, exact):
     X, y = problem(loss)
     best = objective(exact.fit(X.toarray(), y), X, y, loss, 0.01, l1_ratio)
     for n_jobs, excess in ((1, 0.001), (2, 0.005), (8, 0.02)):  # 8 is many for so few rows
@@ -71,6 +71,17 @@ def test_any_number_of_workers_reaches_the_optimum(problem, loss, l1_ratio, exac
         assert model.n_workers_ == n_jobs
         if l1_ratio:
             assert np.count_nonzero(model.coef_) < 1.2 * np.count_nonzero(exact.coef_) < 150
+
+
+def test_real_threads_take_each_row_once(problem):
+    """At so small a rate the steps hardly act on each other, so their order does not matter."""
+    X, y = problem("squared_error", n_features=4)  # all are hot, so no write is lost
+    options = {"penalty": None, "learning_rate": "constant", "eta0": 1e-12}
+    model = hogwild("squared_error", n_jobs=8, max_iter=5, tol=None, **options).fit(X, y)
+    assert model.n_workers_ == 8
+    assert_allclose(
+        np.append(model.coef_, model.intercept_), 5e-12 * np.append(y @ X, y.sum()), 1e-5
+    )
 
 
 @pytest.mark.parametrize("loss", ["log_loss", "poisson"])
@@ -86,12 +97,12 @@ def test_l1_meets_the_conditions_for_an_optimum(problem, loss, l1_ratio):
     assert 0 < np.count_nonzero(coef) < 100
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_accuracy_on_a9a_matches_logistic_regression(real_table, n_jobs):
+def test_accuracy_on_a9a_matches_logistic_regression(real_table, schedule):
     X, y = real_table("a9a")
     train, test = (X[:20_000], y[:20_000]), (X[20_000:], y[20_000:])
     expected = LogisticRegression(max_iter=500).fit(*train).score(*test)
-    assert abs(hogwild("log_loss", n_jobs=n_jobs).fit(*train).score(*test) - expected) < 0.003
+    for n_jobs in (1, 2):
+        assert abs(hogwild("log_loss", n_jobs=n_jobs).fit(*train).score(*test) - expected) < 0.003
 
 
 def test_several_classes_are_each_set_against_the_rest():
@@ -191,7 +202,7 @@ def test_a_warm_start_goes_on_from_coef_even_if_it_was_assigned(problem):
 @pytest.mark.parametrize(
     ("loss", "eta0"), [("squared_error", 0.4), ("squared_error", 1e6), ("poisson", 10)]
 )
-def test_divergence_raises_and_leaves_no_model(problem, loss, eta0, n_jobs):
+def test_divergence_raises_and_leaves_no_model(problem, in_turn, loss, eta0, n_jobs):
     X, y = problem(loss)
     model = hogwild(loss, n_jobs=n_jobs).fit(X, y)
     with pytest.raises(ValueError, match="diverged"):
@@ -232,7 +243,7 @@ def test_ctrl_c_in_a_stream_leaves_true_weights(problem, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_a_wide_model_holds_one_copy_of_its_weights(problem, dtype):
+def test_a_wide_model_holds_one_copy_of_its_weights(problem, in_turn, dtype):
     X, y = problem(n_features=5_000_000)
     X = X.astype(dtype)
     hogwild("log_loss").fit(X[:50, :50], y[:50])  # compiling takes memory too

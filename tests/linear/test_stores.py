@@ -56,12 +56,39 @@ def test_any_store_gives_the_same_model_and_holds_it(problem, kind, penalty):
     assert model.coef_.shape == (3, 200)
 
 
-def test_many_workers_do_not_overshoot_through_a_store():
+class Lagging(Own):
+    """As with 16 workers in step: they all pull before any of them pushes."""
+
+    def __init__(self, size, dtype):
+        super().__init__(size, dtype)
+        self.waiting = []
+
+    def pull(self, keys):
+        if len(self.waiting) >= 16 or isinstance(keys, slice):  # a block's keys are an array
+            while self.waiting:
+                super().push(*self.waiting.pop())
+        return super().pull(keys)
+
+    def push(self, keys, deltas):
+        self.waiting.append((keys, deltas))
+
+
+@pytest.mark.parametrize("kind", [Own, Lagging])
+def test_many_workers_do_not_overshoot_through_a_store(in_turn, kind):
     random = np.random.default_rng(0)
     X = random.normal(1, 1, (4096, 5))
     y = X @ np.arange(5.0) + random.normal(0, 0.1, len(X))
-    model = HogwildRegressor(store=Own, n_jobs=16, max_iter=10, tol=None, random_state=0).fit(X, y)
+    model = HogwildRegressor(store=kind, n_jobs=16, max_iter=10, tol=None, random_state=0).fit(X, y)
     assert_allclose(model.coef_, np.arange(5), atol=0.05)
+
+
+def test_real_threads_push_each_rows_step_once(problem):
+    """At so small a rate the steps hardly act on each other, so their order does not matter."""
+    X, y = problem("squared_error")
+    options = {"penalty": None, "learning_rate": "constant", "eta0": 1e-12, "tol": None}
+    model = HogwildRegressor(store=Own, n_jobs=8, max_iter=2, **options).fit(X, y)
+    assert model.n_workers_ == 8
+    assert_allclose(model.coef_, 2e-12 * (y @ X), 1e-5, 1e-17)
 
 
 def test_a_shared_store_is_the_only_copy(problem):

@@ -38,19 +38,17 @@ def test_another_process_writes_through_the_handle(elsewhere):
 def test_a_handle_does_not_open_the_next_segment_with_its_number():
     with Segment(10) as first:
         handle = first.handle
-    with Segment(10) as second:
-        assert second.fileno() == handle.fd
-        with pytest.raises(OSError, match="closed it or ended"):
-            Segment.open(handle)
+    with Segment(10) as second, pytest.raises(OSError, match="closed it or ended"):
+        Segment.open(handle._replace(fd=second.fileno()))
 
 
 def test_a_handle_does_not_open_a_pipe_with_its_number():
     with Segment(10) as made:
         handle = made.handle
     ends = os.pipe()
-    assert handle.fd in ends
-    with pytest.raises(OSError, match="closed it or ended"):
-        Segment.open(handle)
+    for end in ends:
+        with pytest.raises(OSError, match="closed it or ended"):
+            Segment.open(handle._replace(fd=end))
     for end in ends:
         os.close(end)
 

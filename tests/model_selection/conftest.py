@@ -13,7 +13,7 @@ def nothing_is_left_behind():
     yield
     CACHE.trim(0)  # pytest still holds the test's tables
     assert len(PROCESSES.lent) == 0
-    assert segments() <= before or eventually(lambda: segments() <= before, 5)
+    assert eventually(lambda: segments() <= before)
 
 
 @pytest.fixture

@@ -260,7 +260,7 @@ def test_the_data_and_its_stages_go_without_waiting_for_a_collection(name, n_job
         cross_val_score(MODELS[name](2), X, y, n_jobs=n_jobs)
         assert CACHE.nbytes
         del X
-        deadline = time.monotonic() + 10  # for the threads to end
+        deadline = time.monotonic() + 60  # for the threads to end
         while CACHE.nbytes and time.monotonic() < deadline:
             time.sleep(0.01)
         assert not CACHE.nbytes

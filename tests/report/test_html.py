@@ -140,6 +140,7 @@ def test_a_diverged_candidate_flattens_nothing_and_is_a_double_click_away(opened
     assert page.locator("tr.best .spread i").first.get_attribute("style") == "left: 60%;"
     assert column(page, "Splits") == ["", "", "", "", "\u2039"]
     assert "1 far worse score lies below" in page.text_content(".caption")
+    page.evaluate("progress._context.doubleClickDelay = 1e6")  # however slow this machine is
     page.locator("#progress .nsewdrag").dblclick(force=True)
     page.wait_for_function("() => progress.layout.yaxis.range[0] < -1e6")
 

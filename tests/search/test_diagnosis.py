@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
+from recording_warnings import recorded_warnings
 from sklearn import config_context, model_selection
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -56,7 +57,7 @@ def message_of(model, X, y, error_score=np.nan, **params):
 
 
 def warnings_of(search, *data, **params):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded_warnings() as caught:
         search.fit(*data, **params)
     return [each for each in caught if "non-finite" not in str(each.message)]
 

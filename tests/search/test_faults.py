@@ -31,7 +31,7 @@ def test_a_crash_inside_a_batch_of_tiny_fits_costs_only_itself():
     ],
 )
 def test_error_score_raise_raises(act, error, message):
-    search = GridSearchCV(Trouble(act), {}, cv=ONE_SPLIT, error_score="raise", fit_timeout=1)
+    search = GridSearchCV(Trouble(act), {}, cv=ONE_SPLIT, error_score="raise", fit_timeout=60)
     with pytest.raises(error, match=message):
         search.fit(*table())
 

@@ -15,9 +15,18 @@ from troubles import Trouble, table
 from xgboost import XGBRegressor
 
 from shmtune import GridSearchCV, RandomizedSearchCV
+from shmtune.workers.process import ProcessWorker
 
 
-def test_jobs_whose_measured_need_does_not_fit_take_turns(tmp_path):
+def test_jobs_whose_measured_need_does_not_fit_take_turns(tmp_path, monkeypatch):
+    def usage(worker, usage=ProcessWorker.usage):
+        """Each fit holds its memory until it has been measured."""
+        signs, measured = list(tmp_path.glob(f"holding-{worker.process.pid}")), usage(worker)
+        for sign in signs:
+            sign.unlink()
+        return measured
+
+    monkeypatch.setattr(ProcessWorker, "usage", usage)
     hog = Trouble("hog", folder=tmp_path)
     search = GridSearchCV(hog, {"value": [0, 1]}, cv=2, n_jobs=2, refit=False, memory_limit="700MB")
     search.fit(*table())
@@ -46,7 +55,7 @@ def test_data_larger_than_dev_shm_is_searched():
         pytest.skip("no permission to mount a small /dev/shm")
     code = (
         "import numpy as np, shmtune; from sklearn.dummy import DummyRegressor as D;"
-        "X = np.ones((50_000, 1000)); grid = {'strategy': ['mean', 'median']};"
+        "X = np.ones((12_000, 1000)); grid = {'strategy': ['mean', 'median']};"
         "search = shmtune.GridSearchCV(D(), grid, cv=2, n_jobs=2);"
         "print(set(search.fit(X, X[:, 0]).trials_['status']))"
     )

@@ -1,7 +1,5 @@
 """`on_result` and `trials_`."""
 
-import time
-
 import numpy as np
 import pytest
 from leaks import eventually
@@ -45,9 +43,9 @@ def test_an_exception_in_on_result_keeps_what_had_finished():
 
 
 def test_candidates_finish_steadily_when_folds_are_shared():
-    done = []
-    search = GridSearchCV(Trouble(), {"value": range(16)}, n_jobs=2, refit=False)
-    search.set_params(on_result=lambda result: done.append(result) or True).fit(*table(400_000))
+    one_process = {"n_jobs": 1, "fit_timeout": 60}  # a second could run ahead of a slow first
+    search = GridSearchCV(Trouble(), {"value": range(16)}, refit=False, **one_process)
+    search.set_params(on_result=lambda _: True).fit(*table(400_000))
     assert np.mean(search.trials_["status"] == "ok") < 0.5
 
 
@@ -85,14 +83,18 @@ def test_a_callable_refit_chooses_among_finished_candidates():
     assert search.set_params(on_result=lambda _: True).fit(*table()).best_params_ == {"value": 1}
 
 
-def test_fits_that_finish_during_on_result_are_kept(tmp_path):
+def test_fits_that_finish_during_on_result_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("shmtune.workers.supervisor.GRACE", 60)  # for the score to be sent
+
     def scorer(model, X, y):
-        time.sleep(0.2 * model.value)
-        (tmp_path / str(model.value)).touch()
+        if model.value:
+            assert eventually((tmp_path / "heard").exists)
+            (tmp_path / "scored").touch()
         return model.value
 
     def stop_once_both_are_scored(_):
-        return eventually(lambda: len(list(tmp_path.iterdir())) == 2)
+        (tmp_path / "heard").touch()
+        return eventually((tmp_path / "scored").exists)
 
     search = GridSearchCV(Trouble(), {"value": [0, 1]}, cv=[([0], [1])], scoring=scorer, n_jobs=2)
     search.set_params(on_result=stop_once_both_are_scored).fit(*table())

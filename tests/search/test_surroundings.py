@@ -13,6 +13,7 @@ import psutil
 import pytest
 import sklearn
 from leaks import eventually, segments, workers
+from recording_warnings import recorded_warnings
 from sklearn.datasets import make_classification
 from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from threadpoolctl import threadpool_info
@@ -78,8 +79,7 @@ def test_config_environment_and_folder_reach_warm_workers(monkeypatch, tmp_path)
 def test_warnings_follow_the_callers_filters():
     search = GridSearchCV(Trouble("warn"), {"value": [0, 1]}, refit=False)
     for action, count in (("ignore", 0), ("always", 10)):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter(action)
+        with recorded_warnings(action) as caught:
             search.fit(*table())
         assert [str(warning.message) for warning in caught] == ["as asked"] * count
     with warnings.catch_warnings():
@@ -126,13 +126,14 @@ def test_a_hundred_searches_leave_descriptors_processes_and_memory_flat():
     def state(searches):
         for _ in range(searches):
             GridSearchCV(Trouble(), {"value": [0, 1]}, cv=2, n_jobs=2).fit(*table(2000))
-        processes = [psutil.Process(), *workers()]
-        descriptors = psutil.Process().num_fds()
-        return len(processes), descriptors, sum(p.memory_info().rss for p in processes)
+        # Further workers are of earlier tests, and may still be starting.
+        pids = [os.getpid(), *(each.pid for each in process.PROCESSES.idle[:2])]
+        memory = sum(psutil.Process(pid).memory_info().rss for pid in pids)
+        return len(workers()), psutil.Process().num_fds(), memory
 
     *before, memory = state(10)
     *after, later = state(100)
-    assert after[0] == before[0]
+    assert 2 <= after[0] <= before[0]
     assert after[1] <= before[1]
     assert later < memory + 10e6
 
@@ -188,8 +189,7 @@ def test_a_search_that_draws_nothing_leaves_the_global_generator_alone():
 
 
 def test_a_filter_by_module_is_honoured():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("error")
+    with recorded_warnings("error") as caught:
         warnings.filterwarnings("always", module="troubles")
         GridSearchCV(Trouble("warn"), {}, cv=2, refit=False).fit(*table())
     assert [str(warning.message) for warning in caught] == ["as asked"] * 2

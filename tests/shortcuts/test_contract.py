@@ -1,14 +1,13 @@
 """Holds every shortcut to scikit-learn's plain fits. Each file in cases/ lists its `CASES`."""
 
 import runpy
-import threading
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from recording_warnings import recorded_warnings
 from sklearn import model_selection
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.utils import resample
@@ -47,19 +46,12 @@ def outcome(library, case, X, y, **options):
     params, error = dict(case.fit_params), None
     if case.weighted:
         params["sample_weight"] = np.random.default_rng(0).integers(0, 5, len(y)) / 1.7
-    warned, left_by_other_tests = {}, set(threading.enumerate()) - {threading.current_thread()}
-
-    def note(message, category, *place):
-        if threading.current_thread() not in left_by_other_tests:
-            warned[category] = str(message)
-
-    with threadpool_limits(1), warnings.catch_warnings(action="always"):
-        warnings.showwarning = note
+    with threadpool_limits(1), recorded_warnings() as caught:
         try:
             search.fit(X, y, **params)
         except Exception as raised:
             error = type(raised)
-    return Outcome(search, error, warned)
+    return Outcome(search, error, {each.category: str(each.message) for each in caught})
 
 
 def data_of(case, real_table):

@@ -1,10 +1,8 @@
 """Each shortcut's guesses at its memory cover its measured peaks, along every dimension."""
 
-from importlib import import_module
-
 import numpy as np
 import pytest
-from footprints import footprints, private_peak, rows_of
+from footprints import footprints, measuring_process, private_peak, rows_of
 from lightgbm import LGBMRegressor
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
@@ -16,8 +14,10 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -71,6 +71,14 @@ CASES = [
     case("neighbours: k", VOTE, ks(100, 200), 20_000, 2, classes=2000),
     case("neighbours: targets", MEAN, ks(20, 50), 5000, 2, targets=100, form="tied"),
     case("neighbours: screened", KNeighborsRegressor(p=1), ks(3, 5), 20_000, 20),
+    case(
+        "neighbours: screened votes",
+        KNeighborsClassifier(p=1),
+        {"n_neighbors": [3, 5]},
+        15_000,
+        40,
+        classes=30,
+    ),
     case("neighbours: cosine", KNeighborsRegressor(metric="cosine"), ks(3, 5), 4000, 5),
     case("neighbours: integers", MEAN, ks(3, 5), 4000, 20, form="bytes"),
     case("ridge: rows", Ridge(), alphas(4), 1_000_000, 1, TRAIN),
@@ -161,36 +169,68 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("method", "base", "grid", "shape", "table", "options"), CASES)
-def test_guesses_cover_the_measured_peaks(method, base, grid, shape, table, options):
-    if method == "booster":  # loading its kernels is a worker's cost, and no job's
-        rounds = TWO_ITERATIONS if hasattr(base, "max_iter") else TWO_ROUNDS
-        footprints(base, rounds, *rows_of(600, 4, **table), **options)
-    if method == "logistic":
-        import_module("shmtune.logistic.kernels")  # so that they serve the small table too
-    if method in ("kernel", "logistic"):
-        footprints(base, grid, *rows_of(600, 4, **table), **options)
-    name, found = footprints(base, grid, *rows_of(*shape, **table), **options)
-    assert name == method
+@pytest.fixture(scope="module")
+def apart():
+    with measuring_process() as call:
+        yield call
+
+
+def assert_covered(found):
     for what, guess, measured in found:
         assert measured <= 1.1 * guess + (1e5 if what.endswith("nbytes") else SLACK), what
 
 
+@pytest.mark.parametrize(("method", "base", "grid", "shape", "table", "options"), CASES)
+def test_guesses_cover_the_measured_peaks(apart, method, base, grid, shape, table, options):
+    # A small table goes first, since imports and probes are a worker's cost, and no job's.
+    short = TWO_ITERATIONS if hasattr(base, "max_iter") else TWO_ROUNDS
+    small = rows_of(600, 4, **table)
+    apart(footprints, base, short if method == "booster" else grid, *small, **options)
+    name, found = apart(footprints, base, grid, *rows_of(*shape, **table), **options)
+    assert name == method
+    assert_covered(found)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_words", "params", "options"),
+    [
+        (60_000, 3, {}, TRAIN),
+        (120, 2000, {}, {}),
+        (5000, 20, {}, MODELS),
+        (2000, 20, {"analyzer": "char_wb"}, {}),
+    ],
+    ids=["rows", "length", "vocabulary", "letters"],
+)
+def test_guesses_cover_the_peaks_of_texts(apart, n_rows, n_words, params, options):
+    words = np.random.default_rng(0).zipf(1.2, (n_rows, n_words)) % 10**6 + 10
+    texts = np.array([" ".join(map(str, row)) for row in words.tolist()], object)
+    model = Pipeline([("words", TfidfVectorizer(**params)), ("model", MultinomialNB())])
+    grid = {"words__ngram_range": [(1, 1), (1, 3)], "words__max_df": [0.2, 1.0]}
+    name, found = apart(footprints, model, grid, texts, np.arange(n_rows) % 3, **options)
+    assert name == "pipeline+text"
+    assert_covered(found)
+
+
 @pytest.mark.parametrize("shape", [(500_000, 2), (500, 2000), (50, 10_000)])
-def test_guesses_cover_the_cuts_for_a_gpu(shape):
+def test_guesses_cover_the_cuts_for_a_gpu(apart, shape):
     (X, y), rows = rows_of(*shape), np.arange(shape[0])
     stage = Cuts(256, np.nan, Setting(X, y, {}, len(X), 1, X.shape[1], 1, False, False, 2**40))
-    fold = Fold(Data(X, y, {}, {}), rows, rows[:1], XGBRegressor())
-    with private_peak() as peak:
-        made = stage.make(fold, no_progress)
-        stage.fill(made, 0, fold, no_progress)
-    assert made.nbytes <= stage.nbytes
-    assert peak[0] <= 1.1 * stage.scratch + SLACK
+
+    def measure():
+        fold = Fold(Data(X, y, {}, {}), rows, rows[:1], XGBRegressor())
+        with private_peak() as peak:
+            made = stage.make(fold, no_progress)
+            stage.fill(made, 0, fold, no_progress)
+        return made.nbytes, peak[0]
+
+    nbytes, scratch = apart(measure)
+    assert nbytes <= stage.nbytes
+    assert scratch <= 1.1 * stage.scratch + SLACK
 
 
-def test_neighbours_need_no_table_of_rows_by_classes_for_labels():
+def test_neighbours_need_no_table_of_rows_by_classes_for_labels(apart):
     X, y = rows_of(40_000, 2, classes=8000)
-    _, found = footprints(VOTE, ks(3, 5), X, y)
+    _, found = apart(footprints, VOTE, ks(3, 5), X, y)
     assert max(max(each.guess, each.measured) for each in found) < 20e6
 
 
@@ -216,11 +256,11 @@ def test_votes_among_many_classes_are_scikit_learns(seed):
         assert_array_equal(ours.cv_results_[key], theirs.cv_results_[key])
 
 
-def test_shared_rounds_need_no_more_than_the_longest_plain_fit():
+def test_shared_rounds_need_no_more_than_the_longest_plain_fit(apart):
     forest, rows = RandomForestRegressor(random_state=0), rows_of(10_000, 2)
-    shared, (ours,) = footprints(
-        forest, {"n_estimators": range(1, 31, 3)}, *rows, excluded={"trees"}
+    shared, (ours,) = apart(
+        footprints, forest, {"n_estimators": range(1, 31, 3)}, *rows, excluded={"trees"}
     )
-    alone, (plain,) = footprints(forest, {"n_estimators": [28]}, *rows, excluded={"trees"})
+    alone, (plain,) = apart(footprints, forest, {"n_estimators": [28]}, *rows, excluded={"trees"})
     assert (shared, alone) == ("rounds", "plain")
     assert ours.measured <= plain.measured + SLACK

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from footprints import footprints, rows_of
 from numpy.testing import assert_array_equal
 from sklearn import config_context, model_selection
 from sklearn.neighbors import KNeighborsClassifier
@@ -103,10 +102,3 @@ def test_an_outlier_leaves_the_query_to_brute_force(outlier):
     X[-1] = outlier, -outlier, outlier
     model = KNeighborsClassifier(3, p=1, algorithm="brute").fit(X, np.zeros(600))
     assert screened(model, X, X[:50]) is None
-
-
-def test_guesses_cover_the_peaks_of_a_screened_query():
-    grid = {"n_neighbors": [3, 5], "p": [1]}
-    _, found = footprints(KNeighborsClassifier(), grid, *rows_of(15_000, 40, classes=30))
-    for what, guess, measured in found:
-        assert measured <= 1.1 * guess + (1e5 if what.endswith("nbytes") else 8e6), what

@@ -132,12 +132,13 @@ def test_equal_candidates_without_a_seed_are_each_fitted(seed):
     assert "DummyClassifier has no seed" in str(found.plan_)
 
 
+@pytest.mark.usefixtures("only_endless_fits_time_out")
 @pytest.mark.parametrize("init", [None, "zero"])  # on the tree engine, and off it
 def test_a_short_ensemble_is_scored_although_the_long_one_times_out(init):
     booster = GradientBoostingClassifier(random_state=0, learning_rate=1e-6, init=init)
     one_split = [(np.arange(100), np.arange(100, 200))]
     with pytest.warns(Warning):
-        found = search(booster, {"n_estimators": [2, 10**6]}, cv=one_split, fit_timeout=1)
+        found = search(booster, {"n_estimators": [2, 10**6]}, cv=one_split, fit_timeout=0.2)
     assert list(found.trials_["status"]) == ["ok", "timeout"]
 
 

@@ -5,7 +5,6 @@ from itertools import count as counter
 import numpy as np
 import pytest
 from corpora import documents
-from footprints import footprints
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_array_equal
 from sklearn import config_context, get_config
@@ -13,7 +12,6 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
 from sklearn.model_selection import KFold
-from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import Pipeline
 
 import shmtune
@@ -141,24 +139,3 @@ def test_stopping_rows_are_read_with_the_vocabulary_of_the_training_rows():
     )
     assert all(method.startswith("pipeline+text") for method in ours.trials_["method"])
     assert_array_equal(ours.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"])
-
-
-@pytest.mark.parametrize(
-    ("n_rows", "n_words", "params", "options"),
-    [
-        (60_000, 3, {}, {"train_scores": True}),
-        (120, 2000, {}, {}),
-        (5000, 20, {}, {"needs_estimator": True}),
-        (2000, 20, {"analyzer": "char_wb"}, {}),
-    ],
-    ids=["rows", "length", "vocabulary", "letters"],
-)
-def test_guesses_cover_the_measured_peaks(n_rows, n_words, params, options):
-    words = np.random.default_rng(0).zipf(1.2, (n_rows, n_words)) % 10**6 + 10
-    texts = np.array([" ".join(map(str, row)) for row in words.tolist()], object)
-    model = Pipeline([("words", TfidfVectorizer(**params)), ("model", MultinomialNB())])
-    grid = {"words__ngram_range": [(1, 1), (1, 3)], "words__max_df": [0.2, 1.0]}
-    name, found = footprints(model, grid, texts, np.arange(n_rows) % 3, **options)
-    assert name == "pipeline+text"
-    for what, guess, measured in found:
-        assert measured <= 1.1 * guess + (1e5 if what.endswith("nbytes") else 8e6), what

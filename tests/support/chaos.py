@@ -43,7 +43,7 @@ def survives(seed):
                 chance.choice(workers()).send_signal(chance.choice(SIGNALS))
                 faults.append(result.index)
 
-    trials = _search(rows, on_result=strike, fit_timeout=0.5)
+    trials = _search(rows, on_result=strike, fit_timeout=2)
     ok = trials["status"] == "ok"
     checks = {
         "an untouched fit differs": np.array_equal(
@@ -51,7 +51,7 @@ def survives(seed):
         ),
         "more fits were lost than faults made": np.sum(~ok) <= len(faults),
         "a fit never ran": "skipped" not in trials["status"],
-        "a segment leaked": eventually(lambda: segments() <= before, 5),
+        "a segment leaked": eventually(lambda: segments() <= before),
     }
     return Outcome(
         len(faults), int(np.sum(~ok)), [name for name, held in checks.items() if not held]

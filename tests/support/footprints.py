@@ -3,14 +3,17 @@
 import ctypes
 import gc
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+import loky
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
 
@@ -20,15 +23,39 @@ from shmtune.folds.problem import count_columns
 from shmtune.folds.scoring import quickened
 from shmtune.memory import SharedObject
 from shmtune.records import no_progress
+from shmtune.shortcuts import first_use
 from shmtune.shortcuts.cached_predictor import CachedPredictor, Side
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
+from shmtune.workers.child import ENVIRONMENT
 
 
 class Footprint(NamedTuple):
     what: str
     guess: int | None
     measured: int
+
+
+@contextmanager
+def measuring_process():
+    """Yield a function that makes a call where its peak does not depend on the calls before it.
+
+    By default glibc comes to serve large arrays from the heap, where the holes that others have
+    left decide how many pages they touch. With a fixed threshold each gets a map of its own.
+    """
+    variables = ENVIRONMENT | {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)}
+    with loky.ProcessPoolExecutor(1, initializer=_warm_up, env=variables) as executor:
+        yield lambda *call, **options: executor.submit(*call, **options).result()
+
+
+def _warm_up():
+    """Pay what a worker pays once, and no job: for the kernels, and for BLAS's buffers."""
+    warnings.simplefilter("ignore")
+    first_use.COMPILE_SECONDS = 0.0
+    for module in first_use.KERNELS.values():
+        import_module(module).compile_kernels()
+    square = np.ones((1000, 1000))
+    linalg.blas.dgemm(1, square, square @ square)
 
 
 def _status(name):
@@ -49,6 +76,9 @@ def private_peak() -> Iterator[list[int]]:
 
 def footprints(base, grid, X, y, scoring=None, weighted=False, **changes):
     """Return the method of the group with the largest candidates, and that group's footprints."""
+    np.random.seed(0)
+    gc.collect()
+    gc.freeze()  # so that the collections below are quick
     rows = np.arange(len(y))
     fit_params = {"sample_weight": 1.0 + rows % 3} if weighted else {}
     data, split = Data(X, y, fit_params, {}), (rows[rows % 5 > 0], rows[::5])

@@ -1,10 +1,10 @@
 """Seeded problems for `LogisticRegression`, and a comparison of fitted models."""
 
-import warnings
 from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
+from recording_warnings import recorded_warnings
 from scipy import sparse
 
 
@@ -40,7 +40,7 @@ FORMS = {
 def counting_warnings():
     """Leave in the counter how often each kind of warning has come with each text."""
     counts = Counter()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded_warnings() as caught:
         yield counts
     counts.update((each.category, str(each.message)) for each in caught)
 

@@ -36,6 +36,11 @@ def table(kind="ordinary", target="number", rows=240, columns=8):
     return partial(_table, kind, target, rows, columns)
 
 
+def doubled_in_place(X):
+    X *= 2
+    return X
+
+
 def _table(kind, target, rows, columns):
     random = np.random.default_rng(0)
     X = random.standard_normal((rows, 2 * rows if kind == "wide" else columns))

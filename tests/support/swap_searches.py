@@ -2,6 +2,7 @@
 
 import pytest
 import sklearn.model_selection
+from seeding import seeded_generators  # noqa: F401
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 
 import shmtune

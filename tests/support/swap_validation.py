@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import sklearn.model_selection
+from seeding import seeded_generators  # noqa: F401
 
 import shmtune
 from shmtune.model_selection import call, tiny

@@ -81,9 +81,11 @@ class Trouble(RegressorMixin, BaseEstimator):
             raise ZeroDivisionError("as asked")
 
     def _hog(self, X):
-        """Hold 300 MB for a moment, and leave a record of when."""
+        """Hold 300 MB until somebody removes the sign of it, and leave a record of when."""
         start, held = time.monotonic(), np.ones(300_000_000 // 8)
-        time.sleep(0.3)
+        (sign := Path(self.folder, f"holding-{os.getpid()}")).touch()
+        while sign.exists():
+            time.sleep(0.01)
         Path(self.folder, f"{start}_{time.monotonic()}").touch()
         del held
 

@@ -1,11 +1,11 @@
 """Models and predictions of the solver must be scikit-learn's, bit for bit."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 from scipy import sparse
 from shortcut_cases import table
 from sklearn import model_selection
@@ -65,7 +65,7 @@ def drawn_problem(random):
 
 
 def outcome(fit):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with recorded_warnings() as caught:
         return fit(), [(each.category, str(each.message)) for each in caught]
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ import psutil
 import pytest
 from leaks import eventually, is_gone, segments, workers
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 
 from shmtune import share
 from shmtune.memory import usage
@@ -34,7 +35,7 @@ def nothing_is_left_behind():
     before = segments()
     yield
     assert len(PROCESSES.lent) == 0
-    assert eventually(lambda: segments() <= before, 5)
+    assert eventually(lambda: segments() <= before)
 
 
 @pytest.fixture
@@ -43,13 +44,14 @@ def pool():
         yield pool
 
 
-def shared_bytes():
-    """The size of all segments that this process holds open."""
+def shared_bytes(before):
+    """The size of the segments that this process holds open, and did not `before`."""
     sizes = {}
     for name in os.listdir("/proc/self/fd"):
-        if os.path.exists(path := f"/proc/self/fd/{name}"):
-            sizes[os.stat(path).st_ino] = os.stat(path).st_size
-    return sum(sizes[inode] for inode in segments())
+        with suppress(FileNotFoundError):
+            found = os.stat(f"/proc/self/fd/{name}")
+            sizes[found.st_ino] = found.st_size
+    return sum(sizes[inode] for inode in segments() - before)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
@@ -138,21 +140,21 @@ def test_writes_to_other_arrays_reach_no_other_process_and_no_later_map(pool, si
 )
 def test_a_private_array_is_copied_once_however_the_items_view_it(pool, items_of):
     big = np.random.default_rng(0).random((1000, 1000))
-    items = items_of(big)
+    items, before = items_of(big), segments()
 
     def corners(item):
         view = item["data"] if isinstance(item, dict) else item
         return view.shape, view[0, 0], view[-1, -1], view[1, 2], big[3, 4]
 
     with closing(MapInput(corners, items, None)):
-        assert shared_bytes() < 1.1 * big.nbytes
+        assert shared_bytes(before) < 1.1 * big.nbytes
     assert pool.map(corners, items) == [corners(item) for item in items]
 
 
 def test_a_large_python_object_in_every_item_is_pickled_once():
-    text = "x" * (2 * MB)
+    text, before = "x" * (2 * MB), segments()
     with closing(MapInput(len, [(text, i) for i in range(300)], None)):
-        assert shared_bytes() < 3 * MB
+        assert shared_bytes(before) < 3 * MB
 
 
 def test_a_worker_unpickles_only_its_share_of_many_items(pool):
@@ -340,7 +342,7 @@ def test_a_repeated_warning_shows_once_for_each_worker_unless_asked(pool, action
         time.sleep(0.01)  # so that the map takes many calls
         warnings.warn("careful", stacklevel=1)
 
-    with warnings.catch_warnings(record=True, action=action) as shown:
+    with recorded_warnings(action) as shown:
         pool.map(warn, range(30))
     assert len(shown) in counts
 
@@ -378,7 +380,7 @@ def test_a_lazy_map_works_only_so_far_ahead():
         results = mapper.lazy_map(lambda i: begun.put(i, True), range(100), ahead=3)
         for taken in range(1, 30):
             next(results)
-            assert eventually(lambda: begun[taken], 10)  # noqa: B023
+            assert eventually(lambda: begun[taken])  # noqa: B023
             assert not begun[taken + 3 :].any()
         results.close()
 

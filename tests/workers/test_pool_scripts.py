@@ -40,7 +40,7 @@ def test_a_script_needs_no_guard_and_keeps_its_own_classes():
         def refuse(point):
             raise Refused(point.scaled())
 
-        pool = Pool(2)  # and it is still open at exit
+        pool = Pool(2, progress=False)  # and it is still open at exit
         SCALE = 1
         (point,) = pool.map(lambda _: print("from a worker") or Point(), [0])
         SCALE = 2
@@ -58,12 +58,12 @@ def test_a_script_needs_no_guard_and_keeps_its_own_classes():
 def test_a_terminal_is_left_with_one_line_of_progress():
     ours, theirs = pty.openpty()
     code = "import time; Pool(1, progress=True).map(time.sleep, [0.2] * 3)"
-    screen = pyte.Screen(80, 5)
+    stream = pyte.ByteStream(screen := pyte.Screen(80, 5))
     with start(code, stderr=theirs), open(ours, "rb", buffering=0) as terminal:
         os.close(theirs)
         with suppress(OSError):  # how a terminal says that it has ended
             while data := terminal.read(4096):
-                pyte.ByteStream(screen).feed(data)
+                stream.feed(data)
     (line,) = [line for line in screen.display if line.strip()]
     assert line.startswith(f"Pool.map [{'#' * 20}] 3/3 items")
 
@@ -71,7 +71,8 @@ def test_a_terminal_is_left_with_one_line_of_progress():
 def test_workers_start_without_the_heavy_libraries():
     script = start("""
         import sys
-        print(Pool(2).map(lambda _: {"sklearn", "numba", "scipy"} & set(sys.modules), [0]))
+        pool = Pool(2, progress=False)
+        print(pool.map(lambda _: {"sklearn", "numba", "scipy"} & set(sys.modules), [0]))
     """)
     assert script.communicate(timeout=60) == ("[set()]\n", "")
 

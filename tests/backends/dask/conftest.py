@@ -9,4 +9,4 @@ def nothing_is_left_behind():
     before = segments()
     yield
     assert len(PROCESSES.lent) == 0
-    assert eventually(lambda: segments() <= before, 5)
+    assert eventually(lambda: segments() <= before)

@@ -13,7 +13,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import is_clean, local_cluster
+from clusters import is_clean
 from leaks import eventually
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
@@ -35,17 +35,11 @@ ENDLESS = 10**6
 PLAINLY = {"n_jobs": 1, "shortcuts": False}
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with local_cluster(2) as client:
-        yield client
-
-
 @pytest.fixture
 def client(cluster):
     with cluster.as_current():
         yield cluster
-    assert eventually(lambda: is_clean(cluster), 20)
+    assert eventually(lambda: is_clean(cluster))
 
 
 def homes(rows=400):
@@ -158,10 +152,11 @@ def test_a_value_that_one_worker_refuses_fails_the_fit_on_all(client):
         search.fit(X, y)
 
 
+@pytest.mark.usefixtures("only_endless_fits_time_out")
 def test_a_failure_and_a_timeout_cost_one_fit_each(client):
     space = [{"n_estimators": [2, ENDLESS]}, {"max_depth": [-1]}]
     search = shmtune.GridSearchCV(
-        DaskXGBRegressor(), space, cv=ONE_SPLIT, fit_timeout=1, refit=False, client=client
+        DaskXGBRegressor(), space, cv=ONE_SPLIT, fit_timeout=0.2, refit=False, client=client
     )
     with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
         search.fit(*numbers())
@@ -261,7 +256,10 @@ def test_a_pipeline_is_refused_with_the_fix(client):
         search.fit(*numbers())
 
 
-def test_each_worker_loads_its_own_shards_and_each_row_arrives_once(client, tmp_path):
+def test_each_worker_loads_its_own_shards_and_each_row_arrives_once(client, tmp_path, monkeypatch):
+    # Or Dask may move the shards of a worker that is slow to begin.
+    stealing = client.cluster.scheduler.extensions["stealing"]
+    monkeypatch.setattr(stealing, "move_task_request", lambda *_: None)
     X, y = homes()
     path = write_shards(X.assign(sold=y), tmp_path, 5)
     (tmp_path / "t-00002-of-00005").write_text("rooms,town,age,sold\n")

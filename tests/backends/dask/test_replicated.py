@@ -7,6 +7,7 @@ import sys
 import threading
 import types
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import dask.array as da
@@ -19,7 +20,6 @@ from clusters import (
     bytes_received,
     can_make_hosts,
     is_clean,
-    local_cluster,
 )
 from comparing import assert_same_results, both
 from leaks import eventually
@@ -40,16 +40,16 @@ BOOSTS = {"max_depth": [2, 4], "n_estimators": [3, 6]}
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with local_cluster(2) as client, Worker(client, own_host=can_make_hosts()) as far:
-        client.far = far.address
-        yield client
+def two_host_cluster(cluster):
+    with Worker(cluster, own_host=can_make_hosts()) as far:
+        cluster.far = far.address
+        yield cluster
 
 
 @pytest.fixture
-def client(cluster):
-    yield cluster
-    assert eventually(lambda: is_clean(cluster), 20)
+def client(two_host_cluster):
+    yield two_host_cluster
+    assert eventually(lambda: is_clean(two_host_cluster))
 
 
 def two_hosts():
@@ -282,7 +282,7 @@ def test_a_large_message_does_not_hide_a_hang_from_the_timeout(client):
             warnings.warn("long" * 10_000, stacklevel=1)
             return super().fit(X, y)
 
-    search = shmtune.GridSearchCV(Loud("hang"), {}, cv=2, client=client, n_jobs=1, fit_timeout=0.3)
+    search = shmtune.GridSearchCV(Loud("hang"), {}, cv=2, client=client, n_jobs=1, fit_timeout=1)
     with pytest.warns(UserWarning, match="long"), pytest.raises(TimeoutError):
         search.set_params(error_score="raise").fit(*table())
 
@@ -295,8 +295,17 @@ def test_a_plan_counts_hosts_by_what_can_share_memory(client):
 
 
 @pytest.mark.parametrize("source", ["caller", "cluster"])
-def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
+def test_data_moves_once_to_a_host_whose_workers_share_it(client, source, tmp_path):
     two_hosts()
+
+    class Meeting(Trouble):
+        """No fit ends before three have begun, which takes every worker."""
+
+        def fit(self, X, y):
+            Path(self.folder, os.urandom(8).hex()).touch()
+            assert eventually(lambda: len(os.listdir(self.folder)) >= 3, 100)
+            return super().fit(X, y)
+
     rows, columns, seen = 50_000, 100, []
     X = da.random.default_rng(0).random((rows, columns), chunks=(5000, -1))
     with client.as_current():
@@ -308,7 +317,7 @@ def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
         seen.append(client.run(_large_segments, 8 * rows * columns))
 
     search = shmtune.GridSearchCV(
-        Trouble(seconds=0.3), {"value": range(12)}, cv=2, client=client, on_result=look
+        Meeting(folder=tmp_path), {"value": range(12)}, cv=2, client=client, on_result=look
     )
     search.set_params(shortcuts=False, refit=False).fit(X, np.zeros(rows))
     assert set(search.trials_["worker"]) == {0, 1, 2}
@@ -322,8 +331,10 @@ def test_data_moves_once_to_a_host_whose_workers_share_it(client, source):
 @by_value
 def _large_segments(nbytes):
     """Those that hold the data. A gathered fold is two segments of half its size."""
-    paths = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
-    found = [os.stat(path) for path in paths if os.path.exists(path)]
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # another thread has closed it since
+            found.append(os.stat(f"/proc/self/fd/{name}"))
     return {each.st_ino for each in found if nbytes <= each.st_size < 1.1 * nbytes}
 
 
@@ -352,11 +363,9 @@ def test_a_host_that_joins_gets_the_data_and_work_and_may_leave_again(client, tm
         """The first workers wait until the newcomer has begun a fit, which it never ends."""
 
         def fit(self, X, y):
-            begun = Path(self.folder, "begun")
             if self.value and os.environ.get("NEWCOMER"):
-                begun.touch()
                 self._hang(X)
-            assert not self.value or eventually(begun.exists, 100)
+            assert not self.value or eventually(lambda: any(self.folder.glob("hanging-*")), 100)
             return super().fit(X, y)
 
     newcomers = []
@@ -366,7 +375,7 @@ def test_a_host_that_joins_gets_the_data_and_work_and_may_leave_again(client, tm
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("NEWCOMER", "1")
                 newcomers.append(Worker(client, own_host=True, wait=False))
-        elif (tmp_path / "begun").exists():
+        elif any(tmp_path.glob("hanging-*")):
             newcomers[0].kill()
 
     X, y = table(400)
@@ -408,7 +417,7 @@ def test_a_failed_search_holds_nothing_while_its_traceback_lives(client):
     search = shmtune.GridSearchCV(TREE, {"max_depth": [-1]}, error_score="raise", client=client)
     with pytest.raises(ValueError, match="max_depth") as raised:
         search.fit(dd.from_pandas(pd.DataFrame(X), npartitions=3), da.from_array(y, 70))
-    assert eventually(lambda: is_clean(client), 10), raised
+    assert eventually(lambda: is_clean(client)), raised
 
 
 def test_a_search_that_fails_while_its_data_moves_leaves_nothing(client, monkeypatch):

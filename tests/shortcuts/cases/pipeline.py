@@ -1,6 +1,6 @@
 import numpy as np
 import pandas as pd
-from shortcut_cases import Case, table
+from shortcut_cases import Case, doubled_in_place, table
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.decomposition import PCA
@@ -72,11 +72,6 @@ def kernel():
 def looks_inside(pipeline, X, y):
     assert type(pipeline) is Pipeline
     return pipeline[0].mean_.sum() + pipeline[:-1].transform(X).sum() + pipeline.score(X, y)
-
-
-def doubled_in_place(X):
-    X *= 2
-    return X
 
 
 def clipped_in_place(X):

@@ -1,5 +1,5 @@
 import numpy as np
-from shortcut_cases import Case, table
+from shortcut_cases import Case, doubled_in_place, table
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
@@ -63,11 +63,6 @@ def inside(wrapper, X, y):
 
 def centred_by_batch(X):
     return X - X.mean(axis=0)
-
-
-def doubled_in_place(X):
-    X *= 2
-    return X
 
 
 def with_a_constant_label():
