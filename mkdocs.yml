@@ -22,34 +22,41 @@ plugins:
             show_source: false
             filters: ["!^_", "!^set_.*_request$"]
 nav:
-  - Getting started: index.md
-  - Moving to shmtune: moving.md
-  - Searching:
+  - Guide:
+      - index.md
+      - guide/command-line.md
+      - guide/speed.md
+      - guide/watch.md
+      - guide/resume.md
+      - guide/budget.md
+      - guide/rounds.md
+      - guide/blend.md
+      - guide/existing-code.md
+      - guide/hardware.md
+      - guide/recipes.md
+      - guide/moving.md
+  - "Reference: searches":
       - searching.md
-      - own-code.md
       - budgets.md
       - early-stopping.md
+      - cross-validation.md
+      - ensembles.md
       - progress.md
+      - report.md
       - checkpoints.md
       - failures.md
-      - known-causes.md
-      - report.md
-      - ensembles.md
-      - cross-validation.md
-      - recipes.md
-  - Files and commands:
+      - own-code.md
+      - reference.md
+      - limits.md
+  - "Reference: files and hardware":
       - cli.md
       - files.md
-  - Hardware:
       - machine.md
       - gpu.md
       - cluster.md
-  - Beyond searches:
-      - pool.md
-      - linear.md
-      - graph.md
-  - Reference:
-      - reference.md
+  - "Reference: speed":
+      - benchmarks.md
+      - shortcuts.md
       - booster.md
       - lightgbm.md
       - hist-gradient-boosting.md
@@ -58,10 +65,14 @@ nav:
       - svm.md
       - logistic.md
       - text.md
-      - shortcuts.md
-      - benchmarks.md
-      - limits.md
+  - Other tools:
+      - pool.md
+      - linear.md
+      - graph.md
   - Development:
       - design.md
       - contributing.md
+      - kernels.md
       - writing-a-shortcut.md
+      - adding-a-library.md
+      - checkpoint-format.md

@@ -13,7 +13,7 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 RUN_ELSEWHERE = "writing-a-shortcut.md"
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
     if BLOCK.search(page.read_text()) and page.name != RUN_ELSEWHERE
 ]
 
