@@ -5,7 +5,7 @@ The guesses at a fit's time are for one core, and need only be right within a fa
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ import shmtune
 from shmtune.estimators import adapter_of
 
 _RATE_TIMES_ROUNDS = 25  # at which a booster has learnt most of what it will
-_FOREST_BYTES = 250e6
+_FOREST_BYTES, _SAVED_PER_SECOND = 250e6, 120e6
 _LEAST_TREES, _MOST_TREES = 30, 300
 _LEAST_TO_CALIBRATE = 6  # rows of each class
 
@@ -51,6 +51,7 @@ class Setup:
     suits: bool = True  # the table and the budget
     inner: str = ""  # the prefix of the model's parameters, if `estimator` wraps it
     growth: float = 1
+    saving: float = 0
 
 
 def shape_of(X: Any, y: Any, n_classes: int, split: Any, seconds: float) -> Shape:
@@ -81,25 +82,23 @@ def _booster(estimator: Any, shape: Shape, share: float, slowness: float) -> Set
     """Where many rounds would take too long, it learns faster."""
     drawn = min(0.8, 3 / math.sqrt(shape.n_columns))
     n_read = drawn * (shape.width if shape.is_sparse else shape.n_columns)
-    per_round = (
-        1e-9 * slowness * shape.n_outputs * (shape.n_rows * (14 + 2 * n_read) + 2e3 * n_read)
-    )
-    rounds = share * shape.seconds / per_round
+    per_tree = shape.n_rows * (9 + 1.2 * n_read) + 1200 * n_read
+    rounds = share * shape.seconds / (1e-9 * slowness * shape.n_outputs * per_tree)
     space, name = shmtune.default_space(estimator), getattr(adapter_of(estimator), "rounds", "")
+    space[name] = [max(round(min(rounds, max(space[name]))), 10)]
     if (rate := min(_RATE_TIMES_ROUNDS / rounds, 0.4)) > 0.1:
         space["learning_rate"] = loguniform(rate, 1.5 * rate)
-        space[name] = [max(round(rounds), 10)]
     return Setup(estimator, space, suits=rate <= 0.1)
 
 
 def _xgboost(estimator: Any, shape: Shape) -> Setup:
-    setup = _booster(estimator, shape, share=0.5, slowness=1)
-    setup.suits = True
-    return setup
+    """It leaves more time to the others where rows are few, as linear models then do well."""
+    share = 0.5 if shape.n_rows > 10 * shape.width else 0.2
+    return replace(_booster(estimator, shape, share, slowness=1), suits=True)
 
 
 def _hist(estimator: Any, shape: Shape) -> Setup:
-    setup = _booster(estimator, shape, share=0.2, slowness=2)
+    setup = _booster(estimator, shape, share=0.2, slowness=3)
     setup.suits &= not shape.is_sparse
     return setup
 
@@ -114,19 +113,23 @@ def _linear(estimator: Any, shape: Shape) -> Setup:
 
 def _forest(estimator: Any, shape: Shape, slowness: float) -> Setup:
     """It has as many trees as time and the size of the saved model allow."""
+    share, leaf = (0.07, 5) if shape.n_classes == 2 else (0.2, 1)
     drawn = min(1 / math.sqrt(shape.width), 0.5) if shape.n_classes else 0.6
     depth = math.log2(max(shape.n_rows, 2))
     per_tree = 1e-9 * slowness * shape.n_rows * depth * (8 + 1.5 * drawn * shape.width)
     n_nodes = 1.5 * shape.n_rows * (0.6 if shape.n_classes else 2)
-    by_size = _FOREST_BYTES / (n_nodes * (64 + 8 * max(shape.n_classes, 1)))
-    n_trees = min(0.2 * shape.seconds / per_tree, by_size, _MOST_TREES)
+    tree_bytes = n_nodes * (64 + 8 * max(shape.n_classes, 1))
+    n_trees = min(share * shape.seconds / per_tree, _FOREST_BYTES / tree_bytes, _MOST_TREES)
     space = {
         "n_estimators": [max(round(n_trees), _LEAST_TREES)],
         "max_features": loguniform(drawn / 2, min(3 * drawn, 1)),
         "min_samples_leaf": [1, 2, 3, 5, 10, 20],
     }
-    openings = [{"max_features": 1.3 * drawn, "min_samples_leaf": 1}]
-    return Setup(estimator, space, openings, n_trees >= _LEAST_TREES and not shape.is_sparse)
+    openings = [{"max_features": 1.3 * drawn, "min_samples_leaf": leaf}]
+    suits = n_trees >= _LEAST_TREES and not shape.is_sparse
+    return Setup(
+        estimator, space, openings, suits, saving=n_trees * tree_bytes / leaf / _SAVED_PER_SECOND
+    )
 
 
 def _svm(estimator: Any, shape: Shape) -> Setup:
@@ -140,16 +143,15 @@ def _svm(estimator: Any, shape: Shape) -> Setup:
         whole = TransformedTargetRegressor(estimator, transformer=StandardScaler())
         return Setup(whole, space, openings, seconds < 0.1 * shape.seconds, "regressor__", 2)
     whole = CalibratedClassifierCV(estimator, method="temperature", cv=3, ensemble=False)
-    seconds *= 3 / math.sqrt(shape.n_outputs)
-    suits = seconds < 0.4 * shape.seconds and shape.smallest_class >= _LEAST_TO_CALIBRATE
+    suits = 3 * seconds < 0.15 * shape.seconds and shape.smallest_class >= _LEAST_TO_CALIBRATE
     return Setup(whole, space, openings, suits, "estimator__", 2)
 
 
 def _neighbours(estimator: Any, shape: Shape) -> Setup:
     sizes = [k for k in (1, 2, 3, 5, 7, 10, 15, 20, 30, 50) if k <= max(shape.n_rows // 2, 1)]
-    space = {"n_neighbors": sizes, "weights": ["distance", "uniform"]}
+    space = {"n_neighbors": sizes, "weights": ["distance"]}
     seconds = 1e-9 * shape.n_rows * shape.n_scored * (3 + 0.05 * shape.width)
-    openings = [{"n_neighbors": 5, "weights": "distance"}]
+    openings = [{"n_neighbors": 5}]
     return Setup(estimator, space, openings, seconds < 0.05 * shape.seconds and not shape.is_sparse)
 
 
@@ -161,6 +163,6 @@ _SETUPS: dict[str, Callable[[Any, Shape], Setup]] = {
     "extra-trees": lambda estimator, shape: _forest(estimator, shape, 1),
     "hist-gb": _hist,
     "knn": _neighbours,
-    "random-forest": lambda estimator, shape: _forest(estimator, shape, 3),
+    "random-forest": lambda estimator, shape: _forest(estimator, shape, 6),
 }
 USUAL = tuple(_SETUPS)

@@ -21,6 +21,7 @@ from shmtune.search.voting import voting_model
 
 _IMPORTANCES_SHARE, _IMPORTANCES_SECONDS = 0.015, 3.0  # of the budget; without one
 _CLOSING_SECONDS = 1.5  # to load the kernels here, and to write the files
+_LEARNT = 0.9  # of a fold's training rows, by a booster that stops on the others
 _SECONDS_PER_CELL = 1e-7  # to bin, rank or scale a table
 
 
@@ -34,7 +35,7 @@ def final_fits(job: TuningJob) -> FinalFits:
         n_checked = min(len(table.check[1]), estimate.MOST_ROWS)
     width = table.X.nnz / table.X.shape[0] if hasattr(table.X, "nnz") else table.X.shape[1]
     return FinalFits(
-        [float(size / n_train) for size in sizes],
+        [float(size / n_train / _LEARNT) for size in sizes],
         float(n_checked / n_scored),
         refit_threads(None, job.search.n_jobs),
         0.05 + _SECONDS_PER_CELL * width * sum(sizes),

@@ -8,7 +8,7 @@ import numpy as np
 from shmtune.cli.arguments import DEFAULT_FOLDS, adapts, budget_of, is_blend
 from shmtune.cli.splitting import Rows, Split, Splits, Splitter, common_rows
 
-_ROWS_PER_SECOND = 200  # of the budget, beyond which more scored rows would buy little
+_ROWS_PER_SECOND = 150  # of the budget, beyond which more scored rows would buy little
 _LEAST_ROWS = 2000
 _MOST_LOST = 0.01  # of the rows, to classes that some fold lacks, before fewer folds are tried
 

@@ -157,7 +157,7 @@ def _several(arguments: Namespace, asked: dict[str, Any], table: TrainingData) -
             for each in (setup.space, *setup.openings)
         )
         search = make_search(own, whole, space, cv=table.cv, scoring=scoring, keep_predictions=True)
-        chosen.append(Family(name, search, prefix, openings, setup.growth))
+        chosen.append(Family(name, search, prefix, openings, setup.growth, setup.saving))
     return chosen
 
 

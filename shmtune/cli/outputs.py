@@ -7,10 +7,11 @@ from shmtune.cli import destination, results
 from shmtune.cli.console import as_json, say, show
 from shmtune.cli.job import TuningJob
 from shmtune.files.options import shown
-from shmtune.report.assessment import Assessment, estimate_line, giveaway_line
+from shmtune.report.assessment import Assessment
 from shmtune.report.history import History
 from shmtune.report.html import write_html
 from shmtune.report.standings import standings_of
+from shmtune.report.wording import estimate_line, giveaway_line
 
 _MOST_GIVEAWAYS = 5  # on the screen
 _TOO_FEW = (

@@ -140,8 +140,8 @@ def _search(job: TuningJob, interruptions: Interruptions, needs_checkpoint: bool
 
 
 def _tell_of(family: Family) -> None:
-    if family.standings is not None and family.leaders:
-        say(f"First score of {family.name}: {figures(family.standings.mean[family.leaders[0]], 5)}")
+    if family.leaders:
+        say(f"First score of {family.name}: {figures(family.best_score, 5)}")
 
 
 def _how_to_resume(folder: Path) -> str:

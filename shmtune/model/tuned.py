@@ -11,6 +11,7 @@ from shmtune.files.request import Types
 from shmtune.model import FORMAT_VERSION, restore
 from shmtune.model.features import Features
 from shmtune.model.stored import Parts, packed
+from shmtune.search.voting import blendable
 
 
 class TunedModel:
@@ -50,7 +51,8 @@ class TunedModel:
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """For each row, the probability of each of `classes_`."""
-        return np.asarray(self.estimator_.predict_proba(self.transform(X)))
+        chances = np.asarray(self.estimator_.predict_proba(self.transform(X)))
+        return blendable(chances, True) if hasattr(self.estimator_, "voting") else chances
 
     def _named(self, X: Any) -> pd.DataFrame:
         """Columns that have only positions are the file's, with or without its target."""

@@ -1,10 +1,8 @@
-"""Defines what is known of a final model beyond its search, and puts that into words."""
+"""Defines what is known of a final model beyond its search."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-from shmtune.report.wording import figures
 
 
 class Estimate(NamedTuple):
@@ -28,21 +26,3 @@ class Assessment:
     estimate: Estimate | None = None
     giveaways: Sequence[str] = ()  # columns
     importances: Mapping[str, float] = field(default_factory=dict)  # shares, largest first
-
-
-def estimate_line(estimate: Estimate, metric: str) -> str:
-    """Return the estimate beside the baseline's score."""
-    guess = "the classes' shares" if estimate.labels else "one number"
-    return (
-        f"Estimated {metric}: {figures(estimate.score, 4)} +/- {figures(estimate.error, 2)}, on "
-        f"{estimate.n_rows:,} {estimate.kind} rows that did not choose the model. "
-        f"Baseline, predicting {guess} for every row: {figures(estimate.baseline, 4)}."
-    )
-
-
-def giveaway_line(column: str) -> str:
-    """Return the warning for a column, whose name is given in quotes."""
-    return (
-        f"The column {column} alone all but gives the target away. If it is not known yet when "
-        f"you predict, this score is too good: pass --drop {column}."
-    )

@@ -9,12 +9,12 @@ import jinja2
 import numpy as np
 
 from shmtune.report import wording
-from shmtune.report.assessment import Assessment, giveaway_line
+from shmtune.report.assessment import Assessment
 from shmtune.report.charts import chart_data, varied_names
 from shmtune.report.failures import failures_of
 from shmtune.report.history import History
 from shmtune.report.standings import FAULTS, Standings, standings_of
-from shmtune.report.wording import figures, label
+from shmtune.report.wording import figures, giveaway_line, label
 
 
 def write_html(history: History, path: str | os.PathLike[str]) -> None:

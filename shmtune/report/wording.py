@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from shmtune.records import UNFINISHED, Activity, Params, Result
+from shmtune.report.assessment import Estimate
 from shmtune.report.board import Board
 from shmtune.report.history import Plain
 from shmtune.report.job import RunningJob
@@ -148,3 +149,21 @@ def _stage(board: Board) -> str | None:
     """The stage's name while no fit runs beside it."""
     jobs = [job for job in board.jobs.values() if job.work]
     return jobs[0].work.label if jobs and jobs[0].work and all(map(_is_stage, jobs)) else None
+
+
+def estimate_line(estimate: Estimate, metric: str) -> str:
+    """Return the estimate beside the baseline's score."""
+    guess = "the classes' shares" if estimate.labels else "one number"
+    return (
+        f"Estimated {metric}: {figures(estimate.score, 4)} +/- {figures(estimate.error, 2)}, on "
+        f"{estimate.n_rows:,} {estimate.kind} rows that did not choose the model. "
+        f"Baseline, predicting {guess} for every row: {figures(estimate.baseline, 4)}."
+    )
+
+
+def giveaway_line(column: str) -> str:
+    """Return the warning for a column, whose name is given in quotes."""
+    return (
+        f"The column {column} alone all but gives the target away. If it is not known yet when "
+        f"you predict, this score is too good: pass --drop {column}."
+    )

@@ -88,6 +88,12 @@ def test_times_may_be_spelt_as_numbers_or_text(tmp_path, spelling):
     assert_scores_later_rows(table, np.arange(N))
 
 
+def test_a_numbered_day_is_a_time_unless_it_starts_again(tmp_path):
+    rows, day = bookings().drop(columns="when"), np.arange(N) // 3
+    assert table_of(tmp_path, rows.assign(day=day)).in_time
+    assert not table_of(tmp_path, rows.assign(day=day % 30)).in_time
+
+
 def test_time_names_the_column_and_shuffle_ignores_the_order(tmp_path):
     mixed = bookings().sample(frac=1, random_state=0)
     assert not table_of(tmp_path, mixed).in_time
@@ -186,7 +192,7 @@ def test_a_key_that_recalls_nothing_or_that_use_names_makes_no_groups(tmp_path):
 def test_the_estimate_with_a_repeated_key_is_that_of_new_people(tmp_path):
     visits(400).to_csv(tmp_path / "t.csv", index=False)
     (tmp_path / "space.json").write_text(json.dumps({"n_estimators": [60], "max_depth": [8]}))
-    argv, new = ("t.csv", "--target", "y", *QUICK), visits(400, seed=1)
+    argv, new = ("t.csv", "--target", "y", *QUICK[:6]), visits(400, seed=1)
     told, model, _ = tuned(tmp_path, *argv)
     loss = log_loss(new["y"], model.predict_proba(new))
     assert -told["estimate"] == pytest.approx(loss, abs=3 * told["estimate_error"])
@@ -196,7 +202,8 @@ def test_the_estimate_with_a_repeated_key_is_that_of_new_people(tmp_path):
 @pytest.mark.parametrize("n_rows", [N, 4000])
 def test_copies_of_a_row_stay_in_its_fold(tmp_path, n_rows):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": random.random(n_rows), "y": random.random(n_rows) < 0.2})
+    rows = pd.DataFrame(random.random((n_rows, 2)), columns=["x", "z"])
+    rows["y"] = random.random(n_rows) < 0.2
     table = table_of(tmp_path, pd.concat([rows, *[rows[rows["y"]]] * 3]))
     x = table.X["x"].to_numpy()
     assert not any(set(x[train]) & set(x[test]) for train, test in splits_of(table))

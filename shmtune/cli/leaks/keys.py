@@ -14,7 +14,7 @@ _LEAST_VALUES = 20
 _MOST_SHARE = 0.1  # of the rows, for one value
 _ROWS_PER_NUMBER, _ROWS_PER_NAME = 50, 10  # on average; more make a category, such as a town
 _MANY_VALUES = 100
-_LEAST_RECALL = 0.05  # of the target's variance
+_LEAST_RECALL, _OF_A_MEASURE = 0.05, 0.2  # of the target's variance
 _SIGMAS = 4
 _SERIAL = r"[^\W\d]*[-_ #]?\d+|[0-9a-fA-F-]{12,}"  # P0017, user_17, or a hash
 
@@ -59,7 +59,14 @@ def recall(column: pd.Series, target: tuple[Any, NDArray[Any], float]) -> float:
     near = max(near, 0) if is_number and not is_named and not is_dealt_out else 0
     found = same * sizes[sizes > 1].sum() / len(codes)
     is_sure = near < same / 2 and same - near > _SIGMAS * error
-    return found if is_sure and found >= _LEAST_RECALL else 0
+    is_measure = is_number and not (is_named or has_runs or _is_even(values.to_numpy(float)))
+    return found if is_sure and found >= (_OF_A_MEASURE if is_measure else _LEAST_RECALL) else 0
+
+
+def _is_even(ascending: NDArray[Any]) -> bool:
+    """Numbers that were dealt out fill their range evenly, and amounts crowd in a part of it."""
+    shares = (ascending - ascending[0]) / np.ptp(ascending)
+    return bool(np.abs(shares - np.linspace(0, 1, len(shares))).max() < 0.3)
 
 
 def _correlations(

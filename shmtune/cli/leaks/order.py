@@ -25,7 +25,8 @@ def may_be_time(column: pd.Series) -> bool:
         return column.dtype.kind == "M"
     if column.dtype.kind not in "iuf":
         return bool(re.fullmatch(r"\d{4}-(\d\d|Q[1-4])", str(values.iloc[0])))
-    if _TIME_NAME.fullmatch(str(column.name)):
+    # Such numbers count only if they never start again, as the days of a month do.
+    if _TIME_NAME.fullmatch(str(column.name)) and _follows_rows(values.rank().to_numpy(float)):
         return True
     low, high = float(values.min()), float(values.max())
     if low >= 1900 and high <= 2100:
@@ -69,7 +70,13 @@ def is_in_order(ranks: NDArray[np.float64]) -> bool:
     share = (1 + abs(steps.sum()) / n_steps) / 2  # of the steps in the usual direction
     if share == 1 or (share >= _MOSTLY and n_steps >= _LEAST_STEPS):
         return True
-    return bool(abs(np.corrcoef(known, np.arange(len(known)))[0, 1]) >= _MOSTLY)
+    return _follows_rows(known)
+
+
+def _follows_rows(ranks: NDArray[np.float64]) -> bool:
+    if np.ptp(ranks) == 0:
+        return False
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) >= _MOSTLY)
 
 
 def filled(ranks: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -34,15 +34,15 @@ class FinalFits(NamedTuple):
     n_threads: int
     overhead: float  # seconds to prepare the rows of those fits
 
-    def seconds(self, fit: float, score: float, growth: float) -> float:
+    def seconds(self, fit: float, score: float, family: Family) -> float:
         """Guess the time for a member that takes so long on a split."""
-        speed = math.sqrt(self.n_threads) if growth == 1 else 1  # an SVM has one thread
-        fitting = fit * sum(size**growth for size in self.sizes) / speed
-        return self.overhead + fitting + score * self.predicted
+        speed = math.sqrt(self.n_threads) if family.growth == 1 else 1  # an SVM has one thread
+        fitting = fit * sum(size**family.growth for size in self.sizes) / speed
+        return self.overhead + family.saving + fitting + score * self.predicted
 
     def of(self, member: Member) -> float:
         """Guess a member's time."""
-        return self.seconds(*member.family.seconds_of(member.candidate), member.family.growth)
+        return self.seconds(*member.family.seconds_of(member.candidate), member.family)
 
 
 def blend_of(

@@ -28,6 +28,7 @@ class Family:
     prefix: str = ""  # of the search's parameter names, which users never see
     openings: Sequence[Params] = ()  # the candidates of its first turn
     growth: float = 1  # a fit's time grows with this power of its rows
+    saving: float = 0  # seconds to pickle and write one of its models
     seconds: float = field(default=0, init=False)  # spent
     is_over: bool = field(default=False, init=False)
     y: Any = field(default=None, init=False)
@@ -40,7 +41,7 @@ class Family:
     ) -> None:
         """Take a turn that begins `now` seconds into the run. However it ends, its fits count."""
         search = copy.copy(self.search)
-        vars(search).update(changes, _turn=turn)
+        vars(search).update(vars(self.search), **changes, _turn=turn)  # a copy drops the client
         X, self.y, params = arguments
         try:
             search.fit(X, self.y, **params)
@@ -55,6 +56,11 @@ class Family:
             return []
         ranked = self.standings.order[: np.count_nonzero(self.standings.rank)].tolist()
         return list(dict.fromkeys([self.history.chosen, *ranked]))
+
+    @property
+    def best_score(self) -> float:
+        """The mean score of the first of the `leaders`."""
+        return float(self.fitted.best_score_)
 
     def params_of(self, candidate: int) -> Params:
         """Return what builds the candidate's model, with the rounds at which its fits stopped."""

@@ -1,7 +1,7 @@
 """Gives the families' searches turns, and ends them while the final fits still have time.
 
 Each family first tries its openings. Later turns go to the families in proportion to their weight
-in the blend so far.
+in the blend so far, and to those whose leader is close to the best.
 """
 
 import logging
@@ -29,6 +29,7 @@ _SHORTEST_TURN = 1.5
 _LOOK = 0.05  # between two looks at the clock
 
 _LEAST_WEIGHT = 0.03  # by which a family outside the blend still gets turns in a long run
+_CLOSE, _WEIGHT_IF_CLOSE = 0.03, 0.5  # a family whose leader is so near the best may yet pass it
 _LATEST = 64  # candidates among which a new leader is looked for
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class Portfolio:
             for family in self.families:
                 if not self._blends or math.isinf(self._budget):
                     self._take_turn(family, math.inf, math.inf)
-                elif not self.members or self._spare() > 0:
+                elif not self.members or self._spare() > _SHORTEST_TURN:
                     limit = _FOR_OPENINGS * self._budget if self.members else math.inf
                     n_iter = min(len(family.openings) or 1, family.search.n_iter)
                     self._take_turn(family, math.inf, limit, n_iter=n_iter)
@@ -77,12 +78,16 @@ class Portfolio:
         spare, shares = self._spare(), dict.fromkeys(self.families, _LEAST_WEIGHT)
         for member in self.members:
             shares[member.family] += member.weight
+        scores = {each: each.best_score for each in self.families if each.leaders}
+        for each, score in scores.items():
+            is_close = max(scores.values()) - score <= _CLOSE * abs(score)
+            shares[each] += _WEIGHT_IF_CLOSE * is_close
         costs = {each: self._candidate_seconds(each) for each in shares if not each.is_over}
         able = [each for each, cost in costs.items() if max(cost, _SHORTEST_TURN / 2) < spare]
         if not able:
             return None
         family = min(able, key=lambda each: (each.seconds + costs[each]) / shares[each])
-        return family, max(_SHORTEST_TURN, spare * shares[family] / 2)
+        return family, max(_SHORTEST_TURN, spare * shares[family] / sum(shares.values()) / 2)
 
     def _candidate_seconds(self, family: Family) -> float:
         """Guess the time until a candidate like the leader has all its scores."""
@@ -176,5 +181,5 @@ class _Clock:
         for candidate in ahead if best is None else [best, *ahead]:
             if made := [each for each in trials.trials_of(candidate) if each.status == "ok"]:
                 times = fmean(t.fit_time for t in made), fmean(t.score_time for t in made)
-                guesses.append(self._portfolio._fits.seconds(*times, self._family.growth))
+                guesses.append(self._portfolio._fits.seconds(*times, self._family))
         return max(guesses)
