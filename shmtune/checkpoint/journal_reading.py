@@ -47,12 +47,9 @@ def read_runs(reader: CheckpointFile) -> list[RunHeading]:
     """Return the heading of each run in the checkpoint, oldest first."""
     if not reader.scopes("run"):
         return []
-    names = "title", "scorer", "metric", "began", "pid", "process"
+    names = "title", "scorer", "metric", "began", "pid", "process", "family"
     headings = reader.read("run", "", decode_entry)
-    return [
-        RunHeading(key, *(heading[name] for name in names), heading.get("family"))
-        for key, heading in headings.items()
-    ]
+    return [RunHeading(key, *map(heading.get, names)) for key, heading in headings.items()]
 
 
 def read_log(reader: CheckpointFile, run: RunHeading) -> RunLog:

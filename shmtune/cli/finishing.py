@@ -88,7 +88,8 @@ def described(job: TuningJob, members: list[Member]) -> Assessment:
 def assessed(job: TuningJob, model: Any, members: list[Member]) -> Assessment:
     """Return that, with the estimate and the importances. A fault in either loses no model."""
     found = described(job, members)
-    for name, measure in (("estimate", _estimate), ("importances", _importances)):
+    measures: dict[str, Any] = {"estimate": _estimate, "importances": _importances}
+    for name, measure in measures.items():
         try:
             found = replace(found, **{name: measure(job, model, members)})
         except Exception as error:  # the user's estimator may raise anything

@@ -74,7 +74,8 @@ class Splitter:
         """Files are often sorted."""
         y, options = self.y[rows], {"shuffle": True, "random_state": self.seed}
         kind = StratifiedKFold if self.has_classes else KFold
-        groups, owners = None, np.arange(len(rows))
+        groups: Any = None
+        owners = np.arange(len(rows))
         if self.groups is not None:
             _, firsts, groups = np.unique(self.groups[rows], return_index=True, return_inverse=True)
             if self.has_classes and len(firsts) > _MANY_GROUPS:

@@ -44,7 +44,7 @@ def page(history: History) -> str:
     found = history.assessment or Assessment()
     is_regression = found.estimate is not None and found.estimate.labels is None
     errors = found.estimate.outcomes if found.estimate and is_regression else None
-    data = chart_data(history, standings) | {"errors": errors}
+    data: dict[str, Any] = chart_data(history, standings) | {"errors": errors}
     means = standings.estimate[np.isfinite(standings.estimate)]
     return template("report.html").render(
         history=history,
