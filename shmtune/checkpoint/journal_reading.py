@@ -48,7 +48,7 @@ def read_runs(reader: CheckpointFile) -> list[RunHeading]:
     if not reader.scopes("run"):
         return []
     names = "title", "scorer", "metric", "began", "pid", "process", "family"
-    headings = reader.read("run", "", decode_entry)
+    headings: dict[str, Any] = reader.read("run", "", decode_entry)
     return [RunHeading(key, *map(heading.get, names)) for key, heading in headings.items()]
 
 

@@ -20,6 +20,7 @@ from shmtune.estimators import adapter_of
 
 _RATE_TIMES_ROUNDS = 25  # at which a booster has learnt most of what it will
 _FOREST_BYTES, _SAVED_PER_SECOND = 250e6, 120e6
+_CACHED_CELLS = 2e7
 _LEAST_TREES, _MOST_TREES = 30, 300
 _LEAST_TO_CALIBRATE = 6  # rows of each class
 
@@ -83,6 +84,8 @@ def _booster(estimator: Any, shape: Shape, share: float, slowness: float) -> Set
     drawn = min(0.8, 3 / math.sqrt(shape.n_columns))
     n_read = drawn * (shape.width if shape.is_sparse else shape.n_columns)
     per_tree = shape.n_rows * (9 + 1.2 * n_read) + 1200 * n_read
+    if (n_cells := shape.n_rows * shape.width) > _CACHED_CELLS:
+        per_tree += n_cells / 4  # to gather the drawn columns from memory
     rounds = share * shape.seconds / (1e-9 * slowness * shape.n_outputs * per_tree)
     space, name = shmtune.default_space(estimator), getattr(adapter_of(estimator), "rounds", "")
     space[name] = [max(round(min(rounds, max(space[name]))), 10)]

@@ -10,6 +10,7 @@ from shmtune.cli.splitting import Rows, Split, Splits, Splitter, common_rows
 
 _ROWS_PER_SECOND = 150  # of the budget, beyond which more scored rows would buy little
 _LEAST_ROWS = 2000
+_LEAST_CHECKED = 10  # rows, for an estimate that means anything
 _MOST_LOST = 0.01  # of the rows, to classes that some fold lacks, before fewer folds are tried
 
 
@@ -29,7 +30,7 @@ def plan_folds(splitter: Splitter, arguments: Namespace, notes: list[str]) -> Fo
     rows = np.arange(len(splitter.y))
     check = splitter.aside(rows) if adapts(arguments) else None
     least = arguments.folds or (2 if splitter.times is None else 1)
-    if check is not None and splitter.most_folds(check[0]) < least:
+    if check is not None and (splitter.most_folds(check[0]) < least or _is_small(check)):
         check = None
     cv = _folds(splitter, rows if check is None else check[0], arguments, notes)
     if is_blend(arguments) and arguments.folds is None and (budget := budget_of(arguments)):
@@ -39,16 +40,21 @@ def plan_folds(splitter: Splitter, arguments: Namespace, notes: list[str]) -> Fo
                 f"Scoring {len(cv)} of {n_all} folds, which are rows enough for this budget. "
                 f"--folds {n_all} scores all."
             )
-    return Folds(cv, cv[-1] if len(cv) > 1 and not adapts(arguments) else check)
+    is_last_fold = len(cv) > 1 and not adapts(arguments) and not _is_small(cv[-1])
+    return Folds(cv, cv[-1] if is_last_fold else check)
 
 
 def plan_validation(splitter: Splitter, n_scored: int, arguments: Namespace) -> Folds:
     """Return the split of a table whose first rows are a validation file's. Half of them check."""
     scored, train = np.arange(n_scored), np.arange(n_scored, len(splitter.y))
-    if splitter.most_folds(scored) < 2:
+    if n_scored < 2 * _LEAST_CHECKED or splitter.most_folds(scored) < 2:
         return Folds([(train, scored)], None)
     choosing, checking = splitter.folds(scored, 2)[0]
     return Folds([(train, choosing if adapts(arguments) else scored)], (train, checking))
+
+
+def _is_small(check: Split) -> bool:
+    return len(check[1]) < _LEAST_CHECKED
 
 
 def _folds(splitter: Splitter, rows: Rows, arguments: Namespace, notes: list[str]) -> Splits:

@@ -1,8 +1,8 @@
 """Turns Ctrl-C and SIGTERM into what they mean to `shmtune run`."""
 
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from shmtune.cli.console import say
 
@@ -14,12 +14,11 @@ class Interruptions:
         self.status = 0  # to exit with
         self.must_leave = False
         self._is_searching = True
+        self.on_first: Callable[[], None] = lambda: None  # as a destructor may swallow the error
 
     def end_search(self) -> None:
         """From now on, a first Ctrl-C lets the work go on."""
         self._is_searching = False
-        if self.status and not self.must_leave:
-            say("Interrupted. Saving the best model so far; Ctrl-C again leaves at once.")
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -38,6 +37,9 @@ class Interruptions:
         if number == signal.SIGTERM:
             signal.signal(number, signal.SIG_IGN)  # `timeout` sends it twice
         self.must_leave, self.status = bool(self.status) or number == signal.SIGTERM, 128 + number
+        if not self.must_leave:
+            self.on_first()
+            with suppress(RuntimeError):  # the signal has come in the middle of a write
+                say("Interrupted. Saving the best model so far; Ctrl-C again leaves at once.")
         if self._is_searching or self.must_leave:
             raise KeyboardInterrupt
-        self.end_search()

@@ -23,6 +23,7 @@ from shmtune.report.wording import duration
 from shmtune.search.base import refit_threads
 from shmtune.search.portfolio.family import Family
 
+_LEAST_TO_STOP = 15  # training rows, below which none are spared for early stopping
 _FINAL_FITS = 2.8  # on four fifths of the rows and on all, in fits on one fold
 _WITHOUT_BUDGET = 10 * DEFAULT_BUDGET  # seconds by which families are sized
 
@@ -86,6 +87,8 @@ def open_job(arguments: Namespace) -> Iterator[TuningJob]:
             table = load_table(arguments, any(isinstance(own, Pipeline) for own in asked.values()))
         for note in table.notes:
             say(note)
+        if arguments.early_stopping_rounds is None and len(table.cv[0][0]) < _LEAST_TO_STOP:
+            arguments.early_stopping_rounds = 0
         X = table.frames.for_fit(table.X)
         if is_blend(arguments):
             chosen = _several(arguments, asked, table)
@@ -130,9 +133,7 @@ def _alone(
 def _several(arguments: Namespace, asked: dict[str, Any], table: TrainingData) -> list[Family]:
     """Return the families that the user names, or else the usual ones that suit the table."""
     n_classes = 0 if table.classes is None else len(table.classes)
-    work = (budget_of(arguments) or _WITHOUT_BUDGET) * refit_threads(
-        None, arguments.workers
-    ) ** 0.75
+    work = (budget_of(arguments) or _WITHOUT_BUDGET) * refit_threads(None, arguments.workers) ** 0.5
     seconds = work / (len(table.cv) + _FINAL_FITS)
     shape = families.shape_of(table.X, table.final[1], n_classes, table.cv[-1], seconds)
     setups = {}

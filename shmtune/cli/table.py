@@ -25,6 +25,7 @@ from shmtune.files.options import FileOptions, shown
 from shmtune.files.request import Types
 from shmtune.model.features import Features, learn_features
 
+_MOST_LOST = 0.05  # of the rows, to classes that a split by time cannot score
 _SORTED = (
     "The rows are split by time, and the classes follow each other in time. If that order means "
     "nothing, pass --shuffle, and --drop the column of times."
@@ -89,7 +90,7 @@ def load_table(
         X = frames.changed(X, methodcaller("drop", columns=key, errors="ignore"))
     if loaded.types.family == "table":
         sample = frames.sample(X)
-        used += filter(None, [ties.find_time(X, sample, time)])
+        used += filter(None, [ties.find_time(X, sample, y, time)])
         keys = ties.find_keys(X, sample, y, has_classes, but=used)
         features = _features(sample, loaded.types, options, takes_raw, used, keys, notes)
     ties.find_copies(X := _prepared(X, features, frames))
@@ -226,8 +227,15 @@ def _without_rare_classes(table: TrainingData, classes: NDArray[Any]) -> Trainin
             f"split. {_SORTED if table.in_time else advice}"
         )
     rare = listed([str(label) for label in np.delete(classes, common)], 5)
+    lost = max(np.mean(~each) for each in (kept, *(kept[test] for _, test in checks)))
+    if table.in_time and lost > _MOST_LOST:
+        raise ValueError(
+            f"The rows are split by time, and {rare} occur only early or only late, so a score on "
+            f"later rows would leave out {lost:.0%} of the rows. Give a file that has each class "
+            "throughout, or pass --shuffle if the order of the rows means nothing."
+        )
     note = (
-        f"Too rare to score on every split: {rare}. The search leaves out their "
+        f"Too rare to score on every split: {rare}. The scores leave out their "
         f"{len(kept) - len(y):,} row(s), and the final model learns them."
     )
     return replace(

@@ -78,7 +78,9 @@ def tune(arguments: Namespace, folder: Path) -> int:
             outcome.failure, KeyboardInterrupt
         )
         history = _history(job, arguments, outcome, is_interrupted)
+        # An interrupted run may not yet have got as far as the one that it resumes.
         asked, replaces = folder, arguments.overwrite and outcome.model is not None
+        replaces &= not (is_interrupted and (folder / destination.MODEL).exists())
         folder = destination.unused_folder(asked, replaces)
         if is_new and folder != asked:
             with suppress(FileNotFoundError):
@@ -116,6 +118,7 @@ def _make_model(
 def _search(job: TuningJob, interruptions: Interruptions, needs_checkpoint: bool) -> list[Member]:
     fits, closing = finishing.final_fits(job), finishing.closing_seconds(job)
     portfolio = Portfolio(job.families, job.blends, job.search.time_budget, fits, closing)
+    interruptions.on_first = portfolio.stop
     arguments = job.X, job.table.y, job.fit_params, _tell_of if job.blends else lambda _: None
     try:
         with warnings.catch_warnings():  # failures are told once, with their causes

@@ -22,6 +22,7 @@ _FEW_LEVELS = 20
 _KEY_NAME = re.compile(r"(?i:(.*[ _.-])?id([ _.-].*)?|index|row)|.*[a-z]I[dD]|Unnamed: \d+")
 _MOST_REPEATS = 0.05  # of a counter's values
 _MOSTLY = 0.9
+_MOST_STARTS, _LONG, _YEAR = 10, 100, (365, 366)  # hours and days also count up and start again
 _EPOCH = pd.Timestamp("1970-01-01")
 
 Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a date
@@ -107,8 +108,8 @@ def learn_features(
     notes = {
         "date": "Dates, used as time and calendar fields",
         "words": f"Free text, used as its {MAX_WORDS} most common words at most",
-        "identifier": "Left out as identifiers (--use COL keeps one), since most rows have a value "
-        "of their own",
+        "identifier": "Left out as identifiers or counters (--use COL keeps one), "
+        "since most rows have a value of their own",
         "empty": "Left out as empty",
     }
     said = [
@@ -164,13 +165,21 @@ def _numbers_rows(column: pd.Series) -> bool:
     values = column.dropna().to_numpy()
     distinct = np.unique(values)
     n_repeats = len(values) - len(distinct)
-    if len(distinct) <= _FEW_LEVELS or n_repeats > _MOST_REPEATS * len(values):
+    if len(distinct) <= _FEW_LEVELS:
         return False
+    if n_repeats > _MOST_REPEATS * len(values):  # it may start again where files were joined
+        n_starts = np.count_nonzero(values[1:] != values[:-1] + 1)
+        return bool(
+            n_starts < _MOST_STARTS and len(distinct) > _LONG and len(distinct) not in _YEAR
+        )
     in_order = max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1]))
     gaps = np.diff(distinct)
     n_closest = np.count_nonzero(gaps == gaps.min())  # a measure repeats half as many values
     is_dense = n_closest >= max(_FEW_LEVELS, 10 * n_repeats)
-    return bool(is_named_as_key(column) or in_order >= _MOSTLY or is_dense)
+    # A measure by which the file is sorted has wider gaps towards its ends.
+    usual = [np.median(part) for part in np.array_split(gaps, min(10, len(gaps) // 20 + 1))]
+    counts_on = in_order >= _MOSTLY and max(usual) < 3 * min(usual)
+    return bool(is_named_as_key(column) or counts_on or is_dense)
 
 
 def _common_words(texts: list[str]) -> list[str]:

@@ -93,6 +93,14 @@ def test_every_usual_family_copes_with_text_dates_and_missing_values(tmp_path, t
         assert found["prediction"] == list(orders(20, 1)["verdict"])
 
 
+def test_eight_rows_give_a_model(tmp_path):
+    pd.DataFrame({"x": np.sin(np.arange(8)), "y": list("abababab")}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    told, _, _ = tuned(tmp_path, "t.csv", "--target", "y", "--n-iter", 2, "--workers", 1)
+    assert told["estimate"] is None and not told["failures"]
+
+
 def test_a_sparse_file_and_a_rare_class_are_blended_too(tmp_path):
     X = (np.random.default_rng(0).random((120, 9)) < 0.4).astype(float)
     y = np.where(np.arange(120) == 5, 7, X[:, 1])

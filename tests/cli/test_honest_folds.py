@@ -114,6 +114,46 @@ def test_classes_that_follow_each_other_in_time_get_a_question(tmp_path):
         table_of(tmp_path, bookings().assign(y=np.arange(N) < N / 2))
 
 
+@pytest.mark.parametrize("rows", [slice(None, N // 3), slice(-N // 10, None)], ids=["old", "new"])
+def test_a_class_of_one_period_is_not_dropped_from_the_scores_in_silence(tmp_path, rows):
+    y = np.arange(N) % 2
+    y[rows] = 2
+    with pytest.raises(ValueError, match="'2' occur only early or only late"):
+        table_of(tmp_path, bookings().assign(y=y))
+
+
+def test_a_key_beside_time_is_grouped_if_it_fixes_the_target_and_else_named(tmp_path):
+    who, rows = np.arange(N) // 12, bookings()
+    rows = rows.assign(person_id=who, when=np.tile(rows["when"][:36:3], N // 12))
+    level = np.random.default_rng(0).normal(size=N)[who]
+    fixed = table_of(tmp_path, rows.assign(y=level))
+    assert not fixed.in_time and np.array_equal(fixed.groups, who)
+    assert "later rows." not in " ".join(fixed.notes)
+    moving = table_of(tmp_path, rows.assign(y=level + 3 * rows["x"]))
+    assert moving.in_time and "--groups 'person_id'" in " ".join(moving.notes)
+
+
+def test_groups_hide_neither_a_time_order_nor_another_key(tmp_path):
+    notes = table_of(tmp_path, bookings().assign(shop=np.arange(N) % 7), "--groups", "shop").notes
+    assert "--time 'when'" in " ".join(notes)
+    rows = visits()
+    table = table_of(tmp_path, rows.assign(batch=np.arange(len(rows))), "--groups", "batch")
+    assert "who" not in table.X and len(set(table.groups)) == 150
+
+
+def test_a_long_key_and_a_column_that_goes_with_a_sorted_target_are_no_times(tmp_path):
+    rows = sorted_noise().assign(customerid=10**9 + 1000 * np.arange(N))
+    assert list(table_of(tmp_path, rows).X) == ["x"]
+    y = np.sort(rows["x"])
+    assert not table_of(tmp_path, pd.DataFrame({"wait_time": y + rows["x"] / 9, "y": y})).in_time
+
+
+def test_a_few_people_with_many_rows_each_are_groups(tmp_path):
+    who = np.arange(N) // 60
+    table = table_of(tmp_path, sorted_noise().assign(person_id=who, y=who % 2))
+    assert np.array_equal(table.groups, who)
+
+
 def test_the_estimate_of_a_forecast_is_that_of_later_rows(tmp_path):
     rows = bookings(N + N // 5)
     rows[:N].to_csv(tmp_path / "t.csv", index=False)
@@ -131,6 +171,7 @@ COUNTERS = {
     "customerid": 15_000_000 + np.random.default_rng(0).integers(1, 900, N).cumsum(),
     "loan_no": 7000 - 10 * np.arange(N),
     "ticket": np.where(np.arange(N) % 40 == 3, np.nan, np.arange(N)),
+    "joined": np.concatenate([np.arange(N // 2), np.arange(N // 2)]),
     "SK_ID_CURR": 100_000 + 3 * np.arange(N),
 }
 
@@ -141,7 +182,7 @@ def test_a_counter_is_known_by_its_values_and_use_keeps_it(tmp_path, name):
     table = table_of(tmp_path, rows)
     assert list(table.X) == ["x"] and repr(name) in " ".join(table.notes)
     kept = table_of(tmp_path, rows, "--use", name)
-    assert name in kept.X and kept.giveaways == [name]
+    assert name in kept.X and (name == "joined" or kept.giveaways == [name])
 
 
 def test_a_counter_is_known_after_the_rows_were_shuffled_or_copied(tmp_path):
@@ -158,7 +199,7 @@ def test_measures_and_categories_are_no_counters_and_no_keys(tmp_path, seed):
     y = np.sin(age / 9) + random.normal(size=25)[town] + np.log(salary) + random.normal(0, 0.2, N)
     towns = [chr(65 + each) + "ville" for each in town]
     rows = pd.DataFrame({"age": age, "town": towns, "salary": salary, "y": y})
-    for each in (rows, rows.sort_values("age"), rows.sort_values("town"), rows.sort_values("y")):
+    for each in (rows, *map(rows.sort_values, rows)):
         table = table_of(tmp_path, each)
         assert (list(table.X), table.groups) == (["age", "town", "salary"], None)
 

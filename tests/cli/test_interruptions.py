@@ -74,6 +74,16 @@ def test_the_command_that_a_run_names_resumes_it(run, tmp_path):
     assert len(told["candidates"]) == 9 and len(sys.fits) < 9
 
 
+def test_an_interrupted_run_replaces_no_earlier_model(run, tmp_path):
+    (earlier := tmp_path / "out/model.pkl").parent.mkdir()
+    earlier.write_text("earlier")
+    _, told, _ = run({18: signal.SIGINT}, "-o", "out", "--overwrite")
+    assert (earlier.read_text(), Path(told["files"]["model.pkl"]).parent.name) == (
+        "earlier",
+        "out-2",
+    )
+
+
 def test_an_estimator_that_no_checkpoint_can_hold_is_tuned_without_one(tmp_path):
     orders().to_csv(tmp_path / "orders.csv", index=False)
     (tmp_path / "own_stream.py").write_text(

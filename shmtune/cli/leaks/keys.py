@@ -10,8 +10,7 @@ from scipy.stats import rankdata
 
 from shmtune.model.features import is_named_as_key, is_whole
 
-_LEAST_VALUES = 20
-_MOST_SHARE = 0.1  # of the rows, for one value
+_LEAST_VALUES, _LEAST_IF_PLAIN = 20, 8  # and none may have twice the share that so many would
 _ROWS_PER_NUMBER, _ROWS_PER_NAME = 50, 10  # on average; more make a category, such as a town
 _MANY_VALUES = 100
 _LEAST_RECALL, _OF_A_MEASURE = 0.05, 0.2  # of the target's variance
@@ -44,11 +43,12 @@ def recall(column: pd.Series, target: tuple[Any, NDArray[Any], float]) -> float:
     codes, values = pd.factorize(column, sort=is_number)
     rows = np.flatnonzero(codes >= 0)
     sizes = np.bincount(codes[rows], minlength=len(values))
-    if not _LEAST_VALUES <= len(values) < len(rows) or sizes.max() > _MOST_SHARE * len(codes):
-        return 0
     is_named = is_named_as_key(column)
-    is_serial = is_number or is_named or values[:100].astype(str).str.fullmatch(_SERIAL).all()
     has_runs = np.count_nonzero(np.diff(codes[rows])) < len(values)  # one for each value
+    least = _LEAST_IF_PLAIN if is_named and has_runs else _LEAST_VALUES
+    if not least <= len(values) < len(rows) or sizes.max() > 2 * len(codes) / least:
+        return 0
+    is_serial = is_number or is_named or values[:100].astype(str).str.fullmatch(_SERIAL).all()
     has_few = len(rows) <= len(values) * (_ROWS_PER_NUMBER if is_serial else _ROWS_PER_NAME)
     if not (has_few or (is_serial and has_runs) or (is_named and len(values) >= _MANY_VALUES)):
         return 0

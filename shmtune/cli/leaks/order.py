@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from shmtune.files.options import shown
+from shmtune.model.features import is_named_as_key
 
 _TIME_NAME = re.compile(
     r"(?i)(.*[ _.-])?(date|time|datetime|timestamp|epoch|year|quarter|month|week|day|period)"
@@ -25,6 +26,8 @@ def may_be_time(column: pd.Series) -> bool:
         return column.dtype.kind == "M"
     if column.dtype.kind not in "iuf":
         return bool(re.fullmatch(r"\d{4}-(\d\d|Q[1-4])", str(values.iloc[0])))
+    if str(column.name).lower().endswith("id") or is_named_as_key(column):
+        return False
     # Such numbers count only if they never start again, as the days of a month do.
     if _TIME_NAME.fullmatch(str(column.name)) and _follows_rows(values.rank().to_numpy(float)):
         return True
@@ -71,6 +74,12 @@ def is_in_order(ranks: NDArray[np.float64]) -> bool:
     if share == 1 or (share >= _MOSTLY and n_steps >= _LEAST_STEPS):
         return True
     return _follows_rows(known)
+
+
+def is_sorted(values: NDArray[Any]) -> bool:
+    """Tell whether the numbers never rise, or never fall."""
+    steps = np.diff(values)
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _follows_rows(ranks: NDArray[np.float64]) -> bool:

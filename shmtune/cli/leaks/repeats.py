@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 Codes = NDArray[np.intp]
 
 FIRST_COLUMNS = 20  # in which most tables already have no two equal rows
-_LARGEST_GROUP = 0.15  # of the rows; a larger one would be most of a fold
+_LARGEST_GROUP = 0.25  # of the rows; a larger one would be most of a fold
 
 
 def row_hashes(X: Any, n_columns: int | None = None, shuffled: bool = False) -> pd.Series:

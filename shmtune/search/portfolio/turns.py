@@ -10,6 +10,7 @@ import secrets
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -54,13 +55,14 @@ class Portfolio:
         self._blends, self._budget, self._fits = blends, budget or math.inf, fits
         self._began, self._key = time.monotonic(), secrets.token_hex(8)
         self._deadline = self._began + self._budget - closing
+        self.is_stopped = False
         self._choosing = 0.0  # seconds that `_choose` last took
 
     def run(self, X: Any, y: Any, params: Params, on_opened: Callable[[Family], None]) -> None:
         """Search. If that is interrupted, `members` is still the best model so far."""
         self._arguments = X, y, params
         try:
-            for family in self.families:
+            for family in takewhile(lambda _: not self.is_stopped, self.families):
                 if not self._blends or math.isinf(self._budget):
                     self._take_turn(family, math.inf, math.inf)
                 elif not self.members or self._spare() > _SHORTEST_TURN:
@@ -68,10 +70,16 @@ class Portfolio:
                     n_iter = min(len(family.openings) or 1, family.search.n_iter)
                     self._take_turn(family, math.inf, limit, n_iter=n_iter)
                 on_opened(family)
-            while self._blends and (turn := self._next_turn()) is not None:
+            while self._blends and not self.is_stopped and (turn := self._next_turn()) is not None:
                 self._take_turn(*turn, math.inf)
         finally:
             self._choose(max(self._deadline - time.monotonic(), 0))
+
+    def stop(self) -> None:
+        """End the search soon, and choose a model whose fits take a share of the time spent."""
+        now = time.monotonic()
+        self.is_stopped = True
+        self._deadline = min(self._deadline, now + _FOR_BLEND * (now - self._began))
 
     def _next_turn(self) -> tuple[Family, float] | None:
         """Return the family that is furthest behind its share, and the length of its turn."""
@@ -103,7 +111,7 @@ class Portfolio:
         clock = _Clock(self, family, start + length, start + limit)
         if self._blends and math.isfinite(self._budget):
             changes["time_budget"] = max(self._deadline - start, 1e-3)
-        is_over = clock.is_over if math.isfinite(self._budget) else None
+        is_over = clock.is_over if math.isfinite(self._budget) else lambda _: self.is_stopped
         title = f"{type(family.search).__name__}({family.name})"
         try:
             turn = Turn(
@@ -156,7 +164,7 @@ class _Clock:
     def is_over(self, trials: TrialStore) -> bool:
         now, before = time.monotonic(), self._progress
         self._progress = len(trials.candidates), len(trials.means)
-        if now > self._end and self._progress != before:
+        if self._portfolio.is_stopped or (now > self._end and self._progress != before):
             self.has_rung = True
         elif now >= self._next_look:
             finished = {n: mean for n, mean in trials.means.items() if not trials.has_failed(n)}
