@@ -32,6 +32,7 @@ from public_tables import frame_of, table_of
 TABLES = ("adult", "bank", "housing", "casp", "letter", "isolet", "a9a")
 REGRESSION = ("housing", "casp")
 SECONDS = {"shmtune": 30, "flaml": 300, "autogluon": 30}
+LONGEST = 1800  # seconds, after which a run counts as giving no model
 
 
 def split(table, seed):
@@ -98,7 +99,9 @@ def measure_all(wanted, pythons, path):
         core, one = cores.get(), json.dumps([tool, table, seed, SECONDS[tool]])
         try:
             command = ["taskset", "-c", str(core), pythons[tool], __file__, "--one", one]
-            line = subprocess.check_output(command, text=True).splitlines()[-1]
+            line = subprocess.check_output(command, text=True, timeout=LONGEST).splitlines()[-1]
+        except subprocess.TimeoutExpired:
+            line = json.dumps({"tool": tool, "table": table, "seed": seed, "loss": None})
         finally:
             cores.put(core)
         print(line, flush=True)
