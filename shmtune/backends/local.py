@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.backends.endless import may_not_end
+from shmtune.backends.gpu_access import gpu_access
 from shmtune.backends.head_start import (
     FIRST_LOOK,
     LONGEST,
@@ -50,8 +51,8 @@ from shmtune.usercode.changes import handed_over
 from shmtune.usercode.modules import is_own_module
 from shmtune.usercode.settings import applied, connect_logs, thread_settings
 from shmtune.usercode.snapshot import NeedsCaller, NotSent, known_modules
-from shmtune.workers.machine import Machine
-from shmtune.workers.process import PROCESSES, ProcessWorker
+from shmtune.workers.machine import VISIBLE_GPUS, Machine, has_gpu_driver
+from shmtune.workers.process import PROCESSES, GpuAccess, ProcessWorker
 from shmtune.workers.supervisor import TICK, Worker
 from shmtune.workers.surroundings import Surroundings
 from shmtune.workers.thread import KEEPING_FILTERS, ONE_BLAS_THREAD, CallerWorker, thread_pools
@@ -105,6 +106,7 @@ class LocalPool(WorkerPool):
         self._known = -1, False  # a number of candidates, and whether all their code is known
         self._filters: list[Any] | None = None  # of warnings, before a fit on a thread set its own
         self._shared: tuple[Brief, Callable[[list[Order]], bytes]] | None = None
+        self._gpu_access: GpuAccess | None = None  # of its processes, once it has any
 
     @property
     def fits_in_caller(self) -> bool:
@@ -181,6 +183,8 @@ class LocalPool(WorkerPool):
             self._brief_until = -math.inf
         if self._stand_in and not self._suits_stand_in():
             self._dismiss_workers()
+        if self._gpu_access in ("unused", "hidden") and gpu_access(context) == "needed":
+            self._dismiss_workers()
         self.jobs.scheduler.add(make_jobs(self.grouper, pairs))
 
     def update(self) -> None:
@@ -212,7 +216,7 @@ class LocalPool(WorkerPool):
         # Workers first: they import their libraries while the data is copied.
         self.check_room()
         for index in range(count):
-            self.supervisor.add(ProcessWorker(index, execution.leave), self.jobs)
+            self.supervisor.add(self._new_process(index), self.jobs)
         self._shared, self.jobs.ship = self.share(self.jobs), self._ship_to_process
 
     def share(self, queue: JobQueue) -> tuple[Brief, Callable[[list[Order]], bytes]]:
@@ -224,7 +228,8 @@ class LocalPool(WorkerPool):
         queue.scheduler.budget = MemoryBudget(context.limit, bool(context.options.memory_limit))
         context.listener.phase("fitting")
         dumps = partial(snapshot.dumps, what="a candidate's parameters or a callback")
-        return Brief(setup.ticket, problem.ticket), dumps
+        variables = ((VISIBLE_GPUS, ""),) if self._settle_gpu_access() == "hidden" else ()
+        return Brief(setup.ticket, problem.ticket, variables=variables), dumps
 
     def check_room(self) -> None:
         """Raise if the data alone exceeds the user's `memory_limit`."""
@@ -252,12 +257,22 @@ class LocalPool(WorkerPool):
         self._dismiss_workers()
         fits = []
         for queue in self.queues:
+            for worker in self.supervisor.workers(queue):
+                self.supervisor.remove(worker)
             for job in queue.scheduler.surrender(queue.scheduler.n_waiting):
                 self.context.listener.forget(job.work, 1)
                 fits += [(member, job.split) for member in job.group.members]
         self.context.needs_caller, self.context.n_workers = reason, 1
         self.plan = self.make_plan(self.grouper.group(range(len(self.context.trials.candidates))))
         self.jobs.scheduler.add(make_jobs(self.grouper, self._plain_jobs(fits)))
+
+    def _new_process(self, index: int) -> ProcessWorker:
+        return ProcessWorker(index, execution.leave, self._settle_gpu_access())
+
+    def _settle_gpu_access(self) -> GpuAccess:
+        if self._gpu_access is None:
+            self._gpu_access = gpu_access(self.context) if has_gpu_driver() else "needed"
+        return self._gpu_access
 
     def _plain_jobs(self, fits: Sequence[tuple[int, int]]) -> list[Pair]:
         """Return a job for each (candidate, split) that has no trial, in scikit-learn's order."""
@@ -339,7 +354,7 @@ class LocalPool(WorkerPool):
             workers.remove(worker)
         free = sorted(set(range(self.jobs.n_workers)) - {each.index for each in workers})
         for index in free[: max(0, self.jobs.n_workers - len(workers))]:
-            self.supervisor.add(ProcessWorker(index, execution.leave), self.jobs)
+            self.supervisor.add(self._new_process(index), self.jobs)
         if not any(each.in_caller for each in workers):
             self._in_caller.close()
             self._is_brief, self._brief_until = False, None
@@ -384,7 +399,7 @@ class LocalPool(WorkerPool):
         n_wanted = outlook.n_joining(n_workers, n_had + n_idle)
         for index in range(n_had, min(n_wanted, n_had + n_idle + STARTS_AT_ONCE)):
             sys.setswitchinterval(min(SWITCH_INTERVAL, sys.getswitchinterval()))
-            self._starting.append(worker := ProcessWorker(1 + index, execution.leave))
+            self._starting.append(worker := self._new_process(1 + index))
             worker.preload(self._modules)
         if not stand_in.busy and outlook.hands_over(n_workers, n_joined + PROCESSES.n_ready):
             self._hand_over(stand_in)
@@ -401,7 +416,7 @@ class LocalPool(WorkerPool):
         """Leave the rest of the search to processes, one of which gets the stand-in's number."""
         n_had = len(self.supervisor.workers(self.jobs)) + len(self._starting)
         for index in (0, *range(n_had, self.jobs.n_workers)):
-            self._starting.append(ProcessWorker(index, execution.leave))
+            self._starting.append(self._new_process(index))
         for worker in list(self._starting):
             self._let_in(worker)
         self.supervisor.remove(stand_in)
@@ -412,8 +427,8 @@ class LocalPool(WorkerPool):
             self._stand_in.cancel()
             wait([self._stand_in.future])
         self.supervisor.cancel(requeue=True)
-        for queue in self.queues:
-            for worker in self.supervisor.workers(queue):
-                self.supervisor.remove(worker)
+        for worker in self.supervisor.workers(self.jobs):
+            self.supervisor.remove(worker)
         self._in_caller.close()
+        self._gpu_access = None
         self._is_brief, self._brief_until, self._shared = False, None, None

@@ -7,6 +7,7 @@ must import its library only inside functions, as the library may not be install
 
 import pickle
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -88,6 +89,15 @@ class Grown(NamedTuple):
     trained_on: str | None = None  # a hash of the training rows' predictions, as the fit saw them
 
 
+class GpuRequest(NamedTuple):
+    """What one estimator asks of the machine's GPUs."""
+
+    ordinal: int | None = None  # CUDA's number of the GPU that it names; None for any
+    alone: Params = MappingProxyType({})  # what to set in a process that sees only that GPU
+    is_movable: bool = True  # false if it uses several GPUs, or numbers them otherwise than CUDA
+    falls_back: bool = False  # whether it is XGBoost's, which uses the CPU if it sees no GPU
+
+
 class Adapter:
     """Describes one kind of estimator. The defaults suit any that follows scikit-learn's rules.
 
@@ -97,7 +107,7 @@ class Adapter:
     classes: tuple[str, ...] = ()  # the names of the library's classes that it describes
     seed = "random_state"
     has_fixed_seed = False  # whether its fits repeat without a seed, and leave their input alone
-    devices: tuple[str, ...] = ("device", "device_type")  # parameters that can ask for a GPU
+    devices: tuple[str, ...] = ("device", "device_type", "task_type")  # for `gpu_request` to read
     threads: tuple[str, ...] = ()  # a parameter that takes every core unless set, then its aliases
     is_threaded = False  # whether `can_use_threads` may be true
     is_flat = False  # whether it holds no estimators, and a copy of a clone's attributes is a clone
@@ -112,6 +122,14 @@ class Adapter:
     def name_for(self, model: Any, name: str) -> str | None:
         """Return the alias under which this model takes a parameter, or None if it takes none."""
         return name if name in model.get_params() else None
+
+    def gpu_request(self, params: Params) -> GpuRequest | None:
+        """Return what a model with these values of `devices` asks for, or None for the CPU."""
+        for name in self.devices:
+            if found := re.fullmatch(r"(cuda|gpu|GPU)(?::(\d+))?", str(params.get(name))):
+                kind, number = found.groups()
+                return GpuRequest(int(number), {name: f"{kind}:0"}) if number else GpuRequest()
+        return None
 
     def space(self) -> dict[str, Any] | None:
         """Return a new search space that suits it on most tables, if the adapter has one."""
@@ -397,7 +415,7 @@ def _generators(value: Any, depth: int = 12) -> Iterator[np.random.BitGenerator]
 
 
 def is_device_parameter(name: str) -> bool:
-    """Tell whether a parameter of this name, such as "model__device", can ask for a GPU."""
+    """Tell whether a parameter of this name, such as "model__device", can ask for or pick a GPU."""
     own = name.rpartition("__")[2]
     in_use = (each for lib in _libraries() if lib in sys.modules for each in _adapters(lib))
     return own in _DEFAULT.devices or any(own in adapter.devices for adapter in in_use)

@@ -5,7 +5,6 @@ parameter. None is no way to unset one, and a fitted model takes no new ones.
 """
 
 import json
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,6 +19,7 @@ from shmtune.estimators import (
     USUAL_ROUNDS,
     BoosterAdapter,
     Cut,
+    GpuRequest,
     SearchFacts,
     StoppingRows,
     TrainingRows,
@@ -52,7 +52,7 @@ class CatBoostAdapter(BoosterAdapter):
     seed = "random_seed"
     has_fixed_seed = reads_raw_tables = True
     is_threaded = False  # on one-hot columns, its trees can depend on the number of threads
-    devices = ("task_type",)
+    devices = ("task_type", "devices", "device_config")
     threads = ("thread_count",)
     memory_factor = 3
     table_settings = MappingProxyType({"allow_writing_files": False})
@@ -91,6 +91,17 @@ class CatBoostAdapter(BoosterAdapter):
         own = next(kind for kind in type(model).__mro__ if kind.__name__ in self.classes)
         return signature(own).parameters
 
+    def gpu_request(self, params: Params) -> GpuRequest | None:
+        if not _is_on_gpu(params):
+            return None
+        if not (names := [name for name in self.devices[1:] if params.get(name) is not None]):
+            return GpuRequest()
+        named = params[names[0]]  # such as "1", "0:2", "0-3" or [0, 2]
+        text = ":".join(map(str, named)) if isinstance(named, list | tuple) else str(named)
+        if text.isdecimal():
+            return GpuRequest(int(text), dict.fromkeys(names, "0"))
+        return GpuRequest(is_movable=False)
+
     def space(self) -> dict[str, Any]:
         return {
             "iterations": list(USUAL_ROUNDS),
@@ -113,9 +124,6 @@ class CatBoostAdapter(BoosterAdapter):
             changes["verbose"] = False
         if not given_names(params, "save_snapshot", "output_borders"):
             changes["allow_writing_files"] = False
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        if "devices" in params and visible and "," not in visible:  # as in a GPU's worker
-            changes["devices"] = "0"
         takes = signature(type(model)).parameters  # a subclass is cloned by its own constructor
         is_open = any(each.kind is each.VAR_KEYWORD for each in takes.values())
         model.set_params(**{name: changes[name] for name in changes if is_open or name in takes})

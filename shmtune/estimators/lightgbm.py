@@ -15,6 +15,7 @@ from shmtune.estimators import (
     Adapter,
     BoosterAdapter,
     Cut,
+    GpuRequest,
     Grown,
     SearchFacts,
     StoppingRows,
@@ -33,10 +34,30 @@ class LightGBMModelAdapter(Adapter):
 
     classes = ("LGBMModel", "LGBMRanker")
     threads = ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads")
+    devices = (
+        *("device_type", "device", "num_gpu"),
+        *("gpu_device_id", "gpu_device_id_list", "gpu_platform_id"),
+    )
     has_fixed_seed = True
     reads_raw_tables = True
     table_settings = MappingProxyType({"verbose": -1})
     extra_keywords = ("max_bin", "extra_trees", "path_smooth", "cat_smooth", "cat_l2", "device")
+
+    def gpu_request(self, params: Params) -> GpuRequest | None:
+        """Its "gpu" is OpenCL, which has a numbering of its own and serves any make of GPU."""
+        # LightGBM reads each value as text. These are its ways to leave one unset.
+        texts = {name: str(value).lower() for name, value in params.items()}
+        given = {name: text for name, text in texts.items() if text not in ("none", "", "-1")}
+        kind, number = given.get("device_type", given.get("device")), given.get("gpu_device_id")
+        if kind not in ("cuda", "gpu"):
+            return None
+        if given.get("num_gpu", "1") != "1" or "gpu_device_id_list" in given:
+            return GpuRequest(is_movable=False)
+        if kind == "gpu":
+            return GpuRequest(is_movable=number is None and "gpu_platform_id" not in given)
+        if number is not None and number.isdecimal():
+            return GpuRequest(int(number), {"gpu_device_id": 0})
+        return GpuRequest()
 
 
 class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):

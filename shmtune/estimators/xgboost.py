@@ -16,6 +16,7 @@ from shmtune.estimators import (
     USUAL_ROUNDS,
     Adapter,
     BoosterAdapter,
+    GpuRequest,
     Grown,
     SearchFacts,
     StoppingRows,
@@ -48,6 +49,10 @@ class XGBoostModelAdapter(Adapter):
 
     def keywords(self, model: Any) -> Collection[str]:
         return getattr(model, "kwargs", None) or ()  # its `get_params` takes a millisecond
+
+    def gpu_request(self, params: Params) -> GpuRequest | None:
+        request = super().gpu_request(params)
+        return request and request._replace(falls_back=True)
 
 
 class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):

@@ -14,6 +14,9 @@ from typing import Literal, Self
 from shmtune.memory import free_bytes
 from shmtune.memory.usage import ROOT, lineage, read
 
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # the second is that of Windows' Linux
+
 
 @dataclass(frozen=True, slots=True)
 class Machine:
@@ -62,6 +65,11 @@ class Machine:
             slurm=_count_in("SLURM_CPUS_PER_TASK"),
             max_threads=_count_in("OMP_NUM_THREADS"),
         )
+
+
+def has_gpu_driver() -> bool:
+    """Tell whether CUDA may find a GPU here, without asking it."""
+    return any(map(os.path.exists, DRIVER_FILES))
 
 
 def screen_here() -> Literal["notebook", "terminal", "log"]:

@@ -25,7 +25,7 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 
@@ -37,6 +37,9 @@ from shmtune.workers.ring import Ring
 from shmtune.workers.supervisor import Emit, Lost, Returned, Worker
 
 IDLE_SECONDS = 300.0  # after which warm processes end
+
+# Whether work may use a GPU, uses none, or has them hidden from it.
+GpuAccess = Literal["needed", "unused", "hidden"]
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +84,7 @@ class WorkerProcess:
         self._unread = bytearray()
         self._call = 0
         self.closed = False
+        self.is_blind = False  # CUDA may have started with the GPUs hidden, and never looks again
         log.info("Started worker process %d", self.pid)
 
     @property
@@ -192,14 +196,19 @@ class ProcessCache:
         with self._lock:
             return sum(process.future.done() for process in self.idle)
 
-    def borrow(self, preload: str, fresh: bool = False) -> WorkerProcess:
+    def borrow(
+        self, preload: str, fresh: bool = False, gpus: GpuAccess = "needed"
+    ) -> WorkerProcess:
         """Return a live process. With `fresh`, it has run nothing, such as CUDA."""
         with self._lock:
             stale = self._a_module_was_reloaded()
-            for process in [each for each in self.idle if stale or each.unfit]:
-                self.idle.remove(process)
-                process.close()
+            needs_gpus = gpus == "needed" and not fresh
+            for process in list(self.idle):
+                if stale or process.unfit or (needs_gpus and process.is_blind):
+                    self.idle.remove(process)
+                    process.close()
             process = self.idle.pop(0) if self.idle and not fresh else WorkerProcess(preload)
+            process.is_blind |= gpus == "hidden"
             self.lent.add(process)
             if self._finalizer is None:
                 # Unlike atexit, this runs before a child process waits for its own children.
@@ -271,9 +280,11 @@ class ProcessWorker(Worker):
 
     fresh = False  # whether its processes must be new, and are never used again
 
-    def __init__(self, index: int, leave: Callable[[Link], None]) -> None:
+    def __init__(
+        self, index: int, leave: Callable[[Link], None], gpus: GpuAccess = "needed"
+    ) -> None:
         super().__init__(index)
-        self._leave = leave
+        self._leave, self._gpus = leave, gpus
         self.process = self._borrow()
         self.served = False  # whether this process has had a call
 
@@ -360,7 +371,7 @@ class ProcessWorker(Worker):
         PROCESSES.give_back(self.process)
 
     def _borrow(self) -> WorkerProcess:
-        return PROCESSES.borrow(self._leave.__module__, self.fresh)
+        return PROCESSES.borrow(self._leave.__module__, self.fresh, self._gpus)
 
 
 def _semaphore_cleanups(executor: Any) -> list[Callable[[], object]]:

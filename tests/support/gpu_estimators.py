@@ -56,19 +56,32 @@ def centroid_odds(means, X, power):
     return nearness / nearness.sum(1, keepdims=True)
 
 
+class Passing(BaseEstimator):
+    """A step that names a device, and does nothing."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def fit(self, X, y):
+        return self
+
+    def transform(self, X):
+        return X
+
+
 class Hog(BaseEstimator):
     """Holds `nbytes` of its GPU, from before it signs in at `folder` until `party` fits have.
 
     It scores its seed. With a negative one, it runs out of memory while it is scored. With a
-    `fault`, its fit raises those words.
+    `fault`, its fit raises those words. If `watched`, it waits until NVML has seen its memory.
     """
 
     def __init__(
-        self, device="cuda", nbytes=1, folder=None, party=1, seconds=0.0, seed=0, fault=None
+        self, device="cuda", nbytes=1, folder=None, party=1, watched=False, seed=0, fault=None
     ):
         self.fault = fault
         self.device, self.nbytes, self.seed = device, nbytes, seed
-        self.folder, self.party, self.seconds = folder, party, seconds
+        self.folder, self.party, self.watched = folder, party, watched
 
     def fit(self, X, y):
         try:
@@ -77,10 +90,9 @@ class Hog(BaseEstimator):
             self._sign_in()
         if self.fault:
             raise RuntimeError(self.fault)
-        time.sleep(self.seconds)  # for a gauge to see it
         deadline = time.monotonic() + 60
-        while self.folder and len(list(Path(self.folder).iterdir())) < self.party:
-            assert time.monotonic() < deadline, "the other fits never came"
+        while self._must_wait():
+            assert time.monotonic() < deadline, "the other fits or the gauge never came"
             time.sleep(0.02)
         del held
         return self
@@ -89,6 +101,13 @@ class Hog(BaseEstimator):
         if self.seed < 0:
             raise MemoryError("cudaErrorMemoryAllocation: out of memory")
         return float(self.seed)
+
+    def _must_wait(self):
+        if self.watched:
+            import host_gpus
+
+            return all(each["used"] < self.nbytes for each in host_gpus.events("read"))
+        return self.folder and len(list(Path(self.folder).iterdir())) < self.party
 
     def _allocate(self):
         if self.device == "cpu":

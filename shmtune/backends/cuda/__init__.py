@@ -2,7 +2,7 @@
 
 backend.py     plans a run, and sorts its jobs into those for a GPU and the others
 requests.py    which candidates ask for a GPU
-devices.py     which GPUs there are
+devices.py     which GPUs there are, and whether XGBoost sees them, as `probe.py` answers
 sizing.py      how many workers each GPU gets
 workers.py     those workers, and what is done when a GPU is full
 server.py      the process that holds the data on a GPU, and how workers borrow rows from it

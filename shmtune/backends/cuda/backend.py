@@ -8,19 +8,19 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from shmtune.backends.cuda import xgboost
-from shmtune.backends.cuda.devices import VISIBLE, Gauge, Gpu, NoGpu, find_gpus, may_be_misnumbered
+from shmtune.backends.cuda.devices import AS_NAMED, Gauge, Gpu, Survey, confirm_xgboost
 from shmtune.backends.cuda.problem import DeviceProblem, to_host
-from shmtune.backends.cuda.requests import for_one_gpu, ordinals, request_after, request_in
+from shmtune.backends.cuda.requests import RequestFinder, Requests, for_one_gpu
 from shmtune.backends.cuda.server import DataServer
 from shmtune.backends.cuda.sizing import CONTEXT_BYTES, Allotment, GpuDemand, allot, can_serve
-from shmtune.backends.cuda.workers import GpuInUse, GpuQueue, GpuWorker
+from shmtune.backends.cuda.workers import GpuInUse, GpuQueue, GpuWorker, serve_xgboost
 from shmtune.backends.cuda.xgboost import OnGpu, Source
 from shmtune.backends.local import LocalBackend, LocalPool
 from shmtune.engine import execution
@@ -30,25 +30,18 @@ from shmtune.engine.execution import Brief, FitOrder, Order
 from shmtune.engine.grouping import Pair
 from shmtune.engine.jobs import JobQueue, make_jobs
 from shmtune.engine.plan import Plan, Size, size
+from shmtune.estimators import GpuRequest
 from shmtune.folds.problem import Problem
 from shmtune.memory import SharedObject
 from shmtune.memory.shared_object import is_on_device
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.choose import SHORTCUTS, choose, offer
 from shmtune.shortcuts.contract import Candidate, Choice, Group, RefitOptions, Setting
-from shmtune.workers.machine import Machine, count_asked
+from shmtune.workers.machine import VISIBLE_GPUS, Machine, count_asked
 from shmtune.workers.supervisor import Worker
 
-NO_GPU = (
-    "The search asks for a GPU, but has found none: {}. Its fits run as other fits do, and each "
-    "library decides where. XGBoost uses the CPU if it sees no GPU."
-)
 NO_WORKERS = "The GPUs get no workers: each fit uses the GPU that it names."
-MIXED_ORDER = (
-    "These GPUs differ, and CUDA may number them otherwise than the driver does. Set "
-    "CUDA_DEVICE_ORDER=PCI_BUS_ID, so that each is sized by its own memory."
-)
-_XGBOOST_SAYS = r".*(No visible GPU is found|Device is changed from GPU to CPU)"
+_XGBOOST_SAYS = r".*(No visible GPU is found|changed from GPU to CPU|not compiled with CUDA)"
 
 Arguments = tuple[Any, Any, dict[str, Any]]
 
@@ -72,12 +65,15 @@ def on_gpu(
 class CudaBackend(LocalBackend):
     """The data is in this process, and the workers use this machine's GPUs and cores."""
 
+    def __init__(self) -> None:
+        self._survey = Survey()
+
     def pool(self, context: RunContext) -> WorkerPool:
-        return CudaPool(context)
+        return CudaPool(context, self._survey)
 
     def key_tags(self, base: Any, params: Params) -> tuple[str, ...]:
         """Mark a candidate that asks in vain. A CPU samples and rounds otherwise than a GPU."""
-        return ("no GPU",) if request_after(request_in(base), params) and self._has_none else ()
+        return ("no GPU",) if self._asks_in_vain(base, params) else ()
 
     def refit(
         self,
@@ -87,29 +83,28 @@ class CudaBackend(LocalBackend):
         given: Any,
         on_progress: ProgressCallback,
     ) -> None:
-        with _no_gpu() if request_in(estimator) and self._has_none else nullcontext():
+        with _no_gpu() if self._asks_in_vain(estimator, {}) else nullcontext():
             super().refit(estimator, options, problem, given, on_progress)
 
-    @cached_property
-    def _has_none(self) -> bool:
-        try:
-            return not find_gpus()
-        except NoGpu:
-            return True
+    def _asks_in_vain(self, base: Any, params: Params) -> bool:
+        return any(map(self._survey.lack, RequestFinder(base).of(params).values()))
 
 
 class CudaPool(LocalPool):
     """A `LocalPool` with a queue for the GPUs' workers. Neither kind starts before its first job.
 
-    If there is no GPU, or the fits run in the calling process, that queue stays empty.
+    If the fits run in the calling process, that queue stays empty.
     """
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, survey: Survey) -> None:
         super().__init__(context)
         self.gpu_jobs: GpuQueue = self.new_queue(GpuQueue)
-        self._requests: dict[int, dict[str, str]] = {}  # by candidate, for those that want a GPU
+        self._survey, self._finder = survey, RequestFinder(context.problem.estimator)
+        self._requests: dict[int, Requests] = {}  # by candidate, for those that may use a GPU
         self._n_read = 0
-        self._absence: str | None = None  # the warning, if a GPU is wanted and there is none
+        self._absence: str | None = None  # the warning, if a GPU is asked for in vain
+        self._has_xgboost = False  # whether any of XGBoost's fits are to use a GPU
+        self._is_confirmed = False  # whether XGBoost is known to see one in this process
         self._visible: list[Gpu] = []
         self._gpus: list[Gpu] = []  # those that may get workers
         self._allotments: list[Allotment] = []
@@ -121,7 +116,8 @@ class CudaPool(LocalPool):
     def choose(self, candidates: Sequence[Candidate], setting: Setting) -> Choice:
         """Offer each kind of candidate apart, so that no group has both."""
         self._read_requests()
-        own = {xgboost.NAME: partial(xgboost.cuda_groups, self._source)} if self._gpus else {}
+        own = {xgboost.NAME: partial(xgboost.cuda_groups, self._source)}
+        own = own if self._gpus and not self._absence else {}
         gpu = offer(own | SHORTCUTS, [c for c in candidates if c.index in self._requests], setting)
         cpu = choose([c for c in candidates if c.index not in self._requests], setting)
         return Choice([*gpu.groups, *cpu.groups], [*gpu.refusals, *cpu.refusals])
@@ -129,15 +125,14 @@ class CudaPool(LocalPool):
     def make_plan(self, choice: Choice) -> Plan:
         self._read_requests()
         plan = super().make_plan(choice)
-        allotted = {each.gpu: each.n_workers for each in self._allotments}
-        gpu_slots = tuple(allotted.get(gpu, 0) for gpu in self._visible) if allotted else ()
-        return replace(plan, gpu_slots=gpu_slots, no_gpu=self._absence is not None)
+        return replace(plan, gpu_slots=self._gpu_slots, no_gpu=self._absence is not None)
 
     def size(self, machine: Machine, groups: Sequence[Group]) -> Size:
         """The GPUs' workers take their cores first, but leave one if a candidate needs the CPU."""
+        absence = [self._absence] if self._absence else []
         if not self._gpus:
             sized = super().size(machine, groups)
-            why = [self._absence or NO_WORKERS] if self._requests else []
+            why = absence or ([NO_WORKERS] if self._requests else [])
             return replace(sized, reasons=(*sized.reasons, *why))
         on_gpus = [group for group in groups if self._is_for_gpu(group)]
         others = [group for group in groups if not self._is_for_gpu(group)]
@@ -145,7 +140,7 @@ class CudaPool(LocalPool):
         asked = count_asked(demand.n_jobs, machine.cores)
         cores = asked - bool(others)
         self._gpu_demand = replace(self._gpu_demand, n_parallel=demand.n_parallel, cores=cores)
-        reasons = self._allot(on_gpus)
+        reasons = [*self._allot(on_gpus), *absence]
         count = sum(each.n_workers for each in self._allotments)
         if not others:
             # Threads serve only XGBoost's binning of rows that no data server has.
@@ -161,18 +156,26 @@ class CudaPool(LocalPool):
         return Size(count + host.n_workers, host.n_threads, False, tuple(why))
 
     def suits_head_start(self, groups: Sequence[Group], n_workers: int) -> bool:
-        return not self._requests and super().suits_head_start(groups, n_workers)
+        asks = self._requests or self._absence
+        return not asks and super().suits_head_start(groups, n_workers)
 
     def add_jobs(self, pairs: Sequence[Pair]) -> None:
         self._read_requests()
         if self._absence:
+            self.plan = replace(self.plan, no_gpu=True)  # a later candidate may be the first to ask
             self.context.resources.once("no GPU", partial(_no_gpu, self._absence))
         if on_gpus := [pair for pair in pairs if self._is_for_gpu(pair[0])]:
+            if not self._allotments:
+                self._add_to_plan([group for group, _ in on_gpus])
             self.gpu_jobs.scheduler.add(make_jobs(self.grouper, on_gpus))
         if others := [pair for pair in pairs if not self._is_for_gpu(pair[0])]:
             super().add_jobs(others)
 
     def update(self) -> None:
+        is_filed_here = self.plan.in_process and self.context.options.checkpoint is not None
+        if self._has_xgboost and is_filed_here and not self._is_confirmed:
+            confirm_xgboost()
+            self._is_confirmed = True
         if self.gpu_jobs.scheduler.n_waiting and not self.gpu_jobs.gpus:
             self._start_gpus()
         self.gpu_jobs.update()
@@ -180,7 +183,7 @@ class CudaPool(LocalPool):
 
     def start(self, n_workers: int) -> None:
         """Start the CPU's workers: one, if the plan has seen no candidate that needs them."""
-        super().start(max(1, n_workers - sum(self.plan.gpu_slots)))
+        super().start(max(1, self._n_cpu_workers))
 
     def share(self, queue: JobQueue) -> tuple[Brief, Callable[[list[Order]], bytes]]:
         """Share a matrix X apart, as a data server must get it without the user's classes."""
@@ -206,6 +209,11 @@ class CudaPool(LocalPool):
                 gpu.server.close()
 
     @property
+    def _gpu_slots(self) -> tuple[int, ...]:
+        allotted = {each.gpu: each.n_workers for each in self._allotments}
+        return tuple(allotted.get(gpu, 0) for gpu in self._visible) if allotted else ()
+
+    @property
     def _n_cpu_workers(self) -> int:
         return self.plan.n_workers - sum(self.plan.gpu_slots)
 
@@ -213,30 +221,39 @@ class CudaPool(LocalPool):
         return bool(self._gpus) and group.members[0] in self._requests
 
     def _read_requests(self) -> None:
-        """Take in the candidates that are new. The first ones settle whether GPUs get workers."""
+        """Take in the candidates that are new. The first requests settle which GPUs get workers."""
         problem, candidates = self.context.problem, self.context.trials.candidates
         new, self._n_read = range(self._n_read, len(candidates)), len(candidates)
-        own, had_requests = request_in(problem.estimator) if new else {}, bool(self._requests)
+        had_requests = bool(self._requests)
         for index in new:
-            if (request := request_after(own, candidates[index])) or problem.X_on_device:
-                self._requests[index] = request
-        if self._requests and not had_requests:
-            try:
-                self._visible = find_gpus()
-            except NoGpu as why:
-                self._absence = NO_GPU.format(why)
-                return
-            if new.start == 0 and not size(Machine.here(), self.demand([])).in_process:
-                self._pick_gpus()
+            requests, may_use_gpu = self._finder.of(candidates[index]), problem.X_on_device
+            for request in requests.values():
+                lack = self._survey.lack(request)
+                self._absence = self._absence or lack
+                self._has_xgboost |= request.falls_back and not lack
+                may_use_gpu |= not (request.falls_back and lack)  # as by OpenCL or ROCm
+            if may_use_gpu:
+                self._requests[index] = requests
+        is_first = self._requests and not had_requests
+        if is_first and not size(Machine.here(), self.demand([])).in_process:
+            self._pick_gpus()
 
     def _pick_gpus(self) -> None:
         """Settle which GPUs the requests name, and where their fits will get rows from."""
-        problem, visible = self.context.problem, self._visible
-        named = {n for request in self._requests.values() for n in ordinals(request) or {None}}
+        problem = self.context.problem
+        asked = [each for own in self._requests.values() for each in own.values() or [GpuRequest()]]
+        spans = any(
+            len({r.ordinal for r in own.values()} - {None}) > 1 for own in self._requests.values()
+        )
+        if spans or not all(each.is_movable for each in asked) or not self._survey.gpus:
+            self._visible = self._gpus = [AS_NAMED]
+            return
+        self._visible = visible = self._survey.gpus
+        named = {each.ordinal for each in asked}
         if (highest := max(n or 0 for n in named)) >= len(visible):
             raise ValueError(
                 f"A device parameter names GPU {highest}, but this process sees {len(visible)}, "
-                "numbered from 0. Use device='cuda' for any, or change CUDA_VISIBLE_DEVICES."
+                "numbered from 0. Leave the number out for any GPU, or change CUDA_VISIBLE_DEVICES."
             )
         self._gpus = [gpu for gpu in visible if None in named or gpu.ordinal in named]
         if find_spec("cupy") and can_serve(self._gpus, self._gpu_demand):
@@ -251,7 +268,17 @@ class CudaPool(LocalPool):
         serves = self._source is Source.DEVICE or Source.UPLOADED in sources
         demand = self._gpu_demand if serves else replace(self._gpu_demand, data_bytes=0)
         self._allotments, reasons = allot(self._gpus, demand)
-        return [*reasons, MIXED_ORDER] if may_be_misnumbered(self._gpus) else reasons
+        return reasons
+
+    def _add_to_plan(self, groups: Sequence[Group]) -> None:
+        """Give each GPU a worker for candidates that came after the plan was made."""
+        count = len(self._gpus) * (self._gpu_demand.fits_per_gpu or 1)
+        self._gpu_demand = replace(self._gpu_demand, n_parallel=count, cores=count)
+        plan, reasons, slots = self.plan, self._allot(groups), self._gpu_slots
+        self.context.n_workers = total = plan.n_workers + sum(slots)
+        self.plan = replace(
+            plan, n_workers=total, gpu_slots=slots, reasons=(*plan.reasons, *reasons)
+        )
 
     def _start_gpus(self) -> None:
         queue, plan, n_cpu = self.gpu_jobs, self.plan, self._n_cpu_workers
@@ -266,7 +293,7 @@ class CudaPool(LocalPool):
         queue.add_workers()
         brief, dumps = self.share(queue)
         queue.ship = lambda worker, orders: partial(
-            execution.serve,
+            serve_xgboost if self._has_xgboost else execution.serve,
             brief=brief._replace(variables=self._variables(worker)),
             orders=dumps([self._for_one_gpu(order) for order in orders]),
         )
@@ -278,8 +305,8 @@ class CudaPool(LocalPool):
         gpu, room, server = allotment.gpu, allotment.fold_bytes, None
         if room is not None:  # it stays for the next run, as when halving takes more rows
             start = partial(DataServer, gpu.selector, room)
-            server = self.context.resources.once(("server", gpu.uuid), lambda: closing(start()))
-        gauge = self.resources.enter_context(closing(Gauge(gpu)))
+            server = self.context.resources.once(("server", gpu.ordinal), lambda: closing(start()))
+        gauge = self.resources.enter_context(closing(Gauge(gpu.uuid)))
         return GpuInUse(allotment, server, gauge, self.context)
 
     def _variables(self, worker: Worker) -> tuple[tuple[str, str], ...]:
@@ -287,10 +314,11 @@ class CudaPool(LocalPool):
         problem = self.context.problem
         assert isinstance(worker, GpuWorker) and isinstance(problem, DeviceProblem)
         server = worker.gpu.server.name if worker.gpu.server else ""
-        return (VISIBLE, worker.gpu.device.selector), (problem.server_variable, server)
+        own = () if AS_NAMED in self._gpus else ((VISIBLE_GPUS, worker.gpu.device.selector),)
+        return *own, (problem.server_variable, server)
 
     def _for_one_gpu(self, order: Order) -> Order:
-        if not isinstance(order, FitOrder):
+        if not isinstance(order, FitOrder) or AS_NAMED in self._gpus:
             return order
         members = ((m, {**params, **for_one_gpu(self._requests[m])}) for m, params in order.members)
         return order._replace(members=tuple(members))

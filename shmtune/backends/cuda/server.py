@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from shmtune.backends.cuda.devices import VISIBLE
 from shmtune.folds.fold import Rows
 from shmtune.memory import Ticket, device
 from shmtune.memory.segment import check_peer
 from shmtune.records import Link
+from shmtune.workers.machine import VISIBLE_GPUS
 from shmtune.workers.process import PROCESSES
 
 LIVES = 3  # deaths of a GPU's server, after which that GPU goes without
@@ -183,7 +183,7 @@ def _serve(link: Link, name: str, selector: str, X: Ticket, room: int) -> None:
     The caller is sent the reason if it cannot start. Otherwise it is sent the bytes of gathered
     rows: 0 once it is ready, and the new total after each gathering.
     """
-    os.environ[VISIBLE] = selector
+    os.environ[VISIBLE_GPUS] = selector
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             cache = _RowCache(device.upload(X.open()), room, link)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from shmtune.backends.cuda.devices import Gpu
+from shmtune.backends.cuda.devices import AS_NAMED, Gpu
 from shmtune.memory.usage import format_bytes
 
 CONTEXT_BYTES = 500_000_000  # a guess at what CUDA takes of a GPU for each process
@@ -37,6 +37,10 @@ def allot(gpus: Sequence[Gpu], demand: GpuDemand) -> tuple[list[Allotment], list
 
     Workers are dealt out one at a time, so that the GPUs are as even as their memory allows.
     """
+    if AS_NAMED in gpus:
+        count = max(1, min(demand.fits_per_gpu or 1, demand.n_parallel))
+        how = f"{count} worker(s) make the fits that ask for a GPU, each on the GPUs that it names."
+        return [Allotment(AS_NAMED, count, None)], [f"{how} fits_per_gpu sets that number."]
     if not can_serve(gpus, demand):
         demand = replace(demand, data_bytes=0)
     most = {gpu: _capacity(gpu, demand) for gpu in gpus}
@@ -47,6 +51,8 @@ def allot(gpus: Sequence[Gpu], demand: GpuDemand) -> tuple[list[Allotment], list
         reasons.append("No GPU seems to have room, so the freest one is tried.")
     turns = [gpu for turn in range(max(most.values())) for gpu in freest if turn < most[gpu]]
     count, why = _total(len(turns), demand)
+    if demand.fits_per_gpu is None:
+        why += dict.fromkeys(_how_settled(gpu, demand) for gpu in turns[:count])
     dealt = [(gpu, turns[:count].count(gpu)) for gpu in gpus]
     allotments = [Allotment(gpu, n, _fold_room(gpu, n, demand)) for gpu, n in dealt if n]
     return allotments, [*(_describe(each, demand) for each in allotments), *reasons, *why]
@@ -68,7 +74,7 @@ def _capacity(gpu: Gpu, demand: GpuDemand) -> int:
         return 0
     if gpu.exclusive:
         return 1
-    return demand.fits_per_gpu or min(holds, MOST_PER_GPU)
+    return demand.fits_per_gpu or min(holds, MOST_PER_GPU if gpu.uuid else 1)
 
 
 def _server_bytes(demand: GpuDemand) -> int:
@@ -94,12 +100,19 @@ def _total(offered: int, demand: GpuDemand) -> tuple[int, list[str]]:
     if demand.n_parallel < count:
         count = max(1, demand.n_parallel)
         why.append(f"Only {count} GPU worker(s) can be kept busy: there are no more jobs.")
-    if demand.fits_per_gpu is None:
-        why.append(
-            f"A fit is guessed to take {format_bytes(demand.fit_bytes)} of its GPU. Each GPU's "
-            "first fit runs alone, and its measured need settles the number of workers."
-        )
     return count, why
+
+
+def _how_settled(gpu: Gpu, demand: GpuDemand) -> str:
+    if not gpu.uuid:
+        return (
+            "A GPU whose memory NVML cannot watch gets one worker. For more, pass fits_per_gpu, "
+            "or install nvidia-ml-py if it is missing."
+        )
+    return (
+        f"A fit is guessed to take {format_bytes(demand.fit_bytes)} of its GPU. Each GPU's "
+        "first fit runs alone, and its measured need settles the number of workers."
+    )
 
 
 def _describe(allotment: Allotment, demand: GpuDemand) -> str:

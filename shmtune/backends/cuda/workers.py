@@ -11,13 +11,15 @@ CUDA reads CUDA_VISIBLE_DEVICES once and holds memory until its process ends, so
 processes are new, and none outlives its run.
 """
 
+import os
 import re
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import count
 
-from shmtune.backends.cuda.devices import Gauge
+from shmtune.backends.cuda.devices import Gauge, confirm_xgboost
 from shmtune.backends.cuda.problem import OUT_OF_MEMORY
 from shmtune.backends.cuda.server import DataServer
 from shmtune.backends.cuda.sizing import Allotment, workers_within
@@ -52,7 +54,8 @@ class GpuInUse:
         self.device, self.n_workers, self._fold_room = allotment
         self.name, self.server = f"GPU {self.device.ordinal}", server
         self.workers: list[GpuWorker] = []
-        self.measuring = context.options.fits_per_gpu is None  # so its fits run one at a time
+        # While it is measured, its fits run one at a time.
+        self.measuring = context.options.fits_per_gpu is None and bool(self.device.uuid)
         self.scores_errors = context.problem.error_score != "raise"
         self._gauge, self._context = gauge, context
         self._lowest = self._at_first_fit = self.device.free
@@ -80,24 +83,24 @@ class GpuInUse:
 
     def sample(self, data_bytes: int) -> None:
         """Record its memory. Whatever it has lost beyond the server's arrays counts as private."""
-        free, shared, peaks = self._gauge.free(), 0, self._context.peaks
+        free, shared, peaks = self._free(), 0, self._context.peaks
         self._lowest = min(self._lowest, free)
         if self.server is not None and self.server.ready:
             shared = data_bytes + self.server.fold_bytes
             if held := usage(self.server.process.pid):
                 peaks.record(f"keeper {self.device.ordinal}", held)
-        if not self.starting:
+        if self.device.uuid and not self.starting:
             private = max(0, self.device.free - free - shared)
             peaks.record(f"gpu {self.device.ordinal}", Usage(shared, private))
 
     def begin_measuring(self) -> None:
         """Note the free memory before the first fit."""
-        self._lowest = self._at_first_fit = self._gauge.free()
+        self._lowest = self._at_first_fit = self._free()
         self._folds_before = self._fold_bytes
 
     def end_measuring(self, unseen: int, most: int) -> None:
         """Settle on up to `most` workers, each needing `unseen` bytes more than was seen."""
-        self._lowest = min(self._lowest, self._gauge.free())
+        self._lowest = min(self._lowest, self._free())
         self.measuring, gathered = False, self._fold_bytes - self._folds_before
         need = max(0, self._at_first_fit - self._lowest - gathered) + unseen
         room = self._at_first_fit - max(0, (self._fold_room or 0) - self._folds_before)
@@ -109,6 +112,9 @@ class GpuInUse:
         self.n_workers = n_workers
         self._context.note_setback(text := f"{why}, so it gets {n_workers} worker(s).")
         return text
+
+    def _free(self) -> int:
+        return self.device.free if (free := self._gauge.free()) is None else free
 
     @property
     def _fold_bytes(self) -> int:
@@ -246,6 +252,16 @@ class GpuQueue(JobQueue):
         gpu.measuring = False
         self._listener.note(gpu.resize(max(1, gpu.n_workers - 1), f"{gpu.name} ran out of memory"))
         return True
+
+
+def serve_xgboost(link: Link, brief: execution.Brief, orders: bytes) -> None:
+    """In a GPU's worker, run orders only if XGBoost's fits would really use that GPU."""
+    os.environ.update(brief.variables)
+    try:
+        confirm_xgboost()
+    except RuntimeError as error:
+        return link.send(Raised(error, traceback.format_exc()))
+    execution.serve(link, brief, orders)
 
 
 def _run_and_free(call: Callable[[Link], None], link: Link) -> None:

@@ -29,7 +29,7 @@ def gpus_for(arguments: argparse.Namespace) -> list["Gpu"]:
         if arguments.cupy or arguments.fits_per_gpu:
             raise ValueError("--cupy and --fits-per-gpu need --device cuda")
         return []
-    from shmtune.backends.cuda.devices import NoGpu, find_gpus
+    from shmtune.backends.cuda.devices import NoGpu, Survey, find_gpus
 
     try:
         gpus = find_gpus()
@@ -37,6 +37,8 @@ def gpus_for(arguments: argparse.Namespace) -> list["Gpu"]:
         raise ValueError(f"--device cuda found no GPU: {why}") from None
     if find_spec("cupy") is None:
         raise ValueError("--device cuda needs CuPy: pip install 'shmtune[gpu]'")
+    if fallback := Survey().xgboost_fallback:
+        raise ValueError(fallback)
     return gpus
 
 
@@ -58,10 +60,10 @@ class AsCupy:
 
 
 class DevicePeak:
-    """The most that the GPUs' free memory falls during a block; None if there are no GPUs."""
+    """The most that the GPUs' free memory falls during a block; None if NVML watches none."""
 
     def __init__(self, gpus: Sequence["Gpu"]) -> None:
-        self._gpus, self._over = gpus, threading.Event()
+        self._gpus, self._over = [gpu for gpu in gpus if gpu.uuid], threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self.nbytes: int | None = None
 
@@ -79,7 +81,8 @@ class DevicePeak:
         from shmtune.backends.cuda.devices import Gauge
 
         with ExitStack() as stack:
-            gauges = [stack.enter_context(closing(Gauge(gpu))) for gpu in self._gpus]
-            before = sum(gauge.free() for gauge in gauges)
+            gauges = [stack.enter_context(closing(Gauge(gpu.uuid))) for gpu in self._gpus]
+            before = sum(gauge.free() or 0 for gauge in gauges)
             while not self._over.wait(_SAMPLE_GAP):
-                self.nbytes = max(self.nbytes or 0, before - sum(gauge.free() for gauge in gauges))
+                now = sum(gauge.free() or 0 for gauge in gauges)
+                self.nbytes = max(self.nbytes or 0, before - now)

@@ -17,7 +17,7 @@ from sklearn.datasets import make_classification
 from xgboost import XGBClassifier, XGBRegressor
 
 from shmtune import GridSearchCV, Pool, share
-from shmtune.backends.cuda.devices import Gauge
+from shmtune.backends.cuda.devices import Gauge, find_gpus
 from shmtune.backends.cuda.server import DataServer, borrow_rows
 from shmtune.memory import SharedObject
 from shmtune.workers.process import PROCESSES
@@ -51,6 +51,37 @@ def test_planning_starts_no_cuda_in_the_caller():
         "assert 'cupy' not in sys.modules and 'nvidia-uvm' not in open('/proc/self/maps').read()"
     )
     assert python(script).wait() == 0
+
+
+def test_the_driver_lists_the_gpus_that_cupy_sees(real_gpus, monkeypatch):
+    from cupy.cuda import runtime
+
+    seen = [runtime.getDeviceProperties(ordinal) for ordinal in range(runtime.getDeviceCount())]
+    expected = [(each["name"].decode(), each["totalGlobalMem"]) for each in seen]
+    assert [(gpu.name, gpu.total) for gpu in real_gpus] == expected
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert 0 < find_gpus()[0].free < real_gpus[0].total
+
+
+def test_the_workers_of_a_cpu_search_over_xgboost_take_nothing_of_a_gpu():
+    script = (
+        "import numpy, psutil, shmtune, xgboost\n"
+        "search = shmtune.GridSearchCV(xgboost.XGBRegressor(), {'max_depth': [2]}, n_jobs=2)\n"
+        "search.set_params(shortcuts=False).fit(numpy.eye(20, 3), numpy.arange(20))\n"
+        "maps = [open(f'/proc/{each.pid}/maps').read() for each in psutil.Process().children()]\n"
+        "assert any('libxgboost' in each for each in maps)\n"
+        "assert not any('nvidia-uvm' in each for each in maps)"
+    )
+    assert python(script).wait() == 0
+
+
+def test_catboost_fits_on_the_gpu_that_it_names(real_gpus, table):
+    from catboost import CatBoostClassifier
+
+    model = CatBoostClassifier(task_type="GPU", devices=str(len(real_gpus) - 1), iterations=10)
+    search = GridSearchCV(model, {"depth": [4]}, cv=2, refit=False, error_score="raise")
+    assert search.fit(*table).best_score_ > 0.5
+    assert search.plan_.gpu_slots[-1] == sum(search.plan_.gpu_slots) > 0
 
 
 def test_a_servers_rows_open_in_another_process(real_gpus, table):
@@ -109,7 +140,10 @@ def test_four_workers_hold_one_copy_of_the_data(real_gpus, monkeypatch):
     search.fit(X, X[:, 0] > 0)
     assert set(search.trials_["method"]) == {"cuda"}, search.plan_
     assert search.plan_.gpu_slots == (4,)
-    assert search.memory_["gpu 0"]["shared"] <= (1 + 3) * X.nbytes  # the data, and each fold once
+    if real_gpus[0].uuid:
+        assert (
+            search.memory_["gpu 0"]["shared"] <= (1 + 3) * X.nbytes
+        )  # the data, and each fold once
 
 
 def test_an_estimator_that_takes_cupy_gets_device_folds(table):
@@ -136,8 +170,8 @@ def test_scikit_learns_array_api_gets_device_folds():
     assert python(script).wait() == 0
 
 
-def test_running_out_of_device_memory_lowers_the_workers(real_gpus, table, tmp_path):
-    hog = Hog("cuda:0", nbytes=int(0.6 * real_gpus[0].free), folder=tmp_path, party=2)
+def test_running_out_of_device_memory_lowers_the_workers(table, tmp_path):
+    hog = Hog("cuda:0", nbytes=int(0.6 * find_gpus()[0].free), folder=tmp_path, party=2)
     search = GridSearchCV(hog, {"seed": [1, 2]}, cv=ONE_SPLIT, fits_per_gpu=2, refit=False)
     assert search.fit(*table).trials_["status"].tolist() == ["ok", "ok"]
     assert "ran out of memory" in repr(search.plan_)
@@ -164,13 +198,15 @@ def test_a_killed_server_is_replaced(table, monkeypatch):
 
 
 def test_no_device_memory_outlives_a_killed_caller(real_gpus, tmp_path):
+    if not real_gpus[0].uuid:
+        pytest.skip("NVML cannot watch this GPU's memory")
     script = (
         "import sys, cupy, numpy, shmtune; from gpu_estimators import Hog\n"
         "hog = Hog('cuda:0', nbytes=10**9, folder=sys.argv[1], party=9)\n"
         "X = cupy.array(numpy.eye(9, 3))\n"
         "shmtune.GridSearchCV(hog, {'seed': [1]}, fits_per_gpu=1).fit(X, numpy.arange(9))"
     )
-    with closing(Gauge(real_gpus[0])) as gauge, python(script, tmp_path) as caller:
+    with closing(Gauge(real_gpus[0].uuid)) as gauge, python(script, tmp_path) as caller:
         before = gauge.free()
         try:
             assert eventually(lambda: any(tmp_path.iterdir()), 120)

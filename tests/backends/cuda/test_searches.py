@@ -5,15 +5,16 @@ import pickle
 import signal
 import subprocess
 import sys
-import warnings
 from collections import Counter
 
 import numpy as np
 import pytest
-from gpu_estimators import Centroids, Hog, HostCentroids
+from gpu_estimators import Centroids, Hog, HostCentroids, Passing
 from gpus import GB, HOST_GPU, host_gpus_fixture  # noqa: F401
 from leaks import eventually
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_array_equal
+from recording_warnings import recorded_warnings
 from sklearn import model_selection
 from sklearn.datasets import make_classification
 from sklearn.pipeline import Pipeline
@@ -34,7 +35,7 @@ GRID = {"max_depth": [2, 3], "n_estimators": [3, 5]}
 SCORED = {"cv": 3, "scoring": "neg_log_loss", "return_train_score": True}
 ONE_SPLIT = [(np.arange(10), np.arange(10, 20))]
 
-# The real XGBoost does the fitting, and sees through the host GPUs.
+# The real XGBoost does the fitting, on the CPU.
 pytestmark = pytest.mark.filterwarnings("ignore:.*(No visible GPU|changed from GPU to CPU)")
 
 
@@ -86,6 +87,8 @@ def test_a_worker_bins_each_fold_of_a_cupy_array_once(host_gpus):
     assert_scores_equal(search.fit(cupy.array(X), cupy.array(y)))
     assert set(search.trials_["method"]) == {"cuda"}
     assert len(gpus.events("gather")) == 6
+    assert gpus.events("XGProxyDMatrixSetDataCudaArrayInterface")
+    assert len(gpus.events("XGBoosterPredictFromCudaArray")) == 4 * 3
     assert len(gpus.events("open")) == 3 + 6  # each training fold once, the test rows per job
 
 
@@ -135,7 +138,7 @@ def test_four_fits_go_two_to_a_gpu_while_a_cpu_fit_runs(host_gpus, meeting):
 
 def test_the_first_fits_need_settles_the_workers_of_the_gpu_that_was_named(host_gpus):
     gpus = host_gpus(80 * GB, 10 * GB)
-    hog = Hog("cuda:1", nbytes=6 * GB, seconds=0.3)
+    hog = Hog("cuda:1", nbytes=6 * GB, watched=True)
     search = GridSearchCV(hog, {"seed": [1, 2]}, cv=2, refit=False).fit(X, y)
     assert set(search.trials_["status"]) == {"ok"}
     assert [start["gpu"] for start in gpus.events("start")] == [1]
@@ -264,10 +267,9 @@ def test_no_device_memory_outlives_a_killed_caller(host_gpus, meeting):
 def test_without_a_gpu_there_is_one_warning_and_the_plan_says_the_same(host_gpus, n_jobs):
     host_gpus()
     search = GridSearchCV(BOOSTER, GRID, n_jobs=n_jobs, **SCORED)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with recorded_warnings() as caught:
         search.fit(X, y)
-    (warning,) = (each for each in caught if each.category is not ResourceWarning)
+    (warning,) = caught
     assert warning.category is UserWarning
     assert "GPU" in str(warning.message)
     assert str(warning.message) in repr(search.plan_)
@@ -295,17 +297,82 @@ def test_every_other_search_warns_once_of_no_gpu(host_gpus, search):
 
 
 @pytest.mark.filterwarnings("ignore:The search asks for a GPU")
-def test_a_gpu_does_not_resume_scores_that_were_made_for_want_of_one(host_gpus, tmp_path):
+@pytest.mark.parametrize("sizes", [(), (8 * GB,)], ids=["no GPU", "XGBoost sees none"])
+def test_a_gpu_does_not_resume_scores_that_were_made_for_want_of_one(host_gpus, tmp_path, sizes):
     grid = {"device": ["cpu", "cuda"]}
     model = XGBClassifier(n_estimators=2)
     search = GridSearchCV(model, grid, cv=ONE_SPLIT, shortcuts=False, n_jobs=1, refit=False)
     search.set_params(checkpoint=tmp_path / "s.db")
-    host_gpus()
+    host_gpus(*sizes, no_xgboost="anywhere")
     with pytest.warns(UserWarning, match="asks for a GPU"):
         search.fit(X, y)
     assert search.fit(X, y).trials_["method"].tolist() == ["resumed", "resumed"]
     host_gpus(8 * GB)
     assert search.fit(X, y).trials_["method"].tolist() == ["resumed", "plain"]
+
+
+def test_an_xgboost_that_cannot_use_the_gpu_is_not_said_to_have(host_gpus):
+    gpus = host_gpus(8 * GB, no_xgboost="anywhere")
+    search = GridSearchCV(BOOSTER, GRID, **SCORED)
+    with pytest.warns(UserWarning, match=r"XGBoost would fit on the CPU: .*built.* CUDA"):
+        search.fit(X, y)
+    assert search.plan_.no_gpu and not search.plan_.gpu_slots and not gpus.events("upload")
+    assert set(search.trials_["method"]) == {"rounds"}
+    assert_scores_equal(search)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_no_score_is_kept_if_xgboost_loses_the_gpu_where_it_fits(host_gpus, tmp_path, n_jobs):
+    host_gpus(8 * GB, no_xgboost="where it fits")
+    results, model = [], Pipeline([("model", BOOSTER)])
+    search = GridSearchCV(model, {}, cv=ONE_SPLIT, n_jobs=n_jobs, on_result=results.append)
+    with pytest.raises(RuntimeError, match="was to fit on a GPU, but would use the CPU"):
+        search.set_params(checkpoint=tmp_path / "s.db").fit(X, y)
+    assert not results
+
+
+def test_without_nvml_a_gpu_gets_one_worker(host_gpus):
+    gpus = host_gpus(8 * GB)
+    sys.modules["pynvml"] = None  # the fixture puts back what was there
+    search = GridSearchCV(Hog(), {"seed": [1, 2, 3]}, cv=2, n_jobs=4, refit=False).fit(X, y)
+    assert search.plan_.gpu_slots == (1,) and not search.plan_.no_gpu
+    assert len(gpus.events("start")) == 1
+    assert "gpu 0" not in search.memory_
+
+
+@pytest.mark.parametrize(
+    ("sizes", "params", "slots"),
+    [
+        ((8 * GB, 8 * GB), {"device": "cuda", "gpu_device_id": 1}, (0, 4)),
+        ((8 * GB, 8 * GB), {"device": "cuda", "num_gpu": 2}, (1,)),
+        ((), {"device": "gpu"}, (1,)),  # OpenCL may have one
+    ],
+)
+def test_lightgbm_gets_the_gpu_that_it_names_or_else_one_worker(host_gpus, sizes, params, slots):
+    host_gpus(*sizes)
+    plan = GridSearchCV(LGBMClassifier(**params), {"num_leaves": [2, 3]}, n_jobs=4).plan(X, y)
+    assert (plan.gpu_slots, plan.n_workers) == (slots, sum(slots))
+
+
+def test_a_fit_that_cannot_be_moved_sees_every_gpu_and_keeps_its_parameters(host_gpus):
+    host_gpus(8 * GB, 8 * GB)
+
+    def is_as_given(model, X, y):
+        return float("CUDA_VISIBLE_DEVICES" not in os.environ and model[1].device == "cuda:1")
+
+    model = Pipeline([("a", Passing("cuda:0")), ("b", Passing("cuda:1"))])
+    search = GridSearchCV(model, {}, cv=ONE_SPLIT, scoring=is_as_given, n_jobs=2, refit=False)
+    assert search.fit(X, y).best_score_ == 1
+
+
+def test_a_later_candidate_that_asks_for_a_gpu_gets_a_worker_there(host_gpus):
+    gpus = host_gpus(8 * GB)
+
+    space, options = {"device": ["cuda", "cpu"]}, {"n_jobs": 2, "refit": False, "random_state": 0}
+    search = BayesSearchCV(Hog(), space, n_iter=2, cv=ONE_SPLIT, **options).fit(X, y)
+    assert search.cv_results_["param_device"].tolist() == ["cpu", "cuda"]
+    assert search.plan_.gpu_slots == (1,)
+    assert len(gpus.events("start")) == 1
 
 
 def test_a_gpu_that_is_not_there_is_refused_by_name(host_gpus):

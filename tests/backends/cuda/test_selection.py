@@ -60,7 +60,7 @@ def test_each_way_to_ask_for_a_gpu_is_seen(estimator, space):
         None,
         {"model__device": ["cpu", None], "model__seed": range(10**12)},
         {"model": [SVC(kernel="cuda"), Hog], "model__folder": ["cuda"]},
-        {"model__seed": randint(0, 9), "model__seconds": uniform(), "model__party": np.arange(9)},
+        {"model__seed": randint(0, 9), "model__nbytes": uniform(), "model__party": np.arange(9)},
     ],
 )
 def test_other_searches_stay_on_the_cpu(space):

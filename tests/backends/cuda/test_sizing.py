@@ -3,13 +3,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from xgboost import XGBClassifier
 
-from shmtune.backends.cuda.devices import Gpu
-from shmtune.backends.cuda.requests import for_one_gpu, ordinals, request_after, request_in
+from shmtune.backends.cuda.devices import AS_NAMED, Gpu
 from shmtune.backends.cuda.sizing import CONTEXT_BYTES, GpuDemand, allot, workers_within
 
 GB = 10**9
@@ -66,25 +61,9 @@ def test_a_measured_need_settles_the_workers():
     assert [workers_within(10 * GB, need) for need in (0, 4 * GB, 20 * GB)] == [4, 2, 1]
 
 
-def find_requests(base, candidates):
-    requests = (request_after(request_in(base), params) for params in candidates)
-    return {index: request for index, request in enumerate(requests) if request}
-
-
-def test_a_device_parameter_at_any_depth_asks_for_a_gpu():
-    base = Pipeline([("scale", StandardScaler()), ("model", XGBClassifier(device="cuda"))])
-    candidates = [
-        {},
-        {"model__device": "cpu"},
-        {"model": SVC(kernel="cuda")},
-        {"model__device": "gpu:1", "model": XGBClassifier()},
-    ]
-    requests = find_requests(base, candidates)
-    assert requests == {0: {"model__device": "cuda"}, 3: {"model__device": "gpu:1"}}
-    assert [ordinals(request) for request in requests.values()] == [{None}, {1}]
-    assert [for_one_gpu(request) for request in requests.values()] == [
-        {},
-        {"model__device": "gpu:0"},
-    ]
-    assert find_requests(XGBClassifier(), [{"device": "cpu"}, {"device": "cuda"}]).keys() == {1}
-    assert find_requests(XGBClassifier(), [{"max_depth": 3}]) == {}
+def test_a_gpu_whose_memory_cannot_be_watched_gets_one_worker_unless_more_are_asked_for():
+    unwatched = [replace(gpu, uuid="") for gpu in gpus(80, 80)]
+    assert workers(unwatched) == {0: 1, 1: 1}
+    assert workers(unwatched, fits_per_gpu=3) == {0: 3, 1: 3}
+    assert workers([AS_NAMED]) == {0: 1}
+    assert workers([AS_NAMED], fits_per_gpu=3) == {0: 3}
