@@ -282,7 +282,7 @@ class Supervisor:
 
     def _attend(self, worker: Worker) -> None:
         worker.poll(partial(self._handle, worker))
-        if worker.jobs:
+        if worker.busy:
             self._check_time(worker)
 
     def _handle(self, worker: Worker, event: object) -> None:
@@ -331,7 +331,8 @@ class Supervisor:
     def _check_time(self, worker: Worker) -> None:
         """Kill a worker that is overdue, or suspended where no time limit would ever tell."""
         watch = self._watches[worker]
-        limit = watch.source.time_limit(worker.job)
+        # After its last job, a call may still be cleaning up.
+        limit = watch.source.time_limit(worker.job) if worker.jobs else None
         if not watch.begun or limit is None or watch.paused_since is not None:
             if time.monotonic() - watch.submitted > PATIENCE and worker.suspended:
                 log.warning("%s is suspended, and is replaced", worker.name)

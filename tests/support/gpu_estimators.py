@@ -1,6 +1,10 @@
 """Estimators that use CuPy, or its stand-in, as a GPU library's would."""
 
+import gc
+import os
+import signal
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +71,20 @@ class Passing(BaseEstimator):
 
     def transform(self, X):
         return X
+
+
+class Dozing(Passing):
+    """Leaves garbage that suspends its worker, which collects it once the job has ended."""
+
+    def fit(self, X, y):
+        gc.disable()
+        garbage = Passing(None)
+        garbage.device = garbage
+        weakref.finalize(garbage, os.kill, os.getpid(), signal.SIGSTOP)
+        return self
+
+    def score(self, X, y):
+        return 1.0
 
 
 class Hog(BaseEstimator):

@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from gpu_estimators import Centroids, Hog, HostCentroids, Passing
+from gpu_estimators import Centroids, Dozing, Hog, HostCentroids, Passing
 from gpus import GB, HOST_GPU, host_gpus_fixture  # noqa: F401
 from leaks import eventually
 from lightgbm import LGBMClassifier
@@ -235,6 +235,12 @@ def test_a_suspended_server_holds_nothing_up(host_gpus):
     search = GridSearchCV(BOOSTER, grid, fits_per_gpu=1, on_result=suspend, **SCORED).fit(X, y)
     assert_scores_equal(search)
     assert set(search.trials_["method"]) == {"cuda"}
+
+
+def test_a_worker_that_is_suspended_after_its_job_has_ended_holds_nothing_up(host_gpus):
+    host_gpus(8 * GB)
+    search = GridSearchCV(Dozing("cuda"), {}, cv=ONE_SPLIT, n_jobs=2, refit=False)
+    assert search.fit(X, y).best_score_ == 1
 
 
 def test_without_cuda_ipc_the_gpus_workers_fit_on_their_own(host_gpus):
