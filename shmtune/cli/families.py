@@ -85,7 +85,7 @@ def _booster(estimator: Any, shape: Shape, share: float, slowness: float) -> Set
     n_read = drawn * (shape.width if shape.is_sparse else shape.n_columns)
     per_tree = shape.n_rows * (9 + 1.2 * n_read) + 1200 * n_read
     if (n_cells := shape.n_rows * shape.width) > _CACHED_CELLS:
-        per_tree += n_cells / 4  # to gather the drawn columns from memory
+        per_tree += 0.4 * n_cells  # to gather the drawn columns from memory
     rounds = share * shape.seconds / (1e-9 * slowness * shape.n_outputs * per_tree)
     space, name = shmtune.default_space(estimator), getattr(adapter_of(estimator), "rounds", "")
     space[name] = [max(round(min(rounds, max(space[name]))), 10)]
