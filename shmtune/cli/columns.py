@@ -11,6 +11,11 @@ from shmtune.model.features import Features
 _MOST_SPARSE = 500  # columns
 
 
+def row_width(X: Any) -> float:
+    """Return the number of columns, or a sparse matrix's entries in an average row."""
+    return X.nnz / X.shape[0] if sparse.issparse(X) else X.shape[1]
+
+
 def columns_of(X: Any, features: Features | None, types: Types) -> dict[str, list[int]]:
     """Return the places in X by column. Of a sparse matrix, only the fullest columns count."""
     if features is not None:

@@ -16,6 +16,8 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.preprocessing import StandardScaler
 
 import shmtune
+from shmtune.cli.columns import row_width
+from shmtune.cli.preparing import MAX_ONE_HOT
 from shmtune.estimators import adapter_of
 
 _RATE_TIMES_ROUNDS = 25  # at which a booster has learnt most of what it will
@@ -57,9 +59,9 @@ class Setup:
 
 def shape_of(X: Any, y: Any, n_classes: int, split: Any, seconds: float) -> Shape:
     """Describe the fits on one split. `y` is what the final model learns."""
-    width = X.nnz / X.shape[0] if sparse.issparse(X) else X.shape[1]
+    width = row_width(X)
     for dtype in getattr(X, "dtypes", ()):
-        width += min(len(dtype.categories), 50) - 1 if dtype == "category" else 0
+        width += min(len(dtype.categories), MAX_ONE_HOT) - 1 if dtype == "category" else 0
     smallest = int(np.bincount(y).min()) if n_classes else 0
     n_rows, n_scored = map(len, split)
     return Shape(

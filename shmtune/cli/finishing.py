@@ -9,19 +9,20 @@ import numpy as np
 
 from shmtune.checkpoint.journal_values import plain
 from shmtune.cli import estimate, importances
-from shmtune.cli.columns import columns_of
+from shmtune.cli.columns import columns_of, row_width
 from shmtune.cli.console import explained
 from shmtune.cli.job import TuningJob
 from shmtune.estimators import final_step
 from shmtune.model.stored import as_saved
 from shmtune.report.assessment import Assessment, Estimate
+from shmtune.search import early_stopping
 from shmtune.search.base import refit_threads
 from shmtune.search.portfolio.blend import FinalFits, Member
 from shmtune.search.voting import voting_model
 
 _IMPORTANCES_SHARE, _IMPORTANCES_SECONDS = 0.015, 3.0  # of the budget; without one
 _CLOSING_SECONDS = 1.5  # to load the kernels here, and to write the files
-_LEARNT = 0.9  # of a fold's training rows, by a booster that stops on the others
+_LEARNT = 1 - early_stopping.SHARE  # of a fold's training rows, by a booster
 _SECONDS_PER_CELL = 1e-7  # to bin, rank or scale a table
 
 
@@ -33,12 +34,11 @@ def final_fits(job: TuningJob) -> FinalFits:
     if table.check is not None:
         sizes += [] if _checks_final_fit(job) else [len(table.check[0])]
         n_checked = min(len(table.check[1]), estimate.MOST_ROWS)
-    width = table.X.nnz / table.X.shape[0] if hasattr(table.X, "nnz") else table.X.shape[1]
     return FinalFits(
         [float(size / n_train / _LEARNT) for size in sizes],
         float(n_checked / n_scored),
         refit_threads(None, job.search.n_jobs),
-        0.05 + _SECONDS_PER_CELL * width * sum(sizes),
+        0.05 + _SECONDS_PER_CELL * row_width(table.X) * sum(sizes),
     )
 
 
@@ -85,9 +85,8 @@ def described(job: TuningJob, members: list[Member]) -> Assessment:
     return Assessment(records if job.blends else (), giveaways=job.table.giveaways)
 
 
-def assessed(job: TuningJob, model: Any, members: list[Member]) -> Assessment:
-    """Return that, with the estimate and the importances. A fault in either loses no model."""
-    found = described(job, members)
+def assessed(found: Assessment, job: TuningJob, model: Any, members: list[Member]) -> Assessment:
+    """Add the estimate and the importances. A fault in either loses no model."""
     measures: dict[str, Any] = {"estimate": _estimate, "importances": _importances}
     for name, measure in measures.items():
         try:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import is_classifier
 
+from shmtune.cli.columns import row_width
+
 SAMPLE_ROWS = 300
 _LEAST_ROWS = 4  # for each column
 _BATCH_CELLS = 10_000_000
@@ -24,7 +26,7 @@ def importances(
     affordable = seconds / max(time.monotonic() - start, 1e-6) * n_rows / max(len(columns), 1)
     random = np.random.default_rng(0)
     rows = random.permutation(n_rows)[: max(int(min(affordable, n_rows)), _LEAST_ROWS)]
-    width = X.nnz / n_rows if sparse.issparse(X) else X.shape[1]
+    width = row_width(X)
     names, step = list(columns), max(int(_BATCH_CELLS / max(len(rows) * width, 1)), 1)
     moved = []
     for batch in (names[at : at + step] for at in range(0, len(names), step)):

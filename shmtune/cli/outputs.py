@@ -10,7 +10,7 @@ from shmtune.files.options import shown
 from shmtune.report.assessment import Assessment
 from shmtune.report.history import History
 from shmtune.report.html import write_html
-from shmtune.report.standings import standings_of
+from shmtune.report.standings import Standings, standings_of
 from shmtune.report.wording import estimate_line, giveaway_line
 
 _MOST_GIVEAWAYS = 5  # on the screen
@@ -23,7 +23,8 @@ def write(
     job: TuningJob, history: History, model: bytes | None, folder: Path, prints_json: bool
 ) -> None:
     """Write the model, the results and the report into the folder, and print the outcome."""
-    outcome = _summary(job, history, model is not None, folder)
+    standings = standings_of(history)
+    outcome = _summary(job, history, standings, model is not None, folder)
     if model is not None:
         with destination.replacing(folder / destination.MODEL) as path:
             path.write_bytes(model)
@@ -33,7 +34,7 @@ def write(
         path.write_text(f"{as_json(outcome)}\n")
     with destination.replacing(folder / destination.REPORT) as path:
         write_html(history, path)
-    standings, lines = standings_of(history), [] if model is None else _verdict(job, history)
+    lines = [] if model is None else _verdict(job, history)
     if prints_json:
         print(as_json(outcome))
         for line in lines:
@@ -43,10 +44,12 @@ def write(
     say(f"Wrote {', '.join(outcome['files'])} in {folder}")
 
 
-def _summary(job: TuningJob, history: History, has_model: bool, folder: Path) -> dict[str, Any]:
+def _summary(
+    job: TuningJob, history: History, standings: Standings, has_model: bool, folder: Path
+) -> dict[str, Any]:
     classes, found = job.table.classes, history.assessment or Assessment()
     names = [name for name in destination.OUTPUTS if has_model or name != destination.MODEL]
-    summary, estimate = results.summary(history, standings_of(history)), found.estimate
+    summary, estimate = results.summary(history, standings), found.estimate
     return {
         "task": "regression" if classes is None else "classification",
         "target": job.table.types.target,

@@ -15,7 +15,7 @@ from shmtune.estimators import adapter_of
 
 STEP = "model"  # the estimator's name in the pipeline that `prepared` puts around it
 
-_MAX_ONE_HOT = 50  # columns for one category
+MAX_ONE_HOT = 50  # columns for one category
 _MAX_HIST_LEVELS = 255
 _TREES = ("RandomForest", "ExtraTree", "DecisionTree", "GradientBoosting")
 
@@ -48,7 +48,7 @@ def prepared(estimator: Any, X: Any) -> Any:
     if not levels:
         return Pipeline([("prepare", numbers), (STEP, estimator)])
     one_hot = OneHotEncoder(
-        handle_unknown="ignore", max_categories=_MAX_ONE_HOT, sparse_output=False, dtype=np.float32
+        handle_unknown="ignore", max_categories=MAX_ONE_HOT, sparse_output=False, dtype=np.float32
     )
     others = [name for name in X.columns if name not in levels]
     columns = ColumnTransformer([("numbers", numbers, others), ("levels", one_hot, list(levels))])

@@ -112,7 +112,7 @@ def _make_model(
     labels = None if table.classes is None else table.classes.tolist()
     saved = pickle.dumps(TunedModel(model, table.features, labels, table.types))
     outcome.model, outcome.assessment = saved, finishing.described(job, members)
-    outcome.assessment = finishing.assessed(job, model, members)
+    outcome.assessment = finishing.assessed(outcome.assessment, job, model, members)
 
 
 def _search(job: TuningJob, interruptions: Interruptions, needs_checkpoint: bool) -> list[Member]:
