@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.internals import create_dataframe_from_blocks
 
 from shmtune.files.names import unique_names
+from shmtune.files.pandas_private import frame_of_blocks
 from shmtune.files.type_inference import Column
 from shmtune.memory import Segment
 from shmtune.memory.segment import SharedMap
@@ -68,7 +68,7 @@ class Frame:
                 names.append(column.name if column.width == 1 else f"{column.name}_{position}")
         blocks += [(self._blocks[dtype, True], np.array(at)) for dtype, at in plain.items()]
         labels = pd.Index(names if len(set(names)) == len(names) else unique_names(names))
-        return create_dataframe_from_blocks(blocks, index, labels)
+        return frame_of_blocks(blocks, index, labels)
 
 
 def _is_plain(column: Column) -> bool:

@@ -1,6 +1,5 @@
 """Reduces any other object to the state that pickle would send, less what no score needs."""
 
-import copy
 import copyreg
 import functools
 import io
@@ -14,12 +13,12 @@ from collections.abc import ItemsView, Iterable, KeysView, ValuesView
 from typing import Any, ForwardRef
 
 import numpy as np
-from sklearn.callback import CallbackSupportMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from shmtune.fingerprint.code import Attributes, code_parts, is_own, name_parts
+from shmtune.fingerprint.sklearn_private import without_callbacks
 
 # These belong to the process. What draws from them is unseeded, and resumes as such.
 _GLOBAL_GENERATORS = np.random.random.__self__, random.random.__self__  # type: ignore[attr-defined]
@@ -43,9 +42,7 @@ def object_parts(value: Any, in_own_code: bool) -> Iterable[object]:
         return ("environment",)  # a checkpoint records the variables that fits read
     if _is_output(value):
         return ("output",)
-    if isinstance(value, CallbackSupportMixin):
-        value = copy.copy(value)
-        CallbackSupportMixin.set_callbacks(value)  # an estimator's own version may warn
+    value = without_callbacks(value)
     return _unpicklable_parts(value) or _pickled_parts(value, in_own_code)
 
 

@@ -12,11 +12,10 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Self
 
-from sklearn.callback import CallbackSupportMixin
-
 from shmtune.fingerprint.code import Attributes, home, is_definition, is_own
 from shmtune.fingerprint.hashing import fingerprint
 from shmtune.fingerprint.libraries import library_version
+from shmtune.fingerprint.sklearn_private import callbacks_on
 
 _LONGEST_TEXT, _MOST_TEXTS = 4096, 2000  # beyond these it is data
 _GLOBALS_BY_TEXT = frozenset({"globals", "eval", "exec", "modules", "f_globals", "__globals__"})
@@ -139,8 +138,7 @@ class Reach:
             self.texts.add(str(value))
         elif type(value) is _CACHED and is_own(getattr(value, "__wrapped__", _CACHED)):
             self.caches.append(value)
-        elif isinstance(value, CallbackSupportMixin):
-            self.callbacks += getattr(value, "_skl_callbacks", ())
+        self.callbacks += callbacks_on(value)
         if hasattr(type(value), "get_params") and not is_own(type(value)):
             self.note_parameters(getattr(value, "__dict__", {}).values())
         if type(value) is SimpleNamespace or (is_own(type(value)) and not hasattr(value, "fit")):

@@ -1,13 +1,15 @@
 """The steps of scikit-learn's own `fit` that a search reuses, all of them private there."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from numbers import Integral, Real
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
+import sklearn
 from sklearn.base import _fit_context
 from sklearn.model_selection import _search_successive_halving as _halving
 from sklearn.model_selection._search import BaseSearchCV, ParameterSampler
@@ -18,6 +20,9 @@ from shmtune.engine.trials import Stopped
 from shmtune.estimators import peek_params
 from shmtune.folds.fold import Fold
 from shmtune.folds.sklearn_private import take_params
+from shmtune.versions import version_of
+
+_HAS_CALLBACKS = version_of(sklearn) >= (1, 9)
 
 # Validates the search's arguments, and tears down its callbacks afterwards.
 fit_method = _fit_context(prefer_skip_nested_validation=False)
@@ -90,17 +95,39 @@ def route(search: BaseSearchCV, X: Any, params: dict[str, Any]) -> tuple[Any, Me
 
 def check_input(search: BaseSearchCV, cv: Any, X: Any, y: Any, split_params: Any) -> None:
     search._checked_cv_orig = cv
-    search._check_input_parameters(X=X, y=y, split_params=split_params)
+    if hasattr(search, "_check_input_parameters"):  # before 1.9, only halving has it
+        search._check_input_parameters(X=X, y=y, split_params=split_params)
+
+
+class _NoCallbacks:
+    """Stands for a task's callback context before scikit-learn 1.9, which has no callbacks."""
+
+    def subcontext(self, *_: Any, **__: Any) -> Self:
+        return self
+
+    def propagate_callback_context(self, estimator: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def call_on_fit_task_begin(self, **_: Any) -> None:
+        pass
+
+    call_on_fit_task_end = call_on_fit_task_begin
 
 
 def root_context(search: BaseSearchCV) -> Any:
+    if not _HAS_CALLBACKS:
+        return _NoCallbacks()
     return search._init_callback_context(max_subtasks=1 + (search.refit is not False))
 
 
 def run_search(search: BaseSearchCV, evaluate: Callable[..., Any], context: Any) -> None:
     """Subclasses may override `_run_search`, with or without a context."""
-    takes_context = "callback_ctx" in signature(search._run_search).parameters
-    search._run_search(evaluate, **({"callback_ctx": context} if takes_context else {}))
+    _run(search._run_search, evaluate, context)
+
+
+def _run(strategy: Callable[..., None], evaluate: Callable[..., Any], context: Any) -> None:
+    takes_context = "callback_ctx" in signature(strategy).parameters
+    strategy(evaluate, **({"callback_ctx": context} if takes_context else {}))
 
 
 @contextmanager
@@ -140,7 +167,7 @@ def takes_samples(cv: Any) -> bool:
 
 def run_halving(search: Any, n_rows: int, evaluate: Callable[..., Any], context: Any) -> None:
     search._n_samples_orig = n_rows
-    _halving.BaseSuccessiveHalving._run_search(search, evaluate, callback_ctx=context)
+    _run(partial(_halving.BaseSuccessiveHalving._run_search, search), evaluate, context)
 
 
 def callbacks_of(search: Any) -> tuple[Any, ...]:

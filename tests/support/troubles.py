@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.callback import FitCallback
 
 
 class Unpicklable(Exception):
@@ -106,7 +105,7 @@ class Describer(BaseEstimator):
         return self.seen_
 
 
-class Recorder(FitCallback):
+class Recorder:
     """A scikit-learn callback that writes a line per task, from whichever process."""
 
     def __init__(self, path):

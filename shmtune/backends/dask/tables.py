@@ -114,7 +114,7 @@ def frame_of(
     blocks: Sequence[ColumnBlock], values: Sequence[NDArray[Any]], rest: Any, columns: Any
 ) -> Any:
     """Return a frame over `values`, uncopied. `rest` has the index and the other columns."""
-    from pandas.api.internals import create_dataframe_from_blocks
+    from shmtune.files.pandas_private import frame_of_blocks
 
     placed: list[tuple[Any, Any]] = [
         (array, block.places) for array, block in zip(values, blocks, strict=True)
@@ -127,7 +127,7 @@ def frame_of(
             is_time = column.dtype.kind in "mM" and hasattr(column.array, "unit")
             placed.append((column.array.reshape(1, -1) if is_time else column.array, [place]))
     placed = [(array, np.asarray(places, np.intp)) for array, places in placed]
-    return create_dataframe_from_blocks(placed, rest.index, columns)
+    return frame_of_blocks(placed, rest.index, columns)
 
 
 def outline(head: Any, n_rows: int, n_stored: int) -> Any:
