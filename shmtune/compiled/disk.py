@@ -11,6 +11,9 @@ import numba
 from llvmlite import binding
 from numba.core import caching
 
+# The places that Numba tries, in order. Their classes' names differ between its versions.
+_LOCATORS: Any = caching.CompileResultCacheImpl._locator_classes
+
 
 def first_choice(function: Callable[..., Any]) -> Path:
     """Return the folder in which Numba caches the function if it may write there."""
@@ -18,8 +21,8 @@ def first_choice(function: Callable[..., Any]) -> Path:
 
 
 def _first_locator(function: Callable[..., Any]) -> Any:
-    is_chosen = cast(Any, numba.config).CACHE_DIR
-    kind = caching.UserProvidedCacheLocator if is_chosen else caching.InTreeCacheLocator
+    in_chosen_folder, beside_source, *_ = _LOCATORS
+    kind = in_chosen_folder if cast(Any, numba.config).CACHE_DIR else beside_source
     return kind(function, inspect.getfile(function))
 
 
@@ -33,7 +36,7 @@ class _WhereCompiled:
 
 
 class _Files(caching.CompileResultCacheImpl):
-    _locator_classes: Any = (_WhereCompiled, *caching.CompileResultCacheImpl._locator_classes)
+    _locator_classes: Any = (_WhereCompiled, *_LOCATORS)
 
     def rebuild(self, target_context: Any, payload: Any) -> Any:
         """Load the machine code, and parse its bitcode only if another entry is to link with it.

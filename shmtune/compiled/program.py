@@ -51,7 +51,8 @@ class Part(Program):
         """Keep the code for linking. Numba gets only the variables that it is about to set."""
         self._finalized = True
         names = [each.name for each in self._get_module_for_linking().global_variables]
-        lines = [f'@"{name}" = common global ptr null' for name in names if "NumbaEnv" in name]
+        # Numba 0.61's LLVM has no `ptr`, and later ones read `i8*` as that.
+        lines = [f'@"{name}" = common global i8* null' for name in names if "NumbaEnv" in name]
         self._final_module = binding.parse_assembly("\n".join(lines))
         super()._finalize_final_module()
 

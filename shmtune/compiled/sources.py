@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numba
 from llvmlite import binding
+from numba.core import codegen
 
 PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from shmtune(\S*) import (\([^)]*|.*)", re.MULTILINE)
@@ -20,7 +21,7 @@ def fingerprint(path: Path) -> str:
     digest = hashlib.sha256()
     for source in sorted(_sources(path)):
         digest.update(source.read_bytes())
-    host = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    host = binding.get_host_cpu_name(), codegen.get_host_cpu_features()
     target = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
     digest.update(repr((host, target, numba.__version__, sys.version_info[:2])).encode())
     return digest.hexdigest()[:16]
