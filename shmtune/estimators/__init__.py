@@ -482,7 +482,8 @@ def _find(kind: type) -> tuple[Adapter, bool]:
 
 @cache
 def _libraries() -> tuple[str, ...]:
-    return tuple(file.name for file in pkgutil.iter_modules(__path__) if file.name != "effects")
+    names = (file.name for file in pkgutil.iter_modules(__path__))
+    return tuple(name for name in names if name != "effects" and not name.endswith("_private"))
 
 
 @cache

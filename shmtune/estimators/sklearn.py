@@ -25,6 +25,7 @@ from shmtune.estimators import (
     objection_to_unknown,
 )
 from shmtune.estimators.effects import sklearn as effects
+from shmtune.estimators.sklearn_private import fit_hist_booster
 from shmtune.records import Params, ProgressCallback
 
 WARM = "warm_start is set"
@@ -294,8 +295,7 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
         on_progress: ProgressCallback,
     ) -> int:
         model.set_params(early_stopping=True, n_iter_no_change=on.patience)
-        weights = on.params.get("sample_weight")
-        model.fit(X, y, **params, X_val=on.X, y_val=on.y, sample_weight_val=weights)
+        fit_hist_booster(model, X, y, params, on.X, on.y, on.params.get("sample_weight"))
         n_rounds = int(np.argmax(model.validation_score_[1:])) + 1  # the first is of no trees
         model._predictors = model._predictors[:n_rounds]
         return n_rounds

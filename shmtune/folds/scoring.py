@@ -13,12 +13,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 from sklearn import get_config, metrics
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import Pipeline
 
-from shmtune.folds.sklearn_private import calls_own_score, with_metrics
+from shmtune.folds.sklearn_private import (
+    LOG_LOSS_IN_FLOAT64,
+    WARNS_OF_MANY_LABELS,
+    calls_own_score,
+    with_metrics,
+)
 
 Array = NDArray[Any]
 
@@ -92,7 +98,8 @@ def _quick_if_known(metric: Callable[..., Any]) -> Callable[..., Any]:
 
 def accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     true, predicted = vector(y_true), vector(y_pred)
-    if not (true.dtype.kind == predicted.dtype.kind == "i" and len(true) == len(predicted)):
+    are_plain = true.dtype.kind == predicted.dtype.kind == "i" and len(true) == len(predicted)
+    if WARNS_OF_MANY_LABELS or not are_plain:
         _, (true, predicted) = encode(true, predicted)
     if sample_weight is None:
         return int(np.count_nonzero(true == predicted)) / len(true)
@@ -148,7 +155,8 @@ def log_loss(y_true: Any, y_proba: Any, sample_weight: Any = None) -> float:
     eps = np.finfo(chances.dtype).eps
     require(abs(chances.sum(axis=1) - 1).max() < np.sqrt(eps) / 2)
     given = np.clip(chances[np.arange(len(true)), true], eps, 1 - eps)
-    return float(np.average(-np.log(given), weights=weights(sample_weight, true)))
+    logs = xlogy(1.0, given.astype(np.float64)) if LOG_LOSS_IN_FLOAT64 else np.log(given)
+    return float(np.average(-logs, weights=weights(sample_weight, true)))
 
 
 def roc_auc(y_true: Any, y_score: Any) -> float:
@@ -256,9 +264,13 @@ def encode(*labelled: Any) -> tuple[Sequence[Any], list[Array]]:
     arrays = [vector(each) for each in labelled]
     require(all(len(array) == len(arrays[0]) for array in arrays))
     if all(array.dtype.kind in "biuf" for array in arrays):
-        return _encode_numbers(arrays)
-    require(all(array.dtype.kind in "UO" for array in arrays))
-    return _encode_names([array.tolist() for array in arrays])
+        labels, codes = _encode_numbers(arrays)
+    else:
+        require(all(array.dtype.kind in "UO" for array in arrays))
+        labels, codes = _encode_names([array.tolist() for array in arrays])
+    if WARNS_OF_MANY_LABELS and 20 < len(arrays[0]) < 2 * len(labels):
+        require(all(2 * len(np.unique(each)) <= len(each) for each in codes))
+    return labels, codes
 
 
 def _encode_numbers(arrays: list[Array]) -> tuple[Sequence[Any], list[Array]]:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+import sklearn
 from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
 from sklearn.model_selection._validation import _score as score
 from sklearn.utils import _safe_indexing as take_rows
@@ -12,7 +13,13 @@ from sklearn.utils.validation import _check_method_params as take_params
 from sklearn.utils.validation import _check_sample_weight as check_weights
 from sklearn.utils.validation import _num_samples as count_rows
 
+from shmtune.versions import version_of
+
 __all__ = [
+    "GRAM_SOLVER_DIFFERS",
+    "LOG_LOSS_IN_FLOAT64",
+    "NEIGHBOURS_NEED_NUMBERS",
+    "WARNS_OF_MANY_LABELS",
     "calls_own_score",
     "centre_and_weigh",
     "check_weights",
@@ -31,6 +38,16 @@ __all__ = [
     "take_rows",
     "with_metrics",
 ]
+
+_VERSION = version_of(sklearn)
+# Given a Gram matrix, Lasso's solver warns otherwise than on rows, and in 1.8 takes other steps.
+GRAM_SOLVER_DIFFERS = _VERSION < (1, 9)
+# `log_loss` takes the C library's logarithm in float64, and not NumPy's in the precision given.
+LOG_LOSS_IN_FLOAT64 = _VERSION < (1, 9)
+# With some metrics, brute force fails to count the votes for labels that are texts.
+NEIGHBOURS_NEED_NUMBERS = _VERSION < (1, 9)
+# Every metric of labels warns if most of more than 20 rows have a label of their own.
+WARNS_OF_MANY_LABELS = _VERSION == (1, 7)
 
 
 def metric_names(scorer: object) -> list[str] | None:
@@ -102,9 +119,12 @@ def encode_ridge_labels(classifier: Any, X: Any, y: Any, weights: Any) -> tuple[
 
 def centre_and_weigh(X: Any, y: Any, weights: Any, *, centre: bool, copy: bool) -> Any:
     """X and y as a linear model solves for them, and the means taken from each."""
-    from sklearn.linear_model._base import _preprocess_data
+    from sklearn.linear_model._base import _preprocess_data, _rescale_data
 
-    return _preprocess_data(X, y, fit_intercept=centre, copy=copy, sample_weight=weights)[:4]
+    X, y, *rest = _preprocess_data(X, y, fit_intercept=centre, copy=copy, sample_weight=weights)
+    if weights is not None and _VERSION < (1, 8):  # which only centres
+        X, y, _ = _rescale_data(X, y, weights, inplace=True)
+    return X, y, *rest[:2]
 
 
 def searches_by_tree(neighbours: Any) -> bool:

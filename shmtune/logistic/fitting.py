@@ -12,8 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from shmtune.logistic import own
-from shmtune.logistic.recipe import ON_KERNELS, Path, Recipe, Solution, is_dual, recipe_of
-from shmtune.logistic.sklearn_private import HAS_ALPHA, check_params
+from shmtune.logistic.recipe import (
+    ON_KERNELS,
+    Path,
+    Recipe,
+    Solution,
+    has_usual_loss,
+    is_dual,
+    recipe_of,
+)
+from shmtune.logistic.sklearn_private import HAS_ALPHA, HAS_MULTI_CLASS, KEEPS_DTYPE, check_params
 from shmtune.logistic.table import Problem, Table
 from shmtune.records import Params, ProgressCallback
 
@@ -32,8 +40,10 @@ def by_recipe(models: Models) -> dict[Recipe, Models]:
 
 def has_solver(problem: Problem) -> bool:
     """Tell whether one of our solvers covers the problem."""
-    solver, table = problem.solver, problem.table
-    if solver == "liblinear" and (is_dual(vars(problem.model)) or table.n_outputs > 1):
+    solver, table, params = problem.solver, problem.table, vars(problem.model)
+    if solver == "liblinear" and (is_dual(params) or not (HAS_MULTI_CLASS or table.n_outputs == 1)):
+        return False
+    if not has_usual_loss(params, len(table.classes)):
         return False
     return solver in _MODULES and not (solver in ON_KERNELS and table.has_long_indices)
 
@@ -59,7 +69,7 @@ def fit_by_ours(
     for solution in solve(problem, paths, random_state, on_progress):
         for position, model in alike[paths[solution.path].recipe].items():
             if model.max_iter == solution.limit:
-                check_params(model)
+                check_params(model, len(problem.table.classes))
                 if solution.warning:
                     warnings.warn(solution.warning, ConvergenceWarning, stacklevel=1)
                 _leave_fitted(model, problem.table, attributes_of(solution, problem))
@@ -71,7 +81,7 @@ def fit_by_own(problem: Problem, path: Models, random_state: Any) -> Iterator[in
     found: Params = {}
     for position, model in sorted(path.items(), key=lambda item: -item[1].max_iter):
         if found and found["n_iter_"].max() + 1 < model.max_iter:  # one solver counts one short
-            check_params(model)
+            check_params(model, len(problem.table.classes))
         else:
             fitted = own.fit_copy(model, problem, random_state)
             found = {name: value for name, value in vars(fitted).items() if name.endswith("_")}
@@ -81,14 +91,16 @@ def fit_by_own(problem: Problem, path: Models, random_state: Any) -> Iterator[in
 
 def attributes_of(solution: Solution, problem: Problem) -> Params:
     """Lay a solution out as the estimator does. The layout decides how its predictions round."""
-    model, X = problem.model, problem.table.X
-    is_liblinear, n_columns = model.solver == "liblinear", X.shape[1]
-    weights = np.atleast_2d(solution.weights.astype(float if is_liblinear else X.dtype))
+    model, dtype = problem.model, problem.dtype
+    is_liblinear, n_columns = model.solver == "liblinear", problem.table.X.shape[1]
+    order = "K" if KEEPS_DTYPE or is_liblinear else "C"
+    weights = np.atleast_2d(solution.weights.astype(float if is_liblinear else dtype, order))
     if not model.fit_intercept:
-        intercept = 0.0 if is_liblinear and not HAS_ALPHA else np.zeros(len(weights), X.dtype)
+        zeros = np.zeros(len(weights), float if HAS_MULTI_CLASS else dtype)
+        intercept = 0.0 if is_liblinear and not HAS_ALPHA else zeros
     else:
         intercept = problem.intercept_scaling * weights[:, -1] if is_liblinear else weights[:, -1]
-    n_iter = np.array([solution.n_iter], np.int32)
+    n_iter = np.array(solution.n_iter, np.int32, ndmin=1)
     return {"n_iter_": n_iter, "coef_": weights[:, :n_columns], "intercept_": intercept}
 
 

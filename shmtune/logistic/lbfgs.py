@@ -35,7 +35,7 @@ class Loss:
     """The mean loss with its penalty, as a function of the flat weights."""
 
     def __init__(self, problem: Problem) -> None:
-        table, X = problem.table, problem.table.X
+        table, X = problem.table, problem.table.X.astype(problem.dtype, copy=False)
         self._X, self._transposed, self._targets = X, X.T, table.codes.astype(X.dtype)
         self._weights, self._pointwise = problem.row_weights(), pointwise_loss(len(table.classes))
         self._total = X.shape[0] if self._weights is None else self._weights.sum()

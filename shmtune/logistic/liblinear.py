@@ -12,7 +12,7 @@ from scipy.linalg.blas import daxpy, ddot, dnrm2
 from shmtune.folds.sklearn_private import check_weights
 from shmtune.logistic.kernels import descent, records, trust_region
 from shmtune.logistic.recipe import Path, Solution, follow
-from shmtune.logistic.sklearn_private import HAS_ALPHA, LIBLINEAR_WARNING
+from shmtune.logistic.sklearn_private import HAS_ALPHA, HAS_MULTI_CLASS, LIBLINEAR_WARNING
 from shmtune.logistic.table import Problem
 from shmtune.records import Activity, ProgressCallback
 
@@ -29,19 +29,51 @@ def solve(
     if not rows.is_ordinary:
         return
 
+    def run(position: int, positive: int, limits: Sequence[int], twister: Any) -> Any:
+        recipe, signs = paths[position].recipe, rows.signs(positive)
+        n_rarer = min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0))
+        costs, tolerance = rows.costs(recipe.C, positive), recipe.tol * n_rarer / len(signs)
+        if recipe.l1_ratio:
+            iterates = _descend(rows, signs, costs, tolerance, twister)
+        else:
+            iterates = _TrustRegion(rows, signs, costs).minimise(tolerance)
+        return follow(position, limits, reported(iterates, limits[-1]), LIBLINEAR_WARNING)
+
     def reported(iterates: Iterator[Any], limit: int) -> Iterator[Any]:
         for n_iter, weights in enumerate(iterates):
             on_progress(Activity.ROUNDS, n_iter, limit)
             yield weights
 
+    def against_the_rest(position: int, limit: int) -> Solution:
+        """Fit each class in turn. Its draws go on from those of the class before it."""
+        twister, classes = Twister(seed), range(problem.table.n_outputs)
+        found = [next(run(position, positive, [limit], twister)) for positive in classes]
+        weights = np.array([each.weights for each in found], order="F")
+        warning = LIBLINEAR_WARNING if any(each.warning for each in found) else None
+        return Solution(position, limit, weights, [each.n_iter for each in found], warning)
+
     for position, (recipe, limits) in enumerate(paths):
-        costs, tolerance = rows.costs(recipe.C), recipe.tol * rows.n_rarer / len(rows.weights)
-        if tolerance > 0:
-            if recipe.l1_ratio:
-                iterates = _descend(rows, costs, tolerance, seed)
-            else:
-                iterates = _TrustRegion(rows, costs).minimise(tolerance)
-            yield from follow(position, limits, reported(iterates, limits[-1]), LIBLINEAR_WARNING)
+        if recipe.tol / len(rows.weights) <= 0:
+            continue
+        if problem.table.n_outputs == 1:
+            yield from run(position, 1, limits, Twister(seed))
+            continue
+        solution = None
+        for limit in limits:
+            if solution is None or solution.warning:
+                solution = against_the_rest(position, limit)
+            yield solution._replace(limit=limit)
+
+
+class Twister:
+    """liblinear's random generator, as the kernels keep it."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed, self.n_used = seed, 0
+
+    @cached_property
+    def state(self) -> Any:
+        return np.random.RandomState(self.seed).get_state(legacy=False)["state"]["key"]
 
 
 class _Rows:
@@ -55,15 +87,16 @@ class _Rows:
             given = problem.sample_weight
             self._class_weights = problem.class_weights(given)
         weights = check_weights(given, table.X, dtype=np.float64)
-        negative, positive = (np.flatnonzero((table.codes == k) & (weights > 0)) for k in (0, 1))
-        self.n_negative, self.n_rarer = len(negative), min(len(negative), len(positive))
-        order = np.concatenate([negative, positive])
+        kept = np.flatnonzero(weights > 0)
+        order = kept[np.argsort(table.codes[kept], kind="stable")]
         self.weights, self._codes = weights[order], table.codes[order]
         X = sparse.csr_array(table.X[order]) if table.is_sparse else _nonzeros(table.X[order])
-        X.sum_duplicates()  # as scikit-learn does, by looking for the largest value
+        if not HAS_MULTI_CLASS:
+            X.sum_duplicates()  # as scikit-learn does, by looking for the largest value
         values, columns, starts = X.data.astype(float, copy=False), X.indices, X.indptr.astype(int)
         is_huge = (table.X.data if table.is_sparse else table.X).max(initial=0) > _LARGEST_VALUE
-        self.is_ordinary = self.n_rarer > 0 and not is_huge
+        has_all = np.bincount(self._codes, minlength=len(table.classes)).all()
+        self.is_ordinary = has_all and not is_huge and not _repeats_a_cell(X)
         if model.fit_intercept:
             values = np.insert(values, starts[1:], problem.intercept_scaling)
             columns = np.insert(columns, starts[1:], X.shape[1])
@@ -71,8 +104,15 @@ class _Rows:
         self.n_columns = X.shape[1] + model.fit_intercept
         self.cells = values, columns, starts
 
-    def costs(self, C: float) -> Any:
-        return self.weights * (C * self._class_weights)[self._codes]
+    def signs(self, positive: int) -> Any:
+        return np.where(self._codes == positive, 1.0, -1.0)
+
+    def costs(self, C: float, positive: int) -> Any:
+        """Where one of several classes is fitted against the rest, it alone has its weight."""
+        by_class = C * self._class_weights
+        if len(by_class) > 2:
+            by_class[np.arange(len(by_class)) != positive] = C
+        return self.weights * by_class[self._codes]
 
     @cached_property
     def by_column(self) -> Any:
@@ -90,13 +130,19 @@ def _nonzeros(X: Any) -> Any:
     return sparse.csr_array((X[kept], every_column[kept], starts), X.shape)
 
 
-def _descend(rows: _Rows, costs: Any, tolerance: float, seed: int) -> Iterator[Any]:
+def _repeats_a_cell(X: Any) -> bool:
+    return not (X.has_canonical_format or X.sorted_indices().has_canonical_format)
+
+
+def _descend(
+    rows: _Rows, signs: Any, costs: Any, tolerance: float, twister: Twister
+) -> Iterator[Any]:
     """Yield the weights at the start and after each Newton step, for an L1 penalty."""
     X, (n_rows, n_columns) = rows.by_column, rows.by_column.shape
     fit = records.Record(
         records.DESCENT,
         n_rows=n_rows,
-        n_negative=rows.n_negative,
+        signs=signs,
         n_columns=n_columns,
         starts=X.indptr,
         rows=X.indices,
@@ -106,9 +152,10 @@ def _descend(rows: _Rows, costs: Any, tolerance: float, seed: int) -> Iterator[A
         odds=np.ones(n_rows),
         slopes=costs * 0.5,
         curvatures=costs * 0.25,
-        negative_sums=X.T @ np.where(np.arange(n_rows) < rows.n_negative, costs, 0),
+        negative_sums=X.T @ np.where(signs < 0, costs, 0),
         order=np.arange(n_columns),
-        twister=np.random.RandomState(seed).get_state(legacy=False)["state"]["key"],
+        twister=twister.state,  # which is changed in place
+        n_used=twister.n_used,
         tolerance=tolerance,
         inner_tolerance=1.0,
         worst_violation=math.inf,
@@ -119,18 +166,19 @@ def _descend(rows: _Rows, costs: Any, tolerance: float, seed: int) -> Iterator[A
         fit.allot(name, n_columns)
     yield (weights := fit.allot("weights", n_columns))
     while descent.take_step(fit.address):
+        twister.n_used = fit.read("n_used")
         yield weights
 
 
 class _TrustRegion:
     """Lin, Weng and Keerthi's Newton method. liblinear's vectors go through SciPy's BLAS too."""
 
-    def __init__(self, rows: _Rows, costs: Any) -> None:
+    def __init__(self, rows: _Rows, signs: Any, costs: Any) -> None:
         (values, columns, starts), self._size = rows.cells, rows.n_columns
         self._rows = records.Record(
             records.ROWS,
             n_rows=len(costs),
-            n_negative=rows.n_negative,
+            signs=signs,
             starts=starts,
             columns=columns,
             values=values,

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from shmtune.logistic import fitting, own
 from shmtune.logistic.recipe import Path, recipe_of
-from shmtune.logistic.sklearn_private import HAS_ALPHA, whole_loss
+from shmtune.logistic.sklearn_private import HAS_ALPHA, HAS_MULTI_CLASS, fit_liblinear, whole_loss
 from shmtune.logistic.table import Problem, Table
 from shmtune.records import Params, no_progress
 
@@ -53,14 +53,13 @@ def _agrees(solver: str, dtype: Any, is_sparse: bool, n_classes: int, is_weighte
 
 
 def _spelt(l1_ratio: int) -> Params:
-    is_old = vars(LogisticRegression()).get("penalty") == "l2"
-    return {"penalty": _PENALTIES[l1_ratio]} if is_old else {"l1_ratio": l1_ratio}
+    return {"penalty": _PENALTIES[l1_ratio]} if HAS_MULTI_CLASS else {"l1_ratio": l1_ratio}
 
 
 def _fits_alike(problem: Problem) -> bool:
     path = Path(recipe_of(vars(problem.model)), (problem.model.max_iter,))
     (solution,) = fitting.solve(problem, [path], _SEED, no_progress)
-    theirs = vars(own.fit_copy(problem.model, problem, _SEED))
+    theirs = _fit_quietly(problem)
     return all(
         np.array_equal(value, theirs[name])
         and np.result_type(value) == np.result_type(theirs[name])
@@ -68,11 +67,21 @@ def _fits_alike(problem: Problem) -> bool:
     )
 
 
+def _fit_quietly(problem: Problem) -> Params:
+    """Return the estimator's attributes. It would warn of liblinear's fit of several classes."""
+    if problem.solver != "liblinear" or problem.table.n_outputs == 1:
+        return vars(own.fit_copy(problem.model, problem, _SEED))
+    with own.LIBLINEAR:
+        table = problem.table
+        return fit_liblinear(problem.model, table.X, table.y, problem.sample_weight, _SEED)
+
+
 def _loses_alike(problem: Problem) -> bool:
     """Compare the losses themselves, whose last bits reach the iterates only now and then."""
     from shmtune.logistic.lbfgs import Loss
 
     (X, codes, classes, _), random = problem.table, np.random.default_rng(2)
+    X = X.astype(problem.dtype)
     ours, theirs = Loss(problem), whole_loss(len(classes), has_intercept=True)
     rows = X, codes.astype(X.dtype), problem.row_weights()
     for strength in (0.0, 3.0) * 8:

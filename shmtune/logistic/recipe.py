@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmtune.estimators.effects import is_inside, is_number, is_one_of, is_whole
+from shmtune.logistic.sklearn_private import HAS_MULTI_CLASS
 from shmtune.records import Params
 
 PARAMETERS = frozenset(
@@ -60,7 +61,7 @@ class Solution(NamedTuple):
     path: int  # its position among those that the solver was given
     limit: int
     weights: Any  # as scikit-learn's solver returns them, with any intercepts last
-    n_iter: int
+    n_iter: Any  # a number, or a list of one for each class that is fitted against the rest
     warning: str | None  # that it has not converged
 
 
@@ -79,6 +80,7 @@ def recipe_of(params: Params) -> Recipe:
     solver, ratio, dual = solver_of(params), _l1_ratio(params), is_dual(params)
     if solver == "liblinear":
         is_valid = ratio in ((0,) if dual else (0, 1)) and math.isfinite(C)
+        is_valid &= params.get("multi_class") != "multinomial"
     else:
         is_valid = (ratio == 0 or solver in _MIXING) and not dual
     if not is_valid or (penalty == "elasticnet" and solver != "saga"):
@@ -98,6 +100,12 @@ def is_dual(params: Params) -> bool:
     return params["dual"] is True
 
 
+def has_usual_loss(params: Params, n_classes: int) -> bool:
+    """Tell whether `multi_class` asks for what the solver does with these classes by default."""
+    is_multinomial = n_classes > 2 and params["solver"] != "liblinear"
+    return params.get("multi_class") != ("ovr" if is_multinomial else "multinomial")
+
+
 def _l1_ratio(params: Params) -> float:
     penalty = params.get("penalty", _UNSET)
     is_unpenalised = params["C"] == math.inf or params.get("alpha") == 0
@@ -112,14 +120,15 @@ def _is_usual(params: Params) -> bool:
     alpha, is_new = params.get("alpha", 1), "alpha" in params
     unset, auto = ((_UNSET,), ("auto",)) if is_new else ((), ())
     has_C = is_inside(C) or (isinstance(C, float) and math.inf == C)
-    lacks_ratio = ratio is None and not is_new and is_one_of(penalty, _UNSET, "l1", "l2", None)
+    penalties = ("l1", "l2", None) if HAS_MULTI_CLASS else (_UNSET, "l1", "l2", None)
+    lacks_ratio = ratio is None and not is_new and is_one_of(penalty, *penalties)
     return (
         is_number(alpha)
         and (alpha == 1 if has_C else is_one_of(C, *unset))
-        and (is_number(ratio, high=1) or (lacks_ratio and is_inside(C)))
+        and (is_number(ratio, high=1) or (lacks_ratio and (HAS_MULTI_CLASS or is_inside(C))))
         and is_one_of(params["solver"], *_SOLVERS, *auto)
-        and is_one_of(penalty, _UNSET, "l1", "l2", "elasticnet", None)
-        and is_one_of(params.get("multi_class", _UNSET), _UNSET)
+        and is_one_of(penalty, *penalties, "elasticnet")
+        and is_one_of(params.get("multi_class", _UNSET), _UNSET, "auto", "ovr", "multinomial")
         and is_one_of(params["dual"], True, False, *unset)
         and is_one_of(params["fit_intercept"], True, False)
         and is_number(params["tol"])

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from shmtune.folds.sklearn_private import check_weights
 from shmtune.logistic.recipe import Uncovered, solver_of
+from shmtune.logistic.sklearn_private import KEEPS_DTYPE, weigh_classes
 from shmtune.records import Params
 
 
@@ -53,6 +53,11 @@ class Problem(NamedTuple):
         return solver_of(vars(self.model))
 
     @property
+    def dtype(self) -> Any:
+        """The precision in which the solver takes the rows."""
+        return self.table.X.dtype if KEEPS_DTYPE or self.solver != "lbfgs" else np.dtype(float)
+
+    @property
     def intercept_scaling(self) -> float:
         """The value in liblinear's column for the intercept."""
         return 1.0 if isinstance(given := self.model.intercept_scaling, str) else given
@@ -62,16 +67,15 @@ class Problem(NamedTuple):
         table, given = self.table, self.model.class_weight
         if given is None:
             return np.ones(len(table.classes))
-        options = {"classes": table.classes, "y": table.y, "sample_weight": sample_weight}
-        return compute_class_weight(given, **options)
+        return weigh_classes(given, table.classes, table.y, sample_weight)
 
     def row_weights(self) -> Any:
         """Return each row's weight times that of its class, or None if there are neither."""
         if self.sample_weight is None and self.model.class_weight is None:
             return None
-        X = self.table.X
-        weights = check_weights(self.sample_weight, X, dtype=X.dtype)
-        return weights * self.class_weights(weights)[self.table.codes].astype(X.dtype)
+        weights = check_weights(self.sample_weight, self.table.X, dtype=self.dtype)
+        by_class = self.class_weights(weights).astype(self.dtype if KEEPS_DTYPE else float)
+        return (weights * by_class[self.table.codes]).astype(self.dtype, copy=False)
 
 
 def read_table(X: Any, y: Any) -> Table:

@@ -8,17 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.linalg.lapack import dpstrf
 from sklearn.base import clone
 from sklearn.utils.validation import check_array, validate_data
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.folds.sklearn_private import check_weights
+from shmtune.folds.sklearn_private import GRAM_SOLVER_DIFFERS, check_weights
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import linear
 from shmtune.shortcuts.candidate_groups import (
@@ -41,6 +42,13 @@ COLUMNS_PER_FIT = 100  # a Gram matrix of this many columns costs about one shor
 JOB_MEMBERS = 32
 
 
+class FewRows(NamedTuple):
+    """As few rows as have the same products between columns and targets as the fold's rows."""
+
+    X: Floats  # in Fortran order
+    y: Floats  # a row for each target
+
+
 @dataclass(frozen=True)
 class Moments:
     """Of centred, weighted data. Targets come first in `y` and `Xy`."""
@@ -52,6 +60,8 @@ class Moments:
     y_mean: Floats
     y_spread: Floats
     learned: Params
+    few_rows: FewRows | None  # where the solver for rows must run
+    is_sparse: bool
 
 
 class MakeGram(Stage):
@@ -100,7 +110,9 @@ class MakeGram(Stage):
         y_mean = _centre(y.T, weights, model.fit_intercept)
         moments = _sparse_moments if sparse.issparse(X) else _dense_moments
         gram, Xy, X_mean = moments(X, y, weights, model.fit_intercept)
-        return Moments(gram, Xy, y, X_mean, y_mean, y_spread, linear.learned(model))
+        few_rows = _few_rows(gram, Xy, y) if GRAM_SOLVER_DIFFERS else None
+        learned = linear.learned(model)
+        return Moments(gram, Xy, y, X_mean, y_mean, y_spread, learned, few_rows, sparse.issparse(X))
 
 
 class Descents(Method):
@@ -156,6 +168,19 @@ def _sparse_moments(X: Any, y: Floats, weights: Floats | None, centre: bool) -> 
     return gram, np.ascontiguousarray(y @ X - np.outer(y @ roots, mean)), mean
 
 
+def _few_rows(gram: Floats, Xy: Floats, y: Floats) -> FewRows:
+    """Factorise the products by Cholesky's method. Its pivots allow for dependent columns."""
+    products = np.block([[gram, Xy.T], [Xy, y @ y.T]])
+    lengths = np.sqrt(products.diagonal())
+    divisors = np.where(lengths > 0, lengths, 1)
+    products /= divisors
+    products /= divisors[:, None]
+    factor, order, rank, _ = dpstrf(products.T, overwrite_a=True)
+    rows = np.triu(factor[: max(rank, 1)])[:, np.argsort(order)]
+    rows *= lengths
+    return FewRows(np.asfortranarray(rows[:, : len(gram)]), rows[:, len(gram) :].T.copy())
+
+
 def _solve(moments: Moments, model: Any) -> None:
     # Centring leaves such a column at 0 or at 1e-17, and only the second takes part in the draws.
     constant = moments.gram.diagonal() < moments.y.shape[1] * (1e-12 * moments.X_mean) ** 2
@@ -169,13 +194,16 @@ def _solve(moments: Moments, model: Any) -> None:
 
 
 def _descend(moments: Moments, model: Any, target: int) -> Floats:
-    y = moments.y[target]
+    y, few = moments.y[target], moments.few_rows
+    if few is None or (model.precompute and not moments.is_sparse):
+        rows = np.broadcast_to(0.0, (len(y), len(moments.gram))), y  # X is read for its shape only
+        given = {"precompute": moments.gram, "Xy": moments.Xy[target], "alphas": [model.alpha]}
+    else:  # the solver multiplies alpha by the number of rows
+        rows = few.X, few.y[target]
+        given = {"precompute": False, "alphas": [model.alpha * len(y) / len(few.X)]}
     _, coefs, _, (n_sweeps,) = model.path(
-        np.broadcast_to(0.0, (len(y), len(moments.gram))),  # only its shape is read
-        y,
-        precompute=moments.gram,
-        Xy=moments.Xy[target],
-        alphas=[model.alpha],
+        *rows,
+        **given,
         l1_ratio=model.l1_ratio,
         positive=model.positive,
         max_iter=model.max_iter,
@@ -205,6 +233,8 @@ def _bytes(X: Any, n_rows: int, n_columns: int, n_targets: int) -> tuple[int, in
     """Of what is shared, and of the work on it."""
     shared = 8 * (n_columns**2 + (n_rows + n_columns) * n_targets)
     targets = 8 * n_rows * (2 * n_targets + 4)  # copies of y and of the weights
+    factor = 8 * (n_columns + n_targets) ** 2 * GRAM_SOLVER_DIFFERS
+    shared, targets = shared + factor, targets + 2 * factor
     if sparse.issparse(X):
         return shared, 3 * (count_bytes(X) + shared) + targets
     return shared, 8 * n_rows * n_columns * (1 + (type(X) is not np.ndarray)) + shared + targets

@@ -29,7 +29,8 @@ def problem_of(seed, C):
 
 def test_each_step_of_descent(seed, C):
     rows, signed, costs = problem_of(seed, C)
-    steps = [each.copy() for each in islice(liblinear._descend(rows, costs, 1e-4, seed), 1, 12)]
+    iterates = liblinear._descend(rows, rows.signs(1), costs, 1e-4, liblinear.Twister(seed))
+    steps = [each.copy() for each in islice(iterates, 1, 12)]
     assert len(steps) > 3
     assert_allclose(steps, list(islice(twin.descend(signed, costs, seed), len(steps))), atol=1e-9)
 
@@ -37,7 +38,7 @@ def test_each_step_of_descent(seed, C):
 def test_the_passes_of_the_trust_region(seed, C):
     rows, signed, costs = problem_of(seed, C)
     weights, direction = np.random.default_rng(seed).standard_normal((2, rows.n_columns))
-    solver, bent = liblinear._TrustRegion(rows, costs), np.zeros(rows.n_columns)
+    solver, bent = liblinear._TrustRegion(rows, rows.signs(1), costs), np.zeros(rows.n_columns)
     gradient, hessian = twin.derivatives(signed, costs, weights)
     assert_allclose(
         solver._loss(weights), twin.loss(signed, costs, weights) + weights @ weights / 2

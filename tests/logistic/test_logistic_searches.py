@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from logistic_problems import assert_same_model, counting_warnings, rows_of
+from logistic_problems import assert_same_model, both_penalties, counting_warnings, penalty, rows_of
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
 from sklearn.base import clone
@@ -21,6 +21,7 @@ import shmtune
 from shmtune.backends.local import ON_THREADS
 from shmtune.folds.fitting import Builder
 from shmtune.logistic import fitting, own, probe
+from shmtune.logistic.sklearn_private import HAS_MULTI_CLASS
 from shmtune.logistic.table import Problem, read_table
 from shmtune.records import no_progress
 from shmtune.shortcuts.logistic import fit
@@ -29,7 +30,7 @@ from shmtune.workers.process import PROCESSES
 
 X, Y = rows_of(0, "sparse")
 SEEDED = LogisticRegression(random_state=0, max_iter=40)
-GRID = {"C": [0.1, 1, 10], "l1_ratio": [0, 1], "solver": ["saga", "liblinear"]}
+GRID = {"C": [0.1, 1, 10], **both_penalties(), "solver": ["saga", "liblinear"]}
 SPELT = "penalty" in SEEDED.get_params()
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -86,7 +87,8 @@ def test_one_run_serves_every_max_iter_and_each_fit_warns(solver, runs):
 
 @pytest.mark.skipif(not SPELT, reason="this scikit-learn has no penalty")
 def test_both_spellings_of_a_penalty_share_a_run_and_keep_their_warnings(runs):
-    grid = {"penalty": ["deprecated", "l1", "l2", "elasticnet", None], "l1_ratio": [0, 0.5, 1]}
+    penalties = ["l1", "l2", "elasticnet", None, *["deprecated"] * (not HAS_MULTI_CLASS)]
+    grid = {"penalty": penalties, "l1_ratio": [0, 0.5, 1]}
     warned, expected = assert_as_sklearn(clone(SEEDED).set_params(solver="saga"), grid)
     assert warned == expected
     assert +runs == {"ours": 2 * 4}
@@ -97,6 +99,14 @@ def test_both_spellings_of_a_penalty_share_a_run_and_keep_their_warnings(runs):
 def test_the_plan_says_that_c_does_nothing_without_a_penalty():
     search = searched(SEEDED, {"penalty": ["l2", None], "C": [0.1, 1, 10]})
     assert "C does nothing while penalty is None" in str(search.plan_)
+
+
+@pytest.mark.skipif(not HAS_MULTI_CLASS, reason="this scikit-learn has no multi_class")
+def test_each_value_of_multi_class_gets_its_own_model_and_warning(runs):
+    grid = {"multi_class": ["deprecated", "auto", "ovr", "multinomial"], "max_iter": [200, 300]}
+    warned, expected = assert_as_sklearn(SEEDED, grid)
+    assert warned == expected
+    assert +runs == {"ours": 6, "own": 2}
 
 
 @pytest.mark.skipif(SPELT, reason="this scikit-learn has no alpha")
@@ -115,8 +125,8 @@ def test_spare_cores_do_not_become_a_deprecated_n_jobs():
 def test_liblinear_on_threads_draws_as_it_does_alone(load, monkeypatch):
     monkeypatch.setattr(fit, "loading_seconds", lambda: load)
     monkeypatch.setattr(PROCESSES, "idle", [])
-    grid = {"solver": ["liblinear"], "l1_ratio": [1], "C": [99], "random_state": range(8)}
-    assert_as_sklearn(SEEDED, grid, n_jobs=None)
+    grid = {"solver": ["liblinear"], "C": [99], "random_state": range(8)}
+    assert_as_sklearn(clone(SEEDED).set_params(**penalty(1)), grid, n_jobs=None)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +194,7 @@ def test_the_refit_equals_the_estimators_own_and_draws_as_much(solver, seeded, r
         np.random.seed(5)
         generator = np.random.RandomState(5)
         state = {"number": 5, "generator": generator, "globally": None}[seeded]
-        model = LogisticRegression(solver=solver, l1_ratio=1, random_state=state)
+        model = LogisticRegression(solver=solver, **penalty(1), random_state=state)
         if is_ours:
             refit(model, X, Y, {"sample_weight": weights}, 1, no_progress)
         else:

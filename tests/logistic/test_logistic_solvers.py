@@ -6,7 +6,7 @@ from itertools import product
 import logistic_twin
 import numpy as np
 import pytest
-from logistic_problems import FORMS, assert_same_model, counting_warnings, rows_of
+from logistic_problems import FORMS, assert_same_model, counting_warnings, penalty, rows_of
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -14,13 +14,17 @@ from sklearn.linear_model import LogisticRegression
 from shmtune.logistic import fitting, lbfgs, probe
 from shmtune.logistic.kernels import exponential
 from shmtune.logistic.recipe import Path, Recipe
-from shmtune.logistic.sklearn_private import HAS_ALPHA, Steps
+from shmtune.logistic.sklearn_private import HAS_ALPHA, HAS_MULTI_CLASS, Steps
 from shmtune.logistic.table import Problem, read_table
 from shmtune.records import no_progress
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 L1_RATIOS = {"lbfgs": [0], "sag": [0], "saga": [0, 1, 1, 0.4], "liblinear": [0, 1]}
+
+
+def takes_several_classes(solver):
+    return solver != "liblinear" or HAS_MULTI_CLASS
 
 
 def compare(models, X, y, weights=None):
@@ -47,7 +51,7 @@ def test_random_fits_equal_the_estimators_own(solver, dtype, seed):
     def pick(*choices):
         return choices[random.integers(len(choices))]
 
-    n_classes = 2 if solver == "liblinear" or seed < 4 else pick(3, 5)
+    n_classes = pick(3, 5) if seed >= 4 and takes_several_classes(solver) else 2
     X, y = rows_of(seed, list(FORMS)[seed % 4], dtype, n_classes)
     weights = pick(None, random.integers(0, 4, len(y)) / 1.7)
     base = LogisticRegression(
@@ -61,7 +65,7 @@ def test_random_fits_equal_the_estimators_own(solver, dtype, seed):
     for _ in range(9):
         C, ratio = pick(float, np.float64)(10 ** random.uniform(-1.5, 3)), pick(*L1_RATIOS[solver])
         strength = pick({"C": C}, {"alpha": 1 / C}) if HAS_ALPHA else {"C": C}
-        path = clone(base).set_params(l1_ratio=ratio, tol=pick(1e-2, 1e-4, 1e-7), **strength)
+        path = clone(base).set_params(tol=pick(1e-2, 1e-4, 1e-7), **strength, **penalty(ratio))
         models += [clone(path).set_params(max_iter=each) for each in (pick(1, 3, 9), 60)]
     assert compare(models, X, y, weights) == list(range(18))
 
@@ -71,7 +75,7 @@ def test_leaps_over_the_long_lags_of_rare_columns_equal_single_steps(dtype):
     X, y = rows_of(0, "sparse", dtype, n_rows=1500)
     grid = product([0.03, 0.5, 1, 64], [0, 1])  # powers of two make ties in rounding common
     options = {"solver": "saga", "max_iter": 80, "tol": 0, "random_state": 0}
-    models = [LogisticRegression(C=C, l1_ratio=ratio, **options) for C, ratio in grid]
+    models = [LogisticRegression(C=C, **penalty(ratio), **options) for C, ratio in grid]
     assert len(compare(models, X, y)) == 8
 
 
@@ -79,17 +83,17 @@ def test_leaps_over_the_long_lags_of_rare_columns_equal_single_steps(dtype):
 def test_lanes_that_rescale_within_an_epoch_leave_their_neighbours_alone(form, n_classes):
     X, y = rows_of(1, form, n_classes=n_classes)
     grid = [(1e-5, 0), (3e-4, 0), (1, 0), (1, 1), (1, 0.5), (1e-5, 1), (1e-5, 0.5)]
-    models = [LogisticRegression(C=C, l1_ratio=r, solver="saga", random_state=0) for C, r in grid]
+    models = [LogisticRegression(C=C, **penalty(r), solver="saga", random_state=0) for C, r in grid]
     assert compare(models, X, y) == list(range(6))  # the last is left to the estimator
 
 
 @pytest.mark.parametrize("solver", L1_RATIOS)
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_separable_rows_with_huge_margins_are_fitted_alike(solver, n_classes):
-    X, y = rows_of(2, n_classes=2 if solver == "liblinear" else n_classes)
+    X, y = rows_of(2, n_classes=n_classes if takes_several_classes(solver) else 2)
     X[:, 0], weights = 30 * (y - 0.5), np.full(len(y), 1e4)
     options = {"solver": solver, "max_iter": 30, "random_state": 0, "tol": 1e-12}
-    models = [LogisticRegression(C=1e9, l1_ratio=each, **options) for each in L1_RATIOS[solver]]
+    models = [LogisticRegression(C=1e9, **penalty(each), **options) for each in L1_RATIOS[solver]]
     assert compare(models, X, y, weights)
 
 
@@ -108,6 +112,42 @@ def test_a_limit_at_the_very_iteration_of_convergence_warns_as_it_should(solver)
     (n_iter,) = clone(model).fit(X, y).n_iter_
     models = [clone(model).set_params(max_iter=n_iter + more) for more in (-1, 0, 1, 500)]
     assert len(compare(models, X, y)) == 4
+
+
+@pytest.mark.parametrize("solver", L1_RATIOS)
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("class_weight", ["balanced", {1: 2.3}])
+def test_float32_rows_are_weighed_as_the_installed_version_does(solver, n_classes, class_weight):
+    X, y = rows_of(5, "unsorted", np.float32, n_classes if takes_several_classes(solver) else 2)
+    options = {"solver": solver, "class_weight": class_weight, "fit_intercept": n_classes > 2}
+    models = [
+        LogisticRegression(**options, **penalty(ratio), max_iter=limit, random_state=0)
+        for ratio, limit in product(L1_RATIOS[solver][:2], [2, 4, 40, 50])
+    ]
+    assert len(compare(models, X, y, np.arange(len(y)) % 4 / 1.7)) == len(models)
+
+
+@pytest.mark.skipif(not HAS_MULTI_CLASS, reason="this scikit-learn has no multi_class")
+@pytest.mark.parametrize(
+    ("solver", "multi_class", "n_classes", "is_covered"),
+    [
+        ("lbfgs", "multinomial", 3, True),
+        ("lbfgs", "multinomial", 2, False),
+        ("saga", "ovr", 2, True),
+        ("saga", "ovr", 3, False),
+        ("saga", "auto", 3, True),
+        ("liblinear", "ovr", 3, True),
+        ("liblinear", "deprecated", 2, True),
+    ],
+)
+def test_multi_class_is_covered_where_it_changes_nothing(
+    solver, multi_class, n_classes, is_covered
+):
+    X, y = rows_of(6, n_classes=n_classes)
+    model = LogisticRegression(solver=solver, multi_class=multi_class, random_state=0)
+    assert fitting.has_solver(Problem(read_table(X, y), None, model)) == is_covered
+    if is_covered:
+        assert compare([model.set_params(n_jobs=2 if solver == "liblinear" else None)], X, y) == [0]
 
 
 def test_the_vector_kernel_equals_its_plain_twin():
@@ -142,7 +182,7 @@ def test_the_vector_exponential_equals_the_c_librarys(trusted):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("solver", L1_RATIOS)
 def test_the_probe_trusts_the_installed_scikit_learn_without_a_warning(solver, dtype):
-    classes = [2] if solver == "liblinear" else [2, 3]
+    classes = [2, 3] if takes_several_classes(solver) else [2]
     with counting_warnings() as warned:
         for form, n_classes, weight in product(["dense", "sparse"], classes, [None, "balanced"]):
             model = LogisticRegression(solver=solver, class_weight=weight)

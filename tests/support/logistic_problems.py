@@ -7,6 +7,22 @@ import numpy as np
 from recording_warnings import recorded_warnings
 from scipy import sparse
 
+from shmtune.logistic.sklearn_private import HAS_MULTI_CLASS
+
+
+def penalty(l1_ratio):
+    """Return the parameters by which the installed scikit-learn asks for this penalty."""
+    if not HAS_MULTI_CLASS:
+        return {"l1_ratio": l1_ratio}
+    name = {0: "l2", 1: "l1"}.get(l1_ratio)
+    return {"penalty": name} if name else {"penalty": "elasticnet", "l1_ratio": l1_ratio}
+
+
+def both_penalties(prefix=""):
+    """Return a grid of the L2 and the L1 penalty."""
+    ((name, first),) = penalty(0).items()
+    return {prefix + name: [first, penalty(1)[name]]}
+
 
 def rows_of(seed, form="dense", dtype=np.float64, n_classes=2, n_rows=150):
     """Return numbers and one-hot columns, some of them rare, and classes that depend on them."""

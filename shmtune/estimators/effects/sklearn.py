@@ -101,7 +101,7 @@ class LogisticAdapter(RulesAdapter):
     }
 
     def set_threads(self, model: Any, n_threads: int) -> None:
-        """Leave `n_jobs` alone. It has no effect, and any value of it brings a warning."""
+        """Leave `n_jobs` alone. It speeds up no usual fit, and may bring a warning."""
 
 
 class SGDAdapter(RulesAdapter):

@@ -170,8 +170,9 @@ def _search_line(fit: Any) -> bool:
     for column in range(fit.n_columns):
         predicted += fit.gradient[column] * (fit.proposal[column] - fit.weights[column])
     predicted += norm - fit.norm
-    for row in range(fit.n_negative):
-        negative_moves += fit.costs[row] * fit.moves[row]
+    for row in range(fit.n_rows):
+        if fit.signs[row] < 0:
+            negative_moves += fit.costs[row] * fit.moves[row]
     for _ in range(_MOST_HALVINGS):
         excess = norm - fit.norm + negative_moves - _SUFFICIENT * predicted
         for row in range(fit.n_rows):

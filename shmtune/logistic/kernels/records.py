@@ -58,7 +58,7 @@ BATCHES = {np.dtype(real): _batch(real) for real in (float64, float32)}
 ROWS = Struct(
     "LiblinearRows",
     n_rows=int64,
-    n_negative=int64,
+    signs=[float64],  # by row, 1 or -1 for its class
     starts=[int64],
     columns=[int32],
     values=[float64],
@@ -70,7 +70,7 @@ ROWS = Struct(
 DESCENT = Struct(
     "LiblinearDescent",
     n_rows=int64,
-    n_negative=int64,
+    signs=[float64],
     n_columns=int64,
     starts=[int64],
     rows=[int32],
@@ -86,7 +86,7 @@ DESCENT = Struct(
     proposal=[float64],
     gradient=[float64],
     diagonal=[float64],
-    negative_sums=[float64],  # by column, of cost times value over the rows of the first class
+    negative_sums=[float64],  # by column, of cost times value over the rows with the sign -1
     order=[int32],
     n_active=int64,
     twister=[uint32],
@@ -113,6 +113,10 @@ class Record:
                 self._arrays[name] = np.ascontiguousarray(value, struct.element_dtype(name))
                 value = self._arrays[name].ctypes.data
             self._memory[name] = value
+
+    def read(self, name: str) -> Any:
+        """Return the number that the kernels have left in a field."""
+        return self._memory[name][0]
 
     def allot(self, name: str, *shape: int) -> Any:
         """Point a field at new zeros, and return them."""

@@ -18,7 +18,7 @@ def measure_loss(address: int, weights: Any) -> float:
         loss += weight * weight
     loss /= 2
     for row in range(rows.n_rows):
-        rows.margins[row] = _sign(rows, row) * _dot(rows, row, start_of(weights))
+        rows.margins[row] = rows.signs[row] * _dot(rows, row, start_of(weights))
     for row in range(rows.n_rows):
         margin = rows.margins[row]
         loss += rows.costs[row] * (max(-margin, 0.0) + math.log(1 + math.exp(-abs(margin))))
@@ -32,7 +32,7 @@ def add_gradient(address: int, out: Any) -> None:
     for row in range(rows.n_rows):
         right = 1 / (1 + math.exp(-rows.margins[row]))
         rows.curvatures[row] = rows.costs[row] * (right * (1 - right))
-        _add(rows, row, rows.costs[row] * (right - 1) * _sign(rows, row), start_of(out))
+        _add(rows, row, rows.costs[row] * (right - 1) * rows.signs[row], start_of(out))
 
 
 @entry_with_short_loops
@@ -43,11 +43,6 @@ def add_hessian_product(address: int, direction: Any, out: Any) -> None:
         rows.margins[row] = rows.curvatures[row] * _dot(rows, row, start_of(direction))
     for row in range(rows.n_rows):
         _add(rows, row, rows.margins[row], start_of(out))
-
-
-@inlined
-def _sign(rows: Any, row: int) -> float:
-    return -1.0 if row < rows.n_negative else 1.0
 
 
 @inlined

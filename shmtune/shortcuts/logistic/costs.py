@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from shmtune.logistic.recipe import AVERAGING
+from shmtune.logistic.sklearn_private import KEEPS_DTYPE
 from shmtune.logistic.table import Table
 from shmtune.shortcuts.contract import Setting
 
@@ -103,7 +104,8 @@ def solver_bytes(solver: str, size: Size) -> int:
     if solver == "liblinear":
         return 44 * (size.n_values + size.n_rows) + 14 * by_row + 80 * size.n_weights
     if solver == "lbfgs":
-        return 3 * by_row + 56 * size.n_rows + 320 * size.n_weights
+        widened = table_bytes(size) // 2 * (not KEEPS_DTYPE)  # beyond what float32 rows leave free
+        return widened + 3 * by_row + 56 * size.n_rows + 320 * size.n_weights
     squares = 32 * size.n_weights**2 * (solver != "newton-cg")
     if solver == "newton-cd" and size.n_columns > size.n_rows:
         squares = 0

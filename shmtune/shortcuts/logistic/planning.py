@@ -32,7 +32,10 @@ from shmtune.shortcuts.logistic import costs
 from shmtune.shortcuts.logistic.costs import Size
 from shmtune.shortcuts.logistic.fit import Solving
 
-_AGREED = ("solver", "dual", "fit_intercept", "intercept_scaling", "class_weight", "random_state")
+_AGREED = (
+    *("solver", "dual", "multi_class", "fit_intercept", "intercept_scaling"),
+    *("class_weight", "random_state"),
+)
 _JOB_SECONDS = 0.25  # beyond which a job takes no further path, unless it has a lane free
 _LONG_SECONDS = 0.5  # of a search's fits, from which even one candidate pays for the stage
 _LATER_CANDIDATES = 20  # a guess, for a search that proposes a few at a time
@@ -118,7 +121,7 @@ def _alike(members: Members, kind: type, seeds: SeedSource) -> list[tuple[Seed |
     for index, params in members.items():
         draws = params["random_state"] is None and params["solver"] in ON_KERNELS
         seed = seeds.seed_of(index, kind, params) if draws else None
-        agreed = solver_of(params), *(equality.of(params[name]) for name in _AGREED)
+        agreed = solver_of(params), *(equality.of(params.get(name)) for name in _AGREED)
         found[seed, agreed][index] = params
     return [(seed, alike) for (seed, _), alike in found.items()]
 

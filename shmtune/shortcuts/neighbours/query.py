@@ -19,7 +19,12 @@ from sklearn.base import clone, is_classifier
 
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
-from shmtune.folds.sklearn_private import has_valid_params, searches_by_tree
+from shmtune.folds.sklearn_private import (
+    NEIGHBOURS_NEED_NUMBERS,
+    has_valid_params,
+    searches_by_tree,
+    take_rows,
+)
 from shmtune.records import Activity, Params, ProgressCallback
 from shmtune.shortcuts import footprint
 from shmtune.shortcuts.cached_predictor import Side
@@ -96,6 +101,9 @@ class Votes(Method):
             for position, estimator in enumerate(estimators)
             if has_valid_params(estimator) and estimator.n_neighbors <= n_train
         ]
+        uniform = [pair for pair in valid if estimators[pair[1]].weights == "uniform"]
+        if uniform and not _counts_votes(estimators[max(uniform)[1]], fold):
+            valid = [pair for pair in valid if pair not in uniform]
         if valid:
             voter = Voter(type(estimators[0]), fold.y_train)
             ties_within = cache(partial(Ties, fold.y_train, estimators[0]))
@@ -148,6 +156,19 @@ def _rows(fold: Fold, side: Side) -> Any:
         return fold.X_test
     # Behind a transformer they are not the fitted object, whose diagonal scikit-learn zeroes.
     return fold.X_train if fold.X_scored is None else deepcopy(fold.X_scored)
+
+
+def _counts_votes(estimator: Any, fold: Fold) -> bool:
+    """Tell whether the estimator itself can predict these labels. If not, it must not win."""
+    if not NEIGHBOURS_NEED_NUMBERS or np.asarray(fold.y_train).dtype.kind not in "OSU":
+        return True
+    if all(found.slack for found in fold.derived.values()):  # they come from a tree
+        return True
+    try:
+        clone(estimator).fit(fold.X_train, fold.y_train).predict(take_rows(fold.X_test, [0]))
+    except ValueError:
+        return False
+    return True
 
 
 def _is_most(k: int, n_train: int) -> bool:

@@ -1,3 +1,4 @@
+import numpy as np
 from shortcut_cases import AWKWARD, Case, table
 from sklearn.linear_model import ElasticNet, Lasso
 from sklearn.pipeline import make_pipeline
@@ -16,6 +17,11 @@ def declined(name, data, reason, estimator=None, **options):
     return lasso(name, data, estimator, methods="plain", reason=reason, **options)
 
 
+def correlated():
+    X, y = table(rows=120, columns=24)()
+    return (X + 4 * X[:, -1:]) * np.geomspace(0.2, 5, 24), y
+
+
 CASES = [
     *(lasso(kind, table(kind), weighted=i % 2) for i, kind in enumerate(SERVED)),
     *(lasso(kind, table(kind), methods=None, reason=why) for kind, why in DECLINED.items()),
@@ -30,6 +36,12 @@ CASES = [
     ),
     lasso("positive", table(), Lasso(positive=True, precompute=True, warm_start=True)),
     lasso("random order", table("collinear"), Lasso(selection="random", random_state=0)),
+    lasso(
+        "random order while columns are screened out",
+        correlated,
+        Lasso(selection="random", random_state=0, tol=1e-2),
+        {"alpha": np.geomspace(0.02, 2, 30)},
+    ),
     lasso("no convergence", table("collinear"), Lasso(max_iter=2)),
     lasso("zero and bad alphas", table(), grid={"alpha": [0, -1, 1, 2]}, methods={"gram", "plain"}),
     lasso("NaN", table("nan"), methods="plain"),

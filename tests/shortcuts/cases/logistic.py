@@ -1,5 +1,5 @@
 import numpy as np
-from logistic_problems import rows_of
+from logistic_problems import both_penalties, penalty, rows_of
 from scipy import sparse
 from shortcut_cases import Case, table
 from sklearn.calibration import CalibratedClassifierCV
@@ -9,11 +9,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import shmtune.logistic.kernels  # noqa: F401  With them loaded, the kernels serve small fits too.
+from shmtune.logistic.sklearn_private import HAS_MULTI_CLASS
 
 MODEL, BINARY = LogisticRegression(random_state=0, max_iter=30), table(target="binary")
 SAGA = LogisticRegression(solver="saga", random_state=0, max_iter=30)
 COSTS = {"C": [0.01, 1, 100]}
-SOLVERS = [{"solver": ["lbfgs", "sag"]}, {"solver": ["saga", "liblinear"], "l1_ratio": [0, 1]}]
+SOLVERS = [{"solver": ["lbfgs", "sag"]}, {"solver": ["saga", "liblinear"], **both_penalties()}]
+MIXES = {"penalty": ["elasticnet"]} if HAS_MULTI_CLASS else {}
 MIXED = {"logistic", "plain"}
 
 
@@ -50,14 +52,20 @@ CASES = [
         weighted=True,
         scoring=None,
     ),
-    case("three classes", MODEL, SOLVERS, table(target="names"), MIXED),
+    case(
+        "three classes",
+        MODEL,
+        SOLVERS,
+        table(target="names"),
+        "logistic" if HAS_MULTI_CLASS else MIXED,
+    ),
     case("a column of classes", MODEL, COSTS, table(target="binary column")),
-    case("no penalty", SAGA, {"C": [1, np.inf], "l1_ratio": [0, 0.5]}, BINARY),
+    case("no penalty", SAGA, {"C": [1, np.inf], "l1_ratio": [0, 0.5]} | MIXES, BINARY),
     case("dual", MODEL, {"solver": ["liblinear"], "dual": [True], **COSTS}, BINARY),
     case(
         "rejected",
         MODEL,
-        {"solver": ["lbfgs"], "l1_ratio": [0, 1], **COSTS},
+        {"solver": ["lbfgs"], **both_penalties(), **COSTS},
         BINARY,
         MIXED,
         reason="rejects",
@@ -75,13 +83,13 @@ CASES = [
     case(
         "behind an encoder",
         make_pipeline(OneHotEncoder(handle_unknown="ignore"), SAGA),
-        {"logisticregression__C": [0.1, 10], "logisticregression__l1_ratio": [0, 1]},
+        {"logisticregression__C": [0.1, 10], **both_penalties("logisticregression__")},
         table("tied", "classes"),
         "pipeline+logistic",
     ),
     case(
         "one against the rest",
-        OneVsRestClassifier(LogisticRegression(solver="liblinear", l1_ratio=1, random_state=0)),
+        OneVsRestClassifier(LogisticRegression(solver="liblinear", **penalty(1), random_state=0)),
         {"estimator__C": COSTS["C"]},
         table(target="classes"),
         "wrapper+logistic",

@@ -26,6 +26,12 @@ CASES = [
         for metric in ("manhattan", "chebyshev", "cosine")
     ),
     *(classifier(t, table("tied", t)) for t in ("names", "labels", "binary column", "one class")),
+    *(
+        classifier(f"names by {metric}", table(target="names", columns=17), GRID, methods, params)
+        # Before version 1.9, scikit-learn fails to count uniform votes by Manhattan distance.
+        for metric, methods in [("euclidean", "neighbours"), ("manhattan", None)]
+        for params in [{"metric": metric}]
+    ),
     regressor("several targets", table("tied", "numbers"), algorithm="ball_tree", p=3),
     regressor("half the rows", table("tied"), {"n_neighbors": [3, 79, 80, 160]}),
     classifier("weights", table("tied", "classes"), GRID, on_workers=True),
