@@ -1,13 +1,16 @@
-/* shmtune._native: the ring and the parameter store's push, on any writable buffer, and memfds.
+/* shmtune._native: the ring and the parameter store's push, on any writable buffer; memfds; and a
+ * count of changes to dicts.
  *
  * No ring function releases the GIL, so the threads of one process count as one writer or reader.
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <sys/syscall.h>
 #include <time.h>
+#ifdef __linux__
+#include <sys/syscall.h>
 #include <unistd.h>
+#endif
 
 #include "ring.h"
 #include "store.h"
@@ -34,10 +37,17 @@ static PyObject *none(void)
     return Py_BuildValue("");
 }
 
+/* The clock of time.monotonic, with which the caller compares these stamps. */
+#ifdef __APPLE__
+#define PYTHONS_CLOCK CLOCK_UPTIME_RAW
+#else
+#define PYTHONS_CLOCK CLOCK_MONOTONIC
+#endif
+
 static double monotonic_seconds(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(PYTHONS_CLOCK, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
@@ -127,6 +137,7 @@ static PyObject *add(PyObject *Py_UNUSED(module), PyObject *args)
     return fits ? none() : NULL;
 }
 
+#ifdef __linux__
 /* The bare system call, as conda's Python lacks os.memfd_create and glibc had none before 2.27. */
 static PyObject *memfd(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
@@ -134,9 +145,28 @@ static PyObject *memfd(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
     long fd = syscall(SYS_memfd_create, "shmtune", close_on_exec);
     return fd < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(fd);
 }
+#endif
+
+static unsigned long long n_dict_changes; /* guarded by the GIL */
+
+/* For PyDict_AddWatcher. Python code could not serve, as an exception may be pending. */
+static int count_dict_change(int Py_UNUSED(event), PyObject *Py_UNUSED(dict),
+                             PyObject *Py_UNUSED(key), PyObject *Py_UNUSED(value))
+{
+    n_dict_changes++;
+    return 0;
+}
+
+static PyObject *dict_changes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
+{
+    return PyLong_FromUnsignedLongLong(n_dict_changes);
+}
 
 static PyMethodDef methods[] = {
+#ifdef __linux__
     {"memfd_create", memfd, METH_NOARGS, "Open a new, empty file that lives in memory."},
+#endif
+    {"dict_changes", dict_changes, METH_NOARGS, "How often DICT_WATCHER has been called."},
     {"ring_push", push, METH_VARARGS, "Stamp and publish a record; False if the ring is full."},
     {"ring_pop", pop, METH_O, "Take the oldest record, or None."},
     {"ring_dropped", dropped, METH_O, "How many pushes found the ring full."},
@@ -158,6 +188,7 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (module != NULL
         && (PyModule_AddIntConstant(module, "RING_BYTES", sizeof(struct ring)) < 0
+            || PyModule_AddIntConstant(module, "DICT_WATCHER", (intptr_t)count_dict_change) < 0
             || PyModule_AddIntMacro(module, RING_CAPACITY) < 0))
         Py_CLEAR(module);
     return module;

@@ -31,7 +31,7 @@ struct beat {
     int64_t activity;
     int64_t done;
     int64_t total;
-    double time; /* seconds on CLOCK_MONOTONIC */
+    double time; /* seconds on the clock of Python's time.monotonic */
 };
 
 struct ring {

@@ -7,6 +7,7 @@ others, a worker compares its copies of those objects with what it was sent.
 import dis
 import inspect
 import io
+import re
 import sys
 import time
 from collections import Counter, deque
@@ -29,6 +30,8 @@ _ALWAYS_CALLED = frozenset(
 )
 _CHANGERS = frozenset({"add", "append", "appendleft", "extend", "insert", "pop", "update"})
 _CONTAINERS = (list, dict, set, deque)
+_NAME_LOADS, _STORES = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF"), ("STORE_ATTR", "STORE_SUBSCR")
+_ON_A_LOCAL = re.compile("LOAD_FAST|STORE_FAST")
 _CLASS_CACHES = ("_abc_impl", "_value2member_map_")
 _QUICK = 0.005  # seconds; an object that takes longer to compare is compared now and then
 _PAUSE = 10  # times as long as that took
@@ -75,9 +78,9 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
     value, path, branch_end = None, "", 0
     for step in _instructions(function.__code__):
         space = spaces.get(step.opname.removesuffix("_BORROW"), {})
-        start = step.positions and (step.positions.lineno, step.positions.col_offset)
+        start = _start(step)
         if step.opname.startswith("STORE_FAST"):  # the name now stands for something else
-            arguments.pop(step.argval if type(step.argval) is str else step.argval[0], None)
+            arguments.pop(step.argval, None)
         if step.opcode in dis.hasjrel:
             branch_end = max(branch_end, step.argval)
         elif step.offset < branch_end:
@@ -86,7 +89,7 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
             step.opname == "STORE_DEREF" and step.argval in cells
         ):
             return str(step.argval)
-        elif step.opname in ("STORE_ATTR", "STORE_SUBSCR") and start in starts:
+        elif step.opname in _STORES and start in starts:
             return starts[start]
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             if step.argval in _CHANGERS and isinstance(value, _CONTAINERS):
@@ -104,7 +107,34 @@ def _first_change(function: FunctionType, arguments: dict[str, Any]) -> str | No
 
 @lru_cache(maxsize=256)
 def _instructions(code: CodeType) -> tuple[dis.Instruction, ...]:
-    return tuple(dis.get_instructions(code))
+    """Return one instruction for each step. From Python 3.13, two on local names may be one."""
+    steps = list(dis.get_instructions(code))
+    loads = {_start(each) for each in steps if each.opname.startswith(_NAME_LOADS)}
+    # The second of a pair has no position. In `self.seen = value`, it has that of the store.
+    unplaced = [each for each in steps if each.opname in _STORES and _start(each) not in loads]
+    single = []
+    for step in steps:
+        if len(names := _ON_A_LOCAL.findall(step.opname)) < 2:
+            single.append(step)
+            continue
+        store = next((each for each in unplaced if _is_value_of(each, step)), None)
+        places = step.positions, store and store.positions
+        single += [
+            step._replace(opname=name, argval=variable, positions=place)
+            for name, variable, place in zip(names, step.argval, places, strict=True)
+        ]
+    return tuple(single)
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
+def _is_value_of(store: dis.Instruction, load: dis.Instruction) -> bool:
+    """Whether the load runs before the store, and stands to the right of it."""
+    target, value = store.positions or dis.Positions(), load.positions or dis.Positions()
+    is_right = (value.col_offset or 0) > (target.end_col_offset or 0)
+    return load.offset < store.offset and value.lineno == target.end_lineno and is_right
 
 
 def _is_library(value: Any) -> bool:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
+from shmtune.usercode.hints import LAZY_HINTS, hints_of
 from shmtune.usercode.modules import is_own_module
 
 _FIELDS = (GetSetDescriptorType, MemberDescriptorType)  # which Python makes along with the class
@@ -22,8 +23,11 @@ def reduce_class(kind: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     members = {
         name: value
         for name, value in vars(kind).items()
-        if name != "_abc_impl" and not (type(value) in _FIELDS and value.__objclass__ is kind)
+        if name not in ("_abc_impl", *LAZY_HINTS)
+        and not (type(value) in _FIELDS and value.__objclass__ is kind)
     }
+    if any(vars(kind).get(name) for name in LAZY_HINTS):
+        members["__annotations__"] = hints_of(kind)
     body = {name: members.pop(name) for name in _OF_THE_BODY if name in members}
     constants = []
     if isinstance(kind, enum.EnumType):

@@ -3,7 +3,6 @@
 A worker imports libraries afresh, so it would otherwise lack these changes.
 """
 
-import ctypes
 import gc
 import re
 import sys
@@ -17,6 +16,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from shmtune.usercode.dict_changes import change_counter
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 # Any fit may run these. Shortcuts stand in for their code, so a patch to one rules them out.
@@ -119,9 +119,9 @@ def find_overloads(definitions: Iterable[Any]) -> list[Overload]:
 class _Scan:
     """One package's patches, and a list of all its attributes that tells when to look again.
 
-    There are some 100,000 attributes. Comparing them goes by identity and in C, and is spared where
-    Python counts the changes to a dict. They are in one list, since a container for each class
-    would set off a full garbage collection.
+    There are some 100,000 attributes. Comparing them goes by identity and in C, and is spared while
+    Python has counted no change to their dicts. They are in one list, since a container for each
+    class would set off a full garbage collection.
     """
 
     def __init__(self, package: str) -> None:
@@ -135,7 +135,7 @@ class _Scan:
         classes = [each for each in found.values() if _is_of(package, each)]
         self._owners = [*self._modules, *classes]
         self._values += (in_classes := _values_of(classes))
-        self._counts: list[int] | None = None  # as they were before the latest comparison
+        self._counts: object = None  # as they were before the latest comparison
         self.patches: list[Patch] = []
         if _has_own(by_type) or _has_own(_by_type(in_classes)):  # seldom, so all are asked at once
             self.patches = [
@@ -150,8 +150,7 @@ class _Scan:
         if len(sys.modules) != self._n_imported and modules_of([self._package]) != self._modules:
             return False
         self._n_imported = len(sys.modules)
-        counts = list(map(attrgetter("value"), self._counters))
-        if counts and counts == self._counts:
+        if (counts := self._count_changes()) == self._counts:
             return True
         try:
             is_same = _values_of(self._owners) == self._values
@@ -161,23 +160,15 @@ class _Scan:
         return is_same
 
     @cached_property
-    def _counters(self) -> list[ctypes.c_uint64]:
-        self._dicts = [_dict_of(owner) for owner in self._owners]  # which the counters point into
-        return _change_counters(self._dicts)
+    def _count_changes(self) -> Callable[[], object]:
+        self._dicts = [_dict_of(owner) for owner in self._owners]
+        return change_counter(self._dicts)
 
 
 def _dict_of(owner: Any) -> dict[str, Any]:
     """A class shows only a proxy of its dict."""
     space = vars(owner)
     return space if isinstance(space, dict) else gc.get_referents(space)[0]
-
-
-def _change_counters(dicts: Iterable[dict[str, Any]]) -> list[ctypes.c_uint64]:
-    """Return a view of each one's `ma_version_tag` (PEP 509), which Python 3.14 has dropped."""
-    if sys.version_info >= (3, 14):
-        return []
-    offset = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
-    return [ctypes.c_uint64.from_address(id(each) + offset) for each in dicts]
 
 
 def _values_of(owners: Iterable[Any]) -> list[Any]:

@@ -10,9 +10,9 @@ Unpickling a class by value where it was defined would replace its methods with 
 import builtins
 import dis
 import functools
-import inspect
 import io
 import marshal
+import pickle
 import random
 import re
 import sys
@@ -21,7 +21,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NewType, ParamSpec, TypeVar, TypeVarTuple
+from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
@@ -32,9 +32,13 @@ from shmtune.memory.shared_object import Packer, Reduction
 from shmtune.usercode import modules
 from shmtune.usercode.caches import LRU_CACHE, cached, cached_results
 from shmtune.usercode.classes import empty_class, fill_class, reduce_class
+from shmtune.usercode.hints import hints_of, reduce_hint
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 Binding = tuple[Any, str, Any]  # a namespace, a name in it, and its value
+
+# The last comes from a type hint that is evaluated only now.
+UNPICKLABLE = pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError, NameError
 
 _GENERATORS = {"numpy": np.random.random.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
 _ATTRIBUTES = ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
@@ -141,8 +145,9 @@ class ValuePacker(Packer):
         return [_Reduced(kind, begin), _Reduced(kind, end)]
 
     def _function_state(self, function: FunctionType) -> tuple[Any, ...]:
-        names = (*_ATTRIBUTES, "__name__", "__annotations__", "__dict__")
+        names = (*_ATTRIBUTES, "__name__", "__dict__")
         attributes = {name: getattr(function, name) for name in names}
+        attributes["__annotations__"] = hints_of(function)
         cells, bindings = {}, list[Binding]()
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
@@ -191,7 +196,7 @@ class ValuePacker(Packer):
 
     def _hinted(self, obj: Any, space: dict[str, Any]) -> Iterator[Binding]:
         """Bind the names in annotations that are text, which `typing.get_type_hints` evaluates."""
-        texts = [hint for hint in inspect.get_annotations(obj).values() if type(hint) is str]
+        texts = [hint for hint in hints_of(obj).values() if type(hint) is str]
         for name in space.keys() & re.findall(r"(?<![\w.])\w+", " ".join(texts)):
             value = space[name]
             if isinstance(value, ModuleType) and is_own_module(value.__name__):
@@ -361,20 +366,14 @@ def reduce_by_parts(obj: Any) -> tuple[Any, ...] | None:
     kind = type(obj)
     if kind is functools.cached_property:
         return _cached_property, (obj.func, obj.attrname)
-    if kind is TypeVar:
-        return functools.partial(TypeVar, bound=obj.__bound__), (obj.__name__, *obj.__constraints__)
-    if kind is ParamSpec or kind is TypeVarTuple:
-        return kind, (obj.__name__,)
     if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks and warnings show
         return marshal.loads, (marshal.dumps(obj),)
     if kind is WeakKeyDictionary or kind is WeakValueDictionary:  # as in `functools.singledispatch`
         return kind, (), None, None, iter(list(obj.items()))
     if kind is np.vectorize:  # it keeps the ufuncs that it has made
         return object.__new__, (kind,), vars(obj) | {"_ufunc": {}}
-    if kind is NewType:
-        return NewType, (obj.__name__, obj.__supertype__)
     name = next((name for name, generator in _GENERATORS.items() if obj is generator), None)
-    return (_generator, (name,)) if name else None
+    return (_generator, (name,)) if name else reduce_hint(obj)
 
 
 # Unpickling calls the functions below.

@@ -23,7 +23,7 @@ from shmtune.usercode.patches import (
     find_variables,
     modules_of,
 )
-from shmtune.usercode.pickling import ValuePacker
+from shmtune.usercode.pickling import UNPICKLABLE, ValuePacker
 from shmtune.usercode.settings import applied, library_settings
 
 _ABSENT = object()
@@ -243,7 +243,7 @@ class _Afterwards:
 def _pickling(what: str) -> Iterator[None]:
     try:
         yield
-    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+    except UNPICKLABLE as error:
         raise NeedsCaller(f"Workers cannot be sent {what}: {error}") from error
 
 

@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from shmtune import GridSearchCV
 from shmtune.usercode import changes
 from shmtune.usercode.caches import cached, cached_results
+from shmtune.usercode.snapshot import examine
 
 X, y = make_regression(60, 5, random_state=0)
 GRID = {"ridge__alpha": [1, 2]}
@@ -193,6 +194,34 @@ MODULES = {
         def two(): return 2 * (sys._getframe().f_code.co_filename == __file__)
     """,
 }
+if sys.version_info >= (3, 14):
+    MODULES["annotations that are evaluated late, or never"] = """
+        import threading
+        from abc import ABC
+        from dataclasses import dataclass, fields
+        from typing import TYPE_CHECKING, NamedTuple, get_type_hints
+        if TYPE_CHECKING:
+            from pandas import DataFrame
+        LOCK = threading.Lock()
+        class Row(ABC):
+            a: Later
+            def copy(self, like: DataFrame) -> Row: ...
+        @dataclass
+        class Options:
+            frame: DataFrame | None = None
+        class Pair(NamedTuple):
+            frame: DataFrame
+        class Later: pass
+        def two() -> DataFrame:
+            return (get_type_hints(Row) == {"a": Later}) + len(fields(Options())) * Pair(1).frame
+    """
+if sys.version_info >= (3, 12):
+    MODULES["type parameters and aliases"] = """
+        type Pair[T] = tuple[T, T]
+        class Box[T: int]:
+            def size[U](self, pair: Pair[U]) -> T: return len(pair)
+        def two(): return Box[int]().size((0, 0))
+    """
 _names = itertools.count()
 
 
@@ -247,6 +276,24 @@ def test_what_a_scorer_logs_reaches_the_callers_handlers_at_their_levels(caplog)
         search = GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=2, scoring=scorer).fit(X, y)
     assert sorted(caplog.messages) == ["alpha=1", "alpha=1", "alpha=2", "alpha=2"]
     assert not search.plan_.in_process
+
+
+@pytest.mark.parametrize(
+    ("body", "is_change"),
+    [
+        ("self.last = X", True),
+        ("self.seen[y] = X", True),
+        ("self[y + X] = X", True),
+        ("n = 1; self.seen.append(n)", True),
+        ("print(X, self.seen.pop())", True),
+        ("y[X, self] = X", False),
+        ("y.last = X, self", False),
+        ("X, self = y; self.last = X", False),
+    ],
+)
+def test_a_change_shows_in_the_bytecode_of_each_python(module_of, body, is_change):
+    module = module_of(f"class Scorer:\n  seen = []\n  def __call__(self, X, y): {body}\n")
+    assert bool(examine({"the scorer": module.Scorer()}).side_effect) == is_change
 
 
 def test_a_large_object_is_compared_when_that_is_asked_for(monkeypatch):

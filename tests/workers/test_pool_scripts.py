@@ -9,6 +9,7 @@ import textwrap
 from contextlib import suppress
 
 import pyte
+import pytest
 
 
 def start(code, **streams):
@@ -53,6 +54,25 @@ def test_a_script_needs_no_guard_and_keeps_its_own_classes():
     """)
     assert script.communicate(timeout=60) == ("from a worker\nTrue 2 [2]\n2 True\nset() [24]\n", "")
     assert script.returncode == 0
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier Pythons evaluate hints at once")
+def test_a_type_hint_may_name_what_was_never_imported():
+    script = start("""
+        from dataclasses import dataclass
+
+        @dataclass
+        class Row:
+            n: Tensor
+
+        def double(row: Row) -> Tensor:
+            return 2 * row.n
+
+        print(Pool(2, progress=False).map(double, [Row(1), Row(2)]))
+        Tensor = int
+        print(double.__annotations__["return"])
+    """)
+    assert script.communicate(timeout=60) == ("[2, 4]\n<class 'int'>\n", "")
 
 
 def test_a_terminal_is_left_with_one_line_of_progress():

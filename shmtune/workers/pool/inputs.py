@@ -5,7 +5,8 @@ import pickle
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any, ForwardRef, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,7 +18,8 @@ from shmtune.memory.segment import private_view, shared_view
 from shmtune.memory.shared_object import Loan, Packed, Packer, SegmentLayout
 from shmtune.records import no_progress
 from shmtune.usercode.caches import LRU_CACHE
-from shmtune.usercode.pickling import reduce_lru_cache
+from shmtune.usercode.hints import reduce_hint, with_readable_hints
+from shmtune.usercode.pickling import UNPICKLABLE, reduce_lru_cache
 
 _SMALL = 1 << 20  # bytes that are not worth the trouble of saving
 _MAX_GROUPS = 256
@@ -105,7 +107,7 @@ class MapInput:
     def _pack(self, obj: object) -> Packed:
         try:
             return _InputPacker(self._overlaps, self._classes).pack(obj)
-        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError) as error:
+        except UNPICKLABLE as error:
             raise pickle.PicklingError(
                 f"Workers cannot be sent the function or an item: {error}. Remove what cannot be "
                 "pickled, such as a lock or an open file, or pass n_jobs=1 to work in this process."
@@ -163,6 +165,11 @@ class _InputPacker(Packer):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is LRU_CACHE and obj.__module__ == "__main__":  # it would be sent by name
             return reduce_lru_cache(obj)
+        if type(obj) is ForwardRef:
+            return reduce_hint(obj)
+        if type(obj) is FunctionType:
+            with with_readable_hints(obj):
+                return super().reducer_override(obj)
         reduction = super().reducer_override(obj)
         if isinstance(obj, type) and reduction is not NotImplemented:
             self._classes[id(obj)] = obj
