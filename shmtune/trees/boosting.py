@@ -15,7 +15,12 @@ from shmtune.trees.kernels.state import ALL_NODES, LEAF_VALUES, SHAPE
 from shmtune.trees.leaves import fit_leaves
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import SHARING, UNLIMITED, Array, Uncovered, count_trees
-from shmtune.trees.sklearn_private import begin_boosting, draw_mask, set_huber_delta
+from shmtune.trees.sklearn_private import (
+    BOOSTING_HAS_CRITERION,
+    begin_boosting,
+    draw_mask,
+    set_huber_delta,
+)
 
 _TREE_PARAMS = (*SHARING, "max_features", "min_samples_leaf", "min_weight_fraction_leaf")
 
@@ -32,7 +37,8 @@ class BoostedTrees(Ensemble):
         check_numbers(self._y, self._weights)
         ((self._limits, self._sizes),) = self.wanted.items()
         self._loss, self._raw = self.model._loss, np.repeat(start, ranks.n_rows, axis=0)
-        self._grower = Grower(ranks, {self._limits: 1}, "squared_error", 1)
+        self._criterion = self.model.criterion if BOOSTING_HAS_CRITERION else "squared_error"
+        self._grower = Grower(ranks, {self._limits: 1}, self._criterion, 1)
         self._grower.weigh(self._weights)
 
     def predict(
@@ -57,6 +63,7 @@ class BoostedTrees(Ensemble):
     ) -> Iterator[tuple[int, Any]]:
         model, n_rounds = self.model, count_trees(self.model)
         params = {name: getattr(model, name) for name in _TREE_PARAMS}
+        params["criterion"] = self._criterion
         for index in range(n_rounds):
             sample, trees = self._draw_sample(), model.estimators_[index]
             if sample is not None and not index:
@@ -96,7 +103,7 @@ class BoostedTrees(Ensemble):
         n_rows = len(self._y)
         sample = draw_mask(n_rows, max(1, int(self.model.subsample * n_rows)), self.generator)
         if not self._weights[~sample].any():
-            raise Uncovered("no row outside a subsample has any weight")
+            raise Uncovered("all the rows outside a round's subsample have a weight of 0")
         self._grower.weigh(self._weights * sample)
         return sample
 

@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from shmtune.records import ProgressCallback
 from shmtune.trees.ranking import Ranks
 from shmtune.trees.recipe import Array, Limits, Uncovered, count_trees
+from shmtune.trees.sklearn_private import SETS_MISSING_ASIDE, check_missing_noticed
 
 
 class Continuation(NamedTuple):
@@ -39,6 +40,8 @@ class Ensemble(ABC):
     def __init__(self, estimators: Sequence[Any], ranks: Ranks, generator: Any) -> None:
         if (ranks.missing >= 0).any() and not get_tags(estimators[0]).input_tags.allow_nan:
             raise Uncovered("X holds NaN, which the estimator rejects")
+        if SETS_MISSING_ASIDE:
+            check_missing_noticed(ranks)
         self.estimators, self.ranks, self.generator = estimators, ranks, generator
         self.model = copy.copy(max(estimators, key=count_trees))  # learns what all have in common
         self._given = dict(vars(self.model))

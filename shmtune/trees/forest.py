@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.utils import check_array, compute_sample_weight
+from sklearn.utils import check_array
 
 from shmtune.records import Activity, ProgressCallback
 from shmtune.trees.ensemble import Continuation, Ensemble, Prediction
@@ -27,11 +27,13 @@ from shmtune.trees.recipe import (
     family_of,
 )
 from shmtune.trees.sklearn_private import (
+    DRAWS_ROWS_BY_WEIGHT,
     begin_forest,
     begin_tree,
     describe_bootstrap,
     draw_rows,
     finish_forest,
+    weigh_bootstrap,
 )
 from shmtune.trees.threads import map_in_threads
 
@@ -55,6 +57,8 @@ class Forest(Ensemble):
         self._bootstraps = not self._is_single and self.model.bootstrap
         by_class = self.model.class_weight if self._bootstraps else None
         self._rebalances = isinstance(by_class, str) and by_class == "balanced_subsample"
+        is_scaled = self._bootstraps and self._weights is not None and not DRAWS_ROWS_BY_WEIGHT
+        self._weighs_each_tree = self._rebalances or is_scaled  # or else the kernels draw the rows
         self._local = threading.local()
 
     def predict(
@@ -114,21 +118,20 @@ class Forest(Ensemble):
             local.grower.aim(self._y)
             if not self._bootstraps:
                 local.grower.weigh(self._weights)
-            elif not self._rebalances:
-                local.grower.bootstrap(*describe_bootstrap(model))
-        if self._rebalances:
-            rows = self._draw_rows(np.random.RandomState(seed))
-            by_class = compute_sample_weight("balanced", self._y, indices=rows)
-            local.grower.weigh(np.bincount(rows, minlength=len(self._y)) * by_class)
+            elif not self._weighs_each_tree:
+                local.grower.bootstrap(*describe_bootstrap(model, self._weights))
+            else:
+                local.generator = np.random.RandomState(0)  # it is quicker to seed than to make
+        if self._weighs_each_tree:
+            local.generator.seed(seed)
+            rows = draw_rows(model, local.generator, self._weights)
+            local.grower.weigh(weigh_bootstrap(rows, self._y, self._weights, self._rebalances))
         return local.grower
-
-    def _draw_rows(self, generator: Any) -> Array:
-        return draw_rows(generator, len(self._y), self.model._n_samples_bootstrap, self._weights)
 
     def _vote(self, seeds: Array, n_done: int, rows: range, sums: Array) -> Iterator[_Voted]:
         """Add up the trees that follow the first `n_done`, and pause at each wanted size."""
         ends = {size for sizes in self.wanted.values() for size in sizes if size > n_done}
-        ends |= {*range(n_done + 1, len(seeds) * self._rebalances)}
+        ends |= {*range(n_done + 1, len(seeds) * self._weighs_each_tree)}
         for start, end in pairwise([n_done, *sorted(ends)]):
             yield from self._grower(seeds[start]).vote(seeds[start:end], start, rows, sums)
 
@@ -156,11 +159,14 @@ class Forest(Ensemble):
         always = np.ones(len(self._y), bool)
         for _ in range(min(map(count_trees, self.estimators))):
             own.seed(ahead.randint(UNLIMITED))
-            rows = self._draw_rows(own)
+            rows = draw_rows(self.model, own, self._weights)
             always &= np.bincount(rows, minlength=len(always)) > 0
             if not always.any():
                 return
-        raise Uncovered("some rows have no out-of-bag score")
+        raise Uncovered(
+            "every tree draws some of the same rows, so these have no out-of-bag score; raise"
+            " n_estimators"
+        )
 
     def _template(self, limits: Limits) -> Any:
         """Return an unfitted tree with the parameters of the first estimator with these limits."""

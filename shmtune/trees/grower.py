@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import xlogy
 
+from shmtune.trees import sklearn_private as private
 from shmtune.trees.kernels import growing, routing, state
 from shmtune.trees.kernels.lanes import LANES
 from shmtune.trees.ranking import Ranks
@@ -14,18 +15,17 @@ from shmtune.trees.recipe import (
     MAX_FINDINGS,
     MAX_TABULATED,
     UNLIMITED,
-    VERSION,
     Array,
     Limits,
     Uncovered,
     keeps_findings,
 )
-from shmtune.trees.sklearn_private import NODE_DTYPE, install_tree
 
 MAX_TARGET = 1e100  # squares of sums must not overflow
 
 _CRITERIA = {
     "squared_error": state.SQUARED_ERROR,
+    "friedman_mse": state.SQUARED_ERROR,
     "gini": state.GINI,
     "entropy": state.ENTROPY,
     "log_loss": state.ENTROPY,
@@ -65,9 +65,9 @@ class Grower:
             n_classes=n_classes,
             sparse=ranks.sparse,
             criterion=_CRITERIA[criterion],
+            friedman=criterion == "friedman_mse",
             random_cuts=at_random,
             in_forest=in_forest,
-            draws_side_first=VERSION >= (1, 10),
             reads_improvements=any(each.max_leaves or each.min_decrease for each in limits),
             max_features=limits[0].max_features,
             min_leaf=limits[0].min_leaf,
@@ -82,11 +82,12 @@ class Grower:
             for each, size in sizes.items()
         ]
         _describe_columns(ranks, self._arrays["columns"])
+        self._follow_version()
         if at_random:
             self._tabulate_values()
         elif len(limits) > 1 and keeps_findings(limits[0], ranks.n_columns):
             self._make_room_for_findings()
-        if criterion == "squared_error" and not (at_random or ranks.sparse):
+        if _CRITERIA[criterion] == state.SQUARED_ERROR and not (at_random or ranks.sparse):
             self._fill("repeats", ranks.repeats.ravel())
             self._set(n_repeats=len(ranks.repeats))
         self.values = self._arrays["values"].reshape(-1, n_classes)
@@ -149,7 +150,7 @@ class Grower:
         own = self._arrays["nodes"][kept if alpha else slice(n_nodes)]
         numbers = np.full(self.n_nodes + 1, -1)  # the last one is for the child -1
         numbers[kept] = np.arange(len(kept))
-        nodes = np.zeros(len(kept), NODE_DTYPE)
+        nodes = np.zeros(len(kept), private.NODE_DTYPE)
         nodes["left_child"], nodes["right_child"] = numbers[own["left"]], numbers[own["right"]]
         splits = nodes["left_child"] >= 0
         nodes["feature"] = np.where(splits, own["feature"], -2)
@@ -158,9 +159,10 @@ class Grower:
         nodes["weighted_n_node_samples"] = own["weight"]
         # A node that `max_leaf_nodes` left unsplit keeps the side that its split would have had.
         nodes["missing_go_to_left"] = own["missing_left"] & (splits | (not alpha))
-        if VERSION >= (1, 10):  # and its kind, which is 0 for a numeric split
+        if private.HAS_CATEGORIES:  # and its kind, which is 0 for a numeric split
             nodes["split_kind"] = np.where((own["feature"] >= 0) & (splits | (not alpha)), 0, -1)
-        install_tree(tree, nodes, self.values[kept], int(own["depth"].max()), self._ranks.n_columns)
+        depth = int(own["depth"].max())
+        private.install_tree(tree, nodes, self.values[kept], depth, self._ranks.n_columns)
 
     def _run(self, seeds: Array, n_done: int, detail: int, most: int) -> Iterator[None]:
         """Yield after each call of the kernel, which grows up to `most` trees."""
@@ -170,7 +172,7 @@ class Grower:
         while work["n_seeds"] or work["waiting"] or work["n_forks"]:
             self.n_nodes = growing.grow(self._address, most)
             if not self.n_nodes:
-                raise Uncovered("no row of a tree has any weight")
+                raise Uncovered("all the rows that a tree has drawn have a weight of 0")
             yield
 
     def _named(self, variants: Any) -> list[Limits]:
@@ -186,11 +188,28 @@ class Grower:
             self._fill("entropies", np.rint(xlogy(counts, counts) * state.ENTROPY_UNIT))
             self._set(n_entropies=len(counts))
 
+    def _follow_version(self) -> None:
+        """Tell the kernels the ways of the installed scikit-learn."""
+        self._arrays["columns"]["gap"] = private.GAP
+        self._set(
+            draws_side_first=private.DRAWS_SIDE_FIRST,
+            sorts_short_stably=private.SORTS_SHORT_STABLY,
+            sort_depth_by_ln=private.SORT_DEPTH_BY_LN,
+            counts_missing_as_value=private.COUNTS_MISSING_AS_VALUE,
+        )
+        if private.SETS_MISSING_ASIDE:
+            by_row, by_column = self._ranks.incomplete
+            self._arrays["columns"]["is_incomplete"] = by_column
+            if by_column.any():
+                self._fill("is_incomplete", by_row)
+                self._set(sets_aside=True, misplaces=private.MISPLACES_MISSING)
+
     def _tabulate_values(self) -> None:
         """Let random cuts read whole rows, if enough of their columns are drawn."""
         ranks, n_drawn = self._ranks, self._limits[0].max_features
         is_small = ranks.n_ranked * ranks.n_columns <= MAX_TABULATED
-        if is_small and ranks.n_columns <= LANES * n_drawn and not ranks.sparse:
+        is_plain = not (ranks.sparse or self._work["sets_aside"])
+        if is_small and is_plain and ranks.n_columns <= LANES * n_drawn:
             self._allocate("left_classes", self._work["n_classes"] * (ranks.n_columns + LANES))
             self._arrays["table"] = table = ranks.table
             most = ranks.n_train if 2 * n_drawn >= ranks.n_columns else _MOST_TABULATED
@@ -222,9 +241,9 @@ class Grower:
 def check_numbers(targets: Array, weights: Array | None) -> None:
     """Raise `Uncovered` for values with which the kernels' bounds on rounding would not hold."""
     if not np.abs(targets).max() < MAX_TARGET:
-        raise Uncovered("a target is too large")
+        raise Uncovered("y or a residual has a value beyond 1e100; scale y down")
     if weights is not None and not 0 <= weights.min() <= weights.max() < 1e40:
-        raise Uncovered("a weight is negative or too large")
+        raise Uncovered("a sample or class weight is negative, or 1e40 or more")
 
 
 def _zeros(length: int, dtype: Any) -> Array:
@@ -251,7 +270,8 @@ def _lengths(ranks: Ranks, n_classes: int, n_variants: int) -> dict[str, int]:
         "order routed keys": n_rows,
         "leaves": max(n_rows, 2 * n_train),
         "values": 2 * n_train * n_classes,
-        "totals lefts present class_codes class_numbers class_totals class_lefts": n_classes,
+        "totals lefts asides present class_codes class_numbers": n_classes,
+        "class_totals class_lefts": n_classes,
         "class_counts running": 8 * n_classes,
         "marks used_words before": ranks.n_ranked // 64 + 1,
         "twister tempered": 2 * state.TWISTER_WORDS,

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from shmtune.trees.kernels.grouping import SCRATCH, sum_by_leaf
-from shmtune.trees.recipe import VERSION, Array
+from shmtune.trees.recipe import Array
+from shmtune.trees.sklearn_private import ADDS_LEAVES_BY_ROW
 
 _LEAST_CURVATURE = 1e-150
 
@@ -29,7 +30,7 @@ def fit_leaves(
         curvatures = probabilities * (1 - probabilities)
     terms = residuals * weights, curvatures * weights
     factor = (model.n_classes_ - 1) / model.n_classes_ if model.n_classes_ > 2 else 1.0
-    if VERSION >= (1, 10):  # it adds row by row, and leaves 0 in the inner nodes
+    if ADDS_LEAVES_BY_ROW:  # and leaves 0 in the inner nodes
         slope, curvature = (np.bincount(leaves, term, len(values)) for term in terms)
         nodes, is_curved = np.arange(len(values)), np.abs(curvature) > _LEAST_CURVATURE
     else:  # it takes each leaf's averages

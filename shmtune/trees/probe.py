@@ -53,15 +53,13 @@ def check(ensemble: Ensemble, weighted: bool) -> None:
         }
         if given.get("class_weight") == "balanced_subsample":
             params["class_weight"] = "balanced_subsample"
-        if family_of(model) == BOOSTING:
-            del params["criterion"]
         kinds.add(
             _Kind(type(model), (*params.items(),), n_classes, ensemble.ranks.sparse, weighted)
         )
     if not all(map(_agrees, kinds)):
         raise Uncovered(
-            f"this build of scikit-learn {sklearn.__version__} fits a {type(model).__name__} "
-            "otherwise than the tree engine"
+            f"a small test fit of {type(model).__name__} gave other trees than this build of "
+            f"scikit-learn {sklearn.__version__} grows"
         )
 
 

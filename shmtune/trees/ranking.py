@@ -81,9 +81,9 @@ class Ranks:
     def pick(self, train: Array, held: Array) -> Self:
         """Return a fold of these rows, in the same memory unless a row trains twice."""
         if self.sparse:
-            raise Uncovered("the order of sparse rows depends on their numbers in the fold")
+            raise Uncovered("the folds of a sparse X cannot share its sorted columns")
         if not (len(train) and len(held)) or len(train) + len(held) > MAX_ROWS:
-            raise Uncovered(f"a side of the fold is empty, or it has over {MAX_ROWS:,} rows")
+            raise Uncovered(f"a fold has no training rows, no test rows, or over {MAX_ROWS:,} rows")
         numbers, trains = np.arange(self.n_ranked, dtype=np.int32), np.zeros(self.n_ranked, bool)
         rows, trains[train] = np.concatenate((numbers[train], numbers[held])), True
         if np.count_nonzero(trains) == len(train):
@@ -102,6 +102,17 @@ class Ranks:
         for column, values in enumerate(np.split(self.values, self.n_levels.cumsum()[:-1])):
             table[:, column] = values.take(self.levels(column))
         return flat
+
+    @cached_property
+    def incomplete(self) -> tuple[Array, Array]:
+        """Which rows have NaN, and which columns have it in a training row."""
+        by_row, by_column = np.zeros(self.n_ranked, bool), np.zeros(self.n_columns, bool)
+        for column, level in enumerate(self.missing):
+            if level >= 0:
+                is_missing = self.levels(column) == level
+                by_row |= is_missing
+                by_column[column] = is_missing[self.rows[: self.n_train]].any()
+        return by_row, by_column
 
     @cached_property
     def repeats(self) -> Array:
@@ -124,7 +135,9 @@ def is_plain_array(X: Any) -> bool:
 
 def check_density(X: Any) -> None:
     if X.shape[0] * X.shape[1] > max(_MAX_CELLS_PER_ENTRY * X.nnz, _FEW_CELLS):
-        raise Uncovered("X is too sparse for dense ranks")
+        raise Uncovered(
+            "X is too sparse: with under 1% of its cells stored, scikit-learn is faster"
+        )
 
 
 def read_matrix(estimator: Any, X: Any, reset: bool) -> Any:
@@ -135,11 +148,11 @@ def read_matrix(estimator: Any, X: Any, reset: bool) -> Any:
     matrix = validate_data(estimator, X, reset=reset, **options)
     if sparse.issparse(matrix):
         if any(getattr(each, "indices", np.intc(0)).dtype != np.intc for each in (X, matrix)):
-            raise Uncovered("X has 64-bit indices")
+            raise Uncovered("the sparse X has 64-bit indices; convert indices and indptr to int32")
         if not matrix.has_canonical_format:
             matrix = matrix.sorted_indices()
         if not matrix.has_canonical_format:
-            raise Uncovered("X stores an entry twice")
+            raise Uncovered("the sparse X stores a cell twice; call X.sum_duplicates() first")
         if np.isnan(matrix.data).any():
             raise Uncovered("X is sparse and holds NaN")
         if reset:

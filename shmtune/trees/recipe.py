@@ -10,9 +10,11 @@ import numpy as np
 import sklearn
 from numpy.typing import NDArray
 
+from shmtune.versions import version_of
+
 Array = NDArray[Any]
 
-VERSION = tuple(int(part) for part in sklearn.__version__.split(".")[:2])
+VERSION = version_of(sklearn)
 UNLIMITED = 2**31 - 1
 MAX_TABULATED = 2**24  # cells of a fold whose values are copied row by row, for random cuts
 MAX_FINDINGS = 2**19  # best cuts of a column in a node, which one thread keeps for other limits
@@ -40,7 +42,7 @@ _COVERED = SHARING | {
 }
 _COVERED_VALUES: dict[str, tuple[Any, ...]] = {
     "categorical_features": (None,),
-    "criterion": ("gini", "entropy", "log_loss", "squared_error"),
+    "criterion": ("gini", "entropy", "log_loss", "squared_error", "friedman_mse"),
     "init": (None,),
     "monotonic_cst": (None,),
     "n_iter_no_change": (None,),
@@ -63,22 +65,26 @@ def check_covered(estimator: Any) -> None:
     family = family_of(estimator)
     if family is None:
         raise Uncovered(f"{type(estimator).__name__} is not covered")
-    if VERSION not in ((1, 9), (1, 10)):
-        raise Uncovered(f"scikit-learn {sklearn.__version__} is neither 1.9 nor 1.10")
+    if not (1, 6) <= VERSION <= (1, 10):
+        raise Uncovered(
+            f"it covers scikit-learn 1.6 to 1.10, and not {sklearn.__version__}; upgrade shmtune"
+        )
     if sklearn.get_config()["array_api_dispatch"]:
         raise Uncovered("array API dispatch is on")
     try:
         estimator._validate_params()
     except ValueError:
         raise Uncovered("a parameter has a value that the estimator rejects") from None
-    values = _COVERED_VALUES | ({"criterion": ("deprecated",)} if family == BOOSTING else {})
+    values = _COVERED_VALUES
+    if family == BOOSTING and VERSION >= (1, 9):  # any other value warns
+        values = values | {"criterion": ("deprecated",)}
     for name in _param_names(estimator.__class__):
         value = getattr(estimator, name)
         is_plain = value is None or np.isscalar(value)
         if name not in _COVERED and not (is_plain and value in values.get(name, ())):
             raise Uncovered(f"{f'{name}={value!r}' if is_plain else name} is not covered")
     if family == FOREST and callable(estimator.oob_score):
-        raise Uncovered("a function as oob_score is not covered")
+        raise Uncovered("a function as oob_score is not covered; pass True or False")
     if (
         family == FOREST
         and not estimator.bootstrap

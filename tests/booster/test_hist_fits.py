@@ -137,9 +137,17 @@ def test_thresholds_are_scikit_learns(seed):
         assert_array_equal(thresholds.find_thresholds(values, weights, own_bins), expected)
 
 
+@pytest.mark.skipif(sklearn_private.BINS_BY_WEIGHT, reason="from 1.9, equal thresholds are merged")
+def test_empty_bins_and_a_column_without_values_are_kept():
+    X, y = table()()
+    X[:, 0], X[:, 1] = np.nan, X[:, 1].clip(-0.3, 0.3)
+    model = HistGradientBoostingRegressor(max_iter=3, max_bins=20, random_state=0)
+    assert 0 in np.diff(assert_equal_fits(model, X, y)._bin_mapper.bin_thresholds_[1])
+
+
 def test_a_refit_of_a_large_table_is_left_to_scikit_learns_many_threads():
     X = np.broadcast_to(0.0, (10**6, 50))
-    with pytest.raises(Declined, match="sooner on all the cores"):
+    with pytest.raises(Declined, match="faster on all the cores"):
         refit(HistGradientBoostingRegressor(), X, X[:, 0], {}, 32, no_progress)
 
 
@@ -185,5 +193,5 @@ def test_the_probe_notices_a_leaf_that_is_rounded_otherwise(monkeypatch):
     probe.check(model, binned)
     monkeypatch.setattr(probe, "agrees", probe.agrees.__wrapped__)
     monkeypatch.setattr(training, "leaf_value", lambda *given: np.nextafter(right(*given), 0))
-    with pytest.raises(UnsupportedFit, match="otherwise than the booster"):
+    with pytest.raises(UnsupportedFit, match="gave other trees"):
         probe.check(model, binned)

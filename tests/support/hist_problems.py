@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from shmtune.booster.sklearn.sklearn_private import TAKES_X_VAL
+
 LOSSES = ["squared_error", "squared_error", "absolute_error", "quantile", "poisson", "gamma"]
 SETTINGS = {
     "learning_rate": [0.37, 1.0, 0.9],
@@ -79,7 +81,7 @@ def random_problem(seed):
         settings["max_bins"] = pick([7, 20])  # scikit-learn sorts a column again for each bin
     if isinstance(X, pd.DataFrame):  # each category needs a bin
         settings["max_bins"] = max(settings.get("max_bins", 255), 18)
-    if settings.get("early_stopping", seed % 2) and random.random() < 0.3:
+    if settings.get("early_stopping", seed % 2) and random.random() < 0.3 * TAKES_X_VAL:
         params |= {"X_val": X[n_rows:], "y_val": y[n_rows:]}
         params["sample_weight_val"] = pick([None, random.random(60)])
     kind = HistGradientBoostingClassifier if n_classes else HistGradientBoostingRegressor

@@ -32,7 +32,7 @@ class Leaf:
 
 def twin_margins(model, X, y, weights):
     """Return the margins of the rows that the model was fitted on, without early stopping."""
-    twin, y = Twin(model, X), model._encode_y_val(y)
+    twin, y = Twin(model, X), sklearn_private.encode_other_y(model, y)
     weights = model._finalize_sample_weight(weights, y)
     margins = np.asfortranarray(np.repeat(model._baseline_prediction, len(y), axis=0))
     for _ in range(model.max_iter):
@@ -64,6 +64,8 @@ class Twin:
         self.terms = g.astype(float), h.astype(float), np.ones(len(g))
         sums, sets = self.sum(rows), model._check_interaction_cst(len(self.codes))
         totals = sums[0, :, 0].sum(), sums[0, :, 1].sum()
+        if sklearn_private.SUMS_ROOT_BY_ROW:
+            totals = self.terms[0].cumsum()[-1], self.terms[1].cumsum()[-1]
         fresh = [Leaf(rows, *totals, 0.0, 0, sets or [set(range(len(self.codes)))], sums=sums)]
         done, waiting = [], []
         while len(done) + len(waiting) + len(fresh) != model.max_leaf_nodes:

@@ -15,7 +15,7 @@ from shmtune.records import no_progress
 from shmtune.trees.fitting import fit_copy, start_ensemble
 from shmtune.trees.probe import first_difference
 from shmtune.trees.ranking import Part, rank_columns, read_matrix
-from shmtune.trees.recipe import SHARING
+from shmtune.trees.recipe import SHARING, VERSION
 
 KINDS = [
     getattr(module, stem + task)
@@ -110,7 +110,7 @@ def pick(random, choices):
     return choices[random.integers(len(choices))]
 
 
-def random_problem(seed, kind=None, n_rows=None):
+def random_problem(seed, kind=None, n_rows=None, form=None):
     random = np.random.default_rng(seed)
     kind = kind or KINDS[seed % len(KINDS)]
     n_rows, n_columns = n_rows or pick(random, [25, 90, 300, 1200]), random.integers(1, 10)
@@ -124,9 +124,12 @@ def random_problem(seed, kind=None, n_rows=None):
         X[: len(sources)], hidden[: len(sources)] = X[sources], hidden[sources]  # repeated rows
     estimator = random_estimator(random, kind)
     y = _random_y(random, estimator, hidden[:n_rows])
-    form = pick(random, ["array", "array", "gaps", "gaps", "sparse", "frame"])
+    form = form or pick(random, ["array", "array", "gaps", "gaps", "sparse", "frame"])
     if form == "gaps" and "Gradient" not in kind.__name__:
-        X[random.random(X.shape) < random.choice([0, 0.02, 0.3, 1.0], n_columns)] = np.nan
+        gaps = random.random(X.shape) < random.choice([0, 0.02, 0.3, 1.0], n_columns)
+        # Before 1.9, scikit-learn notices a column's NaN only if it has a row to itself.
+        np.fill_diagonal(gaps, gaps.any(axis=0))
+        X[gaps] = np.nan
     elif form == "sparse":
         X = sparse.csr_matrix(X * (random.random(X.shape) < pick(random, [0.2, 1])))
     elif form == "frame":
@@ -145,12 +148,15 @@ def random_estimator(random, kind):
         choices["criterion"] = ["entropy", "log_loss"]
         choices["class_weight"] = ["balanced", {0: 2, 1: 0.3}, {0: 3, 1: 1}]
         choices["class_weight"] += ["balanced_subsample"] * hasattr(estimator, "bootstrap")
+    if VERSION < (1, 9) and "criterion" not in choices:  # later, both mean the same
+        choices["criterion"] = ["squared_error" if "Gradient" in kind.__name__ else "friedman_mse"]
     for name, values in choices.items():
         odds = {"n_estimators": 1, "max_depth": 0.5, "criterion": 0.4}.get(name, 0.2)
         if hasattr(estimator, name) and random.random() < odds:
             setattr(estimator, name, pick(random, values))
     if getattr(estimator, "bootstrap", False):
-        estimator.max_samples = pick(random, [None, None, 0.7, 1.5, 20])
+        most = 1.5 if VERSION >= (1, 9) else 1.0
+        estimator.max_samples = pick(random, [None, None, 0.7, most, 20])
     return estimator
 
 

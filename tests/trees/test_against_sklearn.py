@@ -37,6 +37,37 @@ def test_candidates_that_share_trees_predict_as_their_own_fits(first):
         problem.assert_predictions(random_grid(seed, problem.estimator), 1 + (seed % 7 == 0))
 
 
+@pytest.mark.parametrize("kind", SHARING_KINDS)
+def test_missing_values_are_divided_and_summed_as_the_installed_version_does(kind):
+    for seed in range(12):
+        problem = random_problem(seed, kind, 300, "gaps")
+        problem.assert_equal()
+        if seed % 4 == 0:
+            problem.assert_predictions(random_grid(seed, problem.estimator))
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        DecisionTreeClassifier(random_state=0),
+        DecisionTreeClassifier(criterion="entropy", random_state=0),
+        DecisionTreeRegressor(random_state=0),
+    ],
+)
+def test_a_tie_with_the_split_of_nan_from_all_values_is_broken_alike(tree):
+    X, y = np.repeat([0, 1, np.nan], 4)[:, None], np.repeat([0, 1, 1, 1, 0, 0], 2)
+    Problem(tree, X, y, None, X).assert_equal()
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", "balanced_subsample"])
+def test_weights_in_float32_are_rounded_alike_in_a_bootstrap(class_weight):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((200, 3)), random.integers(3, size=200)
+    options = {"class_weight": class_weight, "min_weight_fraction_leaf": 0.02, "random_state": 0}
+    forest = RandomForestClassifier(3, **options)
+    Problem(forest, X, y, random.random(200, np.float32), X).assert_equal()
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_probe_accepts_the_installed_build_without_a_warning():
     for seed in range(40):

@@ -31,6 +31,7 @@ from shmtune.shortcuts.trees import fit
 from shmtune.trees import probe
 from shmtune.trees.loading import compile_kernels
 from shmtune.trees.probe import first_difference
+from shmtune.trees.recipe import VERSION
 
 X, y = table("frame", "names")()
 FOREST, SIZES = RandomForestClassifier(random_state=0), {"n_estimators": [2, 5]}
@@ -53,7 +54,7 @@ def own_fits(monkeypatch):
 
 
 def search(estimator, grid, params=None, **options):
-    options = {"cv": 2, "n_jobs": 1, "scoring": "neg_brier_score", "progress": False} | options
+    options = {"cv": 2, "n_jobs": 1, "scoring": "neg_log_loss", "progress": False} | options
     return shmtune.GridSearchCV(estimator, grid, **options).fit(X, y, **params or {})
 
 
@@ -109,7 +110,7 @@ def test_folds_that_pick_any_rows_share_one_ranking(monkeypatch):
     found = search(forest, {"n_estimators": [3]}, cv=cv, refit=False)
     forest.set_params(n_estimators=3)
     assert set(found.trials_["method"]) == {"trees"}
-    assert scores(found) == cross_val_score(forest, X, y, cv=cv, scoring="neg_brier_score").tolist()
+    assert scores(found) == cross_val_score(forest, X, y, cv=cv, scoring="neg_log_loss").tolist()
     assert len(rankings) == 1
 
 
@@ -174,6 +175,17 @@ def test_adaptive_searches_get_the_scores_of_plain_fits(kind):
     assert_array_equal(found.cv_results_["mean_test_score"], expected)
 
 
+def test_a_row_with_the_only_nan_of_two_columns_scores_alike():
+    """Before 1.9, scikit-learn overlooks the second one."""
+    gappy, forest = X.copy(), clone(FOREST).set_params(n_estimators=3)
+    gappy.iloc[5, :2] = np.nan
+    options = {"cv": [ONE_SPLIT], "scoring": "neg_log_loss"}
+    found = shmtune.GridSearchCV(forest, {}, n_jobs=1, **options).fit(gappy, y)
+    assert scores(found) == cross_val_score(forest, gappy, y, **options).tolist()
+    assert first_difference(found.best_estimator_, forest.fit(gappy, y)) is None
+    assert (set(found.trials_["method"]) == {"trees"}) == (VERSION >= (1, 9))
+
+
 def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
     own_fit = DecisionTreeClassifier._fit
 
@@ -187,7 +199,7 @@ def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
     monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
     found = search(FOREST, SIZES)
     assert set(found.trials_["method"]) == {"rounds"}
-    assert "otherwise than the tree engine" in str(found.plan_)
+    assert "gave other trees" in str(found.plan_)
 
 
 UNSEEDED = [
@@ -248,7 +260,7 @@ def test_equal_candidates_and_equal_splits_get_draws_of_their_own(estimator, gri
 def test_equal_survivors_go_on_from_their_own_draws(estimator, resource):
     np.random.seed(0)
     sizes = {"resource": resource, "factor": 2, "min_resources": 2, "max_resources": 4}
-    options = {"cv": [ONE_SPLIT], "n_jobs": 1, "scoring": "neg_brier_score", "refit": False}
+    options = {"cv": [ONE_SPLIT], "n_jobs": 1, "scoring": "neg_log_loss", "refit": False}
     halving = shmtune.HalvingGridSearchCV(estimator, {"max_depth": [2] * 4}, **sizes, **options)
     assert len(set(scores(halving.fit(X, y)))) == 4 + 2
 

@@ -99,7 +99,7 @@ def bin_rows(
         X, target = X.take(kept), target.take(kept)
     parts = [X, *(validation or ())[:1], *([] if test is None else [_read_other(model, test)])]
     if not all(map(len, parts)):
-        raise UnsupportedFit("a side of the split is empty")
+        raise UnsupportedFit("a fold has no training, validation or test rows")
     shape = shape_of(sum(map(len, parts)), X.table.shape[1], 1)
     bins = Bins(shape, allocate(shape.nbytes))
     thresholds = _fill(bins, parts, target.weights, n_categories, model.max_bins, seed, on_progress)
@@ -131,7 +131,9 @@ def _given_validation(model: Any, params: Params) -> tuple[Part, Target] | None:
     if X is None and y is None:
         return None
     if X is None or y is None or not model.early_stopping:
-        raise UnsupportedFit("X_val needs y_val and early stopping")
+        raise UnsupportedFit(
+            "X_val and y_val must come together, and early_stopping must not be False"
+        )
     rows = _read_other(model, Part(X))
     target = sklearn_private.read_validation_target(model, y, params.get("sample_weight_val"))
     if len(rows) != len(target.y):
@@ -152,8 +154,7 @@ def _fill(
     ends, n_columns = np.cumsum([len(part) for part in parts]).tolist(), bins.shape.n_columns
     sample: Any = slice(ends[0])
     if ends[0] > recipe.SAMPLES_ABOVE:
-        shares = None if weights is None else weights / np.sum(weights)
-        sample = np.random.RandomState(seed).choice(ends[0], recipe.SAMPLES_ABOVE, p=shares)
+        sample = sklearn_private.sample_for_bins(ends[0], recipe.SAMPLES_ABOVE, weights, seed)
         weights = None
     thresholds, width = np.zeros((n_columns, max_bins)), min(block_width(ends[-1]), n_columns)
     buffer = np.empty((width, ends[-1]))
@@ -181,7 +182,10 @@ def _store(
     )
     if is_categorical and n_bins == 1 and has_missing:
         # scikit-learn predicts such splits otherwise than it trains on them.
-        raise UnsupportedFit("a categorical column has one category and missing values")
+        raise UnsupportedFit(
+            "a categorical column has only one category, and missing values; make it a column"
+            " of 0 and 1"
+        )
     codes = np.empty(len(values), np.uint16)
     find_codes(values, thresholds, has_missing, 1, 0 if has_missing else UNSEEN_MISSING, codes)
     store_column(bins, column, codes, n_train, n_bins + has_missing, has_missing, is_categorical)

@@ -41,5 +41,7 @@ def tabulate(sets: list[set[int]] | None, n_columns: int) -> Interactions:
             if number == len(states):
                 states.append(tuple(following))
         if (len(states) - 1) * n_columns > _MOST_CELLS:
-            raise UnsupportedFit("interaction_cst allows too many combinations of columns")
+            raise UnsupportedFit(
+                "interaction_cst allows too many combinations of columns; give it fewer sets"
+            )
     return Interactions(np.array(places), np.array(next_states))

@@ -43,8 +43,8 @@ def check(model: Any, binned: Binned) -> None:
     )
     if not agrees(kind):
         raise UnsupportedFit(
-            f"this build of scikit-learn {sklearn.__version__} fits a {kind.type.__name__} "
-            "otherwise than the booster"
+            f"a small test fit of {kind.type.__name__} gave other trees than this build of "
+            f"scikit-learn {sklearn.__version__} grows"
         )
 
 

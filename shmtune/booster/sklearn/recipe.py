@@ -24,7 +24,9 @@ _KNOWN = frozenset(
         "warm_start",
     }
 )
-_FIT_PARAMS = frozenset({"sample_weight", "X_val", "y_val", "sample_weight_val"})
+_FIT_PARAMS = frozenset(
+    {"sample_weight", *(("X_val", "y_val", "sample_weight_val") * sklearn_private.TAKES_X_VAL)}
+)
 
 
 def is_hist(estimator: Any) -> bool:
@@ -36,25 +38,30 @@ def check_covered(estimator: Any) -> None:
     """Raise `UnsupportedFit` unless the booster knows the estimator and each of its parameters."""
     if not is_hist(estimator):
         raise UnsupportedFit(f"{type(estimator).__name__} is not covered")
-    if not sklearn.__version__.startswith(("1.9.", "1.10.")):
-        raise UnsupportedFit(f"scikit-learn {sklearn.__version__} is neither 1.9 nor 1.10")
+    if not (1, 6) <= sklearn_private.VERSION <= (1, 10):
+        raise UnsupportedFit(
+            f"it covers scikit-learn 1.6 to 1.10, and not {sklearn.__version__}; upgrade shmtune"
+        )
     if sklearn.get_config()["array_api_dispatch"]:
         raise UnsupportedFit("array API dispatch is on")
     if unknown := vars(estimator).keys() - _KNOWN - sklearn_private.HARMLESS:
-        raise UnsupportedFit(f"the attribute {min(unknown)} is not covered")
+        raise UnsupportedFit(f"the estimator has the unknown attribute {min(unknown)}")
     if not sklearn_private.has_valid_params(estimator):
         raise UnsupportedFit("a parameter has a value that the estimator rejects")
     for name in ("verbose", "warm_start"):
         if getattr(estimator, name):
             raise UnsupportedFit(f"{name} is not covered")
     if not isinstance(estimator.learning_rate, float | Integral):
-        raise UnsupportedFit("a learning_rate in float32 changes how leaves are rounded")
+        raise UnsupportedFit("learning_rate is a float32; pass a Python float")
     if estimator.min_samples_leaf >= 2**31:
-        raise UnsupportedFit("min_samples_leaf is too large")
+        raise UnsupportedFit("min_samples_leaf is 2**31 or more")
     if not isinstance(estimator.loss, str):
-        raise UnsupportedFit("a loss object is not covered")
+        raise UnsupportedFit("a loss object is not covered; pass the loss's name")
     if not sklearn_private.scores_predictions(estimator):
-        raise UnsupportedFit("the estimator's own scoring is a function, which may look inside it")
+        raise UnsupportedFit(
+            "the estimator's own scoring is a function, which may read its trees; name a "
+            "metric, or pass make_scorer(metric)"
+        )
 
 
 def check_fit_params(params: Mapping[str, Any]) -> None:

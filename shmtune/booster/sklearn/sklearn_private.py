@@ -9,27 +9,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
+from sklearn.base import is_classifier
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.ensemble._hist_gradient_boosting.binning import _BinMapper
-from sklearn.ensemble._hist_gradient_boosting.binning import (
-    _find_binning_thresholds as find_thresholds,
-)
+from sklearn.ensemble._hist_gradient_boosting.binning import _BinMapper, _find_binning_thresholds
 from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.metrics import check_scoring
 from sklearn.metrics._scorer import _Scorer
+from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import check_random_state
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils.validation import _check_monotonic_cst, _check_sample_weight, _check_y
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.state import Array
+from shmtune.versions import version_of
 
-__all__ = ["TreePredictor", "find_thresholds"]
+__all__ = ["TreePredictor"]
 
 ESTIMATORS = (HistGradientBoostingClassifier, HistGradientBoostingRegressor)
-# Version 1.10 sums rows, draws columns and scans missing values otherwise than 1.9.
-SINCE_1_10 = not sklearn.__version__.startswith("1.9.")
+# What differs between versions.
+VERSION = version_of(sklearn)
+TAKES_X_VAL = VERSION >= (1, 7)
+SUMS_ROOT_BY_ROW = VERSION < (1, 7)  # later by bin
+# Before, bins ignore weights, end between two values, may be empty, and sample no row twice.
+BINS_BY_WEIGHT = VERSION >= (1, 9)
+SINCE_1_10 = VERSION >= (1, 10)  # it sums rows, draws columns and scans missing values otherwise
 # Attributes, beside parameters, that no fit reads.
 HARMLESS = frozenset({"_metadata_request", "_parent_callback_ctx"})
 
@@ -78,9 +83,16 @@ def read_target(model: Any, y: Any, weights: Any) -> Target:
     return _checked(y, model._finalize_sample_weight(weights, y))
 
 
+def encode_other_y(model: Any, y: Array) -> Array:
+    """Return further targets in the form that `read_target` gave."""
+    if is_classifier(model):
+        return np.asarray(LabelEncoder().fit(model.classes_).transform(y), np.float64)
+    return np.asarray(model._encode_y(y))
+
+
 def read_validation_target(model: Any, y: Any, weights: Any) -> Target:
     """Return the target of the rows in `X_val`. Class weights do not apply to those."""
-    y = model._encode_y_val(_check_y(y, estimator=model))
+    y = encode_other_y(model, _check_y(y, estimator=model))
     if weights is not None:
         weights = _check_sample_weight(weights, y, dtype=np.float64)
     return _checked(y, weights)
@@ -88,9 +100,20 @@ def read_validation_target(model: Any, y: Any, weights: Any) -> Target:
 
 def _checked(y: Array, weights: Array | None) -> Target:
     if weights is not None and not (weights >= 0).all():
-        raise UnsupportedFit("a weight is negative")
+        raise UnsupportedFit("a sample or class weight is negative")
     # A copy is contiguous and writable, which is the one form that kernels are compiled for.
     return Target(y.copy(), None if weights is None else weights.astype(np.float64))
+
+
+def find_thresholds(column: Array, max_bins: int, weights: Array | None) -> Array:
+    """Return the thresholds between a column's bins, as scikit-learn itself finds them."""
+    return _find_binning_thresholds(column, max_bins, *([weights] if BINS_BY_WEIGHT else []))
+
+
+def sample_for_bins(n_rows: int, size: int, weights: Array | None, seed: int) -> Array:
+    """Draw the rows that decide the bins of a large table. They count without weights."""
+    shares = weights / np.sum(weights) if BINS_BY_WEIGHT and weights is not None else None
+    return np.random.RandomState(seed).choice(n_rows, size, replace=BINS_BY_WEIGHT, p=shares)
 
 
 def draw_seeds(random_state: Any) -> tuple[Any, Any]:

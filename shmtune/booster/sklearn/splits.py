@@ -53,7 +53,7 @@ def scan_bins(
     """Give the node this column's best split, if that is better than the one it has.
 
     Missing values go right in a first scan, which goes up, and left in a second one. That comes
-    down in version 1.9. In 1.10 it goes up again, and begins with their sums.
+    down up to version 1.9. In 1.10 it goes up again, and begins with their sums.
     """
     best, offset = _to_beat(node, ranks[at], ranks), gain_offset(fit, node)
     total_g, total_h, penalty, lightest = node.g, node.h, fit.reg_lambda, fit.min_weight

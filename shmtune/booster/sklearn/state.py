@@ -17,6 +17,7 @@ FIT = record(
     max_depth=np.int64,
     max_bins=np.int64,
     since_1_10=np.int64,  # whether it follows that version of scikit-learn
+    sums_root_by_row=np.int64,
     is_recorded=np.int64,  # whether its trees are kept
     n_heaped=np.int64,  # nodes that `Rules.heap` has seen
     heap_size=np.int64,

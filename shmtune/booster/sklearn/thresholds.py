@@ -13,7 +13,7 @@ _HUGE = 1e300  # scikit-learn clips thresholds here
 
 def find_thresholds(column: Array, weights: Array | None, max_bins: int) -> Array:
     """Return the ascending upper bounds of all bins but the last. NaN is in none of them."""
-    if weights is None:
+    if weights is None or not sklearn_private.BINS_BY_WEIGHT:
         values = np.sort(column)
         values = values[: np.searchsorted(values, np.nan)]
     else:
@@ -25,7 +25,10 @@ def find_thresholds(column: Array, weights: Array | None, max_bins: int) -> Arra
         return _of_odd_column(column, weights, max_bins)
     rises = values[1:] != values[:-1]
     if np.count_nonzero(rises) < max_bins:
-        return np.unique((values[:-1][rises] + values[1:][rises]) / 2)
+        middles = (values[:-1][rises] + values[1:][rises]) / 2
+        return np.unique(middles) if sklearn_private.BINS_BY_WEIGHT else middles
+    if not sklearn_private.BINS_BY_WEIGHT:
+        return _midpoint_percentiles(values, max_bins)
     if weights is None:
         return np.unique(_percentiles(values, max_bins))
     return np.unique(_weighted_percentiles(values, sorted_weights, max_bins))
@@ -44,6 +47,13 @@ def _percentiles(values: Array, max_bins: int) -> Array:
     return np.where(places == below, high - (high - low) * 0.5, high)
 
 
+def _midpoint_percentiles(values: Array, max_bins: int) -> Array:
+    """Round as NumPy's `midpoint` does."""
+    places = (len(values) - 1) * _shares(max_bins)
+    low, high = values[np.floor(places).astype(np.intp)], values[np.ceil(places).astype(np.intp)]
+    return np.asarray(high - (high - low) * 0.5)
+
+
 def _weighted_percentiles(values: Array, weights: Array, max_bins: int) -> Array:
     # Version 1.9 sorts once more, which reorders the weights of equal values and so their sums.
     sums = np.cumsum(weights if sklearn_private.SINCE_1_10 else weights[np.argsort(values)])
@@ -58,5 +68,8 @@ def _of_odd_column(column: Array, weights: Array | None, max_bins: int) -> Array
     """Leave a column without values, or with nearly infinite ones, to scikit-learn."""
     thresholds = sklearn_private.find_thresholds(column, max_bins, weights)
     if np.isnan(thresholds).any():
-        raise UnsupportedFit("infinite values leave a column's bins undefined")
+        raise UnsupportedFit(
+            "a column has so many infinite values that a bin's edge is NaN; replace them with"
+            " NaN or with large numbers"
+        )
     return thresholds

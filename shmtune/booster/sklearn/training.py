@@ -102,7 +102,7 @@ class Training:
                 self._score()
             on_progress(Activity.ROUNDS, now.n_rounds, self.model.max_iter)
         if not np.isfinite(now.margins).all():
-            raise UnsupportedFit("the predictions overflow")
+            raise UnsupportedFit("the predictions overflow; lower learning_rate, or scale y down")
 
     def snapshot(self) -> Snapshot:
         """Return a copy of the state from which `go_on_from` can continue this fit."""
@@ -140,6 +140,7 @@ class Training:
         places, next_states = interactions.tabulate(sets, len(signs))
         fit["drawn_share"] = model.max_features * np.mean(places >= 0)
         fit["since_1_10"] = sklearn_private.SINCE_1_10
+        fit["sums_root_by_row"] = sklearn_private.SUMS_ROOT_BY_ROW
         is_sorted = fit["since_1_10"] and model.max_features < 1  # as it sorts the drawn columns
         self._rules = Rules(
             signs,
@@ -200,7 +201,7 @@ class Training:
         if self._keeps_best and now.n_rounds:
             scores = now.scores[1]
             if np.isnan(scores[-1]):
-                raise UnsupportedFit("a score on the stopping rows is not a number")
+                raise UnsupportedFit("a score on the rows for early stopping is NaN")
             if not now.best_round or scores[-1] > scores[now.best_round]:
                 now.best_round, now.best_margins = now.n_rounds, now.margins.copy()
 

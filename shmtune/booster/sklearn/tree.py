@@ -71,8 +71,20 @@ def list_depth_first(nodes: Array) -> None:
 
 @inlined
 def _begin_root(fit: Record, grower: Grower, sums: Array) -> None:
-    """Its sums are NumPy's, over all bins of the first column, with the missing one last."""
-    root, column, zero = grower.nodes[0], grower.columns[0], np.int64(0)
+    g = h = 0.0
+    if fit.sums_root_by_row:
+        for row in range(fit.n_train):
+            g, h = g + grower.pairs[2 * row], h + grower.pairs[2 * row + 1]
+    else:
+        g, h = _sum_first_column(fit, grower, sums)
+    _begin(grower.nodes[0], g, h, 0.0, -np.inf, np.inf, np.int64(0))
+    fit.n_heaped = fit.heap_size = 0
+
+
+@inlined
+def _sum_first_column(fit: Record, grower: Grower, sums: Array) -> tuple[float, float]:
+    """Add up the root's bins as NumPy does, with the missing one last."""
+    column, zero, g, h = grower.columns[0], np.int64(0), 0.0, 0.0
     first, stop = histogram(fit, grower, zero, zero)
     cells, bins = grower.cells[first:stop], sums[: fit.max_bins + 1]
     for field in range(2):
@@ -80,9 +92,8 @@ def _begin_root(fit: Record, grower: Grower, sums: Array) -> None:
             bins[i] = cells[i + column.has_missing, field] if i < column.n_bins else 0.0
         if column.has_missing:
             bins[fit.max_bins] = cells[0, field]
-        root.g, root.h = root.h, _pairwise_sum(bins)
-    _begin(root, root.g, root.h, 0.0, -np.inf, np.inf, zero)
-    fit.n_heaped = fit.heap_size = 0
+        g, h = h, _pairwise_sum(bins)
+    return g, h
 
 
 @inlined

@@ -19,6 +19,8 @@ from shmtune.trees.recipe import (
     keeps_findings,
 )
 
+NO_ROOM = "a fold's sorted copy of X would not fit in memory; raise memory_limit if there is room"
+
 _RANKING_PER_CELL = 5e-8  # seconds
 _FINDING_BYTES = 32
 _NODE_BYTES = 144  # of the engine's; scikit-learn's take 64 or more

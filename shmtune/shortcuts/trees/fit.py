@@ -63,7 +63,7 @@ def rank_fold(
         # Only now is the width behind a transformer known.
         table = costs.Table(sum(part.n_rows for part in parts), 0, parts[0].matrix.shape[1], 0)
         if costs.ranks_bytes(table) > room:
-            raise Uncovered("a fold's ranks would not fit in memory")
+            raise Uncovered(costs.NO_ROOM)
         ranks = rank_columns(parts, 1, on_progress, memory.empty)
     learnt = {name: getattr(reader, name) for name in vars(reader) - vars(example).keys()}
     return Ranked(ranks, learnt, is_whole)

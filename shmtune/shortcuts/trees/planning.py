@@ -136,11 +136,11 @@ def _check_setting(setting: Setting, table: Table) -> None:
     if setting.patience:
         raise Uncovered("early_stopping_rounds is not covered")
     if setting.n_targets > 1:
-        raise Uncovered("several targets are not covered")
+        raise Uncovered("y has several targets, and only one is covered")
     if sparse.issparse(setting.X):
         check_density(setting.X)
     if costs.ranks_bytes(table) + costs.ranking_bytes(table) > setting.memory:
-        raise Uncovered("a fold's ranks would not fit in memory")
+        raise Uncovered(costs.NO_ROOM)
 
 
 def _whole_table(setting: Setting, table: Table) -> Table | None:
@@ -161,7 +161,7 @@ def _check_gain(covered: Members, setting: Setting, table: Table) -> None:
     seconds = sum(costs.plain_seconds(each, table) for each in covered.values())
     ranked = _whole_table(setting, table) or table
     if seconds < costs.ranking_seconds(ranked) and not setting.open_ended:
-        raise Uncovered("ranking every column would take longer than these fits")
+        raise Uncovered("these fits take less time than sorting every column once")
     if reason := first_use.objection(NAME, seconds, setting):
         raise Uncovered(reason)
 

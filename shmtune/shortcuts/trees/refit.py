@@ -31,5 +31,5 @@ def _check_gain(model: Any, X: Any) -> None:
     table = costs.Table(count_rows(X), 0, max(count_columns(X), 1), 2)
     seconds = costs.plain_seconds(model, table)
     if seconds < costs.ranking_seconds(table) + first_use.loading_seconds():
-        raise Uncovered("the estimator's own fit is sooner")
+        raise Uncovered("the fit is so small that scikit-learn is faster")
     first_use.check_refit("trees", seconds)

@@ -11,6 +11,7 @@
         tabulated_cuts   tries all of a node's random cuts side by side
         postponing    puts off sorts until their order is needed
           ordering, sorting   put rows in the order that scikit-learn leaves them in
+          aside       keeps rows with NaN apart, as scikit-learn does before 1.9
           criteria    scikit-learn's own arithmetic
           rows        reads levels, and divides rows in any order
     routing           prunes the tree, finds each row's leaf, and adds up votes

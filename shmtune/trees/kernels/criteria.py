@@ -12,7 +12,7 @@ import numpy as np
 from shmtune.compiled.jit import inlined, kernel
 from shmtune.trees.kernels.lanes import LANES, bits, load, lowest_bit, repeated, store
 from shmtune.trees.kernels.pointers import at
-from shmtune.trees.kernels.state import ENTROPY, GAP, LOW, RAND_MAX, SQUARED_ERROR
+from shmtune.trees.kernels.state import ENTROPY, LOW, RAND_MAX, SQUARED_ERROR
 
 LN_2 = math.log(2.0)
 
@@ -28,7 +28,10 @@ def draw(work: Any) -> int:
 
 
 @inlined
-def squared_error_proxy(w_left: Any, w_right: Any, left: Any, right: Any) -> Any:
+def squared_error_proxy(friedman: bool, w_left: Any, w_right: Any, left: Any, right: Any) -> Any:
+    if friedman:
+        difference = w_right * left - w_left * right
+        return difference * difference / (w_left * w_right)
     return left * left / w_left + right * right / w_right
 
 
@@ -49,7 +52,7 @@ def variance(weight: float, total: float, squares: float) -> float:
 
 @inlined
 def are_separable(column: Any, lower: int, upper: int) -> bool:
-    return not column.values[upper] <= column.values[lower] + GAP
+    return not column.values[upper] <= column.values[lower] + column.gap
 
 
 @inlined
@@ -96,7 +99,10 @@ def add_up(work: Any, rows: Any, m: int) -> None:
 
 @kernel
 def move_cut(work: Any, rows: Any, old: int, new: int, m: int) -> None:
-    """Set the left sums for `new` rows, from those for `old` rows or else from the far end."""
+    """Set the left sums for `new` rows, from those for `old` rows or else from the far end.
+
+    `m` does not count the rows that are set aside.
+    """
     weights, labels, targets, lefts = work.weights, work.labels, work.targets, work.lefts
     forward = new - old <= m - new
     if old == 0 or not forward:
@@ -104,6 +110,11 @@ def move_cut(work: Any, rows: Any, old: int, new: int, m: int) -> None:
             label = work.present[code]
             lefts[label] = 0.0 if forward else work.totals[label]
         work.left_weight = 0.0 if forward else work.weight
+        if work.n_aside and forward == work.aside_left:
+            sign = 1.0 if forward else -1.0
+            for code in range(work.n_present):
+                lefts[work.present[code]] += sign * work.asides[work.present[code]]
+            work.left_weight += sign * work.aside_weight
     first, step, count = (old, 1, new - old) if forward else (m - 1, -1, m - new)
     weight, sign = work.left_weight, float(step)
     if work.criterion == SQUARED_ERROR:
@@ -164,7 +175,8 @@ def proxy_of_cut(work: Any) -> float:
     if w_left < work.min_weight or w_right < work.min_weight:
         return -np.inf
     if work.criterion == SQUARED_ERROR:
-        return squared_error_proxy(w_left, w_right, work.lefts[0], work.totals[0] - work.lefts[0])
+        left = work.lefts[0]
+        return squared_error_proxy(work.friedman, w_left, w_right, left, work.totals[0] - left)
     on_left, on_right = class_impurities(work)
     return class_proxy(w_left, w_right, on_left, on_right)
 
@@ -172,12 +184,15 @@ def proxy_of_cut(work: Any) -> float:
 @kernel
 def rate_split(work: Any, node: Any) -> None:
     """Set the improvement and the children's impurities of a node whose rows are divided."""
-    rows = at(work.rows, node.start)
-    move_cut(work, rows, 0, node.n_left, node.n_rows)
+    rows, m = at(work.rows, node.start), node.n_rows - work.n_aside
+    n_left = node.n_left - work.n_aside * work.aside_left
+    move_cut(work, rows, 0, n_left, m)
     weight, w_left, w_right = work.weight, work.left_weight, work.weight - work.left_weight
     if work.criterion == SQUARED_ERROR:
         weights, targets, squares = work.weights, work.targets, 0.0
-        for i in range(node.n_left):
+        for i in range(n_left):
+            squares += weights[rows[i]] * targets[rows[i]] * targets[rows[i]]
+        for i in range(m, m + node.n_left - n_left):
             squares += weights[rows[i]] * targets[rows[i]] * targets[rows[i]]
         on_left = variance(w_left, work.lefts[0], squares)
         on_right = variance(w_right, work.totals[0] - work.lefts[0], work.squares - squares)
@@ -186,3 +201,6 @@ def rate_split(work: Any, node: Any) -> None:
     node.left_impurity, node.right_impurity, node.rated = on_left, on_right, True
     decrease = node.impurity - w_right / weight * on_right - w_left / weight * on_left
     node.improvement = weight / work.root_weight * decrease
+    if work.friedman:
+        difference = w_right * work.lefts[0] - w_left * (work.totals[0] - work.lefts[0])
+        node.improvement = difference * difference / (w_left * w_right * weight)

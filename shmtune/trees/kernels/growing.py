@@ -77,6 +77,7 @@ def _begin(work: Any) -> int:
         m, weight, whole = m + (own != 0), weight + own, whole & (count == own)
         whole_weights[row] = count
     whole &= weight < (work.n_entropies if work.criterion == ENTROPY else _MAX_WHOLE_WEIGHT)
+    whole &= not (work.random_cuts and work.sets_aside)  # the cuts then follow the rows' order
     work.root_weight, work.screens, work.exact, work.scale = weight, whole, whole, 1.0
     work.has_copies, work.has_words = (
         False,

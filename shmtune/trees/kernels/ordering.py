@@ -6,6 +6,7 @@ Rounded sums follow that order.
 from typing import Any
 
 from shmtune.compiled.jit import inlined, kernel
+from shmtune.trees.kernels.aside import divide_aside
 from shmtune.trees.kernels.lanes import (
     LANES,
     bit_length,
@@ -69,7 +70,7 @@ def separate_signs(work: Any, column: Any, m: int) -> tuple[int, int]:
 
 @inlined
 def _sort_few(work: Any, column: Any, rows: Any, m: int) -> bool:
-    """Set `work.entries` to a vector of rows, sorted stably. Return False if one has NaN."""
+    """Set `work.entries` to a vector of rows, sorted stably. Return False if that won't do."""
     keys, live, spare = gather_levels(levels_of(column), rows, 0), (1 << m) - 1, work.keys
     if bits(keys == column.missing) & live:
         return False
@@ -77,22 +78,16 @@ def _sort_few(work: Any, column: Any, rows: Any, m: int) -> bool:
     store(spare, 0, keys)
     for i in range(m):
         entries[popcount(bits(keys < spare[i]) & live)] = spare[i] >> 3 << 32 | rows[i]
-    return True
+    tied = False
+    for i in range(1, 0 if work.sorts_short_stably else m):
+        tied |= entries[i] >> 32 == entries[i - 1] >> 32
+    return not tied
 
 
 @inlined
-def sort_by_column(work: Any, column: Any, rows: Any, m: int) -> int:
-    """Set `work.entries` to the sorted rows, with NaN last. Return the number without NaN."""
-    entries, missing, n_present = work.entries, column.missing, m
-    if m <= LANES and not work.sparse and _sort_few(work, column, rows, m):
-        return m
-    read_entries(work, column, rows, m)
-    if work.sparse:
-        start, end = separate_signs(work, column, m)
-        sort_entries(work, entries, start)
-        sort_entries(work, at(entries, end), m - end)
-        return m
-    i = 0
+def move_missing_last(work: Any, missing: int, m: int) -> int:
+    """Swap the entries with NaN to the end, and return the number of the others."""
+    entries, i, n_present = work.entries, 0, m
     while missing >= 0 and i < n_present:
         if entries[n_present - 1] >> 32 == missing:
             n_present -= 1
@@ -101,6 +96,22 @@ def sort_by_column(work: Any, column: Any, rows: Any, m: int) -> int:
             n_present -= 1
             entries[i], entries[n_present] = entries[n_present], entries[i]
         i += 1
+    return n_present
+
+
+@inlined
+def sort_by_column(work: Any, column: Any, rows: Any, m: int) -> int:
+    """Set `work.entries` to the sorted rows, with NaN last. Return the number without NaN."""
+    entries = work.entries
+    if m <= LANES and not work.sparse and _sort_few(work, column, rows, m):
+        return m
+    read_entries(work, column, rows, m)
+    if work.sparse:
+        start, end = separate_signs(work, column, m)
+        sort_entries(work, entries, start)
+        sort_entries(work, at(entries, end), m - end)
+        return m
+    n_present = move_missing_last(work, column.missing, m)
     sort_entries(work, entries, n_present)
     return n_present
 
@@ -116,7 +127,7 @@ def reorder_quickly(work: Any, column: Any, rows: Any, m: int) -> bool:
     for i in range(0, m, LANES):
         store(keys, i, load(keys, i) << shift | lane_numbers() + i)
         store(given, i, load(rows, i))
-    sort_packed(work, keys, m, shift, depth_budget(m))
+    sort_packed(work, keys, m, shift, depth_budget(work, m))
     for i in range(m):
         rows[i] = given[keys[i] & ((1 << shift) - 1)]
     return True
@@ -193,13 +204,21 @@ def order_by_sign(work: Any, column: Any, threshold: float, rows: Any, m: int) -
 
 @kernel
 def divide_in_order(work: Any, node: Any) -> int:
-    """Divide a node's rows by its split, as scikit-learn does. Return the number on the left."""
+    """Divide a node's rows by its split, as scikit-learn does. Return the number on the left.
+
+    Rows may be left aside, for `rate_split` and then `join_aside`.
+    """
     column, rows, start, end = (
         at(work.columns, node.feature),
         at(work.rows, node.start),
         0,
         node.n_rows,
     )
+    work.n_aside = 0
+    if column.is_incomplete:
+        n_left = divide_aside(work, node)
+        if work.n_aside:
+            return n_left
     if work.sparse:
         start, end = order_by_sign(work, column, node.threshold, rows, end)
     levels, part = levels_of(column), at(rows, start)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
+from shmtune.trees.kernels.aside import join_aside
 from shmtune.trees.kernels.criteria import add_up, rate_split, variance
 from shmtune.trees.kernels.ordering import divide_in_order
 from shmtune.trees.kernels.pointers import at
@@ -84,6 +85,7 @@ def catch_up(work: Any, node: Any, needs_impurity: bool) -> None:
         if each.summed:
             work.weight, work.totals[0], work.squares = each.weight, each.total, each.squares
             rate_split(work, each)
+        join_aside(work, each)
     add_up(work, at(work.rows, node.start), node.n_rows)
     keep_sums(work, node)
     work.values[work.n_nodes - 1] = work.totals[0] / work.weight

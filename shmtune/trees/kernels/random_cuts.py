@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
+from shmtune.trees.kernels.aside import set_aside
 from shmtune.trees.kernels.criteria import are_separable, choose_cut, draw, move_cut, proxy_of_cut
 from shmtune.trees.kernels.lanes import (
     LANES,
@@ -19,7 +20,14 @@ from shmtune.trees.kernels.lanes import (
     total_of,
     where,
 )
-from shmtune.trees.kernels.ordering import divide_marked, mark_right, order_by_sign
+from shmtune.trees.kernels.ordering import (
+    divide_marked,
+    mark_right,
+    move_missing_last,
+    order_by_sign,
+    read_entries,
+    write_entries,
+)
 from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.rows import (
     first_lanes,
@@ -130,9 +138,45 @@ def draw_cut(work: Any, lowest: Any, highest: Any, has_missing: bool) -> tuple[f
 
 
 @kernel
+def _try_cut_aside(work: Any, feature: int, rows: Any, m: int) -> bool:
+    """Do what `try_random_cut` does, for a column with NaN that scikit-learn sets aside.
+
+    There, a value below all the earlier ones is no candidate for the highest, not even the first.
+    """
+    column, entries, keys = at(work.columns, feature), work.entries, work.keys
+    read_entries(work, column, rows, m)
+    n_present = move_missing_last(work, column.missing, m)
+    write_entries(work, rows, m)
+    lowest, highest = column.missing, -1
+    for i in range(n_present):
+        keys[i] = level = entries[i] >> 32
+        lowest, highest = min(lowest, level), max(highest, -1 if level < lowest else level)
+    varies = highest >= 0 and are_separable(column, lowest, highest)
+    if not (varies or (0 < n_present < m and work.counts_missing_as_value)):
+        return True
+    high = column.values[highest] if highest >= 0 else np.float32(-np.inf)
+    threshold, side = draw_cut(work, column.values[lowest], high, n_present < m)
+    # With no highest value, a draw of 0 gives NaN, which no row is within.
+    lowest, highest = (-1, -1) if np.isnan(threshold) else (lowest, max(lowest, highest))
+    bound = last_level_within(column, threshold, lowest, highest + 1)
+    n_left = _divide(work, column, bound, False, rows, n_present)
+    set_aside(work, rows, m, m - n_present)
+    work.aside_left = side == MISSING_LEFT
+    move_cut(work, rows, 0, n_left, n_present)
+    n_left += work.n_aside * work.aside_left
+    proxy = proxy_of_cut(work) if min(n_left, m - n_left) >= work.min_leaf else -np.inf
+    if proxy > work.best:
+        choose_cut(work, proxy, feature, lowest, highest + 1, side)
+        work.threshold, work.n_left = threshold, n_left
+    return False
+
+
+@kernel
 def try_random_cut(work: Any, feature: int, rows: Any, m: int) -> bool:
     """Let a column's cut compete with the node's best. Return whether the column is constant."""
-    column = at(work.columns, feature)
+    column, work.n_aside = at(work.columns, feature), 0
+    if column.is_incomplete:
+        return _try_cut_aside(work, feature, rows, m)
     if column.shift:
         lowest, highest = read_levels(work, levels_of(column), rows, m)
     else:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
+from shmtune.trees.kernels.aside import set_aside
 from shmtune.trees.kernels.criteria import (
     are_separable,
     choose_cut,
@@ -43,7 +44,7 @@ def _scan_targets(work: Any, column: Any, first: int, m: int) -> tuple[float, in
                 row = entries[i] & LOW
                 w_left, left = w_left - weights[row], left - weights[row] * targets[row]
         done, w_right = n_left, weight - w_left
-        proxy = squared_error_proxy(w_left, w_right, left, total - left)
+        proxy = squared_error_proxy(work.friedman, w_left, w_right, left, total - left)
         wins = (proxy > best) & (w_left >= min_weight) & (w_right >= min_weight)
         best, place = (proxy, n_left) if wins else (best, place)
     return best, place
@@ -66,11 +67,37 @@ def _scan_classes(work: Any, column: Any, first: int, m: int) -> tuple[float, in
 
 
 @kernel
+def _scan_aside(work: Any, feature: int, rows: Any, n_present: int, m: int) -> None:
+    """Try the cuts of sorted rows with NaN set aside: on the right, on the left, and then alone."""
+    column, entries, n_missing = at(work.columns, feature), work.entries, m - n_present
+    set_aside(work, rows, m, n_missing)
+    for turn in range(3):
+        work.aside_left, done = turn == 1, 0
+        side, n_ahead = (MISSING_LEFT, n_missing) if turn == 1 else (MISSING_RIGHT, 0)
+        first, last = (n_present, n_present) if turn == 2 else (1, n_present - 1)
+        first, last = max(first, work.min_leaf - n_ahead), min(last, m - work.min_leaf - n_ahead)
+        for place in range(first, last + 1):
+            lower, upper = entries[place - 1] >> 32, entries[place] >> 32
+            if lower != upper and are_separable(column, lower, upper):
+                move_cut(work, rows, done, place, n_present)
+                done, proxy = place, proxy_of_cut(work)
+                if proxy > work.best:
+                    choose_cut(work, proxy, feature, lower, upper, side)
+    work.n_aside = 0
+
+
+@kernel
 def try_in_order(work: Any, feature: int, rows: Any, m: int, scans: bool) -> bool:
     """Sort the rows by a column and, if `scans`, try its cuts. Return whether it is constant."""
     column, entries = at(work.columns, feature), work.entries
     n_present = sort_by_column(work, column, rows, m)
-    constant = not n_present or not are_separable(column, entries[0] >> 32, entries[m - 1] >> 32)
+    last = m - 1 if work.counts_missing_as_value else n_present - 1
+    constant = not n_present or not are_separable(column, entries[0] >> 32, entries[last] >> 32)
+    if work.sets_aside and n_present < m:
+        write_entries(work, rows, m)
+        if scans and not constant:
+            _scan_aside(work, feature, rows, n_present, m)
+        return constant
     side, first = MISSING_RIGHT if n_present < m else NO_MISSING, work.min_leaf
     while not constant:
         if scans:

@@ -109,6 +109,7 @@ def rounding_margin(work: Any, m: int) -> float:
     A side's sum takes under 4m additions, each off by at most EPS/2 of the node's magnitude, and
     the screen drops under one unit a row. A side's proxy is sum²/weight, with a weight of 1 or
     more and |sum|/weight at most `peak`. Each of the two proxies has two sides.
+    The bound also holds for Friedman's proxy, once that is divided by the node's weight.
     """
     error = 4 * m * EPS * work.magnitude + m / work.scale
     return 4 * (2 * work.peak * error + error * error)
@@ -317,7 +318,7 @@ def _rate_cuts(work: Any, n_cuts: int, m: int) -> float:
     weight, total, criterion, paired = work.weight, float(work.total), work.criterion, work.paired
     shift, lightest = 2 * FIELD if paired else 32, work.min_weight
     fewest, too_many = work.min_leaf << shift, (m - work.min_leaf + 1) << shift
-    top = repeated(-np.inf)
+    top, friedman = repeated(-np.inf), work.friedman
     store(tallies, n_cuts, repeated(0))  # spare lanes have too few rows
     for i in range(0, n_cuts, LANES):
         tally = load(tallies, i)
@@ -327,7 +328,7 @@ def _rate_cuts(work: Any, n_cuts: int, m: int) -> float:
             w_left, left = as_floats(tally & LOW), as_floats(load(sums, i))
         w_right, right = weight - w_left, total - left
         if criterion == SQUARED_ERROR:
-            proxy = squared_error_proxy(w_left, w_right, left, right)
+            proxy = squared_error_proxy(friedman, w_left, w_right, left, right)
         elif criterion == ENTROPY:
             proxy = left
         else:
@@ -381,7 +382,7 @@ def screen_column(work: Any, feature: int, rows: Any, m: int) -> tuple[bool, int
     """Try a column. Return whether it is constant, its number of values, and its best proxy."""
     column = at(work.columns, feature)
     n_levels, missing, side, top = column.n_levels, column.missing, NO_MISSING, -np.inf
-    keys, is_added = work.keys, work.paired or work.criterion == SQUARED_ERROR
+    keys, is_added, yielded = work.keys, work.paired or work.criterion == SQUARED_ERROR, -np.inf
     while True:
         codes, key_of, n_codes, levels = keys, work.identity, n_levels, levels_of(column)
         needs_codes = n_levels > 2 * m + 32
@@ -408,10 +409,16 @@ def screen_column(work: Any, feature: int, rows: Any, m: int) -> tuple[bool, int
             if n_values == 1 or not are_separable(column, np.int64(lowest), np.int64(highest)):
                 return True, n_values, top
             side = MISSING_RIGHT if highest == missing else NO_MISSING
+            if side == MISSING_RIGHT and n_values == 2 and not work.counts_missing_as_value:
+                return True, n_values, top
         if work.paired and work.criterion == ENTROPY:
             challenge_entropy(work, feature, key_of, n_values - 1, m, side)
         else:
             top = max(top, _challenge(work, feature, key_of, n_values - 1, m, side))
         if side != MISSING_RIGHT:
+            work.best = max(work.best, yielded)
             return False, n_values, top
         side = MISSING_LEFT
+        if work.sets_aside and work.feature == feature and work.upper == missing:
+            # scikit-learn then tries the cut before NaN last, so it loses a tie.
+            yielded, work.best = work.best, np.nextafter(work.best, -np.inf)

@@ -89,7 +89,8 @@ def _rate_targets(work: Any, bounds: Any, m: int) -> tuple[Any, Any, Any]:
         tally = add_if_within(tally, bounds, keys, words, j)
         left = add_if_within(left, bounds, keys, terms, j)
     w_left = as_floats(tally & (1 << WEIGHT_BITS) - 1)
-    proxy = squared_error_proxy(w_left, work.weight - w_left, left, float(work.total) - left)
+    right = float(work.total) - left
+    proxy = squared_error_proxy(work.friedman, w_left, work.weight - w_left, left, right)
     return tally >> WEIGHT_BITS, w_left, proxy
 
 

@@ -30,7 +30,7 @@ from shmtune.trees.kernels.pointers import at
 from shmtune.trees.kernels.rows import first_lanes
 from shmtune.trees.kernels.state import LOW, PACKED_BITS
 
-SHORT = 16  # fewer entries than this are sorted stably
+SHORT = 16  # fewer entries than this are sorted stably, from scikit-learn 1.9
 _LARGEST = 2**31 - 1  # above every entry
 
 
@@ -153,8 +153,12 @@ def _heap_sort(a: Any, m: int, shift: int) -> None:
 
 
 @inlined
-def _sort_short(a: Any, m: int, shift: int, spare: Any) -> None:
-    """Sort fewer than `SHORT` entries stably. An entry's place is the number of smaller keys."""
+def _sort_short(work: Any, a: Any, m: int, shift: int) -> bool:
+    """Sort fewer than `SHORT` entries stably. An entry's place is the number of smaller keys.
+
+    Where scikit-learn would order equal ones otherwise, leave them all and return False.
+    """
+    spare = work.kept
     keys, places = at(spare, SHORT), at(spare, 2 * SHORT)
     for i in range(0, SHORT, LANES):
         entries, lanes = load(a, i), lane_numbers() + i
@@ -163,11 +167,33 @@ def _sort_short(a: Any, m: int, shift: int, spare: Any) -> None:
     for i in range(0, SHORT, LANES):
         store(places, i, count_below(load(keys, i), keys))
     scatter(a, places, spare)
+    if work.sorts_short_stably:
+        return True
+    tied = False
+    for i in range(1, m):
+        tied |= a[i] >> shift == a[i - 1] >> shift
+    for i in range(0, SHORT * tied, LANES):
+        store(a, i, load(spare, i))
+    return not tied
 
 
 @inlined
 def _median(first: int, middle: int, last: int) -> int:
     return max(min(first, middle), min(max(first, middle), last))
+
+
+@inlined
+def _partition_singly(a: Any, m: int, shift: int) -> tuple[int, int]:
+    """Do what `partition` does, one entry at a time."""
+    pivot = _median(np.int64(a[0]), np.int64(a[m >> 1]), np.int64(a[m - 1])) >> shift
+    i, n_small, n_kept = 0, 0, m
+    while i < n_kept:
+        entry = a[i]
+        is_small, is_large = entry >> shift < pivot, entry >> shift > pivot
+        partner = i + (n_small - i) * is_small + (n_kept - 1 - i) * is_large
+        a[i], a[partner] = a[partner], entry
+        i, n_small, n_kept = i + 1 - is_large, n_small + is_small, n_kept - is_large
+    return n_small, n_kept
 
 
 @kernel
@@ -176,16 +202,18 @@ def sort_packed(work: Any, a: Any, m: int, shift: int, budget: int) -> None:
     ranges, top, start, low = work.ranges, 0, 0, (1 << shift) - 1
     while True:
         part = at(a, start)
-        while m >= SHORT and budget:
-            pivot = _median(np.int64(part[0]), np.int64(part[m >> 1]), np.int64(part[m - 1]))
-            n_small, n_kept = partition(work, part, m, pivot & ~low, pivot | low, pivot)
+        while m >= SHORT or (m > 1 and not _sort_short(work, part, m, shift)):
+            if not budget:
+                _heap_sort(part, m, shift)
+                break
+            if m >= SHORT:
+                pivot = _median(np.int64(part[0]), np.int64(part[m >> 1]), np.int64(part[m - 1]))
+                n_small, n_kept = partition(work, part, m, pivot & ~low, pivot | low, pivot)
+            else:
+                n_small, n_kept = _partition_singly(part, m, shift)
             budget -= 1
             ranges[top], ranges[top + 1], ranges[top + 2] = start + n_kept, m - n_kept, budget
             top, m = top + 3 * (m - n_kept > 1), n_small
-        if m >= SHORT:
-            _heap_sort(part, m, shift)
-        else:
-            _sort_short(part, m, shift, work.kept)
         if not top:
             return
         top -= 3
@@ -193,9 +221,9 @@ def sort_packed(work: Any, a: Any, m: int, shift: int, budget: int) -> None:
 
 
 @inlined
-def depth_budget(m: int) -> int:
+def depth_budget(work: Any, m: int) -> int:
     """Return how many passes deep the sort may go before it turns to a heap."""
-    return 2 * (bit_length(m) - 1)
+    return 2 * (int(np.log(max(m, 1))) if work.sort_depth_by_ln else bit_length(m) - 1)
 
 
 @inlined
@@ -213,29 +241,17 @@ def _sort_if_narrow(work: Any, a: Any, m: int, budget: int) -> bool:
     return True
 
 
-@inlined
-def _partition_wide(a: Any, m: int) -> tuple[int, int]:
-    pivot, i, n_small, n_kept = _median(a[0], a[m >> 1], a[m - 1]) >> 32, 0, 0, m
-    while i < n_kept:
-        entry = a[i]
-        is_small, is_large = entry >> 32 < pivot, entry >> 32 > pivot
-        partner = i + (n_small - i) * is_small + (n_kept - 1 - i) * is_large
-        a[i], a[partner] = a[partner], entry
-        i, n_small, n_kept = i + 1 - is_large, n_small + is_small, n_kept - is_large
-    return n_small, n_kept
-
-
 @kernel
 def sort_entries(work: Any, a: Any, m: int) -> None:
     """Sort entries by their keys. Wide ranges are divided until they can be packed."""
-    ranges, top, start, budget = work.wide_ranges, 0, 0, depth_budget(m)
+    ranges, top, start, budget = work.wide_ranges, 0, 0, depth_budget(work, m)
     while True:
         part = at(a, start)
         while m > 1 and not _sort_if_narrow(work, part, m, budget):
             if not budget:
                 _heap_sort(part, m, 32)
                 break
-            n_small, n_kept = _partition_wide(part, m)
+            n_small, n_kept = _partition_singly(part, m, 32)
             ranges[top], ranges[top + 1], ranges[top + 2] = start + n_kept, m - n_kept, budget - 1
             top, m, budget = top + 3, n_small, budget - 1
         if not top:

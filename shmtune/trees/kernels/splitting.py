@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.compiled.jit import inlined, kernel
+from shmtune.trees.kernels.aside import has_missing_values, join_aside
 from shmtune.trees.kernels.criteria import LN_2, draw, rate_split, threshold_between
 from shmtune.trees.kernels.entropy import entropy_margin
 from shmtune.trees.kernels.findings import compare_findings, find_visit, finding_of, keep_finding
@@ -42,11 +43,12 @@ def _prepare(work: Any, node: Any) -> int:
     """Choose how the node's columns are tried, and get ready for that."""
     rows, m = at(work.rows, node.start), node.n_rows
     work.best, work.runner_up, work.feature, work.margin = -np.inf, -np.inf, -1, 0.0
-    node.visit, work.prepared = -1, 0
+    node.visit, work.prepared, work.n_aside = -1, 0, 0
+    work.in_order = not work.exact or (work.misplaces and has_missing_values(work, rows, m))
     if 2 < m <= work.most_tabulated:
         measure_columns(work, rows, m)
         return _TABULATED
-    if work.random_cuts and m > 2:
+    if work.random_cuts and (m > 2 or work.sets_aside):
         if work.exact:
             prepare_cuts(work, rows, m)
         return _AT_RANDOM
@@ -60,7 +62,7 @@ def _prepare(work: Any, node: Any) -> int:
             catch_up(work, node, False)
         return _IN_ORDER
     if not work.exact:
-        work.margin = node.margin * work.scale * work.scale
+        work.margin = node.margin * work.scale * work.scale * (work.weight if work.friedman else 1)
     node.visit, work.paired = find_visit(work, node), work.n_present == 2 and work.weight < 2**FIELD
     if is_small(work, m):
         return _SMALL
@@ -157,11 +159,11 @@ def _try_columns(work: Any, node: Any, way: int) -> tuple[int, int]:
 @kernel
 def _replay_sorts(work: Any, node: Any, n_drawn: int, bar: float) -> None:
     """Sort by the columns whose order matters, and try those whose proxy reaches `bar`."""
-    needed, rows = not work.exact, at(work.rows, node.start)
+    needed, rows = work.in_order, at(work.rows, node.start)
     for i in range(n_drawn - 1, -1, -1):
         record = at(work.drawn, i)
         record.needed = needed or record.proxy >= bar
-        needed = record.needed and record.tied and not work.exact
+        needed = record.needed and record.tied and work.in_order
     for i in range(n_drawn):
         record = at(work.drawn, i)
         if record.proxy >= bar or (record.needed and node.n_rows <= 8):
@@ -173,6 +175,8 @@ def _replay_sorts(work: Any, node: Any, n_drawn: int, bar: float) -> None:
 @inlined
 def _surely_improves(work: Any, node: Any, screened: bool) -> bool:
     """Return whether rounding cannot make the best split seem worse than none."""
+    if work.friedman:  # its improvement is a square
+        return True
     if work.criterion != SQUARED_ERROR:
         unit = ENTROPY_UNIT * LN_2 if work.margin else 1.0
         return work.best / unit + work.weight * node.impurity > 1e-5 * work.weight
@@ -207,7 +211,9 @@ def split_node(work: Any, node: Any) -> bool:
     bar = work.best - work.margin
     is_clear = not work.margin or work.runner_up < bar
     improves = not work.reads_improvements and _surely_improves(work, node, way >= _SMALL)
-    is_due = not work.exact and way >= _SMALL  # the rows still lack the order of the sorts
+    if work.misplaces and (work.side != NO_MISSING or not is_clear):
+        improves, node.visit = False, -1  # the children may get other rows than the split says
+    is_due = work.in_order and way >= _SMALL  # the rows still lack the order of the sorts
     if work.postpones:
         if way != _IN_ORDER and is_clear and improves and postpone(work, node, n_drawn):
             is_due = False
@@ -219,7 +225,7 @@ def split_node(work: Any, node: Any) -> bool:
         _replay_sorts(work, node, n_drawn, np.inf if is_clear else bar)
 
     _take_split(work, node)
-    in_any_order = work.exact or node.ordered_at == NEVER
+    in_any_order = not work.in_order or node.ordered_at == NEVER
     if in_any_order:
         node.n_left = divide_stably(work, node, node.lower, at(work.rows, node.start), node.n_rows)
     elif way <= _AT_RANDOM and work.feature == last:  # its trial has left the rows divided
@@ -228,6 +234,7 @@ def split_node(work: Any, node: Any) -> bool:
         node.n_left = divide_in_order(work, node)
     if not (in_any_order and improves):
         rate_split(work, node)
+    join_aside(work, node)
     if improves and (work.exact or work.postpones):
         node.improvement = np.inf
     if work.side == NO_MISSING:

@@ -14,7 +14,6 @@ NO_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)  # in a node's rows, for one 
 SHAPE, LEAF_VALUES, ALL_NODES = range(3)  # how much of a tree will be read
 
 EPS = float(np.finfo(float64).eps)
-GAP = float32(1e-7)  # scikit-learn never separates values this close
 LOW, ONE_ROW = 2**32 - 1, 2**32
 ENTROPY_UNIT = 2.0**20  # `Work.entropies[n]` is n·ln(n) in these units
 RAND_MAX = NEVER = 2**31 - 1
@@ -33,6 +32,8 @@ COLUMN = Struct(
     shift=int32,  # a row takes 2**shift bytes of `codes`
     n_levels=int32,
     missing=int32,  # the level of NaN, or -1
+    gap=float32,  # scikit-learn never separates values this close
+    is_incomplete=bool_,  # a training row has NaN; set only if `Work.sets_aside`
 )
 
 NODE = Struct(
@@ -140,10 +141,18 @@ WORK = Struct(
     n_repeats=int64,
     entropies=[int64],
     n_entropies=int64,
+    # What differs between scikit-learn's versions; see `sklearn_private`
+    draws_side_first=bool_,
+    sorts_short_stably=bool_,
+    sort_depth_by_ln=bool_,
+    sets_aside=bool_,  # this and the next are set only if a training row has NaN
+    misplaces=bool_,
+    counts_missing_as_value=bool_,
+    is_incomplete=[uint8],  # by row, if `misplaces`: it has NaN
     # The trees that are asked for
     criterion=int64,
+    friedman=bool_,  # squared error with Friedman's proxy and improvement
     random_cuts=bool_,
-    draws_side_first=bool_,
     detail=int64,
     reads_improvements=bool_,
     max_features=int64,
@@ -171,7 +180,7 @@ WORK = Struct(
     max_leaves=int64,  # 0 grows depth first
     stream=int64,
     screens=bool_,
-    exact=bool_,  # no sum is rounded, so the order of rows does not matter
+    exact=bool_,  # no sum is rounded, so the order of rows does not matter to them
     postpones=bool_,
     has_words=bool_,  # there are two classes, and `row_words` is set
     has_copies=bool_,
@@ -212,6 +221,11 @@ WORK = Struct(
     present=[int32],  # its classes, ascending
     left_weight=float64,
     lefts=[float64],
+    in_order=bool_,  # its rows must be left in scikit-learn's order
+    n_aside=int64,  # its last rows, which have NaN and are summed apart
+    aside_left=bool_,
+    aside_weight=float64,
+    asides=[float64],
     # Its best split so far
     best=float64,
     runner_up=float64,

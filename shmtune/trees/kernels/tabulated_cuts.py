@@ -17,7 +17,6 @@ from shmtune.trees.kernels.random_cuts import draw_cut
 from shmtune.trees.kernels.state import (
     FIELD,
     FIELD_MASK,
-    GAP,
     LOW,
     MISSING_LEFT,
     MISSING_RIGHT,
@@ -55,7 +54,7 @@ def _rounded_down(number: float) -> Any:
 def place_cut(work: Any, feature: int) -> bool:
     """Draw a column's cut, for `try_cuts`. Return whether the column is constant."""
     low, high, has_missing = work.lows[feature], work.highs[feature], work.sides[feature] != 0
-    if (high < low) | ((high <= low + GAP) & (not has_missing)):
+    if (high < low) | ((high <= low + work.columns.gap) & (not has_missing)):
         return True
     threshold, work.sides[feature] = draw_cut(work, low, high, has_missing)
     work.thresholds[feature], work.bounds[feature] = threshold, _rounded_down(threshold)

@@ -50,7 +50,7 @@ def part_ways(work: Any, stopped: int) -> int:
 def _exchange(work: Any, fork: Any, saves: bool) -> None:
     """Copy the arrays that growing changes to the last fork's memory, or back from there."""
     saved, n_rows = at(work.saved, work.n_forks * work.saved_size), work.nodes.n_rows
-    for part in range(2 if work.exact else 4):
+    for part in range(2 if work.exact and not work.misplaces else 4):
         own, count = work.constants if part else work.features, work.n_columns
         if part >= 2:
             own, count = (work.rows, n_rows) if part == 2 else (work.frames, fork.frame_end)

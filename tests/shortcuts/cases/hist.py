@@ -6,6 +6,8 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from shmtune.booster.sklearn.sklearn_private import TAKES_X_VAL
+
 SIZES = {"max_iter": [3, 1]}
 SMALL = {"max_depth": 3, "max_iter": 2, "max_bins": 12, "min_samples_leaf": 5, "random_state": 0}
 NUMBERS, CLASSES = table(), table(target="classes")
@@ -59,7 +61,7 @@ CASES = [
     *(case(kind, regressor(), table(kind)) for kind in ("fortran", "lists")),
     case("a column as y", regressor(), table("nan", "column")),
     case("its own early stopping", regressor(**STOPPING), grid={"max_iter": [1, 9, 12]}),
-    case(
+    (case if TAKES_X_VAL else rejected)(
         "given rows to stop on", regressor(**STOPPING), fit_params={"X_val": X_VAL, "y_val": Y_VAL}
     ),
     case("a generator as seed", regressor(**STOPPING, random_state=np.random.RandomState(3))),

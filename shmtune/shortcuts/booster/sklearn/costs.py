@@ -51,7 +51,7 @@ def check_threads(fits: Sequence[tuple[Any, Sizes]], n_threads: float) -> None:
         own = sum(plain_seconds(*fit, n_threads) for fit in fits)
         if own < sum(booster_seconds(*fit) for fit in fits):
             raise UnsupportedFit(
-                "it fits on one thread, and scikit-learn is sooner on all the cores"
+                "it uses one core for a fit, and scikit-learn is faster on all the cores"
             )
 
 

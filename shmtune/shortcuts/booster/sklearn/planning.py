@@ -130,7 +130,7 @@ def _members(candidates: Sequence[Candidate]) -> Iterator[_Member]:
 def _groups(fits: list[list[_Member]], equality: EqualityKeys, setting: Setting) -> list[Group]:
     recipe.check_fit_params(setting.fit_params)
     if sparse.issparse(setting.X):
-        raise UnsupportedFit("the estimator takes no sparse matrix")
+        raise UnsupportedFit("the estimator takes no sparse matrix; pass X.toarray()")
     method = Boosting(setting.needs_estimator, continues=setting.resource == "max_iter")
     stages: dict[Hashable, Binning] = {}
     groups, longest_fits = [], []
@@ -140,7 +140,10 @@ def _groups(fits: list[list[_Member]], equality: EqualityKeys, setting: Setting)
         if (key := _key_of_bins(members[-1], equality, setting)) not in stages:
             stages[key] = Binning(key, members[-1], setting)
         if stages[key].nbytes > setting.memory:
-            raise UnsupportedFit("a fold's bins would not fit in memory")
+            raise UnsupportedFit(
+                "a fold's binned copy of X would not fit in memory; raise memory_limit if there "
+                "is room"
+            )
         is_multiclass = hasattr(longest, "predict_proba") and setting.n_classes > 2
         n_outputs = setting.n_classes if is_multiclass else 1
         sizes = costs.Sizes(setting.n_train, setting.n_test, setting.n_columns, n_outputs)

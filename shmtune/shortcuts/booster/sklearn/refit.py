@@ -34,7 +34,7 @@ def _check_gain(model: Any, X: Any, params: Params, n_threads: int) -> None:
     costs.check_threads([(model, sizes)], n_threads)
     seconds = costs.plain_seconds(model, sizes, n_threads)
     if seconds < first_use.loading_seconds():
-        raise UnsupportedFit("the estimator's own fit is sooner")
+        raise UnsupportedFit("the fit is so small that scikit-learn is faster")
     first_use.check_refit("hist", seconds)
 
 
