@@ -102,9 +102,13 @@ def _add_data_options(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=("classification", "regression"), help="default: from the target")
     add("--drop", metavar="COL", action="append", default=[], help="leave out; repeatable")
     add("--text", metavar="COL", action="append", default=[], help="read as text; repeatable")
-    add("--number", metavar="COL", action="append", default=[], help="007 is 7; repeatable")
+    add("--number", metavar="COL", action="append", default=[], help="read 007 as 7; repeatable")
     add(
-        "--use", metavar="COL", action="append", default=[], help="is no key or counter; repeatable"
+        "--use",
+        metavar="COL",
+        action="append",
+        default=[],
+        help="keep, though it looks like an ID; repeatable",
     )
     add("--time", metavar="COL", help="validate on later rows; default: dates that are in order")
     add("--shuffle", action="store_true", help="the order of the rows means nothing")
@@ -124,7 +128,7 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
         "repeat it for a blend; default: a blend of those that suit the table",
     )
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="fix a parameter")
-    add("--space", metavar="FILE", help="a JSON or TOML file; default: a ready space")
+    add("--space", metavar="FILE", help="a JSON or TOML file; default: a built-in space")
     add("--strategy", choices=STRATEGIES, default="bayes", help="default: bayes")
     add("--metric", metavar="NAME", help="such as auc or mae; default: log_loss or rmse")
     add(
@@ -135,7 +139,7 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
         f"default: {DEFAULT_BUDGET:g} s, or none with --n-iter or grid",
     )
     add("--n-iter", metavar="N", type=_at_least(1), help="the most candidates to try")
-    add("--racing", action=switch, help="drop beaten candidates; on for bayes and random")
+    add("--racing", action=switch, help="stop clear losers early; on for bayes and random")
     add(
         "--early-stopping-rounds",
         metavar="N",
@@ -147,7 +151,7 @@ def _add_search_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_machine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("machine").add_argument
-    add("--workers", "--n-jobs", metavar="N", type=_at_least(1), help="default: sized to it")
+    add("--workers", "--n-jobs", metavar="N", type=_at_least(1), help="default: as many as fit")
     add("--memory-limit", "--memory", metavar="SIZE", help="such as 8GB; default: what is free")
     add("--fit-timeout", metavar="TIME", type=_seconds, help="for one candidate on one fold")
     add(

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         cache.folder()
     except RuntimeError:
-        parser.error("Numba can write its cache nowhere. Set NUMBA_CACHE_DIR to a folder of yours.")
+        parser.error("Numba has no folder for its cache. Set NUMBA_CACHE_DIR to a writable one.")
     chosen = {name: KERNELS[name] for name in names or KERNELS}
     with ThreadPoolExecutor(cpu_count()) as threads:
         return 0 if all(list(threads.map(_compile, chosen, chosen.values()))) else 1

@@ -50,7 +50,10 @@ class Parser(argparse.ArgumentParser):
             line = f"{first} {rest[-1]}" if rest and rest[0].startswith("Traceback") else first
             # Unpickling warns once for each step of a pipeline.
             if tuned_with := getattr(message, "original_sklearn_version", None):
-                line = f"The model needs scikit-learn {tuned_with}, or its answers may be wrong."
+                line = (
+                    f"The model needs scikit-learn {tuned_with}, or it may fail or predict wrongly."
+                    f" Run pip install scikit-learn=={tuned_with}, or tune the model again here."
+                )
             if line not in told and len(told) < 10:
                 told.add(line)
                 say(f"warning: {line}")

@@ -69,7 +69,7 @@ def check_free(path: Path, overwrite: bool, *inputs: str) -> None:
     if not path.exists() and not path.parent.is_dir():
         raise ValueError(f"There is no folder {path.parent}. Create it, or give another --output.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"{path} may not be written. Give another --output.")
+        raise ValueError(f"You have no permission to write {path}. Give another --output.")
 
 
 @contextmanager

@@ -34,8 +34,8 @@ def imported(name: str) -> Any:
         return None
     if "." not in name and ":" not in name:
         raise ValueError(
-            f"--estimator: {name!r} is none of {', '.join(ESTIMATORS)}, and no import path such as "
-            f"sklearn.svm.NuSVC.{suggestion(name.lower(), ESTIMATORS)}"
+            f"--estimator: {name!r} is unknown. Give one of {', '.join(ESTIMATORS)}, or an import "
+            f"path such as sklearn.svm.NuSVC.{suggestion(name.lower(), ESTIMATORS)}"
         )
     allow_local_imports()
     return _made(name)
@@ -93,7 +93,7 @@ def fixed_values(settings: Sequence[str]) -> dict[str, Any]:
         if not name or not equals:
             raise ValueError(f"--set takes NAME=VALUE, such as max_depth=6, not {setting!r}.")
         if name == "early_stopping_rounds":
-            raise ValueError(f"--set {name} has no rows to stop on. Use --early-stopping-rounds.")
+            raise ValueError(f"--set cannot set {name}. Use --early-stopping-rounds N.")
         values[name] = _literal(text)
     return values
 
@@ -128,7 +128,13 @@ def _made(path: str) -> Any:
         estimator = found if hasattr(found, "fit") and not isinstance(found, type) else found()
     except Exception as error:  # the user's module may raise anything
         cause = f"{type(error).__name__}: {explained(error)}"
-        raise ValueError(f"--estimator: cannot make {path} ({cause}).") from error
+        raise ValueError(
+            f"--estimator: cannot make {path} ({cause}). Give the import path of an estimator, or "
+            "of a class or function that makes one without arguments."
+        ) from error
     if not all(hasattr(estimator, method) for method in ("fit", "predict", "__sklearn_tags__")):
-        raise ValueError(f"--estimator: {path} is no scikit-learn estimator that predicts.")
+        raise ValueError(
+            f"--estimator: {path} is not a scikit-learn estimator that predicts. "
+            "It must inherit from sklearn.base.BaseEstimator, and have fit and predict."
+        )
     return estimator

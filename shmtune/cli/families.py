@@ -9,22 +9,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+import sklearn
 from scipy import sparse
 from scipy.stats import loguniform, uniform
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import shmtune
 from shmtune.cli.columns import row_width
 from shmtune.cli.preparing import MAX_ONE_HOT
 from shmtune.estimators import adapter_of
+from shmtune.versions import version_of
 
 _RATE_TIMES_ROUNDS = 25  # at which a booster has learnt most of what it will
 _FOREST_BYTES, _SAVED_PER_SECOND = 250e6, 120e6
 _CACHED_CELLS = 2e7
 _LEAST_TREES, _MOST_TREES = 30, 300
-_LEAST_TO_CALIBRATE = 6  # rows of each class
+_CALIBRATION_FOLDS = 3
 
 
 class Shape(NamedTuple):
@@ -35,7 +39,7 @@ class Shape(NamedTuple):
     n_columns: int
     width: float  # of a row, once categories are columns of their own; of a sparse one, its entries
     n_classes: int  # 0 in a regression
-    smallest_class: int
+    smallest_class: int  # its rows, in the training fold that has fewest
     is_sparse: bool
     seconds: float  # that a fit may take, so that all of one candidate's fits take the whole budget
 
@@ -57,13 +61,13 @@ class Setup:
     saving: float = 0
 
 
-def shape_of(X: Any, y: Any, n_classes: int, split: Any, seconds: float) -> Shape:
-    """Describe the fits on one split. `y` is what the final model learns."""
+def shape_of(X: Any, y: Any, n_classes: int, splits: Any, seconds: float) -> Shape:
+    """Describe the fits on the last split, which is the largest."""
     width = row_width(X)
     for dtype in getattr(X, "dtypes", ()):
         width += min(len(dtype.categories), MAX_ONE_HOT) - 1 if dtype == "category" else 0
-    smallest = int(np.bincount(y).min()) if n_classes else 0
-    n_rows, n_scored = map(len, split)
+    smallest = min(int(np.bincount(y[train]).min()) for train, _ in splits) if n_classes else 0
+    n_rows, n_scored = map(len, splits[-1])
     return Shape(
         n_rows, n_scored, X.shape[1], width, n_classes, smallest, sparse.issparse(X), seconds
     )
@@ -77,7 +81,8 @@ def set_up(name: str, estimator: Any, shape: Shape) -> Setup:
         return Setup(estimator, shmtune.default_space(estimator))
     except (ValueError, TypeError):
         raise ValueError(
-            f"There is no ready space for {name}. Tune it alone, with --space."
+            f"shmtune has no default search space for {name}, so it cannot be in a blend. "
+            "Make it the only --estimator, and give its search space with --space FILE."
         ) from None
 
 
@@ -147,9 +152,26 @@ def _svm(estimator: Any, shape: Shape) -> Setup:
         space["epsilon"], openings[0]["epsilon"] = uniform(0.01, 0.3), 0.1
         whole = TransformedTargetRegressor(estimator, transformer=StandardScaler())
         return Setup(whole, space, openings, seconds < 0.1 * shape.seconds, "regressor__", 2)
-    whole = CalibratedClassifierCV(estimator, method="temperature", cv=3, ensemble=False)
-    suits = 3 * seconds < 0.15 * shape.seconds and shape.smallest_class >= _LEAST_TO_CALIBRATE
+    method = "temperature" if version_of(sklearn) >= (1, 8) else "sigmoid"
+    n_folds = min(max(shape.smallest_class, 2), _CALIBRATION_FOLDS)
+    whole = CalibratedClassifierCV(estimator, method=method, cv=n_folds, ensemble=False)
+    suits = 3 * seconds < 0.15 * shape.seconds and shape.smallest_class >= n_folds
     return Setup(whole, space, openings, suits, "estimator__", 2)
+
+
+def with_enough_of_each_class(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    """Repeat the rows of a class that is too rare for each of a calibrator's folds to have one.
+
+    Only the final fit meets such a class, since the search leaves it out.
+    """
+    model = estimator[-1] if isinstance(estimator, Pipeline) else estimator
+    if type(model) is not CalibratedClassifierCV or not isinstance(model.cv, int):
+        return X, y
+    repeats = -(-model.cv // np.bincount(y)[y])
+    if repeats.max() == 1:
+        return X, y
+    rows = np.repeat(np.arange(len(y)), repeats)
+    return X.take(rows) if isinstance(X, pd.DataFrame) else X[rows], y[rows]
 
 
 def _neighbours(estimator: Any, shape: Shape) -> Setup:

@@ -11,6 +11,7 @@ from shmtune.checkpoint.journal_values import plain
 from shmtune.cli import estimate, importances
 from shmtune.cli.columns import columns_of, row_width
 from shmtune.cli.console import explained
+from shmtune.cli.families import with_enough_of_each_class
 from shmtune.cli.job import TuningJob
 from shmtune.estimators import final_step
 from shmtune.model.stored import as_saved
@@ -54,13 +55,14 @@ def fit_final(job: TuningJob, members: list[Member]) -> tuple[Any, list[Member]]
     """
     fitted, X = {}, job.table.frames.for_fit(job.table.final[0])
     for member in members:
+        rows = with_enough_of_each_class(member.family.search.estimator, X, job.table.final[1])
         try:
-            fitted[member] = member.family.fit(member.candidate, X, job.table.final[1])
+            fitted[member] = member.family.fit(member.candidate, *rows)
         except (ValueError, MemoryError) as error:
             if not fitted and member is members[-1]:
                 raise
-            message = f"The blend lacks a {member.family.name} that failed: {explained(error)}"
-            warnings.warn(message, stacklevel=2)
+            message = f"The blend is without one {member.family.name} model, whose final fit failed"
+            warnings.warn(f"{message}: {explained(error)}", stacklevel=2)
     total = sum(member.weight for member in fitted)
     members = [member._replace(weight=member.weight / total) for member in fitted]
     return _joined(job, members, list(fitted.values()), job.table.final[1]), members
@@ -92,7 +94,10 @@ def assessed(found: Assessment, job: TuningJob, model: Any, members: list[Member
         try:
             found = replace(found, **{name: measure(job, model, members)})
         except Exception as error:  # the user's estimator may raise anything
-            warnings.warn(f"The {name} could not be made: {explained(error)}", stacklevel=2)
+            warnings.warn(
+                f"The model is saved without its {name}, which failed: {explained(error)}",
+                stacklevel=2,
+            )
     return found
 
 

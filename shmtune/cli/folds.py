@@ -37,7 +37,7 @@ def plan_folds(splitter: Splitter, arguments: Namespace, notes: list[str]) -> Fo
         n_all, cv = len(cv), splitter.enough(cv, max(_ROWS_PER_SECOND * budget, _LEAST_ROWS))
         if len(cv) < n_all:
             notes.append(
-                f"Scoring {len(cv)} of {n_all} folds, which are rows enough for this budget. "
+                f"Scoring {len(cv)} of {n_all} folds, which hold enough rows for this time budget. "
                 f"--folds {n_all} scores all."
             )
     is_last_fold = len(cv) > 1 and not adapts(arguments) and not _is_small(cv[-1])
@@ -64,13 +64,15 @@ def _folds(splitter: Splitter, rows: Rows, arguments: Namespace, notes: list[str
     is_stratified = splitter.has_classes and not in_time
     lack = f"too few {unit}" + (" outside its largest class" if is_stratified else "")
     if n_folds > most:
-        advice = f" Use --folds {most}." if most >= 2 else ""
+        advice = (
+            f" Use --folds {most}." if most >= 2 else " Give it more rows, or a --validation file."
+        )
         raise ValueError(f"The table has {lack} for {n_folds} folds.{advice}")
     folds = splitter.folds(rows, n_folds)
     if not folds:
         raise ValueError(
-            "Every group has late rows, so none is left to learn from. Leave out --groups to "
-            "score later rows, or --time to score new groups."
+            "--time and --groups together leave no rows to train on, since every group also has "
+            "late rows. Leave out --groups to score later rows, or --time to score new groups."
         )
     if in_time and splitter.has_classes and arguments.folds is None:
         folds = _with_most_classes(splitter, rows, folds)

@@ -74,7 +74,10 @@ def open_job(arguments: Namespace) -> Iterator[TuningJob]:
     for name, own in asked.items():
         _settle_task(arguments, own)
         if isinstance(own, Pipeline) and len(asked) > 1:
-            raise ValueError(f"--estimator: {name} prepares the columns itself. Tune it alone.")
+            raise ValueError(
+                f"--estimator: {name} is a Pipeline, which cannot be in a blend. "
+                "Make it the only --estimator."
+            )
     fixed = estimators.fixed_values(arguments.set)
     given = None if arguments.space is None else read_space(arguments.space)
     if arguments.metric is not None:
@@ -135,7 +138,7 @@ def _several(arguments: Namespace, asked: dict[str, Any], table: TrainingData) -
     n_classes = 0 if table.classes is None else len(table.classes)
     work = (budget_of(arguments) or _WITHOUT_BUDGET) * refit_threads(None, arguments.workers) ** 0.5
     seconds = work / (len(table.cv) + _FINAL_FITS)
-    shape = families.shape_of(table.X, table.final[1], n_classes, table.cv[-1], seconds)
+    shape = families.shape_of(table.X, table.y, n_classes, table.cv, seconds)
     setups = {}
     for name, own in (asked or dict.fromkeys(families.USUAL)).items():
         estimator = estimators.configured(name, own, bool(n_classes), arguments.seed)
@@ -167,9 +170,15 @@ def _settle_task(arguments: Namespace, own: Any) -> None:
         return
     task, kind = estimators.task_of(own), type(own).__name__
     if task is None:
-        raise ValueError(f"--estimator: {kind} is neither a classifier nor a regressor.")
+        raise ValueError(
+            f"--estimator: {kind} is neither a classifier nor a regressor. Name another, or have "
+            "your class inherit from ClassifierMixin or RegressorMixin, before BaseEstimator."
+        )
     if arguments.task not in (None, task):
-        raise ValueError(f"--estimator: {kind} is for {task}, and --task is {arguments.task}.")
+        raise ValueError(
+            f"--estimator: {kind} is for {task}, and --task is {arguments.task}. "
+            f"Change one of them."
+        )
     arguments.task = task
 
 

@@ -43,7 +43,10 @@ def choose_metric(asked: str | None, estimator: Any, y: Any, n_classes: int) -> 
     needs_probabilities = re.search("log_loss|brier|roc_auc_ov", name)
     if needs_probabilities and not hasattr(estimator, "predict_proba"):
         kind = type(estimator).__name__
-        raise ValueError(f"--metric {asked} needs probabilities, and {kind} gives none.")
+        raise ValueError(
+            f"--metric {asked} needs probabilities, and {kind} gives none. "
+            f"Choose another, such as accuracy."
+        )
     if isinstance(y, np.ndarray):
         _try_out(name, y, n_classes)
     return name
@@ -72,4 +75,7 @@ def _try_out(name: str, y: Any, n_classes: int) -> None:
         with warnings.catch_warnings(action="ignore"):
             get_scorer(name)(dummy, values, values)
     except ValueError as error:
-        raise ValueError(f"--metric {name} does not suit the target: {explained(error)}") from error
+        raise ValueError(
+            f"--metric {name} does not suit the target ({explained(error).rstrip('.')}). "
+            f"Choose another."
+        ) from error

@@ -15,7 +15,8 @@ from shmtune.report.wording import estimate_line, giveaway_line
 
 _MOST_GIVEAWAYS = 5  # on the screen
 _TOO_FEW = (
-    "There are too few rows to set any aside, so the only scores are those that chose the model."
+    "There are too few rows to set any aside for a test. The scores above chose the model, so "
+    "expect it to do worse on new rows."
 )
 
 

@@ -38,7 +38,10 @@ def main(argv: Sequence[str]) -> int:
         output = None if arguments.output in (None, "-") else Path(arguments.output).expanduser()
         if output is not None:
             if output.suffix.lower() in _OTHER_FORMATS:
-                raise ValueError(f"{output} would hold CSV. Give --output a .csv or .json file.")
+                raise ValueError(
+                    f"Cannot write {output}: predictions are CSV or JSON. "
+                    f"Give --output a .csv or .json file."
+                )
             model = Path(arguments.model, MODEL) if isdir(arguments.model) else arguments.model
             check_free(output, arguments.overwrite, str(model), *arguments.files)
         from shmtune.cli.predicting import predictions, write_columns

@@ -35,7 +35,10 @@ def load_model(given: str) -> TunedModel:
     with path.open("rb") as file:
         head = file.read(64)
         if not head.startswith(pickle.PROTO) or restore.__module__.encode() not in head:
-            raise ValueError(f"{path} is no model of 'shmtune run'. The model comes first.")
+            raise ValueError(
+                f"{path} is not a model that 'shmtune run' wrote. Give the model first and then "
+                f"the data, as in: shmtune predict sales-tuned/model.pkl new.csv"
+            )
         file.seek(0)
         allow_local_imports()
         try:
@@ -49,13 +52,18 @@ def predictions(arguments: Namespace) -> Columns:
     model = load_model(arguments.model)
     estimator, features, labels, types = parts_of(model)
     if arguments.probabilities and (labels is None or not hasattr(estimator, "predict_proba")):
-        raise ValueError(f"--probabilities: {type(estimator).__name__} gives none.")
+        raise ValueError(
+            f"--probabilities: {type(estimator).__name__} gives none. Leave the option out."
+        )
     options = _options(arguments, features.spelling if features else {}, types)
     kept = _kept(arguments, options, types)
     X = read(arguments.files, options, _wanted(types, kept)).X
     for name in kept:
         if name in types.widths or (name not in types.names and X[name].isna().all()):
-            raise ValueError(f"--keep: no column {shown(name)} has single values to copy.")
+            raise ValueError(
+                f"--keep: the column {shown(name)} is absent or holds lists, so it cannot be "
+                f"copied. Name another."
+            )
     blocks = [X[start : start + _BLOCK] for start in range(0, X.shape[0], _BLOCK)]
     made = {"prediction": _listed(np.concatenate([model.predict(block) for block in blocks]))}
     if arguments.probabilities and labels is not None:
@@ -96,7 +104,7 @@ def _kept(arguments: Namespace, options: FileOptions, types: Types) -> list[str]
     if not arguments.keep:
         return []
     if types.family != "table":
-        raise ValueError("--keep needs a file with named columns.")
+        raise ValueError("--keep needs a file with named columns, such as CSV. Leave it out.")
     # A TFRecord's names are known only once it is read.
     request = make_request(arguments.files, options, types)
     if not request.names and not request.index:
@@ -127,4 +135,4 @@ def _listed(values: Any) -> list[Any]:
 def _copied(column: pd.Series) -> list[Any]:
     known = np.isfinite(column) if column.dtype.kind == "f" else column.notna()
     values = column.astype(str) if column.dtype.kind == "M" else column
-    return values.astype(object).where(known, None).tolist()
+    return np.where(known.to_numpy(bool, na_value=False), values.to_numpy(object), None).tolist()

@@ -62,8 +62,8 @@ def _named_columns(estimator: Any, parameter: str, frame: pd.DataFrame) -> list[
     given = [] if given is None else np.atleast_1d(np.array(given, object)).tolist()
     if unknown := [each for each in given if each not in known]:
         raise ValueError(
-            f"{parameter} names {unknown[0]!r}, which is no column that the model gets. "
-            f"Those are {', '.join(frame.columns[:40])}."
+            f"{parameter} names {unknown[0]!r}, which is not among the model's columns. "
+            f"Choose from {', '.join(frame.columns[:40])}."
         )
     return [known[each] for each in given]
 

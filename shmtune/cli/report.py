@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shmtune.cli.console import Parser, as_json, say, show
-from shmtune.cli.destination import OUTPUTS, REPORT, check_free, free_name, replacing, stem
+from shmtune.cli.destination import (
+    CHECKPOINT,
+    OUTPUTS,
+    REPORT,
+    check_free,
+    free_name,
+    replacing,
+    stem,
+)
 
 _DESCRIPTION = """\
 Write the report of a search that is running, was killed or has finished, and print its leaders.
@@ -29,7 +37,10 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_args(argv)
     given = Path(arguments.checkpoint)
     if given.name in OUTPUTS or os.path.exists(given / REPORT):
-        parser.error(f"{given} is output of run, which writes its own {REPORT}. Give a checkpoint.")
+        parser.error(
+            f"{given} is not a checkpoint. "
+            f"Open the {REPORT} that 'shmtune run' wrote, or give the {CHECKPOINT} beside it."
+        )
     with parser.reporting_errors():
         output = Path(arguments.output or f"{stem(arguments.checkpoint)}-report.html").expanduser()
         if not arguments.output and not arguments.overwrite:

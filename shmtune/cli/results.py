@@ -87,7 +87,7 @@ def leader_lines(history: History, standings: Standings) -> list[str]:
     Each has a column, since there are more parameters than a line has room for.
     """
     if standings.best is None:
-        return ["No candidate has all its scores."]
+        return ["No candidate has been scored on every fold."]
     leaders = [row for row in standings.order[:N_LEADERS].tolist() if standings.rank[row]]
     rows = list(dict.fromkeys([standings.best, *leaders]))[:N_LEADERS]
     table = [["rank", *(str(standings.rank[row]) for row in rows)]]

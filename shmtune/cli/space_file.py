@@ -35,7 +35,7 @@ def _parsed(content: bytes, suffix: str) -> Any:
             return tomllib.loads(content.decode("utf-8-sig"))
         return json.loads(content, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError as error:
-        raise ValueError("it is not UTF-8 text; save it as that") from error
+        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"it is not TOML: {error}") from error
     except json.JSONDecodeError as error:
@@ -47,7 +47,7 @@ def _parsed(content: bytes, suffix: str) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
-            raise ValueError(f"{name!r} is given {count} times")
+            raise ValueError(f"{name!r} is given {count} times. Keep one")
     return dict(pairs)
 
 
@@ -55,14 +55,16 @@ def _dimension(name: str, entry: Any) -> Any:
     if isinstance(entry, dict):
         return _distribution(name, entry)
     if entry == []:
-        raise ValueError(f"{name!r} has an empty list of values")
+        raise ValueError(f"{name!r} has an empty list of values. Give one or more")
     return [_value(name, value) for value in (entry if isinstance(entry, list) else [entry])]
 
 
 def _value(name: str, value: Any) -> Any:
     """scikit-learn wants tuples where a value has parts, and integers where it counts."""
     if isinstance(value, str) and _NUMBER.fullmatch(value):
-        raise ValueError(f"{name!r} has the text {value!r}; write numbers bare, as in 0.5")
+        raise ValueError(
+            f"{name!r} has the text {value!r}; write numbers without quotes, as in 0.5"
+        )
     return tuple(_value(name, part) for part in value) if isinstance(value, list) else value
 
 

@@ -40,7 +40,9 @@ def choose_space(
         space = shmtune.default_space(whole)
     except (ValueError, TypeError):
         kind = type(final_step(estimator)).__name__
-        raise ValueError(f"There is no ready space for {kind}. Give one with --space.") from None
+        raise ValueError(
+            f"shmtune has no default search space for {kind}. Give one with --space FILE."
+        ) from None
     for name in fixed:
         space.pop(prefix + name, None)
     return space

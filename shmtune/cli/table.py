@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,9 @@ from shmtune.files.request import Types
 from shmtune.model.features import Features, learn_features
 
 _MOST_LOST = 0.05  # of the rows, to classes that a split by time cannot score
+_ADD_COLUMNS = "The file needs one besides the target and those in --drop."
 _SORTED = (
-    "The rows are split by time, and the classes follow each other in time. If that order means "
+    "The rows are split by time, and each class has its own period. If the order of the rows means "
     "nothing, pass --shuffle, and --drop the column of times."
 )
 
@@ -87,7 +87,7 @@ def load_table(
     used, time = [named("use", each) for each in arguments.use], named("time", arguments.time)
     if (key := named("groups", arguments.groups)) is not None:
         ties.groups = repeats.groups_of(frames.column(X, key))
-        X = frames.changed(X, methodcaller("drop", columns=key, errors="ignore"))
+        X = frames.changed(X, partial(_without_column, key))
     if loaded.types.family == "table":
         sample = frames.sample(X)
         used += filter(None, [ties.find_time(X, sample, y, time)])
@@ -134,7 +134,9 @@ def _validated(
 
 def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Series]:
     if loaded.y is None and which:
-        raise ValueError("The validation file lacks the target's column.")
+        raise ValueError(
+            "The validation file lacks the target's column. Add it, under the same name."
+        )
     if loaded.y is None:
         columns = f" The columns are {listed(loaded.types.names)}." if loaded.types.names else ""
         raise ValueError(f"Say which column to predict with --target.{columns}")
@@ -143,7 +145,9 @@ def _labelled(loaded: Loaded, notes: list[str], which: str) -> tuple[Any, pd.Ser
     y = pd.Series(loaded.y)
     known = (np.isfinite(y) if y.dtype.kind == "f" else y.notna()).to_numpy(bool, na_value=False)
     if not known.any():
-        raise ValueError(f"No {which}row has a value for the target.")
+        raise ValueError(
+            f"No {which}row has a value for the target. Check that --target names the right column."
+        )
     if known.all():
         return loaded.X, y
     hint = f" If NA is a label, pass --text {shown(str(y.name))}." if y.dtype == "category" else ""
@@ -161,7 +165,10 @@ def _column_named(
         raise ValueError(f"--{option} needs a file with columns, such as CSV or Parquet.")
     name = find(reference, types.names, option, options, index)
     if name not in X.columns and name not in index:
-        raise ValueError(f"--{option}: {listed([name])} is the target, or is dropped.")
+        raise ValueError(
+            f"--{option}: {listed([name])} is the target, or is dropped. "
+            f"Name another column, or do not --drop it."
+        )
     return name
 
 
@@ -181,7 +188,7 @@ def _features(
     if left_out := [key for key in keys if key in sample.columns and key not in features.rules]:
         said.append(f"Left out as repeated keys (--use COL keeps one): {listed(left_out)}.")
     if not features.rules:
-        raise ValueError(" ".join(["No column is left to learn from.", *said]))
+        raise ValueError(" ".join(["No column is left to learn from.", *(said or [_ADD_COLUMNS])]))
     notes += said
     spelling = {name: getattr(options, name) for name in SPELLING}
     return replace(features, spelling=spelling, date_orders=dict(types.date_orders))
@@ -202,7 +209,18 @@ def _prepared(X: Any, features: Features | None, frames: Frames) -> Any:
 
 def _features_of(features: Features, frame: pd.DataFrame) -> pd.DataFrame:
     """Leave the file's index behind, since the files that the model is applied to may lack it."""
-    return features.apply(frame.reset_index(drop=True) if index_names(frame) else frame)
+    made = features.apply(frame)
+    if index_names(made):
+        made.index = pd.RangeIndex(len(made))
+    return made
+
+
+def _without_column(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """`drop` would copy all other columns in pandas 2.2."""
+    frame = frame.copy(deep=False)
+    if name in frame.columns:
+        del frame[name]
+    return frame
 
 
 def _giveaways(table: TrainingData) -> list[str]:

@@ -28,16 +28,19 @@ def infer_task(y: pd.Series, asked: Task | None = None) -> Task:
         raise ValueError("The target holds dates. Give a --target of numbers or labels.")
     if n_values < 2:
         value = f"only the value {shown(str(y.iloc[0]))}" if n_values else "no values"
-        raise ValueError(f"The target has {value}, so there is nothing to learn.")
+        raise ValueError(f"The target has {value}, so there is nothing to learn. Check --target.")
     if asked == "regression" and not is_number and y.dtype.kind != "b":
-        raise ValueError(f"Regression needs numbers, and the target holds {shown(str(y.iloc[0]))}.")
+        raise ValueError(
+            f"Regression needs numbers, and the target holds {shown(str(y.iloc[0]))}. "
+            f"Use --task classification, or another --target."
+        )
     if asked is None and is_number and n_values > 2:
         is_few = n_values <= min(_MAX_CLASSES, len(y) // _ROWS_PER_CLASS)
         return "classification" if is_few and (y % 1 == 0).all() else "regression"
     if asked != "regression" and n_values > max(_MAX_CLASSES, len(y) // 2):
         raise ValueError(
             f"The target has {n_values:,} different values in {len(y):,} rows, too many for "
-            "classes. Is it the right column?"
+            "classes. Check --target, or for numbers pass --task regression."
         )
     return asked or "classification"
 
@@ -83,10 +86,14 @@ def encode_validation(y: pd.Series, classes: NDArray[Any] | None, notes: list[st
     if n_rows > _MOST_UNKNOWN * len(y):
         raise ValueError(
             f"The validation file has labels that the training file lacks: {unknown}. "
-            f"The training labels are {listed([str(label) for label in classes], 4)}."
+            f"The training labels are {listed([str(label) for label in classes], 4)}. "
+            "Spell the labels the same way in both files."
         )
     if n_rows:
-        notes.append(f"Left out {n_rows:,} validation row(s) of untrained classes: {unknown}.")
+        notes.append(
+            f"Left out {n_rows:,} validation row(s) of classes that the training file lacks: "
+            f"{unknown}."
+        )
     return codes
 
 
@@ -109,7 +116,7 @@ def describe(y: pd.Series, classes: NDArray[Any] | None, is_inferred: bool) -> s
         return f"Regression: {name} runs from {float(y.min()):.6g} to {float(y.max()):.6g}."
     labels = listed([str(label) for label in classes], 5)
     is_doubtful = is_inferred and len(classes) > 2 and y.dtype.kind in "iuf"
-    advice = " If they are regression targets, pass --task regression." if is_doubtful else ""
+    advice = " If they are quantities, pass --task regression." if is_doubtful else ""
     if similar := next(
         (group for group in _by_normalized(classes).values() if len(group) > 1), None
     ):

@@ -26,7 +26,7 @@ from shmtune.search.portfolio.blend import Member
 from shmtune.search.portfolio.family import Family, histories_of
 from shmtune.search.portfolio.turns import Portfolio
 
-_NO_SCORES = "no candidate has all its scores."
+_NO_SCORES = "no candidate was scored on every fold. Fix the failures above, or allow more time."
 _FLAGS = {
     "memory_limit": "--memory-limit",
     "fit_timeout": "--fit-timeout",
@@ -129,7 +129,10 @@ def _search(job: TuningJob, interruptions: Interruptions, needs_checkpoint: bool
             except NoFingerprint:
                 if needs_checkpoint:
                     raise
-                say("This run cannot be resumed, as its estimator has no readable state.")
+                say(
+                    "This run cannot be resumed, since its estimator's code or settings cannot be "
+                    "recorded."
+                )
                 for family in job.families:
                     family.search.checkpoint = None
                 portfolio.run(*arguments)

@@ -58,7 +58,8 @@ def _opened(path: str, options: FileOptions) -> Iterator[tuple[_Lines, dict[str,
                 raise
             cause = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
             raise ValueError(
-                f"{path!r}, line {lines.number} is not sound ARFF ({cause}): {shown(lines.last)}."
+                f"{path!r}, line {lines.number} is not valid ARFF ({cause}): {shown(lines.last)}. "
+                "Fix or remove that line."
             ) from None
 
 

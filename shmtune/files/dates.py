@@ -1,13 +1,14 @@
 """Parses dates as people write them. Times with a zone become UTC."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shmtune.files.words import matches
+from shmtune.files.words import mask, matches
 
 DTYPE = np.dtype("datetime64[us]")
 
@@ -26,6 +27,13 @@ _NUMERIC = r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
 _NAMED = rf"\d\d?[- ]{_MONTH}[- ](?:\d\d)?\d\d|{_MONTH} \d\d?,? \d{{4}}"
 DATE_LIKE = f"(?:{_YEAR_FIRST}|{_NUMERIC}|{_NAMED}){_TIME}"
 CLOCK = r"(?:[01]?\d|2[0-3])\.[0-5]\d\.[0-5]\d"  # 08.05.00, which has the shape of a date
+_FIELDS = (
+    r"(?i)^(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)"
+    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{1,6})\d*)?)?(?: ?(?P<half>[ap])m)?"
+    r"(?: ?(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?))?)?$"
+)
+_NUMBERS = ("year", "month", "day", "hour", "minute", "second", "zone_hour", "zone_minute")
 
 
 def parse_iso(words: Any) -> NDArray[np.datetime64] | None:
@@ -40,22 +48,49 @@ def parse(words: Any, order: str) -> NDArray[np.datetime64]:
     """Return each word's date, or NaT. `order` matters only to dates such as 01/02/2024."""
     is_iso = matches(words, _ISO)
     values = np.full(len(words), "NaT", DTYPE)
-    values[is_iso] = _timestamps(words.filter(is_iso), "ISO8601")
-    rest = np.isnat(values)
+    values[is_iso] = _iso_timestamps(words.filter(is_iso))
+    rest = ~is_iso
     rest[rest] = matches(words.filter(rest), DATE_LIKE)
     if rest.any():
-        respelt = _year_first(words.filter(rest), order)
-        values[rest] = _timestamps(respelt, "ISO8601")
-        twelve_hour = matches(respelt, ".*[ap]m.*") & matches(respelt, r"\d+-(0?\d|1[012])-.*")
-        values[np.flatnonzero(rest)[twelve_hour]] = _timestamps(
-            respelt.filter(twelve_hour), "mixed"
-        )
+        values[rest] = _timestamps(_year_first(words.filter(rest), order))
     return values
 
 
-def _timestamps(words: Any, format: str) -> NDArray[np.datetime64]:
-    parsed = pd.to_datetime(words.to_pandas(), format=format, utc=True, errors="coerce")
-    return parsed.dt.tz_localize(None).to_numpy().astype(DTYPE)
+def _iso_timestamps(words: Any) -> NDArray[np.datetime64]:
+    """Arrow is quickest, but takes only strict ISO 8601, with a zone on every word or on none."""
+    for type in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        with suppress(pa.ArrowInvalid):
+            words[:8].cast(type)  # a failure is slow to report for many words
+            return words.cast(type).to_numpy(zero_copy_only=False)
+    return _timestamps(words)
+
+
+def _timestamps(words: Any) -> NDArray[np.datetime64]:
+    """Return the times of words that begin with the year, or NaT for those that no calendar has.
+
+    pandas would not do. Version 2.2 gives a time without a zone the zone of the one before it, and
+    knows only the years 1677 to 2262, as later ones do beside a time with nanoseconds.
+    """
+    fields = pc.extract_regex(words, _FIELDS)
+
+    def number(name: str, pad: Any = pc.ascii_lpad) -> NDArray[np.int64]:
+        return pad(fields.field(name).fill_null(""), 6, "0").cast(pa.int64()).to_numpy()
+
+    def says(name: str, pattern: str) -> NDArray[np.bool_]:
+        return matches(fields.field(name).fill_null(""), pattern)
+
+    year, month, day, hour, minute, second, zone_hour, zone_minute = map(number, _NUMBERS)
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    has_half = says("half", "[ap]")
+    exists = (month >= 1) & (month <= 12) & (days.astype(months.dtype) == months)
+    exists &= (hour <= np.where(has_half, 12, 23)) & (minute < 60) & (second < 60)
+    exists &= (zone_hour < 24) & (zone_minute < 60) & mask(fields.is_valid())
+    hour = np.where(has_half, hour % 12 + 12 * says("half", "p"), hour)
+    zone = np.where(says("sign", "-"), -1, 1) * (60 * zone_hour + zone_minute)
+    seconds = 60 * (60 * hour + minute - zone) + second
+    values = days.astype(DTYPE) + (10**6 * seconds + number("fraction", pc.ascii_rpad))
+    return np.where(exists, values, np.array("NaT", DTYPE))
 
 
 def _year_first(words: Any, order: str) -> Any:
@@ -69,8 +104,6 @@ def _year_first(words: Any, order: str) -> Any:
         *((f"(?i)-{name}[a-z]*-", f"-{month}-") for month, name in enumerate(_MONTHS, start=1)),
         (r"^(69|[789]\d)-", r"19\1-"),  # the century that POSIX gives to a two-digit year
         (r"^(\d\d)-", r"20\1-"),
-        (r",? +", " "),
-        (r" ?UTC$", "Z"),
     ]
     for pattern, replacement in rules:
         words = pc.replace_substring_regex(words, pattern, replacement)

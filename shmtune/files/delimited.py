@@ -111,7 +111,9 @@ def _find_header(
         return len(block), None
     own = find_layout(path, replace(request.options, header=True), None)
     if own is None or set(own[0].names) - keys == expected:
-        raise ValueError(f"The shard {path!r} has another delimiter than the first.")
+        raise ValueError(
+            f"{path!r} has another delimiter than the first file. Save them all with the same one."
+        )
     raise other_columns(path, own[0].names, layout.names)
 
 
@@ -233,9 +235,10 @@ class _Parser:
             start = joined_rows(self._syntax, block, len(self._names), self._numeric, options)
             if start is not None:
                 raise ValueError(
-                    f"{place(self._path, options, offset + start)}: a quote opens, and takes in "
-                    f"lines that look like rows. Pass {options.spell('quotes', False)} if quotes "
-                    f"are text, or {options.spell('quotes', True)} if those lines are one cell."
+                    f"{place(self._path, options, offset + start)}: a quote is not closed on this "
+                    "line, so the rows below it would become part of one cell. Pass "
+                    f"{options.spell('quotes', False)} if quotes are ordinary text, or "
+                    f"{options.spell('quotes', True)} if the cell really spans those lines."
                 )
 
     def _fault(self, offset: int, block: bytearray, error: Exception) -> ValueError:
@@ -251,10 +254,13 @@ class _Parser:
                     fix = f"pass {options.spell('delimiter', ' ')} if each space ends a field"
                 return ValueError(
                     f"{place(self._path, options, offset + start)} has {len(cells)} "
-                    f"field(s), not {len(self._names)}: {shown(delimiter.join(cells))}. Mend or "
+                    f"field(s), not {len(self._names)}: {shown(delimiter.join(cells))}. Fix or "
                     f"remove the line, or {fix}."
                 )
-        return ValueError(f"{self._path!r} is not a sound table: {str(error)[:200]!r}")
+        return ValueError(
+            f"{self._path!r} cannot be read as a table: {str(error)[:200]!r}. If it is no CSV "
+            f"file, set {options.name('format')}. If it is, check its delimiter and quotes."
+        )
 
 
 def _n_lines(block: bytearray) -> int:

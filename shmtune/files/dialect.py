@@ -121,9 +121,10 @@ def _spaces_instead(path: str, head: bytes, best: _Fit, options: FileOptions) ->
     has_header = not any(map(is_value, " ".join(best.rows[0]).split())) if best.rows else False
     if (is_packed and not has_header) or (has_gaps and best.width == 1 and fit is not None):
         raise ValueError(
-            f"{path!r} has lines such as {shown(lines[-1])}, which spaces do not divide into even "
-            f"rows. Put quotes around texts with spaces, and fill empty cells with NA. If the "
-            f"spaces divide nothing, pass {options.spell('delimiter', mark)}."
+            f"{path!r} has lines such as {shown(lines[-1])}, which seem to have spaces between "
+            "columns, but not the same number of columns. Put quotes around texts with spaces, and "
+            "fill empty cells with NA. If spaces do not separate the columns, "
+            f"pass {options.spell('delimiter', mark)}."
         )
     return None
 

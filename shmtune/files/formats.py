@@ -56,7 +56,10 @@ def format_of(shards: Sequence[str]) -> str:
         return "tfrecord"
     for magic, what in _FOREIGN.items():
         if head.startswith(magic):
-            raise ValueError(f"{path!r} is {what}. Save it as one of {', '.join(FORMATS)}.")
+            raise ValueError(
+                f"{path!r} is {what}, which shmtune cannot read. "
+                f"Save it as one of {', '.join(FORMATS)}."
+            )
     if head.startswith(_WORKBOOK):
         return "xlsx"
     if _JSON.match(head):

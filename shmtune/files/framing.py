@@ -45,5 +45,6 @@ def records(stream: Stream, options: FileOptions) -> Iterator[bytes]:
 
 def _damaged(stream: Stream, number: int, fault: str) -> ValueError:
     return ValueError(
-        f"{stream.path!r}, record {number} {fault}. The file is damaged, or is not a TFRecord."
+        f"{stream.path!r}, record {number} {fault}. The file is damaged, or is not a TFRecord. "
+        "Copy or export it again."
     )

@@ -29,7 +29,7 @@ def blocks(request: Request, path: str, wanted: Mapping[str, str | None]) -> Ite
         except UnicodeDecodeError:
             raise not_text(path, request.options) from None
         except RecursionError:
-            raise ValueError(f"{path!r} is nested too deeply to be a table.") from None
+            raise _no_records(f"{path!r} is nested too deeply to be a table") from None
 
 
 def _records(stream: Stream, options: FileOptions) -> Iterator[list[Record]]:
@@ -46,7 +46,9 @@ def _records(stream: Stream, options: FileOptions) -> Iterator[list[Record]]:
                 continue
             where = partial(_place, stream.path, text, line)
             if text[at] != "{":
-                raise _no_records(f"{where(at)} has {shown(text[at : at + 20])} for a record")
+                raise _no_records(
+                    f"{where(at)} has {shown(text[at : at + 20])} instead of a record"
+                )
             try:
                 record, end = _DECODER.raw_decode(text, at)
             except ValueError as error:
@@ -54,7 +56,9 @@ def _records(stream: Stream, options: FileOptions) -> Iterator[list[Record]]:
                 is_cut = "Unterminated" in str(error) or len(text) - found < 16
                 if not (more and is_cut):
                     cause = getattr(error, "msg", error)
-                    raise ValueError(f"{where(found)} is not valid JSON: {cause}.") from None
+                    raise ValueError(
+                        f"{where(found)} is not valid JSON: {cause}. Fix or remove that record."
+                    ) from None
                 record, end = None, len(text)
             if end - at > options.record_bytes:
                 raise too_long(f"{where(at)}: the record is over", options.record_bytes, options)
@@ -64,7 +68,9 @@ def _records(stream: Stream, options: FileOptions) -> Iterator[list[Record]]:
             at, n_records = end, n_records + 1
             records.append(_flat(record, stream.path))
         if not more and in_list:
-            raise ValueError(f"{stream.path!r} is cut short: its list never closes.")
+            raise ValueError(
+                f"{stream.path!r} is cut short: its list has no closing ]. Copy or export it again."
+            )
         if not more and is_alone:
             raise _no_records(f"{stream.path!r} is one object with a whole table in it")
         if records and not is_alone:
@@ -122,7 +128,7 @@ def _table(path: str, request: Request, wanted: Collection[str], records: Sequen
                 columns[name] = pa.nulls(len(records))
         except (pa.ArrowException, OverflowError, UnicodeError):
             raise ValueError(
-                f"In {path!r}, the values of {shown(name)} make no column. "
+                f"In {path!r}, the values of {shown(name)} have types that one column cannot hold. "
                 f"Leave it out with {options.spell('drop', [name])}."
             ) from None
     return pa.table(columns) if columns else rows_only(len(records))

@@ -104,17 +104,24 @@ def make_request(path: Paths, options: FileOptions, like: Types | None = None) -
         format, named = format_of(shards), format_by_name(shards[0])
         for shard in shards:
             if named and format_by_name(shard) not in (None, named):
-                raise ValueError(f"The shard {shard!r} is not {named}, as the first is.")
+                raise ValueError(
+                    f"{shard!r} is not {named}, as the first file is. Give files of one format."
+                )
     request = Request(shards, format, replace(options, format=format), like, partitions=partitions)
     steps = _steps(request)
     if like is not None and like.family != steps.FAMILY:
         first = {"table": "a table", "sparse": "svmlight", "array": ".npy"}[like.family]
-        raise ValueError(f"{shards[0]!r} is {format}, but the first file was {first}.")
+        raise ValueError(
+            f"{shards[0]!r} is {format}, but the training data was {first}. Save it the same way."
+        )
     if like is None:
         idle = (name for name, formats in _APPLIES_TO.items() if format not in formats)
         options.refuse(f"{format} files", *idle)
         if apart := sets_apart(shards):  # a shell makes such a list of data/*.csv
-            note(f"Joining {apart}, so none of their rows are set aside for testing.")
+            note(
+                f"Joining {apart}, so none of their rows are set aside for testing. "
+                "To keep a test set apart, give only the training file."
+            )
     return steps.prepare(request)
 
 
@@ -133,7 +140,9 @@ def infer_schema(request: Request, scan_all: Callable[[Request], Sequence[Any]])
     while isinstance(outcome, Request):
         scans = scan_all(outcome)
         if not any(scan.rows for scan in scans):
-            raise ValueError(f"{request.shards[0]!r} has no rows.")
+            raise ValueError(
+                f"{request.shards[0]!r} has no rows. Check that it was written completely."
+            )
         outcome = _steps(request).merge(outcome, scans)
     return outcome
 

@@ -55,7 +55,10 @@ def choose(
     target = None if options.target is None else meant(options.target, "target")
     dropped = {meant(one, "drop") for one in options.drop}
     if target in dropped:
-        raise ValueError(f"{shown(str(target))} is the target, so it cannot be dropped.")
+        raise ValueError(
+            f"{shown(str(target))} is the target, so it cannot be dropped. "
+            f"Take it out of {options.name('drop')}."
+        )
     text = frozenset(meant(one, "text") for one in options.text)
     number = frozenset(meant(one, "number") for one in options.number)
     asked = [*names, *(name for name in index if name == target)]
@@ -69,9 +72,10 @@ def _choose_like(
 ) -> ColumnChoice:
     present = set(names)
     if lacking := [name for name in like.kinds if name not in present and name != like.target]:
+        hint = _suggestion(lacking[0], [name for name in names if name not in like.kinds])
         raise ValueError(
-            f"{path!r} lacks columns that the first file had: {listed(lacking)}."
-            + _suggestion(lacking[0], [name for name in names if name not in like.kinds])
+            f"{path!r} lacks columns that the training data had: {listed(lacking)}. "
+            f"Add them under those names.{hint}"
         )
     return ColumnChoice(
         columns=tuple(name for name in like.kinds if name in present),
@@ -98,7 +102,9 @@ def find(
             else:
                 hint = _suggestion(reference, [*names, *index])
                 hint = hint or f" The columns are {listed(names)}."
-            raise ValueError(f"{options.name(option)}: no column is {shown(reference)}.{hint}")
+            raise ValueError(
+                f"{options.name(option)}: there is no column {shown(reference)}.{hint}"
+            )
     if not -len(names) <= int(reference) < len(names):
         raise ValueError(
             f"{options.name(option)}: there is no column {reference}. "
@@ -122,7 +128,10 @@ def other_columns(path: str, names: Iterable[str], expected: Iterable[str]) -> V
         "adds": [name for name in found if name not in wanted],
     }
     said = " and ".join(f"{verb} {listed(which)}" for verb, which in faults.items() if which)
-    return ValueError(f"The shard {path!r} has other columns than the rest: it {said}.")
+    return ValueError(
+        f"The shard {path!r} has other columns than the rest: it {said}. "
+        "Give all files the same columns, or leave this one out."
+    )
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

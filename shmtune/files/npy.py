@@ -72,7 +72,8 @@ def _header(stream: Stream) -> ArrayHeader:
         shape, by_column, dtype = read(io.BytesIO(length + text))
     except Exception as error:  # the header is Python source, and fails in as many ways
         raise ValueError(
-            f"{stream.path!r} is not a sound .npy file: {str(error)[:200]!r}"
+            f"{stream.path!r} is not a valid .npy file: {str(error)[:200]!r}. "
+            "Save it again with numpy.save."
         ) from None
     if dtype.kind not in "biuf" or len(shape) not in (1, 2) or min(shape) < 0 or 0 in shape[1:]:
         raise ValueError(
@@ -95,7 +96,9 @@ def scan(request: Request, path: str, meter: Meter) -> ArrayHeader:
 
 def _cut_short(path: str, header: ArrayHeader) -> ValueError:
     size = format_bytes(header.rows * header.width * header.dtype.itemsize)
-    return ValueError(f"{path!r} is cut short: its header promises {size}.")
+    return ValueError(
+        f"{path!r} is cut short: its array should take {size}. Copy or save it again."
+    )
 
 
 def merge(request: Request, scans: Sequence[ArrayHeader]) -> ArraySchema:
@@ -103,7 +106,10 @@ def merge(request: Request, scans: Sequence[ArrayHeader]) -> ArraySchema:
     width, like = scans[0].width, request.like
     for path, part in zip(request.shards, scans, strict=True):
         if part.width != width:
-            raise ValueError(f"The shard {path!r} has {part.width} columns, not {width}.")
+            raise ValueError(
+                f"The shard {path!r} has {part.width} columns, not {width} as the first has. "
+                "Give all files the same columns, or leave this one out."
+            )
     if width > _MANY_COLUMNS:  # a damaged header may ask for any width, and each needs a name
         check_room(128 * width, request.options)
     names = tuple(map(str, range(width)))
@@ -111,7 +117,10 @@ def merge(request: Request, scans: Sequence[ArrayHeader]) -> ArraySchema:
         without_target = tuple(name for name in like.names if name != like.target)
         names = like.names if width == len(like.names) else without_target
         if len(names) != width:
-            raise ValueError(f"{request.shards[0]!r} has {width} columns, not {len(like.names)}.")
+            raise ValueError(
+                f"{request.shards[0]!r} has {width} columns, not {len(like.names)} as the training "
+                "data had. Give it the same columns, with or without the target."
+            )
     columns, target, *_ = choose(names, request.options, like, request.shards[0])
     kept = set(columns) - {target}
     return ArraySchema(
@@ -141,7 +150,7 @@ def read(request: Request, schema: ArraySchema, path: str, meter: Meter) -> Iter
                 ArrayChunk(start, line, values.T) if by_column else ArrayChunk(line, start, values)
             )
         if stream.read(1):  # reaching the end also verifies a compressed file's checksum
-            raise ValueError(f"{path!r} goes on after its array. Save one array in each file.")
+            raise ValueError(f"{path!r} has more data after its array. Save one array per file.")
 
 
 def _tiles(n_lines: int, length: int, cells: int) -> Iterator[tuple[int, int, tuple[int, int]]]:

@@ -88,7 +88,7 @@ class FileOptions:
             "".encode(self.encoding)
         except (LookupError, TypeError):
             raise ValueError(
-                f"{self.encoding!r} is no text encoding. Try {self.spell('encoding', 'cp1252')}."
+                f"{self.encoding!r} is not a text encoding. Try {self.spell('encoding', 'cp1252')}."
             ) from None
 
     def _among(self, name: str, *allowed: object) -> None:
@@ -118,7 +118,7 @@ class FileOptions:
         """Raise if any of these options is set, since they would do nothing for `what`."""
         for name in names:
             if getattr(self, name) not in (None, ()):
-                raise ValueError(f"{self.name(name)} does not apply to {what}.")
+                raise ValueError(f"{self.name(name)} does not apply to {what}. Leave it out.")
 
     def name(self, option: str) -> str:
         return f"--{option.replace('_', '-')}" if self.flags else option

@@ -48,7 +48,9 @@ def _opened(path: str, as_dictionaries: bool = True) -> Iterator[Any]:
     except MemoryError:
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise ValueError(f"{path!r} is damaged or is not Parquet: {str(error)[:200]!r}") from None
+        raise ValueError(
+            f"{path!r} is damaged or is not Parquet: {str(error)[:200]!r}. Copy or export it again."
+        ) from None
 
 
 def columns_and_index(path: str) -> tuple[tuple[str, ...], tuple[IndexLevel, ...]]:
@@ -91,7 +93,8 @@ def _names(path: str, file: Any) -> tuple[str, ...]:
     """Return the names of the stored columns, but for those that pandas has made up."""
     names = [name for name in file.schema_arrow.names if not name.startswith(_UNNAMED)]
     if len(set(names)) < len(names):
-        raise ValueError(f"{path!r} has two columns named {shown(max(names, key=names.count))}.")
+        twice = shown(max(names, key=names.count))
+        raise ValueError(f"{path!r} has two columns named {twice}. Rename one of them.")
     return tuple(names)
 
 

@@ -32,7 +32,9 @@ def find_shards(path: Paths, format: str | None) -> tuple[tuple[str, ...], str |
         prefix, colon, rest = spelling.partition(":")
         if colon and prefix.lower() in FORMATS and not os.path.exists(spelling):
             if format not in (None, prefix.lower()):
-                raise ValueError(f"{spelling!r} says {prefix}, but the format is {format}.")
+                raise ValueError(
+                    f"{spelling!r} says {prefix}, but the format is {format}. Name only one format."
+                )
             format, spelling = prefix.lower(), rest
         shards += (found := _expand(spelling := os.path.expanduser(spelling), format))
         if os.path.isdir(spelling):
@@ -99,8 +101,8 @@ def _check_roles(spelling: str, files: Sequence[str]) -> None:
     """Rows that were set aside for testing must not be learnt by accident."""
     if apart := sets_apart(files):
         raise ValueError(
-            f"{spelling!r} holds {apart}, which look like sets of rows that must stay apart. "
-            "Give the one that you mean, or list the files to join them."
+            f"{spelling!r} holds {apart}, which look like training and test sets that must stay "
+            "apart. Give the one that you mean, or list the files to join them."
         )
 
 
@@ -167,7 +169,7 @@ def _check_files(shards: Sequence[str]) -> None:
         if not os.path.isfile(path):
             raise ValueError(f"{path!r} is a pipe or a device. Save the data to a file first.")
         if (real := os.path.realpath(path)) in seen:
-            raise ValueError(f"{path!r} is given twice, which would repeat its rows.")
+            raise ValueError(f"{path!r} is given twice, which would repeat its rows. Give it once.")
         seen.add(real)
 
 
@@ -184,4 +186,6 @@ def _not_found(spelling: str) -> FileNotFoundError:
     spelt = {f"{match[1]}@{int(match[3])}" for match in map(_SHARD.fullmatch, beside) if match}
     close = difflib.get_close_matches(name, [*beside, *spelt], n=1)
     hint = f" Did you mean {os.path.join(folder, close[0])!r}?" if close else ""
+    if not close and not os.path.isabs(spelling):
+        hint = f" The current folder is {os.getcwd()!r}."
     return FileNotFoundError(f"No file matches {spelling!r}.{hint}")

@@ -49,7 +49,9 @@ class Stream:
         except Exception as error:  # each decompressor has an error class of its own
             if isinstance(error, UnicodeError) and self._options:
                 raise not_text(self.path, self._options) from None
-            raise ValueError(f"{self.path!r} is damaged or cut short: {error}") from None
+            raise ValueError(
+                f"{self.path!r} is damaged or cut short ({error}). Copy or download it again."
+            ) from None
 
     def __enter__(self) -> Self:
         return self
@@ -96,8 +98,8 @@ def _nul_byte(path: str, options: FileOptions, offset: int, before: bytearray) -
     if not is_utf8(before.partition(b"\n")[0]) and len(before) == offset:
         return not_text(path, options)
     return ValueError(
-        f"{place(path, options, offset)} holds a NUL byte, which is no text. Remove it, or if the "
-        f"file is UTF-16, pass {options.spell('encoding', 'utf-16-le')}."
+        f"{place(path, options, offset)} holds a NUL byte, so it is not plain text. Remove it, "
+        f"or if the file is UTF-16, pass {options.spell('encoding', 'utf-16-le')}."
     )
 
 
@@ -152,16 +154,16 @@ def too_long(subject: str, size: int, options: FileOptions) -> ValueError:
     """Return the error for a line or record that exceeds `max_record_size`."""
     return ValueError(
         f"{subject} {format_bytes(size)} long, and {options.name('max_record_size')} is "
-        f"{format_bytes(options.record_bytes)}. Raise that limit if the file is sound."
+        f"{format_bytes(options.record_bytes)}. Raise that limit if your rows really are that long."
     )
 
 
 def not_text(path: str, options: FileOptions) -> ValueError:
     """Return the error for a file that is not text in the given encoding."""
     return ValueError(
-        f"{path!r} is not {options.encoding} text. Name its encoding, such as "
+        f"{path!r} is not {options.encoding} text. Pass its encoding, such as "
         f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'utf-16')} for a "
-        f"file from Excel, or else its {options.name('format')}."
+        f"file from Excel. If it is not a text file, set {options.name('format')}."
     )
 
 

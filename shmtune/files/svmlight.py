@@ -93,8 +93,9 @@ def _fault(path: str, options: FileOptions, offset: int, block: bytearray) -> Va
         except (ValueError, OverflowError):
             lines = lines[: len(lines) // 2]
     return ValueError(
-        f"{place(path, options, offset)} is not one label and then index:value pairs with rising "
-        f"indices: {shown(lines[0].decode(errors='replace').strip())}."
+        f"{place(path, options, offset)} is not valid svmlight: "
+        f"{shown(lines[0].decode(errors='replace').strip())}. A line must have one label and then "
+        "index:value pairs with rising indices, as in '1 3:0.5 7:2'."
     )
 
 
@@ -116,7 +117,10 @@ def merge(request: Request, scans: Sequence[SparseScan]) -> SparseSchema:
     types = request.like or Types("sparse", n_features=width, first_index=first)
     for path, part in zip(request.shards, scans, strict=True):
         if part.has_zero and types.first_index:
-            raise ValueError(f"{path!r} has the index 0, but the first file counted from 1.")
+            raise ValueError(
+                f"{path!r} has the index 0, but the training data counted from 1. "
+                "Write it with indices from 1 (zero_based=False in dump_svmlight_file)."
+            )
     rows, stored = zip(*((part.rows, part.stored) for part in scans), strict=True)
     return SparseSchema(rows, stored, types)
 

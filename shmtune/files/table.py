@@ -95,7 +95,7 @@ def prepare(request: Request) -> Request:
     for path in request.shards:
         if found := find_layout(path, request.options, request.like):
             return _chosen(replace(request, layout=found[0], options=found[1]), found[0].names)
-    raise ValueError(f"{request.shards[0]!r} is empty.")
+    raise ValueError(f"{request.shards[0]!r} is empty. Check that it was written completely.")
 
 
 def _chosen(request: Request, names: tuple[str, ...]) -> Request:
@@ -204,13 +204,15 @@ def merge(request: Request, scans: Sequence[TableScan]) -> TableSchema | Request
         return replace(request, as_text=request.as_text | text)
     columns.sort(key=lambda column: column.name == target)
     if target is not None and columns[-1].width > 1:
-        raise ValueError(f"The target {shown(target)} holds lists, not one value for each row.")
+        raise ValueError(
+            f"The target {shown(target)} holds lists. Choose a column with one value in each row."
+        )
     types = _types(request, columns, target)
     for said in sorted(whole.notes)[:_MOST_NOTES]:
         note(said)
     if coded := sorted(types.verbatim - request.verbatim):
         note(
-            f"NA is read as a code like the others in {listed(coded)}. "
+            f"NA is read as a value in {listed(coded)}, whose other values are two-letter codes. "
             f"If it marks a missing value, pass {options.spell('missing', ['NA'])}."
         )
     rows, index_bytes = zip(*((part.rows, part.index_bytes) for part in scans), strict=True)
@@ -236,7 +238,7 @@ def _note_codes(request: Request, text: Mapping[str, ColumnStats]) -> None:
     if coded := [name for name in coded if name not in request.as_text]:
         note(
             f"Read as text, to keep their leading zeros: {listed(coded)}. "
-            f"If they are no codes, pass {request.options.spell('number', coded[:3])}."
+            f"If they are numbers, pass {request.options.spell('number', coded[:3])}."
         )
 
 
@@ -244,7 +246,10 @@ def _check_features(request: Request, scans: Sequence[TableScan], whole: TableSc
     """Refuse a shard that lacks a feature, unless chance can explain it as missing values."""
     if not whole.column_stats:
         what = "record with a key" if request.format == "json" else "tf.Example with a feature"
-        raise ValueError(f"{request.shards[0]!r} has no {what}.")
+        raise ValueError(
+            f"{request.shards[0]!r} has no {what}, so it has no columns. Check that it is the "
+            f"right file, and that its format is {request.format}."
+        )
     filled = [pair for pair in zip(request.shards, scans, strict=True) if pair[1].rows]
     first = filled[0][1]
     for path, part in filled[1:]:

@@ -72,7 +72,10 @@ def _decode(
         try:
             entries = parse(record).features.feature
         except DecodeError:
-            raise ValueError(f"{path!r}, record {first + row} is not a tf.Example.") from None
+            raise ValueError(
+                f"{path!r}, record {first + row} is not a tf.Example. "
+                "Write each row as a tf.train.Example, or use Parquet."
+            ) from None
         for entry in entries:
             features.setdefault(entry.key, {})[row] = entry.value
     columns = {}

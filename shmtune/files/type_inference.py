@@ -45,7 +45,7 @@ def infer_column(name: str, stats: ColumnStats, n_rows: int, request: Request) -
     options = request.options
     if stats.unreadable:
         raise ValueError(
-            f"Column {shown(name)} holds {stats.unreadable}. "
+            f"Column {shown(name)} holds {stats.unreadable}, which shmtune cannot read. "
             f"Leave it out with {options.spell('drop', [name])}."
         )
     words, counts = stats.words()
@@ -58,14 +58,18 @@ def infer_column(name: str, stats: ColumnStats, n_rows: int, request: Request) -
         codes = pd.Categorical.from_codes([], dtype=levels).codes.dtype
         return Column(name, kind, codes, levels=levels)
     if {kind_of(dtype) for dtype in stats.dtypes} - {kind}:
-        fix = "Convert it" if request.like else f"Try {options.spell('text', [name])}"
+        fix = f"Read it as text with {options.spell('text', [name])}"
+        fix = f"Convert it to {kind}s, as the training data had" if request.like else fix
         raise ValueError(
             f"Column {shown(name)} should hold {kind}s throughout, but has values of type "
             f"{' and '.join(sorted(stats.dtypes))}. {fix}."
         )
     width = request.like.widths.get(name, 1) if request.like else stats.width
     if stats.width > width:
-        raise ValueError(f"Column {shown(name)} has lists of {stats.width}, not of {width}.")
+        raise ValueError(
+            f"Column {shown(name)} has lists of {stats.width} values, but at most {width} in the "
+            "training data. Shorten the lists, or tune again on data with the longer ones."
+        )
     has_missing = stats.n_values + counts.sum() < n_rows * width
     if kind == "date":
         return Column(name, kind, dates.DTYPE, width, date_order=_order(name, words, request))
@@ -140,7 +144,8 @@ def _note_totals(name: str, rare: Any, options: FileOptions) -> None:
     if len(found := rare.filter(matches(rare, "(grand )?totals?:?"))):
         note(
             f"Column {shown(name)} holds {shown(found[0].as_py())}, which is kept as a row. If it "
-            f"is a sum of others, remove it. If not, say so with {options.spell('text', [name])}."
+            "sums up other rows, remove it from the file. If it is an ordinary row, pass "
+            f"{options.spell('text', [name])} to silence this warning."
         )
 
 
@@ -150,8 +155,8 @@ def _number_or_text(
     """Taking it for numbers makes any other word an error."""
     is_number = numbers.is_number(words, options) | matches(words, numbers.NUMBER_LIKE)
     if (with_unit := matches(words, numbers.WITH_UNIT)).sum() > _MANY:
-        units = words.filter(with_unit).to_pandas().str.replace(r"[-+\d.,\s]", "", regex=True)
-        is_number |= with_unit & (units.nunique() == 1)
+        units = pc.replace_substring_regex(words.filter(with_unit), r"[-+\d.,\s]", "")
+        is_number |= with_unit & (len(units.unique()) == 1)
     n_numbers, n_others = n_parsed + counts[is_number].sum(), counts[~is_number].sum()
     distinct_others = (~is_number).sum()
     if n_numbers < n_others:
@@ -165,7 +170,8 @@ def _number_or_text(
     note(
         f"Column {shown(name)} mixes {n_numbers} numbers with {n_others} words such as "
         f"{shown(words.filter(~is_number)[0].as_py())}, so it is read as text. "
-        f"Confirm that with {options.spell('text', [name])}."
+        f"If that is right, pass {options.spell('text', [name])}. If the words mark missing "
+        f"values, list them in {options.name('missing')}."
     )
     return "text"
 
@@ -199,15 +205,16 @@ def check(name: str, kind: Kind, words: Any, fits: Any, request: Request, where:
     word = max(spelt[:1000].to_pylist(), key=len) if len(spelt) else invalid[0].as_py()
     fix = numbers.remedy(word, options) if kind == "number" and len(spelt) else None
     if fix is not None:
-        fix = f"Read it as a number with {fix}"
+        fixes = [f"Read it as a number with {fix}"]
     elif kind == "number" and matches(invalid[:1], r"\(.*\d.*\)|.*\d.*-")[0]:
-        word, fix = invalid[0].as_py(), "Write negative numbers with a minus sign in front"
+        word, fixes = invalid[0].as_py(), ["Write negative numbers with a minus sign in front"]
     elif kind == "date" and matches(invalid[:1], dates.DATE_LIKE)[0]:
-        fix = f"Mend it, set {options.name('date_order')}"
+        fixes = ["Fix that date", f"set {options.name('date_order')}"]
     else:
         missing = [*options.missing, *(each[:60] for each in invalid[:_FEW].to_pylist())]
         word = invalid[0].as_py()
-        fix = f"Mend or remove its line, pass {options.spell('missing', missing)} if it is missing"
+        fixes = ["Fix that cell", f"mark it as missing with {options.spell('missing', missing)}"]
     if request.like is None:  # or the first file has settled the column's kind
-        fix += f", or keep the column as text with {options.spell('text', [name])}"
+        fixes.append(f"keep the column as text with {options.spell('text', [name])}")
+    fix = ", or ".join(fixes) if len(fixes) < 3 else f"{fixes[0]}, {fixes[1]}, or {fixes[2]}"
     raise ValueError(f"Column {shown(name)} holds {kind}s, but{where} also {shown(word)}. {fix}.")

@@ -64,8 +64,8 @@ def _sheets(path: str, asked: str | None) -> tuple[bytes, dict[str, Any]]:
         raise
     except BaseException as error:  # a panic in Rust is no Exception
         raise ValueError(
-            f"{path!r} is no workbook, or is damaged or has a password: {str(error)[:200]!r}. "
-            "If it is a zip archive, unpack it first."
+            f"{path!r} cannot be opened as a workbook: {str(error)[:200]!r}. Save it again, "
+            "without any password. If it is a zip archive, unpack it first."
         ) from None
 
 

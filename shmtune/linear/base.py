@@ -111,7 +111,7 @@ class Hogwild(BaseEstimator):
         self.t_ = float(steps + self.n_iter_ * training.n_visits + 1)
         if not stream and settings.tol is not None and not all(each.stalled for each in runs):
             warnings.warn(
-                f"The loss had not stalled after max_iter={settings.max_iter} epochs. Raise "
+                f"The loss was still improving after max_iter={settings.max_iter} epochs. Raise "
                 "max_iter, or set tol=None to ask for exactly that many.",
                 ConvergenceWarning,
                 stacklevel=3,
@@ -131,7 +131,10 @@ class Hogwild(BaseEstimator):
             return old, False
         coef, intercept = np.ravel(self.coef_), np.array(self.intercept_).ravel()
         if (len(coef), len(intercept)) != (shape.functions * shape.features, shape.functions):
-            raise ValueError(f"coef_ and intercept_ do not fit a model of shape {tuple(shape)}.")
+            raise ValueError(
+                f"coef_ and intercept_ do not fit a model of shape {tuple(shape)}. "
+                f"Set them to that shape, or call fit with warm_start=False."
+            )
         if old and old.store is not None:
             coef = coef.copy()  # it may be a view of the store that is about to be cleared
         new = self._replace_hold(shape, np.result_type(coef, np.float32), adopt=False)

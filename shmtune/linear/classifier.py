@@ -225,7 +225,10 @@ class HogwildClassifier(ClassifierMixin, Hogwild):
         """The arguments of `_learn`. Targets are positions in `classes_`."""
         classes = self.classes_
         if len(unknown := labels[~np.isin(labels, classes)]):
-            raise ValueError(f"y has {unknown[:1]}, which is not among the classes {classes}.")
+            raise ValueError(
+                f"y has {unknown[:1]}, which is not among the classes {classes}. "
+                f"Pass every class as classes= in the first partial_fit."
+            )
         codes = np.searchsorted(classes, labels)
         weights = checked_weights(sample_weight, len(labels))
         if self.class_weight is not None:

@@ -74,5 +74,5 @@ def _probe(store: ParameterStore, shape: ModelShape) -> np.dtype[Any]:
             f"({shape.features:,} features + 1 intercept)."
         ) from error
     if dtype not in (np.float32, np.float64):
-        raise TypeError(f"The store holds {dtype}. Weights need one of float32 or float64.")
+        raise TypeError(f"The store holds {dtype}. Make it with float32 or float64.")
     return dtype

@@ -168,5 +168,7 @@ class HogwildRegressor(RegressorMixin, Hogwild):
     def _targets(self, y: Vector) -> Vector:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         if self.loss == "poisson" and y.min() < 0:
-            raise ValueError(f"y has {y.min()}, and loss='poisson' takes targets of 0 or more.")
+            raise ValueError(
+                f"y has {y.min()}, and loss='poisson' takes targets of 0 or more. Use another loss."
+            )
         return y

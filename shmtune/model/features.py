@@ -23,7 +23,8 @@ _KEY_NAME = re.compile(r"(?i:(.*[ _.-])?id([ _.-].*)?|index|row)|.*[a-z]I[dD]|Un
 _MOST_REPEATS = 0.05  # of a counter's values
 _MOSTLY = 0.9
 _MOST_STARTS, _LONG, _YEAR = 10, 100, (365, 366)  # hours and days also count up and start again
-_EPOCH = pd.Timestamp("1970-01-01")
+# In nanoseconds, which pandas 2.2 would choose, a span of over 292 years overflows.
+_EPOCH, _DAY = pd.Timestamp("1970-01-01").as_unit("us"), pd.Timedelta(days=1).as_unit("us")
 
 Rule = tuple[str, list[str]]  # a kind, with its levels, words or parts of a date
 
@@ -38,16 +39,20 @@ class Features:
 
     def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the features: numbers and integer categories, named as every booster accepts."""
-        frame = frame.rename(columns=lambda name: str(name).strip())
+        frame = frame.copy(deep=False)  # `rename` would copy the data in pandas 2.2
+        frame.columns = frame.columns.map(lambda name: str(name).strip())
         if lacking := [name for name in self.rules if name.strip() not in frame.columns]:
-            raise ValueError(f"The model needs columns that are not there: {listed(lacking)}.")
+            raise ValueError(
+                f"The model needs columns that are not there: {listed(lacking)}. "
+                "Give it the columns that it was tuned on, under the same names."
+            )
         if all(kind == "raw" for kind, _ in self.rules.values()):
             return frame[[name.strip() for name in self.rules]]
         options, made = FileOptions(**self.spelling), dict[str, Any]()
         for name in self.rules:
             column = frame[name.strip()]
             if column.ndim > 1:
-                raise ValueError(f"More than one column is named {listed([name])}.")
+                raise ValueError(f"More than one column is named {listed([name])}. Keep one.")
             for part, values in self._parts(name, column, options):
                 label = re.sub(r"\W", "_", f"{name} {part}".strip())
                 while label in made:
@@ -88,7 +93,7 @@ class Features:
             yield "", pd.Categorical.from_codes(as_codes(column, known), np.arange(len(known)))
         elif kind == "date":
             when = as_dates(column, options, self.date_orders.get(name))
-            yield "", ((when - _EPOCH) / pd.Timedelta(days=1)).to_numpy()
+            yield "", ((when - _EPOCH) / _DAY).to_numpy()
             yield from ((part, getattr(when, part).to_numpy(np.float32)) for part in known)
         else:
             rows, texts = as_words(column)
@@ -107,7 +112,7 @@ def learn_features(
     rules = {name: rule for name, rule in rules.items() if name not in keys or rule[0] == "words"}
     notes = {
         "date": "Dates, used as time and calendar fields",
-        "words": f"Free text, used as its {MAX_WORDS} most common words at most",
+        "words": f"Free text, used as a yes-or-no feature for each of up to {MAX_WORDS} words",
         "identifier": "Left out as identifiers or counters (--use COL keeps one), "
         "since most rows have a value of their own",
         "empty": "Left out as empty",
@@ -118,7 +123,10 @@ def learn_features(
         if (names := [name for name, rule in rules.items() if rule[0] == kind])
     ]
     if cut := [name for name, (_, known) in rules.items() if len(known) == MAX_LEVELS]:
-        said.append(f"Only the {MAX_LEVELS:,} most common values are told apart in {listed(cut)}.")
+        said.append(
+            f"Only the {MAX_LEVELS:,} most common values are used in {listed(cut)}. "
+            "Rarer ones count as missing."
+        )
     kept = {name: rule for name, rule in rules.items() if rule[0] not in ("identifier", "empty")}
     return Features(kept), said
 

@@ -164,6 +164,6 @@ def estimate_line(estimate: Estimate, metric: str) -> str:
 def giveaway_line(column: str) -> str:
     """Return the warning for a column, whose name is given in quotes."""
     return (
-        f"The column {column} alone all but gives the target away. If it is not known yet when "
-        f"you predict, this score is too good: pass --drop {column}."
+        f"The column {column} alone predicts the target almost perfectly. If it is not known yet "
+        f"when you predict, this score is too good: pass --drop {column}."
     )

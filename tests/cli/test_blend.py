@@ -110,6 +110,17 @@ def test_a_sparse_file_and_a_rare_class_are_blended_too(tmp_path):
     assert model.predict_proba(X).shape == (120, 3) and np.mean(model.predict(X) == y) > 0.98
 
 
+@pytest.mark.parametrize("n_rare", [1, 2, 5])
+def test_a_rare_class_does_not_keep_the_svm_out(tmp_path, n_rare):
+    X = np.random.default_rng(0).normal(size=(150, 2))
+    y = np.where(np.arange(150) < n_rare, "rare", np.where(np.hypot(*X.T) < 1.1, "in", "out"))
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "t.csv", index=False)
+    told, model, err = tuned(tmp_path, "t.csv", "--target", "y", *ONE_EACH)
+    assert "svm" in {each["estimator"] for each in told["model_params"]}
+    assert not told["failures"] and "warning" not in err
+    assert model.predict_proba(X).shape == (150, 3) and np.mean(model.predict(X) == y) > 0.9
+
+
 def test_a_family_that_fails_costs_only_itself(friedman):
     folder, *_ = friedman
     (folder / "own_broken.py").write_text(

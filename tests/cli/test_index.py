@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import local_cluster
 from commands import QUICK, shmtune
 
 from shmtune import load_dataset
@@ -56,6 +55,9 @@ def test_a_distributed_run_groups_by_the_index(tmp_path):
     frame = customers().set_index("customer")
     for shard in range(2):
         frame[shard::2].to_parquet(tmp_path / f"t-{shard}.parquet")
+    pytest.importorskip("distributed")
+    from clusters import local_cluster
+
     with local_cluster(1) as client:
         there = ("--scheduler", client.scheduler.address, "--distributed", "-o", "t-tuned")
         argv = ("t-*.parquet", "--target", "y", *QUICK[:4], "--folds", "2", *there)

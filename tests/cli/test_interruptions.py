@@ -14,11 +14,15 @@ MODULE = """
 import signal, sys
 from sklearn.linear_model import LogisticRegression
 
+class Destroyed(int):
+    def __del__(self):
+        signal.raise_signal(self)
+
 class Interrupted(LogisticRegression):
     def fit(self, X, y):
         sys.fits.append((self.C, len(y)))
         if number := sys.signals.get(len(sys.fits)):
-            signal.raise_signal(number)
+            signal.raise_signal(number) if number > 0 else Destroyed(-number)
         return super().fit(X, y)
 """
 ARGV = ("orders.csv", "--target", "verdict", *QUICK, "--estimator", "own_signals.Interrupted")
@@ -26,10 +30,14 @@ ARGV = ("orders.csv", "--target", "verdict", *QUICK, "--estimator", "own_signals
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Runs nine candidates on two folds. `signals` has what a fit raises, by its number."""
+    """Runs nine candidates on two folds. `signals` has what a fit raises, by its number.
+
+    A negative signal comes in a destructor.
+    """
     orders().to_csv(tmp_path / "orders.csv", index=False)
     (tmp_path / "own_signals.py").write_text(MODULE)
     (tmp_path / "space.json").write_text(json.dumps({"C": list(range(1, 10))}))
+    monkeypatch.setattr(sys, "unraisablehook", sys.__unraisablehook__)  # which prints
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def run(signals, *options):
@@ -57,13 +65,17 @@ def test_ctrl_c_saves_the_best_model_so_far(run, tmp_path, fit):
 
 @pytest.mark.parametrize(
     ("signals", "code"),
-    [({18: signal.SIGINT, 19: signal.SIGINT}, 130), ({18: signal.SIGTERM}, 143)],
+    [
+        ({18: signal.SIGINT, 19: signal.SIGINT}, 130),
+        ({18: signal.SIGINT, 19: -signal.SIGINT}, 130),
+        ({18: signal.SIGTERM}, 143),
+    ],
 )
 def test_a_second_ctrl_c_or_sigterm_leaves_the_results_without_a_model(run, signals, code):
     status, told, err = run(signals)
     assert (status, told["state"], told["best"]["rank"]) == (code, "interrupted", 1)
     assert "there is no model" in err and told["model_params"] is None
-    assert len(sys.fits) == max(signals)
+    assert len(sys.fits) == max(signals) and "Traceback" not in err
 
 
 def test_the_command_that_a_run_names_resumes_it(run, tmp_path):

@@ -93,12 +93,12 @@ def test_mistakes_are_named(folder):
     (folder / "cut.pkl").write_bytes((folder / "orders-tuned/model.pkl").read_bytes()[:500])
     for argv, words in [
         (("orders-tuned", "less.csv"), "'town'"),
-        (("new.csv", "orders-tuned"), "no model"),
+        (("new.csv", "orders-tuned"), "not a model"),
         (("cut.pkl", "new.csv"), "cannot be loaded"),
         (("orders-tuned", "new.csv", "-o", "less.csv"), "--overwrite"),
         (("orders-tuned", "new.csv", "-o", "new.csv", "--overwrite"), "is an input"),
         (("orders-tuned", "new.csv", "-o", "orders-tuned/model.pkl", "--overwrite"), "is an input"),
-        (("orders-tuned", "new.csv", "-o", "new.parquet"), "would hold CSV"),
+        (("orders-tuned", "new.csv", "-o", "new.parquet"), "are CSV or JSON"),
         (("orders-tuned", "new.csv", "--keep", "idd"), "Did you mean 'id'?"),
     ]:
         status, _, err = shmtune(folder, "predict", *argv)

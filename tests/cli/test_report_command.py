@@ -116,7 +116,7 @@ def test_a_file_without_a_journal_gives_its_scores_and_says_what_it_lacks(tmp_pa
 def test_the_output_of_run_is_not_taken_for_a_damaged_checkpoint(tmp_path):
     (tmp_path / "report.html").touch()
     for given in (".", "report.html"):
-        assert "output of run" in shmtune(tmp_path, "report", given).err
+        assert "not a checkpoint" in shmtune(tmp_path, "report", given).err
 
 
 def test_the_file_of_the_earlier_release_is_recognised(tmp_path):

@@ -222,7 +222,7 @@ def test_validation_labels_may_differ_in_case_and_a_full_stop_and_a_few_be_new(f
     argv = (*ORDERS, *QUICK[:6], "--validation", "other.csv", "--metric", "accuracy")
     told, _, err = tuned(folder, *argv)
     assert (told["best"]["split_scores"], told["classes"]) == ([1], ["keep", "return"])
-    assert "'keep.' as 'keep'" in err and "1 validation row(s) of untrained classes: 'lost'" in err
+    assert "'keep.' as 'keep'" in err and "that the training file lacks: 'lost'" in err
     other.assign(verdict=other["verdict"].str[0]).to_csv(folder / "other.csv", index=False)
     status, _, err = shmtune(folder, "run", *argv)
     assert status == 2 and "labels that the training file lacks" in err
@@ -332,12 +332,15 @@ def test_an_input_is_never_replaced(folder):
         ([*ORDERS, "--memory-limit", "lots"], "not a memory size"),
         ([*ORDERS, "--checkpoint", "orders.csv"], "not a SQLite file"),
         ([*ORDERS, "--distributed"], "--scheduler"),
-        ([*ORDERS, "--time", "town"], "no date and no number"),
+        ([*ORDERS, "--time", "town"], "not a date or a number"),
         ([*ORDERS, "--time", "day", "--shuffle"], "Leave one of them out"),
         ([*ORDERS, "--use", "verdict"], "is the target"),
         ([*ORDERS, *XGBOOST, "--estimator", "knn", "--set", "n_jobs=1"], "one kind of model"),
         ([*ORDERS, *XGBOOST, "--estimator", "sklearn.svm.NuSVC"], "gives none"),
-        ([*ORDERS, *XGBOOST, "--estimator", "sklearn.naive_bayes.GaussianNB"], "Tune it alone"),
+        (
+            [*ORDERS, *XGBOOST, "--estimator", "sklearn.naive_bayes.GaussianNB"],
+            "the only --estimator",
+        ),
     ],
 )
 def test_a_mistake_gets_a_line_or_two_and_leaves_nothing(folder, argv, words):

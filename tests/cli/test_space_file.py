@@ -34,7 +34,7 @@ def test_toml_from_windows_is_read(tmp_path):
         ("[]", "must give each parameter"),
         ('{"a": [1], "a": [2]}', "2 times"),
         ('{"a": []}', "empty"),
-        ('{"a": ["0,5"]}', "write numbers bare"),
+        ('{"a": ["0,5"]}', "write numbers without quotes"),
         ('{"a": {"log_uniform": [1, 2]}}', "Did you mean loguniform?"),
         ('{"a": {"uniform": [2, 1]}}', "below"),
         ('{"a": {"uniform": [0, NaN]}}', "two numbers"),

@@ -16,6 +16,7 @@ from tf_examples import example, record, tfrecord
 from shmtune import load_dataset
 from shmtune.files.loading import load
 from shmtune.files.options import FileOptions
+from shmtune.versions import version_of
 
 NAN = np.nan
 
@@ -55,7 +56,11 @@ def test_parquet_keeps_its_types(write):
         ([datetime.timedelta(minutes=1.5)], [90]),
         ([datetime.date(2024, 1, 2)], np.array(["2024-01-02"], "M8[us]")),
         ([pd.Timestamp("2024-01-02 12:00+02:00")], np.array(["2024-01-02T10"], "M8[us]")),
-        (pa.array(["b", "a"], pa.string_view()), ["b", "a"]),
+        pytest.param(
+            pa.array(["b", "a"], pa.string_view()),
+            ["b", "a"],
+            marks=pytest.mark.skipif(version_of(pa) < (21, 0), reason="it writes no string views"),
+        ),
         ([["a", "b"], ["c"]], ["a b", "c"]),
     ],
 )
@@ -157,8 +162,8 @@ def test_npy_shards_share_a_dtype_and_a_width(write):
     [
         (npy(np.array([{}, {}])), r"dtype \|O"),
         (npy(np.zeros((2, 2, 2))), r"shape \(2, 2, 2\)"),
-        (npy(np.zeros((9, 2)))[:-1], "cut short: its header promises 144 B"),
-        (npy([1]) * 2, "one array in each file"),
+        (npy(np.zeros((9, 2)))[:-1], "cut short: its array should take 144 B"),
+        (npy([1]) * 2, "one array per file"),
     ],
     ids=["objects", "cube", "short", "two"],
 )
@@ -177,7 +182,7 @@ def test_svmlight_shards_share_a_width_and_a_first_index(write):
 
 @pytest.mark.parametrize("line", ["1 2:1 1:1", "yes 1:1", "1 1:x", "1,2 1:1", "1 99999999999:1"])
 def test_a_faulty_svmlight_line_is_named(write, small_blocks, line):
-    with pytest.raises(ValueError, match=f"line 61 is not one label.*'{line}'"):
+    with pytest.raises(ValueError, match=f"line 61 is not valid svmlight.*'{line}'"):
         load_dataset(write("1 1:1\n" * 60 + f"{line}\n1 1:1\n", "t.svm"))
 
 

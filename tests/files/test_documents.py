@@ -143,7 +143,7 @@ def test_arff_keeps_its_declared_types(write):
 
 @pytest.mark.parametrize("row", ["1,2", "x,4,1,a,?", "1,4,bad,a,?"])
 def test_a_faulty_row_of_arff_is_named(write, row):
-    with pytest.raises(ValueError, match=r"t\.arff', line 14 is not sound ARFF"):
+    with pytest.raises(ValueError, match=r"t\.arff', line 14 is not valid ARFF"):
         load_dataset(write(ARFF + row, "t.arff"))
 
 

@@ -10,6 +10,7 @@ import threading
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -29,12 +30,17 @@ def numbered(start, stop):
     return pd.DataFrame({"a": rows, "b": rows + 0.5, "c": rows % 7 - 9})
 
 
+def zstd(content):
+    pytest.importorskip("xopen", "2.1")  # the first that comes with a decoder
+    return pa.compress(content, "zstd", asbytes=True)
+
+
 def rows_of(X, y):
     return np.column_stack([y, X.toarray() if sparse.issparse(X) else X])
 
 
 @every_format
-@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd])
 def test_format_and_compression_need_no_file_ending(write, encode, format, compress):
     path = write(compress(encode(numbered(0, 30), format)), "data")
     assert_array_equal(rows_of(*load_dataset(path, target=0)), numbered(0, 30))

@@ -5,7 +5,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from clusters import local_cluster
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
 
 from shmtune import load_dataset
@@ -105,6 +104,9 @@ def test_a_cluster_reads_the_same_index_and_searches_on_it():
     from sklearn.linear_model import Ridge
 
     from shmtune import GridSearchCV
+
+    pytest.importorskip("distributed")
+    from clusters import local_cluster
 
     with local_cluster(1) as client:
         for kind in ("range", "repeated words", "levels"):

@@ -49,13 +49,13 @@ def test_two_inch_marks_do_not_swallow_the_rows_between(read, delimiter):
 def test_inch_marks_far_down_are_named(read, end):
     rows = [PIPES[0], *[[0, "x" * 100]] * 6000, *PIPES[1:]]
     text = text_of(rows, "\t").replace("\n", end)
-    with pytest.raises(ValueError, match=r"line 6002: a quote opens.*quotes=False"):
+    with pytest.raises(ValueError, match=r"line 6002: a quote is not closed.*quotes=False"):
         read(text, drop="size")
     assert read(text, quotes=False) == rows
 
 
 def test_inch_marks_in_a_tsv_of_one_column_are_a_question(read):
-    with pytest.raises(ValueError, match="line 2: a quote opens"):
+    with pytest.raises(ValueError, match="line 2: a quote is not closed"):
         read(text_of(row[1:] for row in PIPES), name="t.tsv")
 
 
@@ -206,7 +206,7 @@ def test_dates_with_points_are_still_dates(read):
 @pytest.mark.parametrize("n_above", [0, 400])
 def test_na_is_a_value_only_among_two_letter_codes(read, small_blocks, n_above):
     text = "land,town,n\n" + "DE,Bern,1\n" * n_above + "DE,Ulm,1\nNA,NA,NA\nFR,Lyon,2\nN/A,Graz,3\n"
-    rows = read(text, "NA is read as a code.*'land'")[-3:]
+    rows = read(text, "NA is read as a value.*'land'")[-3:]
     assert rows == [["NA", None, None], ["FR", "Lyon", 2], [None, "Graz", 3]]
     assert read(text, missing="NA")[-3] == [None] * 3
 

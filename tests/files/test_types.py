@@ -176,6 +176,26 @@ def test_dates(column, cells, first):
     assert (found.dtype, found[0]) == ("datetime64[us]", pd.Timestamp(first))
 
 
+TIMES = {
+    "2024-01-01 10:00+0230": "2024-01-01T07:30",
+    "2024-01-01 10:00": "2024-01-01T10:00",  # pandas 2.2 gives it the zone of the one above
+    "2024-01-01T23:30:00-02": "2024-01-02T01:30",
+    "2024-01-01T10:00:00.25Z": "2024-01-01T10:00:00.250",
+    "1969-12-31 23:59:59.123456789": "1969-12-31T23:59:59.123456",
+    "9999-12-31": "9999-12-31",  # pandas 3 refuses it beside nanoseconds
+    "1600-02-29": "1600-02-29",
+    "14 Oct 1066 9:05 am": "1066-10-14T09:05",
+    "2024/2/29 12:05 AM": "2024-02-29T00:05",
+    "2024-1-1 12:05:07pm UTC": "2024-01-01T12:05:07",
+}
+
+
+def test_a_time_is_the_same_alone_and_beside_others(column):
+    expected = np.array(list(TIMES.values()), "M8[us]")
+    assert list(column(*TIMES).to_numpy()) == list(expected)
+    assert [column(cell).to_numpy()[0] for cell in TIMES] == list(expected)
+
+
 @pytest.mark.parametrize(
     ("cell", "readings"),
     [
@@ -190,9 +210,15 @@ def test_a_date_with_two_readings_needs_the_order(column, cell, readings):
         assert column(cell, date_order=order)[0] == pd.Timestamp(date)
 
 
-@pytest.mark.parametrize("stray", ["2024-02-30", "soon"])
+@pytest.mark.parametrize(
+    "stray",
+    [
+        *("2024-02-30", "1900-02-29", "2024-13-01", "2024-00-10", "2024-01-00", "soon"),
+        *(f"2024-01-01 {time}" for time in ("24:00", "10:60", "10:00:60", "13:00 PM", "10:00+25")),
+    ],
+)
 def test_a_stray_among_dates_is_named(column, stray):
-    with pytest.raises(ValueError, match=f"'x' holds dates, but also '{stray}'"):
+    with pytest.raises(ValueError, match=re.escape(f"'x' holds dates, but also '{stray}'")):
         column("2024-01-01", "2024-01-02", stray)
 
 
@@ -210,7 +236,7 @@ def test_the_target_is_a_name_or_a_position(write, target, name):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "prise"}, "no column is 'prise'. Did you mean 'Price'"),
+        ({"target": "prise"}, "no column 'prise'. Did you mean 'Price'"),
         ({"target": "zzz"}, "The columns are 'rooms', 'Price'"),
         ({"target": 2}, "Positions run from 0 to 1"),
         ({"drop": ["room"]}, "drop: .*Did you mean 'rooms'"),
@@ -232,5 +258,5 @@ def test_a_second_file_is_read_like_the_first(write):
     X, y, _ = load(write("extra,on,code\nz,01/02/2024,007\n"), FileOptions(), like=first.types)
     assert X.to_dict("records") == [{"code": "007", "on": pd.Timestamp("2024-02-01")}]
     assert y is None
-    with pytest.raises(ValueError, match=r"lacks columns that the first file had: 'code'"):
+    with pytest.raises(ValueError, match=r"lacks columns that the training data had: 'code'"):
         load(write("cod,on\nA,01/02/2024\n"), FileOptions(), like=first.types)

@@ -8,26 +8,41 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from commands import orders, shmtune
+import sklearn
+import xgboost
+from commands import QUICK, orders, shmtune, tuned
 from sklearn.datasets import load_svmlight_file
+from sklearn.linear_model import Ridge
 
+from shmtune.files.request import Types
 from shmtune.model import FORMAT_VERSION, restore
 from shmtune.model.features import Features, learn_features
+from shmtune.model.stored import Parts, packed
+from shmtune.versions import version_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+READS_FIXTURES = version_of(xgboost) >= (3, 1)  # they were saved with XGBoost 3.2
+TOO_OLD = "this XGBoost is older than the one that saved the fixtures"
+
+
 @pytest.fixture(scope="module")
-def model():
-    return pickle.loads((FIXTURES / "model_v1.pkl").read_bytes())
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    orders().to_csv(folder / "t.csv", index=False)
+    return tuned(folder, "t.csv", "--target", "verdict", *QUICK)[1]
 
 
-def test_a_model_of_format_1_predicts_as_it_did(model):
+@pytest.mark.skipif(not READS_FIXTURES, reason=TOO_OLD)
+def test_a_model_of_format_1_predicts_as_it_did():
+    model = pickle.loads((FIXTURES / "model_v1.pkl").read_bytes())
     rows = pd.read_csv(FIXTURES / "model_v1.csv")
     assert list(model.predict(rows)) == list(rows["prediction"])
     assert model.predict_proba(rows)[:, 0] == pytest.approx(rows["first"], abs=1e-6)
 
 
+@pytest.mark.skipif(not READS_FIXTURES, reason=TOO_OLD)
 def test_the_command_applies_models_of_format_1(tmp_path):
     def answers(name, suffix):
         argv = (FIXTURES / f"{name}.pkl", FIXTURES / f"{name}.{suffix}", "--json")
@@ -59,6 +74,32 @@ def test_a_file_names_one_function_of_shmtune(model):
 def test_a_later_format_asks_for_an_upgrade():
     with pytest.raises(ValueError, match="Upgrade shmtune"):
         restore(FORMAT_VERSION + 1, b"")
+
+
+@pytest.mark.parametrize("name", ["model_v1.pkl", "sparse_v1.pkl"])
+def test_an_xgboost_that_would_misread_the_intercept_is_refused(name, monkeypatch):
+    if READS_FIXTURES:
+        monkeypatch.setattr(xgboost, "__version__", "3.0.5")
+    with pytest.raises(ValueError, match=r"saved with XGBoost 3\.2.*pip install 'xgboost>=3\.2'"):
+        pickle.loads((FIXTURES / name).read_bytes())
+
+
+def test_what_a_pickled_estimator_needs_is_named(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sklearn.base.__version__", "1.0.2")
+        payload = packed(Parts(Ridge(), None, None, Types("array")))
+    advice = rf"installed {sklearn.__version__} cannot.*pip install scikit-learn==1\.0\.2"
+    with pytest.raises(ValueError, match=advice):
+        restore(FORMAT_VERSION, payload.replace(b"Ridge", b"Gorge"))
+    with pytest.raises(ModuleNotFoundError, match="needs the module 'unknown'"):
+        restore(FORMAT_VERSION, payload.replace(b"sklearn.linear", b"unknown.linear"))
+
+
+def test_far_dates_are_counted_in_days_and_numbers_are_not_copied():
+    rows = pd.DataFrame({"on": ["9999-12-31", "1600-01-01"], "x": [0.5, 1.5]})
+    made = Features({"on": ("date", []), "x": ("number", [])}).apply(rows)
+    assert list(made["on"]) == [2932896, -135140]
+    assert np.shares_memory(made["x"].to_numpy(), rows["x"].to_numpy())
 
 
 def test_raw_rows_may_come_in_any_usual_form(model):

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 from histories import history
-from playwright.sync_api import sync_playwright
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
@@ -31,7 +30,7 @@ HOSTILE = [
 def browser():
     if (path := shutil.which("chromium")) is None:
         pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield (browser := playwright.chromium.launch(executable_path=path))
         browser.close()
 

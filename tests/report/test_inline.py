@@ -4,7 +4,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from IPython.core.formatters import DisplayFormatter
 from sklearn import config_context
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyRegressor
@@ -41,7 +40,8 @@ class Page(HTMLParser):
 def test_a_fitted_search_shows_its_leaders_and_charts_above_the_diagram():
     search = GridSearchCV(GaussianNB(), {"var_smoothing": np.logspace(-3, 1, 12)}, **QUIET)
     assert "<svg" not in search._repr_html_()
-    shown = DisplayFormatter().format(search.fit(X, y))[0]
+    formatter = pytest.importorskip("IPython.core.formatters").DisplayFormatter()
+    shown = formatter.format(search.fit(X, y))[0]
     assert shown["text/plain"] == repr(search)
     assert shown["text/html"].startswith(inline_report(search))
     assert "<svg" in search._repr_html_() and "sk-container" in shown["text/html"]
@@ -54,7 +54,7 @@ def test_a_fitted_search_shows_its_leaders_and_charts_above_the_diagram():
     best = page.all("circle")[-1]
     assert float(best["cy"]) == min(float(each["cy"]) for each in page.all("circle"))
     with config_context(display="text"):
-        assert DisplayFormatter().format(search)[0].keys() == {"text/plain"}
+        assert formatter.format(search)[0].keys() == {"text/plain"}
 
 
 def test_it_loads_nothing_and_users_text_stays_text():

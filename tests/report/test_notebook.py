@@ -1,7 +1,6 @@
 """A real search in a real Jupyter kernel."""
 
 import pytest
-from jupyter_client.manager import KernelManager
 
 CELL = """
 import os, time
@@ -27,7 +26,8 @@ assert os.getpid() not in search.cv_results_["split0_test_score"]
 
 @pytest.fixture
 def client(tmp_path):
-    kernel = KernelManager(transport="ipc", ip=str(tmp_path / "k"))
+    manager = pytest.importorskip("jupyter_client.manager")
+    kernel = manager.KernelManager(transport="ipc", ip=str(tmp_path / "k"))
     kernel.start_kernel()
     client = kernel.client()
     client.start_channels()

@@ -1,5 +1,6 @@
 """Finds repeated keys, such as a person's number, by which a model could recall the target."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _ROWS_PER_NUMBER, _ROWS_PER_NAME = 50, 10  # on average; more make a category, s
 _MANY_VALUES = 100
 _LEAST_RECALL, _OF_A_MEASURE = 0.05, 0.2  # of the target's variance
 _SIGMAS = 4
-_SERIAL = r"[^\W\d]*[-_ #]?\d+|[0-9a-fA-F-]{12,}"  # P0017, user_17, or a hash
+_SERIAL = re.compile(r"[^\W\d]*[-_ #]?\d+|[0-9a-fA-F-]{12,}")  # P0017, user_17, or a hash
 
 
 def may_be_key(column: pd.Series) -> bool:
@@ -48,7 +49,7 @@ def recall(column: pd.Series, target: tuple[Any, NDArray[Any], float]) -> float:
     least = _LEAST_IF_PLAIN if is_named and has_runs else _LEAST_VALUES
     if not least <= len(values) < len(rows) or sizes.max() > 2 * len(codes) / least:
         return 0
-    is_serial = is_number or is_named or values[:100].astype(str).str.fullmatch(_SERIAL).all()
+    is_serial = is_number or is_named or all(_SERIAL.fullmatch(str(one)) for one in values[:100])
     has_few = len(rows) <= len(values) * (_ROWS_PER_NUMBER if is_serial else _ROWS_PER_NAME)
     if not (has_few or (is_serial and has_runs) or (is_named and len(values) >= _MANY_VALUES)):
         return 0

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from shmtune.files.dates import parse_iso
 from shmtune.files.options import shown
 from shmtune.model.features import is_named_as_key
 
@@ -51,11 +53,12 @@ def ranks_in_time(column: pd.Series) -> NDArray[np.float64]:
     if column.dtype.kind not in "iufM":
         texts = pd.Series(values.astype(str))
         months = texts.str.replace(r"-Q([1-4])$", r"-0\1", regex=True)  # in the quarters' order
-        times = pd.to_datetime(months, format="ISO8601", errors="coerce", utc=True)
-        if times.isna().any():
+        if (times := parse_iso(pa.array(months.tolist(), pa.large_string()))) is None:
+            times = pd.to_datetime(months, format="ISO8601", errors="coerce", utc=True)
+        if pd.isna(times).any():
             raise ValueError(
                 f"--time: {shown(str(column.name))} holds {shown(texts[times.isna()].iloc[0])}, "
-                "which is no date and no number. Give a column of dates or numbers."
+                "which is not a date or a number. Give a column of dates or numbers."
             )
     return np.append(pd.factorize(times, sort=True)[0], np.nan)[rows]
 

@@ -74,7 +74,7 @@ class Ties:
             del self._notes[self._time_note]
         used = [name for _, name, groups in found if self.times is None and self._join(groups)]
         for name in (name for _, name, _ in found):
-            alike, quoted = f"Rows with the same {shown(name)} have alike targets", shown(name)
+            alike, quoted = f"Rows with the same {shown(name)} have similar targets", shown(name)
             self._notes.append(
                 f"{alike}, so they stay in one fold, and the score is for new values of it. If "
                 f"later rows will have the same values, pass --use {quoted}."
@@ -95,7 +95,7 @@ class Ties:
             return
         copies = repeats.groups_of(hashes)
         if self._join(copies) or self._join(_without_largest(copies)):
-            self._notes.append(f"{n_copies:,} row(s) repeat another, and stay in its fold.")
+            self._notes.append(f"{n_copies:,} row(s) repeat another. Duplicates stay in one fold.")
 
     def _ordering(
         self, X: Any, sample: pd.DataFrame, y: NDArray[Any]
