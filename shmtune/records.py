@@ -40,7 +40,8 @@ class Trial:
     method: str = "plain"
     worker: int = -1
     n_rounds: int | None = None
-    ended: float = math.nan  # seconds after the search began, if it ran in this search
+    # Seconds after the search began, if it ran in this search.
+    ended: float = field(default=math.nan, compare=False)
     # Only if the problem asks for them. See `Problem.predicts` and `Problem.returns_estimator`.
     held_out: HeldOut | None = field(default=None, compare=False, repr=False)
     estimator: Any = field(default=None, compare=False, repr=False)

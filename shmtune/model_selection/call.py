@@ -42,6 +42,8 @@ def serve(name: str, arguments: Params) -> Any:
     """Return what scikit-learn's function of this name would, for its arguments and `OWN`."""
     own = {key: arguments[key] for key in OWN}
     theirs = {key: value for key, value in arguments.items() if key not in OWN}
+    if theirs.get("fit_params") is None:  # from 1.8, scikit-learn has no such argument
+        theirs.pop("fit_params", None)
     private.check_options(name, {key: own[key] for key in OWN if own[key] is not OWN[key]})
     if get_config()["array_api_dispatch"]:  # such arrays stay in their library and on their device
         _note_left(f"{name} under the array API")

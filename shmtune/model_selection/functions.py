@@ -182,6 +182,7 @@ def validation_curve(
     pre_dispatch: int | str = "all",
     verbose: int = 0,
     error_score: float | str = np.nan,
+    fit_params: dict[str, Any] | None = None,
     params: dict[str, Any] | None = None,
     progress: bool | Literal["auto"] = "auto",
     shortcuts: bool = True,
@@ -196,6 +197,8 @@ def validation_curve(
         As in scikit-learn.
     pre_dispatch, verbose, error_score, params : object
         As in scikit-learn.
+    fit_params : dict, default=None
+        The older name of `params`, which scikit-learn takes before 1.8.
     {own}
 
     Returns
@@ -234,6 +237,7 @@ def learning_curve(
     random_state: Any = None,
     error_score: float | str = np.nan,
     return_times: bool = False,
+    fit_params: dict[str, Any] | None = None,
     params: dict[str, Any] | None = None,
     progress: bool | Literal["auto"] = "auto",
     shortcuts: bool = True,
@@ -248,6 +252,8 @@ def learning_curve(
         As in scikit-learn.
     pre_dispatch, verbose, shuffle, random_state, error_score, return_times, params : object
         As in scikit-learn.
+    fit_params : dict, default=None
+        The older name of `params`, which scikit-learn takes before 1.8.
     {own}
 
     Returns

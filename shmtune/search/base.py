@@ -331,7 +331,9 @@ class Search:
 
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
-            raise ValueError("n_jobs=0 has no meaning. Use None to size the search to the machine.")
+            raise ValueError(
+                "n_jobs cannot be 0. Leave it out to use all cores, or give 1 or more."
+            )
         return Options(
             n_jobs=self.n_jobs or (configured_n_jobs() if task.backend.is_local else None),
             on_result=self.on_result,

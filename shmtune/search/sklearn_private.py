@@ -99,6 +99,15 @@ def check_input(search: BaseSearchCV, cv: Any, X: Any, y: Any, split_params: Any
         search._check_input_parameters(X=X, y=y, split_params=split_params)
 
 
+def miscounted_splits(expected: int, found: int) -> ValueError:
+    """Return the error for a splitter that disagrees with itself, in this version's words."""
+    verb = "return" if version_of(sklearn) >= (1, 9) else "returned"
+    return ValueError(
+        f"cv.split and cv.get_n_splits {verb} inconsistent results. "
+        f"Expected {expected} splits, got {found}"
+    )
+
+
 class _NoCallbacks:
     """Stands for a task's callback context before scikit-learn 1.9, which has no callbacks."""
 

@@ -70,10 +70,7 @@ class Task:
         splits = self.backend.ask_splitter(cv or self.cv, "split", data, self.split_params)
         listed: list[Split] = [(rows(train), rows(test)) for train, test in splits]
         if len(listed) != self.n_splits:
-            raise ValueError(
-                "cv.split and cv.get_n_splits return inconsistent results. "
-                f"Expected {self.n_splits} splits, got {len(listed)}"
-            )
+            raise private.miscounted_splits(self.n_splits, len(listed))
         return listed
 
     def with_stopping_rows(self, splits: list[Split]) -> list[Split]:

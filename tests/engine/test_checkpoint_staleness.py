@@ -24,6 +24,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from callbacks import FitCallback, needs_callbacks
 from clusters import local_cluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -410,7 +411,7 @@ def test_the_order_of_keys_that_a_library_is_given_counts():
         assert resumed(model, {"model__model__alpha": [1.0, 2.0]}, (frame, y)) == 0
 
 
-class Stopper:
+class Stopper(FitCallback):
     def __init__(self, after):
         self.after = after
 
@@ -424,6 +425,7 @@ class Stopper:
         return context.task_id >= self.after
 
 
+@needs_callbacks
 @pytest.mark.filterwarnings("ignore")
 def test_a_callback_of_the_user_counts():
     counts = []

@@ -23,7 +23,6 @@ from lightgbm import LGBMClassifier
 from scipy import sparse, special, stats
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-from sklearn.callback import ProgressBar
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
@@ -279,7 +278,8 @@ def test_caches_blocks_and_chunks_do_not_matter():
 
 
 def test_callbacks_are_neither_counted_nor_removed():
-    watched = StandardScaler().set_callbacks(ProgressBar())
+    callbacks = pytest.importorskip("sklearn.callback")
+    watched = StandardScaler().set_callbacks(callbacks.ProgressBar())
     attributes = dict(vars(watched))
     assert fingerprint(make_pipeline(watched)) == fingerprint(make_pipeline(StandardScaler()))
     assert vars(watched) == attributes

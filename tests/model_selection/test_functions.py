@@ -82,7 +82,7 @@ def test_every_public_name_is_there():
 @pytest.mark.parametrize("name", NAMES)
 def test_the_arguments_are_scikit_learns_and_then_our_own(name):
     own, their = (inspect.signature(getattr(each, name)).parameters for each in (ours, theirs))
-    assert list(own) == [*their, *call.OWN]
+    assert [each for each in own if each in their or each != "fit_params"] == [*their, *call.OWN]
     for argument in their.values():
         assert own[argument.name].kind == argument.kind
         assert_array_equal(own[argument.name].default, argument.default)

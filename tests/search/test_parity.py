@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from callbacks import Recorder, needs_callbacks
 from comparing import assert_same_results, both
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
-from troubles import Describer, Recorder, Trouble, table
+from troubles import Describer, Trouble, table
 from xgboost import XGBClassifier
 
 import shmtune
@@ -239,6 +240,7 @@ def test_verbose_prints_scikit_learns_lines(verbose, scoring, capsys):
     assert lines(shmtune) == lines(model_selection)
 
 
+@needs_callbacks
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_callbacks_see_the_tasks_they_see_in_scikit_learn(n_jobs, tmp_path):
     def logged(module):

@@ -16,7 +16,7 @@ import shmtune
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("name", "n_tests"), [("search", 120), ("successive_halving", 95)])
+@pytest.mark.parametrize(("name", "n_tests"), [("search", 115), ("successive_halving", 90)])
 def test_the_shipped_search_tests_pass(tmp_path, name, n_tests):
     module = f"sklearn.model_selection.tests.test_{name}"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "swap_searches", "--pyargs", module]

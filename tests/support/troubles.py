@@ -105,27 +105,5 @@ class Describer(BaseEstimator):
         return self.seen_
 
 
-class Recorder:
-    """A scikit-learn callback that writes a line per task, from whichever process."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def setup(self, estimator, context): ...
-
-    def teardown(self, estimator, context): ...
-
-    def _accept_sample_weight(self, hook_name):
-        return False
-
-    def on_fit_task_begin(self, estimator, context, *, X=None):
-        with open(self.path, "a") as file:
-            print(context.task_name, context.task_id, np.sum(X), file=file)
-
-    def on_fit_task_end(self, estimator, context):
-        with open(self.path, "a") as file:
-            print("end of", context.task_name, context.task_id, file=file)
-
-
 def table(rows=20, columns=2):
     return np.random.default_rng(0).random((rows, columns)), np.arange(rows, dtype=float)

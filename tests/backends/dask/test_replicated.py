@@ -15,6 +15,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from callbacks import Recorder, needs_callbacks
 from clusters import (
     Worker,
     bytes_received,
@@ -30,7 +31,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
-from troubles import Recorder, Trouble, table
+from troubles import Trouble, table
 from xgboost import XGBClassifier
 
 import shmtune
@@ -234,6 +235,10 @@ def test_warnings_errors_and_callbacks_reach_the_caller(client, tmp_path):
         search.set_params(param_grid={"act": ["raise"]}, error_score="raise").fit(*table())
     with pytest.raises(ZeroDivisionError, match="The refit failed"):
         search.set_params(param_grid={"act": ["refuse_all_rows"]}).fit(*table())
+
+
+@needs_callbacks
+def test_callbacks_are_told_of_fits_on_the_cluster(client, tmp_path):
     search = shmtune.GridSearchCV(LogisticRegression(), {"C": [1]}, cv=2, client=client)
     search.set_callbacks(Recorder(tmp_path / "told")).fit(*labelled())
     assert (tmp_path / "told").read_text().count("end of candidate-split-evaluation") == 2
