@@ -16,7 +16,7 @@ USAGE = """usage: python -m shmtune.accel SCRIPT [ARGUMENT ...]
        python -m shmtune.accel -m MODULE [ARGUMENT ...]
 
 Runs it with shmtune's searches and cross-validation in the place of scikit-learn's."""
-NOTHING = "shmtune: there was no search or cross-validation to serve."
+NOTHING = "shmtune: the script ran no search or cross-validation, so nothing was sped up."
 
 
 def main(words: list[str]) -> int:

@@ -62,7 +62,7 @@ class Provenance:
         if self.digest != now.digest or any(self.variables[m] != now.variables[m] for m in shared):
             return "a library, a setting, a callback or a value that they use has changed"
         if not self.cached.items() <= now.cached.items():
-            return "they used cached results that are no longer the same"
+            return "a cached function that they call now has other results"
         for path in sorted(self.files.keys() | now.files.keys()):
             if self.files.get(path) != now.files.get(path) and not self._is_output(path):
                 return f"the file {path} has changed"
@@ -70,7 +70,7 @@ class Provenance:
             if kind == sources.UNKNOWABLE:
                 return f"they used {name}, whose answers may have changed"
         if now.reads_unseen and not self._names_an_input():
-            return "they call a compiled reader, and what it reads cannot be told"
+            return "they read files through compiled code, so shmtune cannot tell what changed"
         return None
 
     def sees_other_paths(self, now: Conditions) -> bool:

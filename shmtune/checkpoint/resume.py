@@ -166,7 +166,7 @@ class Resumption:
         trials = list(self._holding(members, repeat))
         yield from trials
         for objection in sorted(self._validator.objections.keys() - self._told):
-            self._listener.note(f"Some stored fits are made again: {objection}.")
+            self._listener.note(f"Some stored fits must run again: {objection}.")
             self._told.add(objection)
         self._n_resumed += len(trials)
         # One total, once the checkpoint runs out. A pruned candidate has only some trials.

@@ -111,9 +111,11 @@ class TrialValidator:
         """Return why a run is stale, of which one fit has scored otherwise. None if by chance."""
         for _ in range(_REPEATS - 1 if first.status == "ok" else 0):
             if not _same(first, *self._fit([stored], repeat)):
-                unknown = "they are unseeded, and may have read what cannot be recorded"
+                unknown = (
+                    "they have no seed, so their inputs cannot be checked for changes"
+                )
                 return unknown if self._may_have_unrecorded_reads(stored) else None
-        return "one of them was repeated and scored otherwise"
+        return "one of them was run again as a check, and its score was different"
 
     def _fit(self, samples: Sequence[StoredTrial], repeat: Repeat) -> list[Trial]:
         trials, reads = repeat([(each.trial.candidate, each.trial.split) for each in samples])

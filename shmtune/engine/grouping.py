@@ -17,7 +17,7 @@ from shmtune.folds.sklearn_private import count_rows
 from shmtune.shortcuts.choose import plain_groups
 from shmtune.shortcuts.contract import Candidate, Choice, Choose, Group, Plain, Refusal, Setting
 
-OWN_SLICES = "the candidates say whether X is a precomputed kernel"
+OWN_SLICES = "only some candidates take X as a precomputed kernel"
 N_WAVES = 4
 FREE_WAVE = 16  # groups in a wave, where no fold has to be gathered or kept for it
 GOLDEN = 0.6180339887498949
@@ -137,7 +137,7 @@ class Grouper:
             OWN_SLICES: self._own_slices,
             "shortcuts=False": not context.options.shortcuts,
             "callbacks see every fit": context.options.callbacks,
-            "each fit must run as in scikit-learn": context.needs_caller,
+            "the fits must run in your process": context.needs_caller,
             f"{context.findings.patch} has been replaced or added": context.findings.patch,
         }
         return next((reason for reason, holds in objections.items() if holds), None)

@@ -262,7 +262,7 @@ class JobQueue(JobSource):
         if isinstance(job, FitJob):
             self._give_up(job, "crashed", worker, _desertion(job))
         else:
-            self._fall_back(job, "workers left the cluster while they made it")
+            self._fall_back(job, "the workers that prepared its data left the cluster")
         return False
 
     def _give_up(self, job: FitJob, status: Status, worker: int, what: str) -> None:
@@ -299,7 +299,7 @@ class JobQueue(JobSource):
 
 
 def _crash(job: FitJob, exit_code: int | None, held: int) -> str:
-    room = "It happened again when the fit ran alone. Give the search more memory, or leave it out."
+    room = "It happened again when the fit ran alone. Free some memory, or drop this candidate."
     likely = likely_cause(exit_code, "candidate", room)
     holding = f" while holding {format_bytes(held)}" if held else ""
     return f"{describe_death(exit_code)} on split {job.split}{holding}. {likely}"

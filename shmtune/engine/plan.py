@@ -108,7 +108,8 @@ def _workers(machine: Machine, demand: Demand) -> tuple[int, list[str]]:
         count, why = cores, [f"One worker for each of the {cores} usable cores."]
         if n_fitting < count:
             count = n_fitting
-            why = [f"{format_bytes(demand.room)} holds {count} of {format_bytes(each)} each."]
+            room = format_bytes(demand.room)
+            why = [f"{room} of memory holds {count} worker(s) of {format_bytes(each)} each."]
     else:
         count = count_asked(demand.n_jobs, cores)
         why = [f"n_jobs={demand.n_jobs} asks for {count}."]

@@ -23,6 +23,7 @@ from shmtune.model_selection import sklearn_private as private
 from shmtune.model_selection.sklearn_private import Fit
 from shmtune.records import Options, Params, Trial
 from shmtune.report import watch
+from shmtune.search.base import ZERO_JOBS
 from shmtune.search.sklearn_private import callbacks_of
 from shmtune.search.tracking import untracked
 from shmtune.workers.machine import configured_n_jobs
@@ -65,9 +66,7 @@ class Call:
         """Return the answer of each fit, as scikit-learn's own would be."""
         given, fits = self._arguments, iter(fits)
         if given["n_jobs"] == 0:
-            raise ValueError(
-                "n_jobs == 0 has no meaning. Use None to size the call to the machine."
-            )
+            raise ValueError(ZERO_JOBS)
         defaults = {**OWN, "n_jobs": None}
         asked = {key: given[key] for key, default in defaults.items() if given[key] != default}
         head = list(islice(fits, tiny.MOST_FITS + 1))

@@ -37,6 +37,7 @@ from shmtune.shortcuts.contract import RefitOptions
 from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 
 MAX_FITS = 10_000_000
+ZERO_JOBS = "n_jobs cannot be 0. Leave it out to use all cores, or give a number of workers."
 FITTED = (
     "_predictions",
     "all_cv_results_",
@@ -331,9 +332,7 @@ class Search:
 
     def _options(self, task: Task) -> Options:
         if self.n_jobs == 0:
-            raise ValueError(
-                "n_jobs cannot be 0. Leave it out to use all cores, or give 1 or more."
-            )
+            raise ValueError(ZERO_JOBS)
         return Options(
             n_jobs=self.n_jobs or (configured_n_jobs() if task.backend.is_local else None),
             on_result=self.on_result,

@@ -38,7 +38,7 @@ _OTHER_COLUMNS = re.compile(
     re.IGNORECASE,
 )
 _OBJECTS = (
-    "y has the dtype object, in which scikit-learn takes only words for labels. "
+    "y holds numbers but has the dtype object, which scikit-learn accepts only for strings. "
     "Convert it with y.astype(int)."
 )
 
@@ -117,10 +117,10 @@ class Diagnosis:
             is_raw = own in _EVALUATION_ROWS and not {own, name} & transformed
             if is_raw and any(_layout(rows) == _layout(self._X) for rows in _tables(own, value)):
                 return (
-                    f"The fit parameter {name} reaches {self._name} as it is: a Pipeline does not "
-                    "pass it through its steps, so it is unlike the rows that the booster trains "
-                    "on. Leave it out and give the search early_stopping_rounds=30 or so, which "
-                    "holds rows out of each training fold and transforms them."
+                    f"A Pipeline does not transform the fit parameter {name}, so {self._name} "
+                    "would be validated on raw rows and trained on transformed ones. Leave it "
+                    "out, and give the search early_stopping_rounds=30 or so, which holds rows "
+                    "out of each training fold and transforms them."
                 )
         return None
 
@@ -143,7 +143,7 @@ class Diagnosis:
         is_quoted = "to float" not in said or any(repr(word) in said for word in labels.words)
         if is_regressor(self._estimator) and labels.words and _NO_NUMBER.search(said) and is_quoted:
             return (
-                f"{self._name} predicts numbers, but y holds words: {_listed(labels.words)}. "
+                f"{self._name} predicts numbers, but y holds strings: {_listed(labels.words)}. "
                 "Use a classifier, or convert y to numbers."
             )
         return None
@@ -156,7 +156,7 @@ class Diagnosis:
                 "regressor, or cut y into classes."
             )
         if 0 < len(labels.words) < len(labels.distinct) and _UNSORTABLE.search(said):
-            return f"y mixes numbers with words: {found}. Make all words with y.astype(str)."
+            return f"y mixes numbers and strings: {found}. Convert it with y.astype(str)."
         if _NOT_FROM_ZERO in said and not labels.count_from_zero:
             return (
                 f"{self._name} takes only labels that count from 0, but y holds {found}. Encode "

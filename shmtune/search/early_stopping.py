@@ -28,7 +28,10 @@ def check(estimator: Any, candidates: Iterable[Params], fit_params: Params) -> N
         model = final_step(whole)
         adapter = stopping_adapter(model)
         if reason := adapter.objection_to_stopping(model):
-            raise ValueError(f"early_stopping_rounds cannot be used: {reason}. Leave one out.")
+            raise ValueError(
+                f"early_stopping_rounds cannot be used: {reason}. "
+                "Leave it out, or change the estimator."
+            )
         for name, value in fit_params.items():
             if value is not None and adapter.conflicts(name.rpartition("__")[2], value):
                 raise ValueError(

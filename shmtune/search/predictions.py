@@ -71,12 +71,15 @@ class KeptPredictions:
         """Return one candidate's predictions, with a row for each row of X."""
         if not (parts := self.candidates[candidate].parts):
             raise ValueError(
-                f"Candidate {candidate} has no predictions: its fits have failed or were not run, "
-                "as trials_ tells, or its predict is missing or has failed, as fit has warned."
+                f"Candidate {candidate} has no predictions. Either its fits failed or did not run "
+                "(see trials_), or its predict is missing or failed (see the warnings of fit)."
             )
         rows, fits = np.concatenate([rows for rows, _ in parts]), [fit for _, fit in parts]
         if len(methods := {fit.method for fit in fits}) > 1:
-            raise ValueError(f"Candidate {candidate} has probabilities on some splits only.")
+            raise ValueError(
+                f"Candidate {candidate} gave probabilities on some splits and labels on others, "
+                "so they cannot be joined. Choose another candidate."
+            )
         if methods == {"predict"}:
             values = np.concatenate([dense(fit.values) for fit in fits])
             classes = fits[0].classes  # which CatBoost's regressor has too, with none in it

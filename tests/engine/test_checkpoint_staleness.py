@@ -313,7 +313,7 @@ def test_fits_that_ask_a_server_or_a_program_are_made_again(capfd):
     model = behind(Pick(lambda _: subprocess.check_output(["echo", "1"])))
     assert resumed(model) == 0
     GridSearchCV(model, ALPHAS, cv=3, n_jobs=1, checkpoint="search.db", progress=True).fit(X, y)
-    assert "made again: they used another program" in capfd.readouterr().err
+    assert "must run again: they used another program" in capfd.readouterr().err
 
 
 def with_scratch_files(name):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as theirs
@@ -29,6 +30,7 @@ from shmtune.folds.gather import LARGE
 from shmtune.memory.segment import MapIndex
 from shmtune.model_selection import call
 from shmtune.model_selection.sklearn_private import NAMES
+from shmtune.versions import version_of
 
 X, y = make_classification(600, 8, n_informative=5, n_classes=3, random_state=0)
 FOREST = RandomForestClassifier(8, random_state=0)
@@ -127,6 +129,8 @@ def test_curves_share_work_and_keep_their_order(methods):
 def test_an_incremental_curve_runs_on_the_engine(n_jobs, methods):
     model, weights = SGDClassifier(random_state=0), {"sample_weight": 1.0 + y}
     options = {"exploit_incremental_learning": True, "cv": 2, "params": weights}
+    if version_of(sklearn) < (1, 9):  # its own function fails on weights
+        del options["params"]
     got = ours.learning_curve(model, X, y, n_jobs=n_jobs, **options)
     assert_array_equal(got[1:], theirs.learning_curve(model, X, y, **options)[1:])
     assert methods == [{"plain"}]

@@ -74,6 +74,7 @@ def test_raw_evaluation_rows_point_to_early_stopping_rounds(model, dtype, error_
     rows = TOWNS.assign(town=town)
     params = {"model__eval_set": [(rows[:20], Y[:20])]}
     if hasattr(model, "max_iter"):
+        pytest.importorskip("sklearn", "1.7")  # the first with X_val
         params = {"model__X_val": rows[:20], "model__y_val": Y[:20]}
     message = message_of(encoded(model), rows, Y, error_score, **params)
     assert next(iter(params)) in message.splitlines()[0]
@@ -92,6 +93,10 @@ def test_evaluation_rows_that_are_encoded_or_need_no_encoding_get_none():
     for model, data in ((encoded(XGB), TOWNS), (Pipeline([("model", XGB)]), rows)):
         search = st.GridSearchCV(model, {}, cv=2, n_jobs=1)
         assert not warnings_of(search, data, Y, model__eval_set=[(rows, Y)], model__verbose=False)
+
+
+def test_validation_rows_that_a_pipeline_transforms_get_no_warning():
+    pytest.importorskip("sklearn", "1.7")  # the first with X_val
     booster = HistGradientBoostingClassifier(max_iter=2, early_stopping=True)
     with config_context(enable_metadata_routing=True):
         model = encoded(booster.set_fit_request(X_val=True, y_val=True))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from boosting import awkward_table, random_problem, with_categories
 from lightgbm import LGBMClassifier, LGBMRegressor
+from lightgbm_rows import lightgbm_rows
 from numpy.testing import assert_array_equal
 from one_fold import OneFold
 from shortcut_cases import table
@@ -72,9 +73,10 @@ def best_rounds(model, X, y, weights, X_stop, y_stop, stop_weights):
     if isinstance(model, LGBMClassifier | LGBMRegressor):
         if is_classifier(model):
             y, y_stop = np.split(np.unique(np.r_[y, y_stop], return_inverse=True)[1], [len(y)])
-        rows = {"eval_X": X_stop, "eval_y": y_stop, "eval_sample_weight": [stop_weights]}
+        rows = lightgbm_rows(X_stop, y_stop) | {"eval_sample_weight": [stop_weights]}
         stopper = lightgbm.early_stopping(PATIENCE, verbose=False)
         return model.fit(X, y, sample_weight=weights, callbacks=[stopper], **rows).best_iteration_
+    pytest.importorskip("sklearn", "1.7")  # the first with X_val
     model.set_params(early_stopping=True, n_iter_no_change=PATIENCE)
     model.fit(X, y, weights, X_val=X_stop, y_val=y_stop, sample_weight_val=stop_weights)
     return model.validation_score_[1:].argmax() + 1
@@ -242,7 +244,7 @@ def test_labels_of_pure_noise_show_no_skill(model, shortcuts):
     y = random.integers(2, size=1000)
     X = pd.DataFrame(random.standard_normal((1000, 200))).add_prefix("x")
     X["name"] = random.integers(400, size=1000)
-    encode = ColumnTransformer([("name", TargetEncoder(cv=CV), ["name"])], remainder="passthrough")
+    encode = ColumnTransformer([("name", TargetEncoder(cv=2), ["name"])], remainder="passthrough")
     pipeline = Pipeline([("encode", encode), ("select", SelectKBest(k=10)), ("model", model)])
     grid = {"model__learning_rate": [0.1, 0.3]}
     found = search(pipeline, grid, shortcuts=shortcuts, refit=False).fit(X, y)

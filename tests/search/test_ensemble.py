@@ -111,6 +111,7 @@ def test_the_ranking_metric_and_the_sample_weights_decide():
     search = columns(X, y, options)
     assert weights_of(search.ensemble(X, y, size=1)) == {1: 1}
     assert weights_of(search.ensemble(X, y, size=1, scoring="neg_mean_absolute_error")) == {0: 1}
+    pytest.importorskip("sklearn", "1.7")  # the first whose searches give weights to the scorer
     assert weights_of(search.ensemble(X, y, size=1, sample_weight=1.01 - y % 2)) == {0: 1}
 
 
@@ -205,6 +206,7 @@ def test_the_members_are_not_fitted_without_the_weights_of_the_search():
 
 
 def test_groups_routed_weights_and_a_spent_iterator_of_splits_serve():
+    pytest.importorskip("sklearn", "1.7")  # the first whose searches give weights to the scorer
     (X, y), groups = table()(), np.arange(240) % 3
     params, grid = {"sample_weight": 1.0 + groups}, {"alpha": [1, 500]}
     spent = KEEPING | {"cv": LeaveOneGroupOut().split(X, y, groups), "scoring": "r2"}

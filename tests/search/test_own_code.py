@@ -13,6 +13,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm_rows import lightgbm_rows
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -273,7 +274,7 @@ def test_code_that_comes_with_a_later_candidate_is_watched_too():
 def test_a_fit_parameter_that_collects_is_filled():
     history = {}
     search = GridSearchCV(lightgbm.LGBMClassifier(n_estimators=3, verbose=-1), {}, refit=False)
-    search.fit(X, y, eval_X=X, eval_y=y, callbacks=[lightgbm.record_evaluation(history)])
+    search.fit(X, y, **lightgbm_rows(X, y), callbacks=[lightgbm.record_evaluation(history)])
     assert len(history["valid_0"]["binary_logloss"]) == 3
 
 
