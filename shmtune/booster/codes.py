@@ -84,7 +84,7 @@ def _store(
         has_missing |= codes[i] == MISSING
     column.has_missing = has_missing
     if column.n_bins + has_missing > 256 and code_bytes == 1:
-        raise OverflowError("a column has more codes than a byte holds")
+        raise OverflowError("a column has 256 bins and missing values too; set max_bin=255")
     for i in range(len(codes)):
         code, at = max(codes[i] - FIRST_BIN + has_missing, 0), column.start + i * stride
         counts[np.uint64(code)] += 1

@@ -88,7 +88,7 @@ def quantise(
         row_g, row_h = pairs[2 * np.int64(rows[i])], pairs[2 * np.int64(rows[i]) + 1]
         g, h, size = g + row_g, h + row_h, size + abs(row_g)
     if not size + h < 1e30:
-        raise OverflowError("the gradients overflow")
+        raise OverflowError("the gradients overflow; scale y or the weights down")
     root.g, root.h = g, h
     least_g, least_h = _least_sizes(pairs)
     fit.g_unit, fit.h_unit = max(size, 1e-60) / _RANGE, max(h, 1e-60) / _RANGE

@@ -165,11 +165,13 @@ class CatBoostAdapter(BoosterAdapter):
 
     def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
         if not given_names(params, *_FIX_THE_RATE):
-            return "without a learning_rate, CatBoost picks one from the number of iterations"
+            return (
+                "without a learning_rate, CatBoost picks one from the number of iterations; set it"
+            )
         if reason := _objection_to_first_trees(params):
             return reason
         if _is_on_gpu(params):
-            return "on a GPU, CatBoost's fits do not repeat"
+            return "on a GPU, CatBoost's results differ from one run to the next"
         if search.needs_estimator:
             return "the scorer may look inside the model, which holds the later trees too"
         named = given_names(params, "loss_function", "objective", "eval_metric")

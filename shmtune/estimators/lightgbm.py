@@ -132,7 +132,7 @@ class LightGBMAdapter(LightGBMModelAdapter, BoosterAdapter):
         samples = any(params.get(name, 1) != 1 for name in (*shares, "feature_fraction_bynode"))
         goss = "goss" in (params["boosting_type"], params.get("data_sample_strategy"))
         if samples or goss or params.get("extra_trees"):
-            return "LightGBM samples otherwise when it continues"
+            return "LightGBM samples other rows and columns when it continues a fit"
         return objection_to_unknown(search.fit_params, self.FIT_PARAMS - {"init_score"})
 
     def extend(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import loguniform, randint, uniform
 from sklearn.base import is_classifier
 
-from shmtune.booster.xgboost.recipe import xgboost_version
+from shmtune.booster.xgboost.recipe import NEWEST_KNOWN, xgboost_version
 from shmtune.estimators import (
     STOPS_EARLY,
     USUAL_ROUNDS,
@@ -115,6 +115,8 @@ class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):
         if reason := self.objection_to_seed(params):
             return reason
         extras = {*params.get("kwargs", ()), *(params.keys() - vars(base).keys())}
+        if xgboost_version() > NEWEST_KNOWN:  # its estimators may have parameters of a new kind
+            extras |= _given(params) - self.CONTINUING - self.SHARES - {"callbacks", "coll_cfg"}
         reason = objection_to_unknown(extras, self.EXTRAS)
         return reason or objection_to_unknown(search.fit_params, self.FIT_PARAMS)
 
@@ -122,14 +124,13 @@ class XGBoostAdapter(XGBoostModelAdapter, BoosterAdapter):
         model._Booster = model.get_booster()[:size]
 
     def objection_to_extending(self, params: Params, search: SearchFacts) -> str | None:
-        given = {name for name, value in params.items() if value is not None and name[0] != "_"}
-        given -= {name for name in self.SHARES if params[name] == 1}
+        given = _given(params) - {name for name in self.SHARES if params[name] == 1}
         if params["device"] not in (None, "cpu"):
             return "it is known to continue exactly only on the CPU"
         if params["tree_method"] not in (None, "auto", "hist", "exact", "approx"):
             return f"it is not known how tree_method={params['tree_method']!r} continues"
         if xgboost_version() < (3, 4) and given & self.SHARES:
-            return "before 3.4, XGBoost samples otherwise when it continues"
+            return "before 3.4, XGBoost samples other rows and columns when it continues a fit"
         if params["tree_method"] == "approx" and "subsample" in given:
             return "tree_method='approx' takes its cuts from the rows that its first round samples"
         return objection_to_unknown(given, self.CONTINUING | self.SHARES | self.EXTRAS)
@@ -178,11 +179,22 @@ class DaskXGBoostAdapter(XGBoostAdapter):
         return "it is known to continue exactly only on one machine"
 
 
+def _given(params: Params) -> set[str]:
+    return {name for name, value in params.items() if value is not None and name[0] != "_"}
+
+
 @contextmanager
 def _counting_rounds(estimator: Any, on_progress: ProgressCallback) -> Iterator[list[int]]:
     from xgboost.callback import TrainingCallback
 
     class Counter(TrainingCallback):
+        def __hash__(self) -> int:
+            """Come first in the set in which XGBoost up to 3.1.0 keeps callbacks.
+
+            It calls none after the one that stops the fit, so the last round would go uncounted.
+            """
+            return 0
+
         def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
             rounds.append(epoch)
             on_progress(Activity.ROUNDS, len(rounds), estimator.get_num_boosting_rounds())

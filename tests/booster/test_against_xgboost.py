@@ -10,6 +10,7 @@ from boosting import (
     awkward_table,
     estimator_for,
     hanging_on_order,
+    needs_pandas_frames,
     random_problem,
     with_categories,
     with_extras,
@@ -72,7 +73,7 @@ def test_where_the_order_of_sums_depends_on_the_cpu_they_are_not_guessed(monkeyp
     X, y = awkward_table(np.random.default_rng(0), 600, 5)
     weights = 10 ** np.random.default_rng(0).uniform(-12, 0, 600)
     estimator = XGBRegressor(n_estimators=30, reg_lambda=0, min_child_weight=0, max_depth=9)
-    declined = pytest.raises(Declined, match="order of its sums")
+    declined = pytest.raises(Declined, match="rounding decides")
     with nullcontext() if xgboost_version() == (3, 4) else declined:
         list(Problem(estimator, X, y, {"sample_weight": weights}).boost())
 
@@ -84,6 +85,7 @@ def test_real_tables(name, real_table):
     Problem(kind(n_estimators=1 if name == "isolet" else 15, **SAMPLING), X, y).assert_equal()
 
 
+@needs_pandas_frames
 @pytest.mark.parametrize("name", ["adult", "bank"])
 def test_real_frames_with_categories(name, real_frame):
     estimator = XGBClassifier(n_estimators=15, max_depth=8, enable_categorical=True, **SAMPLING)
@@ -151,7 +153,10 @@ def test_gains_that_drown_in_rounding(scale):
     Problem(XGBRegressor(n_estimators=10, base_score=0, reg_lambda=0), X, y).assert_equal()
 
 
-@pytest.mark.parametrize("constraints", ["(1,0,-1)", (0, 0), {"x3": -1, "x0": 1}])
+@pytest.mark.parametrize(
+    "constraints",
+    ["(1,0,-1)", (0, 0), pytest.param({"x3": -1, "x0": 1}, marks=needs_pandas_frames)],
+)
 def test_every_way_to_write_monotone_constraints(constraints):
     random = np.random.default_rng(1)
     X, y = with_categories(random, *awkward_table(random, 400, 5))

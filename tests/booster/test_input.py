@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from boosting import Problem
+from boosting import Problem, needs_pandas_frames
 from scipy import sparse
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
@@ -22,6 +22,10 @@ def changed(array, value):
     array = np.array(array, np.result_type(array, value))
     array[5] = value
     return array
+
+
+def names_of(cases, *about_frames):
+    return [pytest.param(n, marks=[needs_pandas_frames] * (n in about_frames)) for n in cases]
 
 
 def stored_zeros():
@@ -56,7 +60,7 @@ TABLES = {
 }
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", names_of(TABLES, "nullable"))
 def test_tables_of_every_type(name):
     problem = Problem(XGBClassifier(n_estimators=4, n_jobs=1), TABLES[name], Y)
     problem.assert_equal()
@@ -103,9 +107,6 @@ REJECTED = {
     "categories off": Problem(
         XGBClassifier(enable_categorical=False), FRAME.assign(a=pd.Categorical(Y)), Y
     ),
-    "float categories": Problem(
-        XGBClassifier(enable_categorical=True), FRAME.assign(a=pd.Categorical(Y / 3)), Y
-    ),
     "classes from 1": Problem(XGBClassifier(), X, Y + 1),
     "named classes": Problem(XGBClassifier(), X, np.array(["a", "b"])[Y]),
     "nan label": Problem(XGBRegressor(), X, changed(Y, np.nan)),
@@ -141,7 +142,10 @@ REJECTED = {
 }
 
 
-@pytest.mark.parametrize("name", REJECTED)
+@pytest.mark.parametrize(
+    "name",
+    names_of(REJECTED, "brackets", "one name twice", "categories off", "frame of categories"),
+)
 def test_what_xgboost_rejects_is_never_scored(name):
     with pytest.raises((ValueError, TypeError, AssertionError, AttributeError)):
         REJECTED[name].fit_plainly()

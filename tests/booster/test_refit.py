@@ -6,7 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import xgboost
-from boosting import Problem, assert_same_model, awkward_table, estimator_for, with_categories
+from boosting import (
+    Problem,
+    assert_same_model,
+    awkward_table,
+    estimator_for,
+    needs_pandas_frames,
+    with_categories,
+)
 from comparing import assert_same_results, both
 from numpy.testing import assert_array_equal
 from recording_warnings import recorded_warnings
@@ -39,6 +46,7 @@ def refitted(estimator, X, y, n_threads=1, on_progress=no_progress, **params):
     return ours
 
 
+@needs_pandas_frames
 @pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob", "reg:absoluteerror"])
 def test_the_model_is_xgboosts_in_every_use(objective):
     estimator, y = estimator_for(objective, SIGNAL, **PARAMS, **SAMPLING)
@@ -49,7 +57,7 @@ def test_the_model_is_xgboosts_in_every_use(objective):
     assert_array_equal(ours.feature_importances_, theirs.feature_importances_)
     assert_array_equal(ours.feature_names_in_, theirs.feature_names_in_)
     recoded = X.assign(a=X["a"].cat.reorder_categories(X["a"].cat.categories[::-1]))
-    assert_array_equal(ours.predict(recoded), theirs.predict(X))
+    assert_array_equal(ours.predict(recoded), theirs.predict(recoded))  # from 3.1, as for X
     matrix = xgboost.DMatrix(X[:20], enable_categorical=True)
     mine, own = (each.get_booster().predict(matrix, pred_contribs=True) for each in (ours, theirs))
     assert_array_equal(mine, own)
@@ -76,7 +84,9 @@ def test_verbosity_gives_xgboosts_warnings_and_no_logs_of_other_rows(own, overal
 
 
 @pytest.mark.parametrize("verbose", [True, 4, False])
-def test_evaluation_and_early_stopping_print_and_leave_the_same(verbose, capsys):
+def test_evaluation_and_early_stopping_print_and_leave_the_same(verbose, capsys, monkeypatch):
+    # Up to 3.1.0, callbacks are in a set, and only chance decides whether the last round prints.
+    monkeypatch.setattr(xgboost.callback.EvaluationMonitor, "__hash__", lambda _: 0)
     params = {"early_stopping_rounds": 2, "eval_metric": ["auc", "logloss"], "n_estimators": 50}
     estimator = XGBClassifier(**PARAMS | params)
     train = X[:400], Y[:400]
@@ -131,11 +141,12 @@ def test_bins_that_exceed_the_memory_leave_the_refit_to_xgboost(monkeypatch):
 
 def test_a_fit_that_xgboost_does_sooner_is_left_to_it(monkeypatch):
     monkeypatch.setattr(refitting, "_check_gain", CHECK_GAIN)
-    with pytest.raises(Declined, match="sooner"):
+    with pytest.raises(Declined, match="faster"):
         refitted(XGBClassifier(**PARAMS | {"n_estimators": 1}), X[:50], Y[:50])
     assert refitted(XGBClassifier(**PARAMS | {"n_estimators": 100}), X, Y).n_classes_ == 2
 
 
+@needs_pandas_frames
 def test_the_probe_notices_another_model_format(monkeypatch):
     monkeypatch.setattr(export, "_NO_THRESHOLD", np.float32(0))
     monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)

@@ -170,7 +170,7 @@ def test_the_booster_stops_where_xgboost_does(seed):
     try:
         ours = one.fit({})
     except Declined as reason:
-        assert "depend on the order of its sums" in str(reason)
+        assert "rounding decides a split" in str(reason)
     if ours is None:
         pytest.skip("the booster leaves this problem to XGBoost")
     assert (ours.method, theirs.method, ours.n_rounds) == ("booster", "plain", theirs.n_rounds)

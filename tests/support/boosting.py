@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor
 
+from shmtune.booster.xgboost.recipe import xgboost_version
+from shmtune.booster.xgboost.tables import knows_pandas_frames
 from shmtune.folds.fold import Data, Fold
 from shmtune.records import no_progress
 from shmtune.shortcuts.booster.xgboost.planning import booster_groups
 from shmtune.shortcuts.cached_predictor import Side
 from shmtune.shortcuts.contract import Candidate, Declined, Refusal, Setting
+
+needs_pandas_frames = pytest.mark.skipif(
+    not knows_pandas_frames(), reason="XGBoost 3.1 reads a frame of pandas 3 as a bare array"
+)
 
 
 @dataclass
@@ -115,6 +122,7 @@ def awkward_table(random, n_rows, n_columns, gaps=True):
 
 
 def with_categories(random, X, signal):
+    """An XGBoost that cannot read this pandas' categories gets their codes."""
     frame = pd.DataFrame(X).add_prefix("x")
     for name in ("a", "b", "c"):
         size = int(random.choice([1, 2, 3, 4, 9, 70, 300]))
@@ -123,6 +131,7 @@ def with_categories(random, X, signal):
         codes[random.random(len(X)) < random.choice([0, 0.1])] = -1
         codes[::28] = size  # a category that no training row has
         column = pd.Categorical.from_codes(codes, [f"k{i}" for i in range(size + 1)])
+        column = column if knows_pandas_frames() else np.where(codes < 0, np.nan, codes)
         frame.insert(int(random.integers(frame.shape[1] + 1)), name, column)
     return frame, signal
 
@@ -148,6 +157,12 @@ OBJECTIVES = (
 )
 ROBUST = ("reg:absoluteerror", "reg:quantileerror", "reg:pseudohubererror")
 RARER = (*ROBUST, "reg:gamma", "reg:squaredlogerror")
+ONCE_FOR_ONE_TARGET = (
+    "count:poisson",
+    "reg:tweedie",
+    "reg:pseudohubererror",
+    "reg:squaredlogerror",
+)
 
 
 def random_params(random, n_columns):
@@ -193,9 +208,12 @@ def random_problem(seed, n_rounds=8, sizes=((40, 300, 2500), (1, 5, 9, 35)), obj
     elif objective == "reg:pseudohubererror":
         params["huber_slope"] = 10 ** random.uniform(0, 1)
     elif objective == "reg:quantileerror":
-        params["quantile_alpha"] = [random.random(), 0.5, [0, 0.1, 0.9], np.sort(random.random(2))][
-            random.integers(4)
-        ]
+        params["quantile_alpha"] = [
+            random.random(),
+            0.5,
+            [0.0, 0.1, 0.9],
+            np.sort(random.random(2)),
+        ][random.integers(4)]
     if objective in ROBUST and random.random() < 0.3:
         signal = signal.round()
     estimator, y = estimator_for(objective, signal, verbosity=0, n_jobs=1, **params)
@@ -208,9 +226,10 @@ def with_extras(seed, **options):
     problem = random_problem(seed, objectives=(*OBJECTIVES[3:], *RARER), **options)
     random, estimator = np.random.default_rng([seed, 1]), problem.estimator
     n_outputs = np.size(estimator.get_params().get("quantile_alpha", 0))
+    takes_targets = xgboost_version() >= (3, 2) or estimator.objective not in ONCE_FOR_ONE_TARGET
     if estimator.objective.startswith("multi"):
         n_outputs = 4
-    elif estimator.objective != "reg:quantileerror" and random.random() < 0.3:
+    elif estimator.objective != "reg:quantileerror" and random.random() < 0.3 and takes_targets:
         problem.y, n_outputs = np.column_stack([problem.y, np.roll(problem.y, 1)]), 2
     offsets = random.uniform(-0.5, 0.5, (len(problem.y), n_outputs)).squeeze()
     if random.random() < 0.3:

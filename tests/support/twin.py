@@ -112,6 +112,8 @@ def gradients(recipe, labels, margin):
         older = z / root, slope * slope / ((slope * slope + z * z) * root)
         return np.stack((z * flat, flat) if NEWER else older) * w
     if labels.objective == "reg:squaredlogerror":
+        if xgboost_version() < (3, 0):
+            w = np.where(y == 1, w * recipe.scale_pos_weight, w)
         guess = np.maximum(margin, f32(-1 + 1e-6))
         excess = libm("log1pf", guess) - libm("log1pf", y)
         h = (1 - excess) / (guess + 1).astype(f32 if NEWER else f64) ** 2
@@ -167,17 +169,21 @@ def intercept(recipe, labels):
     logistic = labels.objective in LOGISTIC
     log_link = labels.objective in ("count:poisson", "reg:tweedie")
     scaled = abs(recipe.scale_pos_weight - 1) > EPSILON
-    if score is None and k > 1:
+    takes_step = (scaled and not log_link and not NEWER) or xgboost_version() < (3, 0)
+    if score is None and k > 1 and xgboost_version() < (3, 1):
+        score = 0.5
+    elif score is None and k > 1:
         mass = np.array([total(w[y == c], f32) for c in range(k)], f64)
-        logs = libm("logf", (mass * (1 / total(w))).astype(f32) + EPSILON)
-        score = logs - total(logs / f32(k), f32)
+        shares = (mass * (1 / total(w))).astype(f32)
+        logs = libm("logf", shares + EPSILON)
+        score = shares if xgboost_version() < (3, 2) else logs - total(logs / f32(k), f32)
     elif score is None and scaled and logistic and NEWER:
         w = np.where(y == 1, w * recipe.scale_pos_weight, w)
         score = total(y * w) / total(w)
-    elif score is None and scaled and not log_link and not NEWER:
+    elif score is None and takes_step:
         g, h = total(gradients(recipe, labels, np.zeros((len(y), 1), f32))[..., 0])
         step = f32(-g / max(h, f64(EPSILON)))
-        score = sigmoid(step) if logistic else step
+        score = sigmoid(step) if logistic else libm("expf", step) if log_link else step
     elif score is None:
         score = total(y.astype(f64) / total(w) * w)
     score = np.full(k, score, f32)

@@ -51,7 +51,7 @@ class Cuts(Stage):
         edges = _edges(block, fold.fit_params.get("sample_weight"), self.max_bin, quick)
         made[columns] = miniature(block, edges, made.shape[1])
         if not _same(_xgboost_edges(made[columns], None, self.max_bin), edges):
-            raise Declined("XGBoost takes other bin edges from a fold's miniature")
+            raise Declined("this XGBoost cannot reuse the CPU's bin edges on the GPU")
         on_progress(Activity.COLUMNS, len(block), len(block))
 
 

@@ -21,8 +21,8 @@ from shmtune.workers.machine import VISIBLE_GPUS
 PROBE_SECONDS = 120
 
 NO_GPU = (
-    "The search asks for a GPU, but CUDA has none: {}. Each library decides where it fits, and "
-    "XGBoost uses the CPU."
+    "The search asks for a GPU, but CUDA finds none: {}. XGBoost will fit on the CPU, and other "
+    "libraries may fail. Check that nvidia-smi lists a GPU, or have the estimator use the CPU."
 )
 FALLBACK = (
     "The search asks for a GPU, but XGBoost would fit on the CPU: {}. Install a build for the "

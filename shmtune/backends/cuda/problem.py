@@ -87,7 +87,7 @@ class DeviceFold(Fold):
     def borrow(self, rows: Rows) -> Any:
         """Return these rows of X on the GPU. Other workers share them, so only read them."""
         if not self._problem.server:
-            raise NoLease("this process has no data server")
+            raise NoLease("the process that holds X on the GPU is not running")
         return borrow_rows(self._problem.server, rows)
 
     def _slice_y(self, rows: Rows) -> Any:

@@ -96,7 +96,7 @@ def _total(offered: int, demand: GpuDemand) -> tuple[int, list[str]]:
         why.append(f"fits_per_gpu={demand.fits_per_gpu} asks for that many fits on each GPU.")
     elif demand.cores < count:
         count = max(1, demand.cores)
-        why.append(f"Each GPU worker keeps a CPU core, and there are {count} for them.")
+        why.append(f"Each GPU worker needs a CPU core, and {count} are available.")
     if demand.n_parallel < count:
         count = max(1, demand.n_parallel)
         why.append(f"Only {count} GPU worker(s) can be kept busy: there are no more jobs.")

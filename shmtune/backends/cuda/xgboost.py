@@ -25,7 +25,7 @@ from shmtune.shortcuts.rounds.families import is_count, settings_of
 
 NAME = "cuda"
 DEFAULT_MAX_BIN = 256
-# The parameters that XGBoost builds its matrix from.
+# The parameters that XGBoost builds its matrix from. Before 3.0 it lacks the last.
 _BINNING = ("max_bin", "missing", "enable_categorical", "feature_types", "feature_weights")
 _ADAPTER = XGBoostAdapter()
 
@@ -85,7 +85,7 @@ class OnGpu(Method):
 
     def _matrix(self, model: Any, fold: DeviceFold, given: Params) -> Any:
         key = digest(fold.train)
-        binning = digest([self.source.name, *(getattr(model, name) for name in _BINNING)])
+        binning = digest([self.source.name, *(getattr(model, name, None) for name in _BINNING)])
         if key in _kept and _kept[key][0] == binning:
             _kept[key] = _kept.pop(key)
             return _kept[key][1]
@@ -160,10 +160,10 @@ def _objection(candidate: Candidate, setting: Setting) -> str | None:
     if setting.patience:
         return "each fit stops early at a round of its own"
     if params["tree_method"] not in (None, "auto", "hist"):
-        return f"with tree_method={params['tree_method']!r}, XGBoost keeps no bins"
+        return f"with tree_method={params['tree_method']!r}, fits cannot share bins; use 'hist'"
     counts = (_ADAPTER.size(params), params["max_bin"] or DEFAULT_MAX_BIN)
     if not all(map(is_count, counts)):
-        return "n_estimators or max_bin is not a count"
+        return "n_estimators or max_bin is not a positive integer"
     if not isinstance(params["missing"], Real):
         return "missing is not a number"
     return _ADAPTER.objection_to_cutting(candidate.base, params, setting)

@@ -68,7 +68,7 @@ def _quantise(
         at = np.uint64(2) * rows[i]
         g, h, size = g + pairs[at], h + pairs[at + np.uint64(1)], size + abs(pairs[at])
     if not size + h < 1e30:
-        raise OverflowError("the gradients overflow")
+        raise OverflowError("the gradients overflow; scale y or the weights down")
     root.g, root.h = g, h
     fit.screen_alpha = fit.reg_alpha if fit.reg_alpha * len(rows) > _SMALL_ALPHA * size else 0.0
     # No sum of some rows is further from zero than this. The rest of the range is for rounding,

@@ -39,7 +39,7 @@ def allocate(
     height, n_nodes = int(heights(columns).max()), 2 * max(limits.max_leaves, 1) - 1
     n_cells = layout.n_exact_cells(len(columns), height, limits)
     if n_cells >= 2**31 or shape.n_train >= 2**32:
-        raise UnsupportedFit("a tree would be too large")
+        raise UnsupportedFit("a tree may have too many leaves for the booster; allow fewer")
     screen = new_screen(columns, n_train, limits.max_leaves, SCREEN_BYTES)
     offsets = np.concatenate([[0], np.cumsum(heights(columns) + SPARE_CELLS)])
     is_listed = _is_listing_sooner(fit, len(columns), int(offsets[-1]), n_cells)

@@ -51,7 +51,9 @@ class Binned:
         """Drop the columns that cannot give both sides `min_rows`, and bundle the others."""
         usable = np.flatnonzero(self.most_even >= int(min_rows * self.n_sampled / self.n_train))
         if not len(usable):
-            raise UnsupportedFit("no column of X can give both sides min_child_samples rows")
+            raise UnsupportedFit(
+                "no split can leave min_child_samples rows on both sides; lower it"
+            )
         lost = self._find_lost_values(usable)
         if not lost:
             return FitRows(self.bins, self.n_train, usable, np.empty(0, np.intp))
@@ -68,7 +70,9 @@ class Binned:
         bundles = self.mappers.records["bundle"]
         if len(usable) < len(bundles):
             if not are_same(self.occupancy.find_bundles(np.arange(len(bundles))), bundles):
-                raise UnsupportedFit("this LightGBM bundles columns otherwise")
+                raise UnsupportedFit(
+                    "this LightGBM merges sparse columns differently from the booster"
+                )
             bundles = self.occupancy.find_bundles(usable)
         lost = {}
         for bundle in set(bundles.tolist()) - {NO_BUNDLE}:
@@ -77,7 +81,9 @@ class Binned:
                 used = codes_of(self.bins, at)[: self.n_train] != self.bins.columns[at]["common"]
                 if (clashes := used & busy).any():
                     if not self.orderly[members].all():
-                        raise UnsupportedFit("bundled columns clash in sparse rows out of order")
+                        raise UnsupportedFit(
+                            "LightGBM merges columns of this sparse X in another order"
+                        )
                     lost[at] = np.flatnonzero(clashes)
                 busy |= used
         return lost

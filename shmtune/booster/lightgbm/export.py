@@ -13,7 +13,7 @@ import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.lightgbm.mappers import Mappers
-from shmtune.booster.lightgbm.recipe import TINY, Recipe
+from shmtune.booster.lightgbm.recipe import TINY, Recipe, lightgbm_version
 from shmtune.booster.lightgbm.training import EXPORTED_NODE, GrownTree
 from shmtune.booster.state import Array
 from shmtune.records import Params
@@ -85,6 +85,8 @@ class TreeWriter:
         values[np.abs(values) <= TINY] = 0
         names, lefts = np.where(left, left // 2, ~nodes["leaf"]), (own_roots + left)[splits]
         weights = np.where(is_stump, 0, nodes["h"])
+        inner = weights[lefts] + weights[lefts + 1]
+        inherited = np.where(splits == own_roots[splits], 0, weights[splits])  # the root has none
         counts = np.where(is_stump, self._n_train, nodes["size"])
         columns = {
             **self._describe_splits(nodes[splits], own_roots[splits]),
@@ -94,7 +96,7 @@ class TreeWriter:
             "leaf_weight": weights[leaves],
             "leaf_count": counts[leaves],
             "internal_value": values[splits],
-            "internal_weight": weights[lefts] + weights[lefts + 1],
+            "internal_weight": inner if lightgbm_version() >= (4, 6) else inherited,
             "internal_count": counts[splits],
         }
         is_set = columns["decision_type"] & _CATEGORICAL != 0

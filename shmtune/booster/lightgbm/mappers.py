@@ -74,7 +74,9 @@ def read_mappers(dataset: Any) -> Mappers:
     try:
         return _parse(saved)
     except (struct.error, ValueError, IndexError, StopIteration) as error:
-        raise UnsupportedFit("this LightGBM saves its bins in another layout") from error
+        raise UnsupportedFit(
+            "the booster cannot read the bins of this version of LightGBM"
+        ) from error
 
 
 def _parse(saved: bytes) -> Mappers:

@@ -45,7 +45,7 @@ def first_scores(labels: Labels) -> list[float]:
     else:
         mean = total(y.astype(np.float64) * weights) / total(weights)
         if objective != L2 and not mean > 0:
-            raise OverflowError("no positive label has any weight")
+            raise OverflowError("every row with y above 0 has a weight of 0")
         odds = mean / (1 - mean) if objective == BINARY else mean
         scores = [mean if objective == L2 else math.log(odds)]
     return [score if abs(score) > EPSILON else 0.0 for score in scores]

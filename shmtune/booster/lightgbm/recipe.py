@@ -14,6 +14,7 @@ import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.leafwise.layout import ESTIMATED, UNIT, Limits
+from shmtune.versions import version_of
 
 EPSILON = float(np.float32(1e-15))  # that LightGBM adds to sums of hessians
 TINY = float(np.float32(1e-35))  # values no larger than this are zero to LightGBM
@@ -166,11 +167,11 @@ class Recipe:
 
 
 @cache
-def lightgbm_version() -> tuple[int, ...]:
+def lightgbm_version() -> tuple[int, int]:
     """Return the major and minor version of the installed LightGBM."""
     import lightgbm
 
-    return tuple(int(part) for part in lightgbm.__version__.split(".")[:2])
+    return version_of(lightgbm)
 
 
 def is_lightgbm(estimator: Any) -> bool:
@@ -322,7 +323,9 @@ def _by_own_name(params: dict[str, Any]) -> dict[str, tuple[str, Any]]:
                 given.pop(name, None)
             continue
         if isinstance(value, np.random.RandomState | np.random.Generator):
-            raise UnsupportedFit(f"{alias} is a generator, from which each fit draws its own seed")
+            raise UnsupportedFit(
+                f"{alias} is a generator, so each fit gets another seed; pass an integer"
+            )
         if name is None or not (name == "metric" or isinstance(value, str | Real | np.bool_)):
             raise _uncovered(alias, value)
         given[name] = alias, value

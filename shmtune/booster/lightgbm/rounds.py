@@ -30,7 +30,7 @@ def run_trees(
                 rows = grower.sample[: fit.n_train]
                 fit.n_sampled = draw_rows(rules.row_streams, fit.bagging_fraction, rows)
                 if not fit.n_sampled:
-                    raise OverflowError("a round has sampled no rows")
+                    raise OverflowError("a round has sampled no rows; raise subsample")
         if len(margins) > 1:  # otherwise they are one array
             pairs = rules.gradients[output]
             for i in range(len(pairs)):

@@ -188,7 +188,7 @@ def _sort_out(
         n += _estimate(cells[code, 1], rows_per_unit) >= fit.cat_smooth
     for i in range(n):
         if keys[i] != keys[i]:
-            raise OverflowError("LightGBM sorts categories without rows in no fixed order")
+            raise OverflowError("with cat_smooth=0, LightGBM orders empty categories unpredictably")
     sort_order(keys, order[:n])
     for backwards in range(2):
         g, h, n_rows, n_tried = 0.0, EPSILON, 0, 0

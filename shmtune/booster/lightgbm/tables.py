@@ -43,14 +43,16 @@ class Table:
         elif polars and type(X) is polars.DataFrame and lightgbm_version() >= (4, 7):
             self._read, kinds, known = self._read_polars, set(X.dtypes), _WHOLE | _FLOATS
         else:
-            raise UnsupportedFit(f"X of type {type(X).__name__} is not covered")
+            raise UnsupportedFit(
+                f"X of type {type(X).__name__} is not covered; pass an array or a pandas frame"
+            )
         if len(X.shape) != 2 or 0 in X.shape:
-            raise UnsupportedFit(f"X has shape {X.shape}")
+            raise UnsupportedFit(f"X has shape {X.shape}, and must have rows and columns")
         self.n_rows, self.n_columns = X.shape
         if unknown := {str(kind) for kind in kinds if str(kind).lower() not in known}:
             raise UnsupportedFit(f"values of dtype {min(unknown)} are not covered")
         if any(each.inferred_type not in _LABELS for each in self._categories.values()):
-            raise UnsupportedFit("a column's categories are neither words nor numbers")
+            raise UnsupportedFit("a column's categories are neither strings nor numbers")
         if sparse.issparse(X):
             self._check_sparse()
         if like is not None:
@@ -71,7 +73,7 @@ class Table:
         if self.X.format not in ("csr", "csc"):
             raise UnsupportedFit(f"a {self.X.format} matrix is not covered")
         if self.n_rows * self.n_columns > max(_MAX_CELLS_PER_ENTRY * self.X.nnz, _FEW_CELLS):
-            raise UnsupportedFit("X is too sparse for dense bins")
+            raise UnsupportedFit("X is too sparse: under 2% of its cells are stored")
 
     def _read_array(self, columns: NDArray[np.intp], out: NDArray[np.float64]) -> None:
         kind = self.X.dtype if self.X.dtype.name in _FLOATS else np.float32
@@ -84,7 +86,7 @@ class Table:
         out[:] = 0
         out[entries.col, entries.row] = 1
         if np.count_nonzero(out) != entries.nnz:
-            raise UnsupportedFit("X stores an entry twice")
+            raise UnsupportedFit("the sparse X stores an entry twice; call X.sum_duplicates()")
         out[entries.col, entries.row] = entries.data
 
     def _read_pandas(self, columns: NDArray[np.intp], out: NDArray[np.float64]) -> None:

@@ -44,7 +44,9 @@ class FoldRows:
         """Return the shape of the bins, or raise `UnsupportedFit` if the columns differ."""
         table = self.train.table
         if not all(table.matches(piece.table) for piece in self.held):
-            raise UnsupportedFit("the rows to predict have other columns or categories")
+            raise UnsupportedFit(
+                "the test rows or an eval_set differ from X in their columns or categories"
+            )
         if table.categories:  # XGBoost has rules for the types that categories may have
             head = table.X.iloc[:1, list(table.categories)]
             xgboost.DMatrix(head, enable_categorical=True, nthread=1)
@@ -67,7 +69,7 @@ class FoldRows:
     ) -> None:
         """Bin these columns into `bins`, a block at a time, and report the progress."""
         width = block_width(bins.shape.n_train + bins.shape.n_held)
-        n_clamped = sum(len(piece.rows) for piece in self.watched)
+        n_clamped = sum(len(piece.rows) for piece in self.watched if piece.table.clamps)
         for start in columns[::width]:
             block = slice(start, min(start + width, columns.stop))
             train = self.train.table.read(block, self.train.rows)

@@ -13,21 +13,26 @@ import xgboost
 
 from shmtune.booster.layout import Bins
 from shmtune.booster.state import Array
+from shmtune.booster.xgboost.recipe import has_one_base_score, xgboost_version
 from shmtune.booster.xgboost.sampling import MAIN, WORDS, finish_twist
 from shmtune.booster.xgboost.saving import NO_PARENT
 from shmtune.booster.xgboost.state import SavedTrees
 from shmtune.booster.xgboost.training import Training
 
 _MARKERS = {"f4": b"d", "i4": b"l", "i8": b"L", "u1": b"U"}  # of arrays' types
-_NO_THRESHOLD = np.finfo(np.float32).smallest_subnormal  # of a split on categories
+# What a split on categories has in place of a threshold.
+_HAS_NAN_THRESHOLD = xgboost_version() < (3, 0) or xgboost.__version__.startswith("3.0.0")
+_NO_THRESHOLD = np.float32(
+    np.nan if _HAS_NAN_THRESHOLD else np.finfo(np.float32).smallest_subnormal
+)
 
 
 def write_trees(model: xgboost.Booster, training: Training, bins: Bins, edges: Array) -> None:
     """Make the model the one that XGBoost would have after as many rounds as `training`."""
     trees = _encode_trees(training.trees, bins, edges)
-    n_outputs, n_trees = len(training.intercept.scores), len(trees)
-    scores = f"[{','.join(map(np.format_float_scientific, training.intercept.scores))}]"
-    scores = scores.replace(".e", "e")
+    n_outputs, n_trees = len(training.intercept.margins), len(trees)
+    scores = ",".join(map(np.format_float_scientific, training.intercept.scores)).replace(".e", "e")
+    scores = scores if has_one_base_score() else f"[{scores}]"
     raw, config = bytes(model.save_raw("ubj")), json.loads(model.save_config())
     learner = config["learner"]
     # The user's names for columns and categories all come before these keys.

@@ -16,45 +16,57 @@ from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import objectives
 from shmtune.booster.xgboost.labels import Labels
-from shmtune.booster.xgboost.recipe import Recipe, is_newer
+from shmtune.booster.xgboost.recipe import Recipe, has_one_base_score, is_newer, xgboost_version
 from shmtune.booster.xgboost.state import EPSILON, LOGISTIC, POISSON, SOFTMAX, SQUARED, TWEEDIE
 from shmtune.booster.xgboost.stopping import as_matrix, objective_params
 from shmtune.compiled.jit import entry
 
 
 class Intercept(NamedTuple):
-    """Holds a model's `base_score` for each output, and the margin that each starts from."""
+    """Holds a model's `base_score` as XGBoost keeps it, and each output's first margin."""
 
     scores: Array
     margins: Array
 
 
+_DEFAULT_SCORE = 0.5  # of every class, before 3.1
+
+
 def intercept(recipe: Recipe, labels: Labels) -> Intercept:
     """Return the intercept that XGBoost would give a model of these labels."""
     objective = objectives.CODES[labels.objective]
-    is_common = objective in (SQUARED, LOGISTIC, SOFTMAX, POISSON, TWEEDIE)
+    is_common = objective in (SQUARED, LOGISTIC, SOFTMAX) or (
+        objective in (POISSON, TWEEDIE) and _starts_from_mean()
+    )
     if not is_common or len(labels.y) > 1 or labels.base_margin is not None:
         return _xgboosts_intercept(recipe, labels)
-    if recipe.base_score is not None:
-        score = np.full(labels.n_outputs, recipe.base_score, np.float32)
+    if recipe.base_score is not None or (objective == SOFTMAX and has_one_base_score()):
+        given = _DEFAULT_SCORE if recipe.base_score is None else recipe.base_score
+        score = np.full(labels.n_outputs, given, np.float32)
     elif objective == SOFTMAX:
         return _class_intercept(recipe, labels)
     else:
         score = np.array([_mean_score(recipe, labels)], np.float32)
     if objective in (SQUARED, SOFTMAX):
-        return Intercept(score, score)
+        return Intercept(score[:1] if has_one_base_score() else score, score)
     if not 0 < score[0] < (1 if objective == LOGISTIC else np.inf):
         raise UnsupportedFit(
-            f"a base score of {score[0]} is outside the range of {labels.objective}"
+            f"base_score={score[0]}, given or estimated from y, does not suit {labels.objective}"
         )
     if objective == LOGISTIC:
-        return Intercept(score, -_log(1 / np.clip(score, EPSILON, 1 - EPSILON) - 1))
+        kept = np.clip(score, EPSILON, 1 - EPSILON) if xgboost_version() >= (3, 2) else score
+        return Intercept(score, -_log(1 / kept - 1))
     return Intercept(score, _log(np.maximum(score, EPSILON) if is_newer() else score))
+
+
+def _starts_from_mean() -> bool:
+    """Before 3.0, XGBoost takes one Newton step from a margin of 0 instead."""
+    return xgboost_version() >= (3, 0)
 
 
 def _mean_score(recipe: Recipe, labels: Labels) -> float:
     y, scaled = labels.y[0], abs(np.float32(recipe.scale_pos_weight) - np.float32(1)) > EPSILON
-    if not scaled or not objectives.scales_positives(labels.objective):
+    if _starts_from_mean() and not (scaled and objectives.scales_positives(labels.objective)):
         return _total(y.astype(np.float64) / _total(labels.weights) * labels.weights)
     weights = objectives.read_targets(recipe, labels).weights[0]
     if is_newer():
@@ -69,7 +81,10 @@ def _mean_score(recipe: Recipe, labels: Labels) -> float:
 def _class_intercept(recipe: Recipe, labels: Labels) -> Intercept:
     mass = np.zeros(labels.n_outputs, np.float32)
     np.add.at(mass, labels.y[0].astype(np.intp), labels.weights)
-    shares = (mass.astype(np.float64) * (1 / _total(labels.weights))).astype(np.float32) + EPSILON
+    shares = (mass.astype(np.float64) * (1 / _total(labels.weights))).astype(np.float32)
+    if xgboost_version() < (3, 2):  # 3.1 takes the shares themselves as margins
+        return Intercept(shares, shares)
+    shares += EPSILON
     logs = _log(shares)
     # Some builds take these logarithms in float64, which now and then rounds the other way.
     if (logs != np.array([math.log(share) for share in shares.tolist()], np.float32)).any():
@@ -82,17 +97,21 @@ def _xgboosts_intercept(recipe: Recipe, labels: Labels) -> Intercept:
     params = objective_params(recipe, labels) | {"eta": 0, "max_depth": 1}
     if objectives.scales_positives(labels.objective):
         params["scale_pos_weight"] = recipe.written("scale_pos_weight")
-    if recipe.base_score is not None:
+    if labels.objective == "count:poisson" and not _starts_from_mean():  # it is in the hessian
+        params["max_delta_step"] = recipe.written("max_delta_step")
+    if recipe.base_score is not None and has_one_base_score():
+        params["base_score"] = recipe.written("base_score")
+    elif recipe.base_score is not None:
         params["base_score"] = str(np.float32(recipe.base_score))
     try:
         model = xgboost.train(params, as_matrix(labels), 1)
     except xgboost.core.XGBoostError as error:
-        raise UnsupportedFit("XGBoost finds no base score for these targets") from error
+        raise UnsupportedFit("XGBoost cannot work out a base_score for this y") from error
     scores = json.loads(model.save_config())["learner"]["learner_model_param"]["base_score"]
     margins = model.inplace_predict(sparse.csr_matrix((1, 1)), predict_type="margin").ravel()
     if not np.isfinite(margins).all():
-        raise UnsupportedFit("the base score is not finite")
-    return Intercept(np.array(json.loads(scores), np.float32), margins)
+        raise UnsupportedFit("base_score gives an infinite or NaN first prediction")
+    return Intercept(np.array(json.loads(scores), np.float32, ndmin=1), margins)
 
 
 def _total(values: Array) -> float:

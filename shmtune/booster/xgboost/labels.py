@@ -8,7 +8,17 @@ import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.state import Floats
-from shmtune.booster.xgboost.recipe import LOG_LINK, LOGISTIC, MULTICLASS, SQUARED_LOG, Recipe
+from shmtune.booster.xgboost.recipe import (
+    LOG_LINK,
+    LOGISTIC,
+    MULTICLASS,
+    SQUARED_LOG,
+    Recipe,
+    xgboost_version,
+)
+
+# Before 3.2, XGBoost rejects several targets for these, or writes one's gradients over another's.
+_ONCE_FOR_ONE_TARGET = ("count:poisson", "reg:tweedie", "reg:pseudohubererror", *SQUARED_LOG)
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,10 @@ def read_labels(
     if recipe.classifier:
         classes = np.unique(np.asarray(y))
         if len(classes) < 2 or not np.array_equal(classes, np.arange(len(classes))):
-            raise UnsupportedFit("the classes are not 0, 1, ...")
+            raise UnsupportedFit(
+                "a training fold's classes are not 0, 1, 2 and so on, as XGBoost requires; "
+                "encode y with LabelEncoder, and give every class enough rows for each fold"
+            )
         if len(classes) > 2:
             objective = objective if objective in MULTICLASS else "multi:softprob"
             n_outputs = len(classes)
@@ -50,6 +63,8 @@ def read_labels(
         n_outputs = len(recipe.quantile_alpha)
     if len(values) > 1 and objective in (*MULTICLASS, "reg:quantileerror"):
         raise UnsupportedFit(f"{objective} takes one target")
+    if len(values) > 1 and objective in _ONCE_FOR_ONE_TARGET and xgboost_version() < (3, 2):
+        raise UnsupportedFit(f"{objective} with several targets needs XGBoost 3.2 or later")
     if not _is_in_range(objective, values.min(), values.max()):
         raise UnsupportedFit(f"y is outside the range of {objective}")
     bare = Labels(values, np.empty(0, np.float32), False, None, objective, n_outputs)
@@ -70,7 +85,7 @@ def read_weights(weights: Any, n_rows: int) -> Floats:
         return np.ones(n_rows, np.float32)
     values = _read_columns(weights, "sample_weight", n_rows)
     if len(values) > 1 or values.min() < 0 or values.sum(dtype=np.float64) < 1e-5:
-        raise UnsupportedFit("sample_weight is not a vector, is negative, or is all but zero")
+        raise UnsupportedFit("sample_weight has several columns or a negative value, or sums to 0")
     return values.ravel()
 
 
@@ -103,7 +118,7 @@ def _read_columns(given: Any, name: str, n_rows: int) -> Floats:
     with np.errstate(over="ignore"):
         columns = np.array(values.reshape(n_rows, -1).T, np.float32, order="C")
     if not np.isfinite(columns).all():
-        raise UnsupportedFit(f"{name} is not finite")
+        raise UnsupportedFit(f"{name} holds NaN, inf or a value too large for float32")
     return columns
 
 

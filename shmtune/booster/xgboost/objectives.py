@@ -53,6 +53,8 @@ _LEAST_NORMAL, LOWEST = np.finfo(np.float32).tiny, np.finfo(np.float32).min
 def scales_positives(objective: str) -> bool:
     """Tell whether `scale_pos_weight` applies to the rows whose target is 1."""
     code = CODES[objective]
+    if code == SQUARED_LOG:  # and up to 3.0.2, where the probe declines such fits
+        return xgboost_version() < (3, 0)
     return code == LOGISTIC or (code in (SQUARED, GAMMA) and not is_newer())
 
 

@@ -4,6 +4,7 @@ Another build of XGBoost may shuffle, round or cut otherwise. Any difference at 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -98,17 +99,28 @@ def check(recipe: Recipe, labels: Labels, categorical: bool, exported: bool = Fa
         exported=exported,
     )
     shuffles = any(name.startswith("colsample") for name in changed)
-    if not _agrees(kind) or (shuffles and not _long_shuffles_agree()):
-        raise UnsupportedFit(
-            f"this build of XGBoost {xgboost.__version__} grows other trees than the booster "
-            f"for {', '.join((labels.objective, *changed))}"
-        )
+    require(
+        lambda: _agrees(kind) and (not shuffles or _long_shuffles_agree()),
+        ", ".join((labels.objective, *changed)),
+    )
+
+
+def require(agrees: Callable[[], bool], subject: str) -> None:
+    """Raise `UnsupportedFit` if a comparison with XGBoost finds a difference, or cannot be made."""
+    build = f"this build of XGBoost {xgboost.__version__}"
+    try:
+        if agrees():
+            return
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise UnsupportedFit(f"a trial fit on {build} failed for {subject} ({cause})") from error
+    raise UnsupportedFit(f"{build} grows other trees than the booster for {subject}")
 
 
 def check_order(training: Training) -> None:
     """Raise `UnsupportedFit` if the fit relied on an order of addition that XGBoost lacks."""
     if training.n_replays and not _orders_agree():
-        raise UnsupportedFit("XGBoost's trees here depend on the order of its sums")
+        raise UnsupportedFit("rounding decides a split here, and only XGBoost itself can repeat it")
 
 
 @cache
@@ -121,13 +133,13 @@ def own_cuts_agree() -> bool:
     block[1], block[2] = block[1].round(1), np.sort(block[2].round(2))
     block[3, block[3] < 0.5] = block[4] = np.nan
     block[5] -= 7
-    return all(
-        np.array_equal(ours, theirs)
-        for max_bin in (5, 32, 256)
-        for ours, theirs in zip(
-            cuts.own_edges(block, max_bin), cuts.xgboost_edges(block, None, max_bin), strict=True
-        )
-    )
+    return all(own_cuts_agree_on(block, max_bin) for max_bin in (5, 32, 256))
+
+
+def own_cuts_agree_on(block: Array, max_bin: int) -> bool:
+    """Tell whether our sketch gives XGBoost's edges for a block shaped (columns, rows)."""
+    theirs = cuts.xgboost_edges(block, None, max_bin)
+    return all(map(np.array_equal, cuts.own_edges(block, max_bin), theirs))
 
 
 @cache

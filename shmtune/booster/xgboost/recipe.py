@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
+from shmtune.versions import version_of
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Recipe:
     def written(self, name: str) -> str:
         """Return a text that XGBoost parses to exactly the value of this float parameter."""
         value = getattr(self, name)
-        whole, fraction = divmod(value, 1)
-        text = f"{int(whole)}{f'{fraction:.19f}'[1:]}"
+        whole, fraction = divmod(abs(value), 1)
+        text = f"{'-' * (value < 0)}{int(whole)}{f'{fraction:.19f}'[1:]}"
         if parse_float(text) != value:
             raise UnsupportedFit(f"{name}={value} is not covered")
         return text
@@ -74,6 +75,7 @@ class BinSpec:
         return cls(*reading, recipe.early_stopping_rounds > 0, train_scores, models)
 
 
+NEWEST_KNOWN = (3, 5)  # a later XGBoost gets the rules of this one, and is checked more closely
 MAX_CODES = 2**15  # bins or categories in one column
 HISTOGRAM_BYTES = 2**28  # a fit keeps at most about this much for subtraction
 _COLUMNS_PER_THREAD = 32  # with fewer, the work that every thread repeats outweighs their share
@@ -149,13 +151,17 @@ def xgboost_version() -> tuple[int, int]:
     """Return the major and minor version of the installed XGBoost, which it imports."""
     import xgboost
 
-    major, minor = xgboost.__version__.split(".")[:2]
-    return int(major), int(minor)
+    return version_of(xgboost)
 
 
 def is_newer() -> bool:
     """Tell whether XGBoost is 3.5 or later, which changed gains, hessians and defaults."""
     return xgboost_version() >= (3, 5)
+
+
+def has_one_base_score() -> bool:
+    """Tell whether XGBoost is older than 3.1, and starts all outputs from one score."""
+    return xgboost_version() < (3, 1)
 
 
 def useful_threads(n_threads: int, n_columns: int, is_sparse: bool) -> int:
@@ -170,8 +176,8 @@ def read_recipe(estimator: Any, patience: int | None = None) -> Recipe:
     """
     import xgboost
 
-    if not (3, 2) <= xgboost_version() <= (3, 5):
-        raise UnsupportedFit(f"XGBoost {xgboost.__version__} is outside 3.2 to 3.5")
+    if xgboost_version() < (2, 1):
+        raise UnsupportedFit(f"XGBoost {xgboost.__version__} is too old; upgrade to 2.1.4 or later")
     if estimator.missing is None:
         raise UnsupportedFit("missing=None is not covered")
     classifier = isinstance(estimator, xgboost.XGBClassifier)
@@ -198,7 +204,9 @@ def parse_float(value: Any) -> float:
 
     It parses in float32 steps, which often end one unit in the last place from the nearest value.
     """
-    mantissa, _, exponent = str(value).partition("e")
+    if (text := str(value)).startswith("-"):
+        return -parse_float(text[1:])
+    mantissa, _, exponent = text.partition("e")
     whole, _, decimals = mantissa.partition(".")
     decimals = decimals[:19]
     fraction = float(int(decimals or 0)) / float(10 ** len(decimals))
@@ -215,7 +223,7 @@ def _given(estimator: Any) -> dict[str, Any]:
     for alias, value in given.pop("kwargs", {}).items():
         name = _ALIASES.get(alias, alias)
         if name in given:
-            raise UnsupportedFit(f"{name} is given twice")
+            raise UnsupportedFit(f"{name} is given twice, under two of its names; keep one")
         if value is not None:
             given[name] = value
     return given
@@ -234,7 +242,10 @@ def _read(name: str, value: Any) -> Any:
     elif name == "objective" and isinstance(value, str):
         return str(value)
     elif name == "base_score" and _is_number(value) and abs(value) < _HUGE:
-        return float(np.float32(str(value)))
+        if not has_one_base_score():
+            return float(np.float32(str(value)))
+        if value == 0 or 1 / _HUGE < abs(value) < 2**63:
+            return parse_float(value)
     elif name == "missing" and _is_number(value) and not abs(value) > _HUGE:
         return None if np.isnan(value) else float(np.float32(value))
     elif name == "monotone_constraints":
@@ -242,7 +253,8 @@ def _read(name: str, value: Any) -> Any:
     elif name == "quantile_alpha":
         return _read_alphas(value)
     elif name == "eval_metric":
-        metrics = tuple(value) if isinstance(value, list | tuple) else (value,)
+        is_many = isinstance(value, (list, tuple) if xgboost_version() >= (3, 1) else list)
+        metrics = tuple(value) if is_many else (value,)
         if all(isinstance(metric, str) and _METRIC.fullmatch(metric) for metric in metrics):
             return metrics
     raise UnsupportedFit(f"{name}={value!r:.60} is not covered")
@@ -266,6 +278,8 @@ def _read_alphas(value: Any) -> tuple[float, ...]:
     alphas = given if isinstance(given, list) else [given]
     # A list travels as its text, in which NumPy's numbers are not plain ones.
     is_readable = _is_number(given) or all(type(alpha) in (int, float) for alpha in alphas)
+    if xgboost_version() < (3, 1):  # it rejects 0 and 1 as integers
+        is_readable = is_readable and not any(map(_is_integer, alphas))
     if not alphas or not is_readable or not all(0 <= alpha <= 1 for alpha in alphas):
         raise UnsupportedFit(f"quantile_alpha={value!r:.60} is not covered")
     if xgboost_version() >= (3, 4) and alphas != sorted(alphas):

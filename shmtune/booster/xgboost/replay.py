@@ -72,7 +72,9 @@ def search_in_order(
             same &= weigh(fit, node, node.left_g, node.left_h)[0] == nodes[node.left].weight
             same &= weigh(fit, node, node.right_g, node.right_h)[0] == nodes[node.left + 1].weight
             if not same:
-                raise OverflowError("XGBoost's trees here depend on the order of its sums")
+                raise OverflowError(
+                    "rounding decides a split here, and only XGBoost itself can repeat it"
+                )
 
 
 @kernel

@@ -74,7 +74,7 @@ def draw_node_columns(fit: Record, draws: Draws, depth: int) -> int:
     if fit.colsample_bylevel < 1:
         among = FIRST_LEVEL + depth
         if among >= len(chosen):
-            raise OverflowError("a tree has too many levels")
+            raise OverflowError("a tree is over 1,024 levels deep; set max_depth")
         if depth == fit.n_levels:
             _draw_columns(fit, draws, chosen[TREE], fit.colsample_bylevel, chosen[among])
             fit.n_levels += 1

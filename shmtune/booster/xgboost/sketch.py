@@ -58,7 +58,7 @@ def summarise(
 
 @entry
 def cut_by_pruning(space: Floats, size: int, budget: int, max_bin: int, cuts: Floats) -> int:
-    """Write the inner edges as XGBoost 3.2 picks them, and return their number."""
+    """Write the inner edges as XGBoost up to 3.2 picks them, and return their number."""
     size = _prune(space[0], size, budget, space[1])
     size = _prune(space[1], size, max_bin + 1, space[2])
     n_cuts = min(size, max_bin) - 1

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.layout import block_width
-from shmtune.booster.xgboost.recipe import MAX_CODES
+from shmtune.booster.xgboost.recipe import MAX_CODES, xgboost_version
+from shmtune.versions import version_of
 
 Block = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -35,8 +36,9 @@ class InputMatrix(ABC):
         self.X, self.missing = X, missing
         self.names: tuple[str, ...] | None = None
         self.categories: dict[int, Any] = {}  # by column, for those that have them
+        self.clamps = True  # as an `eval_set`, its outliers fall into the outer bins
         if len(X.shape) != 2 or 0 in X.shape:
-            raise UnsupportedFit(f"X has shape {X.shape}")
+            raise UnsupportedFit(f"X has shape {X.shape}, and must have rows and columns")
         self.n_rows, self.n_columns = X.shape
 
     def read(self, columns: slice, rows: Rows) -> Block:
@@ -66,7 +68,8 @@ class InputMatrix(ABC):
         """Tell whether a model fitted on this reads the other's columns and codes unchanged."""
         mine, theirs = self.categories, other.categories
         return (
-            (self.n_columns, self.names) == (other.n_columns, other.names)
+            (self.n_columns, self.names, self.clamps)
+            == (other.n_columns, other.names, other.clamps)
             and mine.keys() == theirs.keys()
             and all(mine[j].dtype == theirs[j].dtype and mine[j].equals(theirs[j]) for j in mine)
         )
@@ -79,7 +82,7 @@ class InputMatrix(ABC):
 
     def _name_columns(self, names: list[str]) -> None:
         if len(set(names)) < len(names) or set("[]<") & set("".join(names)):
-            raise UnsupportedFit("column names repeat, or hold [, ] or <")
+            raise UnsupportedFit("column names repeat, or hold [, ] or <; rename those columns")
         self.names = tuple(names)
 
 
@@ -94,7 +97,14 @@ def open_table(X: Any, missing: float | None = None, categorical: bool = False) 
         return _Pandas(X, missing, categorical)
     if polars and type(X) is polars.DataFrame:
         return _Polars(X, missing)
-    raise UnsupportedFit(f"X of type {type(X).__name__} is not covered")
+    raise UnsupportedFit(
+        f"X of type {type(X).__name__} is not covered; pass an array or a DataFrame"
+    )
+
+
+def knows_pandas_frames() -> bool:
+    """Tell whether XGBoost recognises pandas' frames. XGBoost 3.1 misses those of pandas 3."""
+    return xgboost_version() != (3, 1) or version_of(sys.modules["pandas"]) < (3, 0)
 
 
 def _has_nan(values: NDArray[Any]) -> bool:
@@ -142,7 +152,7 @@ class _Sparse(InputMatrix):
         if X.format not in ("csr", "csc", "coo") or X.dtype.name not in _NUMBERS:
             raise UnsupportedFit(f"a {X.format} matrix of {X.dtype} is not covered")
         if self.n_rows * self.n_columns > max(_MAX_CELLS_PER_ENTRY * X.nnz, _FEW_CELLS):
-            raise UnsupportedFit("X is too sparse for dense bins")
+            raise UnsupportedFit("X is too sparse: under 2% of its cells are stored")
 
     @cached_property
     def _compressed(self) -> Any:
@@ -153,7 +163,7 @@ class _Sparse(InputMatrix):
         block = np.full(entries.shape[::-1], np.nan, np.float32)
         block[entries.col, entries.row] = 0
         if block.size - np.count_nonzero(block) != entries.nnz:
-            raise UnsupportedFit("X stores an entry twice")
+            raise UnsupportedFit("the sparse X stores an entry twice; call X.sum_duplicates()")
         block[entries.col, entries.row] = entries.data
         return block
 
@@ -168,9 +178,17 @@ class _Pandas(InputMatrix):
     def __init__(self, X: Any, missing: float | None, categorical: bool) -> None:
         super().__init__(X, missing)
         if X.columns.nlevels > 1:
-            raise UnsupportedFit("columns with several levels are not covered")
-        self._name_columns(list(X.columns.map(str)))
+            raise UnsupportedFit("MultiIndex columns are not covered; flatten their names")
         self._dtypes = list(X.dtypes)
+        if knows_pandas_frames():
+            self._name_columns(list(X.columns.map(str)))
+        elif all(isinstance(dtype, np.dtype) for dtype in self._dtypes):
+            self.clamps = False  # XGBoost reads it as a bare array, into a `DMatrix`
+        else:
+            raise UnsupportedFit(
+                "XGBoost 3.1 cannot read the category or nullable columns of pandas 3; "
+                "upgrade XGBoost to 3.2 or later"
+            )
         for dtype in set(self._dtypes):
             known = _FRAME_NUMBERS | ({"category"} if categorical else set())
             if dtype.name.lower() not in known:
@@ -217,7 +235,10 @@ class _Pandas(InputMatrix):
 class _Polars(InputMatrix):
     def __init__(self, X: Any, missing: float | None) -> None:
         super().__init__(X, missing)
-        self._name_columns(X.columns)
+        if xgboost_version() >= (3, 0):
+            self._name_columns(X.columns)
+        else:  # XGBoost reads it as a bare array, into a `DMatrix`
+            self.clamps = False
         for dtype in set(X.dtypes):
             if str(dtype).lower() not in _FRAME_NUMBERS:
                 raise UnsupportedFit(f"a column of dtype {dtype} is not covered")

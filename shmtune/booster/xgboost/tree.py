@@ -179,7 +179,7 @@ def _doubt(fit: Record, nodes: Array, at: int, pairs: Array) -> int:
     fit.n_replays += doubt != NO_DOUBT
     has_guessed_often = fit.older_gain and fit.n_replays > _MAX_GUESSES
     if not fit.known_order and (doubt == CHOICE or has_guessed_often):
-        raise OverflowError("XGBoost's trees here depend on the order of its sums")
+        raise OverflowError("rounding decides a split here, and only XGBoost itself can repeat it")
     return doubt
 
 

@@ -12,6 +12,8 @@ from shmtune.records import ProgressCallback
 from shmtune.shortcuts import first_use
 from shmtune.shortcuts.contract import Declined
 
+NO_ROOM = "a fold's binned copy of X would not fit in memory; raise memory_limit if there is room"
+
 
 @contextmanager
 def declining(kernels: str, on_progress: ProgressCallback) -> Iterator[None]:
@@ -29,5 +31,5 @@ def shared_bins(room: int, n_bytes: int) -> NDArray[np.uint8]:
     Behind a transformer, only the worker knows how wide they are.
     """
     if n_bytes > room:
-        raise UnsupportedFit("a fold's bins would not fit in memory")
+        raise UnsupportedFit(NO_ROOM)
     return memory.empty((n_bytes,), np.dtype(np.uint8))

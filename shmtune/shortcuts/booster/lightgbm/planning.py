@@ -26,6 +26,7 @@ from shmtune.folds.fold import Fold, Stage, take
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts import first_use, footprint
 from shmtune.shortcuts.booster.lightgbm.costs import Sizes
+from shmtune.shortcuts.booster.working import NO_ROOM
 from shmtune.shortcuts.contract import Candidate, Declined, Fitted, Group, Method, Refusal, Setting
 
 _ENTRY_BYTES = 2**28  # of the longest list of uncommon codes
@@ -73,7 +74,7 @@ class Boosting(Method):
         from shmtune.shortcuts.booster.lightgbm.fit import fit_together
 
         if fold.fit_params.get("sample_weight") is not None and not self.weighted:
-            raise Declined("the rows have weights that the search was not given")
+            raise Declined("sample weights that a wrapper adds are not covered")
         keeps = self.continues and fold.keeps
         return fit_together(self.recipe, estimators, fold, self.exports, keeps, on_progress)
 
@@ -104,7 +105,9 @@ def _groups(
 ) -> list[Group]:
     check_fit_params(setting.fit_params)
     if setting.needs_estimator and setting.patience:
-        raise UnsupportedFit("a scorer or callback may look at the record of early stopping")
+        raise UnsupportedFit(
+            "early_stopping_rounds with a callable scorer or a callback is not covered"
+        )
     groups: list[Group] = []
     plain_seconds, share = 0.0, _guess_uncommon_share(setting)
     n_threads, lead = cpu_count() / (len(together) * setting.n_splits), 0.0
@@ -113,7 +116,7 @@ def _groups(
         sizes, key = _sizes(setting, recipe.classifier), (recipe.bins, recipe.classifier)
         stage = stages[key] = stages.get(key) or Binning(*key, setting)
         if stage.nbytes > setting.memory:
-            raise UnsupportedFit("a fold's bins would not fit in memory")
+            raise UnsupportedFit(NO_ROOM)
         n_rounds = max(count_rounds(member.estimator) for member in members)
         seconds = sizes.fit_seconds(recipe, n_rounds)
         stage.seconds += seconds if setting.knows_width else math.inf
@@ -131,7 +134,9 @@ def _groups(
         indices = tuple(member.index for member in members)
         groups.append(Group(method, indices, (stage,), 1e9 * seconds, scratch))
     if lead < 0 and not setting.open_ended:
-        raise UnsupportedFit("it fits on one thread, and LightGBM is sooner on all the cores")
+        raise UnsupportedFit(
+            "with so few fits, LightGBM on all the cores is faster than the booster"
+        )
     if objection := first_use.objection("lightgbm", plain_seconds, setting):
         raise UnsupportedFit(objection)
     return groups

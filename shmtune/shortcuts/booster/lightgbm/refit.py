@@ -77,5 +77,5 @@ def _check_gain(model: Any, recipe: Recipe, table: Table, y: Any) -> None:
     plain = sizes.plain_seconds(recipe, n_rounds - 1, n_threads)
     ours = sizes.fit_seconds(recipe, n_rounds) + sizes.export_seconds(recipe, n_rounds)
     if plain < ours + first_use.loading_seconds():
-        raise UnsupportedFit("the estimator's own fit is sooner")
+        raise UnsupportedFit("the estimator's own fit is faster")
     first_use.check_refit("lightgbm", plain)

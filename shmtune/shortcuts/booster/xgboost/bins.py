@@ -15,11 +15,13 @@ from shmtune.booster.xgboost import probe
 from shmtune.booster.xgboost.binning import FoldRows, RowSubset
 from shmtune.booster.xgboost.labels import Labels, read_labels, read_watched, read_weights
 from shmtune.booster.xgboost.models import warnings_only
-from shmtune.booster.xgboost.recipe import BinSpec, Recipe
+from shmtune.booster.xgboost.recipe import NEWEST_KNOWN, BinSpec, Recipe, xgboost_version
 from shmtune.booster.xgboost.tables import InputMatrix, Rows, open_table
 from shmtune.folds.fold import Fold
 from shmtune.records import Activity, ProgressCallback
 from shmtune.shortcuts.booster import working
+
+_CHECKED_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,9 @@ def make_bins(
         labels = training_labels(example, fold, shape.n_train)
         probe.check(example, labels, bool(table.categories), spec.models)
         own_cuts = probe.own_cuts_agree()
+        if xgboost_version() > NEWEST_KNOWN:  # it may sketch large tables in another way
+            some = table.read(slice(_CHECKED_COLUMNS), source.train.rows)
+            own_cuts = own_cuts and probe.own_cuts_agree_on(some, spec.max_bin)
     on_progress(Activity.COLUMNS, 0, shape.n_columns)
     n_test = 0 if spec.models else len(source.predicted[0].rows)
     return Binned(bins, edges, n_test, repeated, table.names, bool(table.categories), own_cuts)
@@ -127,7 +132,7 @@ def _source(spec: BinSpec, fold: Fold) -> tuple[FoldRows, Rows]:
 
     train = RowSubset(whole(fold.data.X).table, fold.train) if fold.whole else whole(fold.X_train)
     if not len(train.rows) or not (spec.models or len(fold.test)):
-        raise UnsupportedFit("a side of the split is empty")
+        raise UnsupportedFit("a split has no training rows or no test rows")
     weights, repeated = fold.fit_params.get("sample_weight"), np.empty(0, np.intp)
     if weights is not None:
         weights = read_weights(weights, len(train.rows))

@@ -19,7 +19,7 @@ from shmtune.estimators.xgboost import is_xgboost
 from shmtune.folds.fold import Fold, Stage
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import first_use, footprint
-from shmtune.shortcuts.booster.working import shared_bins
+from shmtune.shortcuts.booster.working import NO_ROOM, shared_bins
 from shmtune.shortcuts.booster.xgboost import costs
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 
@@ -71,7 +71,9 @@ class Boosting(Method):
         self, estimators: Sequence[Any], fold: Fold, on_progress: ProgressCallback
     ) -> Iterator[Fitted]:
         from shmtune.shortcuts.booster.xgboost.fit import fit_together
+        from shmtune.shortcuts.booster.xgboost.trial_fit import check_unknown_version
 
+        check_unknown_version(estimators[0], fold, on_progress)
         return fit_together(estimators, fold, self.continues and fold.keeps, on_progress)
 
 
@@ -138,7 +140,7 @@ def _check_setting(spec: BinSpec, setting: Setting) -> None:
     if setting.X is not None:
         open_table(setting.X, spec.missing, spec.categorical)
     if _guess_shape(spec, setting).nbytes > setting.memory:
-        raise UnsupportedFit("a fold's bins would not fit in memory")
+        raise UnsupportedFit(NO_ROOM)
 
 
 def _guess_shape(spec: BinSpec, setting: Setting) -> BinsShape:

@@ -42,8 +42,10 @@ def refit(
         raise Declined(str(reason)) from reason
     from shmtune.booster.xgboost.models import restore_stream
     from shmtune.shortcuts.booster.xgboost.fit import fit_models
+    from shmtune.shortcuts.booster.xgboost.trial_fit import check_unknown_version
 
     fold = Fold(Data(X, y, params, {}), rows, rows[:0], model).replace(y_train=y, fit_params=params)
+    check_unknown_version(model, fold, on_progress)
     fold.derived = _bin(spec, recipe, fold, n_threads, on_progress)
     members = [(model.get_num_boosting_rounds(), 0)]
     list(fit_models(recipe, members, [model], n_threads, fold, on_progress, period))
@@ -66,14 +68,14 @@ def _check_gain(model: Any, recipe: Recipe, table: costs.Table, y: Any, n_thread
     ours = n_trees * costs.tree_seconds(recipe, table, 0) / n_useful**_PLAIN_SCALING
     ours += costs.BINNING_SECONDS * table.n_rows * table.n_columns / n_threads
     if plain < ours + _FIXED_SECONDS + first_use.loading_seconds():
-        raise UnsupportedFit("XGBoost's own fit is sooner")
+        raise UnsupportedFit("XGBoost's own fit is faster")
     first_use.check_refit("xgboost", plain)
 
 
 def _private_bins(n_bytes: int) -> NDArray[np.uint8]:
     """Bins are dense, so those of a sparse X can be many times the size of XGBoost's index."""
     if n_bytes > _MEMORY_SHARE * Machine.here().memory:
-        raise UnsupportedFit("the bins would not fit in memory")
+        raise UnsupportedFit("a binned copy of X would take over half of the free memory")
     return np.zeros(n_bytes, np.uint8)
 
 
