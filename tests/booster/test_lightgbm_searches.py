@@ -133,9 +133,9 @@ def test_lightgbm_does_the_work_where_its_own_threads_are_sooner(monkeypatch):
         shmtune.GridSearchCV(LGBMRegressor(), {"num_leaves": range(8, stop)}, cv=2).plan(X, y)
         for stop in (9, 20)
     )
-    assert "sooner on all the cores" in str(few)
+    assert "on all the cores is faster" in str(few)
     assert list(many.shortcuts) == ["booster"]
-    with pytest.raises(Declined, match="sooner"):
+    with pytest.raises(Declined, match="faster"):
         refit.refit(LGBMRegressor(), X, y, {}, 16, no_progress)
 
 

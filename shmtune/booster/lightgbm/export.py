@@ -81,12 +81,13 @@ class TreeWriter:
         splits = splits[np.argsort((own_roots + left)[splits])]  # in the order that they were made
         leaves = leaves[np.argsort((own_roots + nodes["leaf"])[leaves])]
         is_stump = np.repeat(np.equal(sizes, 1), sizes)
-        values = np.where(is_stump, 0, nodes["value"]) + np.repeat(biases, sizes)
+        # Before 4.6, a root has no value or weight, and a tree without a split has no count.
+        older = lightgbm_version() < (4, 6)
+        is_blank = is_stump | (older & (np.arange(len(nodes)) == own_roots))
+        values = np.where(is_blank, 0, nodes["value"]) + np.repeat(biases, sizes)
         values[np.abs(values) <= TINY] = 0
         names, lefts = np.where(left, left // 2, ~nodes["leaf"]), (own_roots + left)[splits]
-        weights = np.where(is_stump, 0, nodes["h"])
-        inner = weights[lefts] + weights[lefts + 1]
-        inherited = np.where(splits == own_roots[splits], 0, weights[splits])  # the root has none
+        weights = np.where(is_blank, 0, nodes["h"])
         counts = np.where(is_stump, self._n_train, nodes["size"])
         columns = {
             **self._describe_splits(nodes[splits], own_roots[splits]),
@@ -96,7 +97,7 @@ class TreeWriter:
             "leaf_weight": weights[leaves],
             "leaf_count": counts[leaves],
             "internal_value": values[splits],
-            "internal_weight": inner if lightgbm_version() >= (4, 6) else inherited,
+            "internal_weight": weights[splits] if older else weights[lefts] + weights[lefts + 1],
             "internal_count": counts[splits],
         }
         is_set = columns["decision_type"] & _CATEGORICAL != 0
@@ -109,7 +110,8 @@ class TreeWriter:
             lines = [f"Tree={first + at}", f"num_leaves={size // 2 + 1}", f"num_cat={len(sets)}"]
             for name, numbers in lists.items():
                 span = slice(start + at, stop + at + 1) if "leaf" in name else slice(start, stop)
-                lines.append(_line(name, numbers[span]))
+                is_left_out = older and size == 1 and name == "leaf_count"
+                lines.append(_line(name, () if is_left_out else numbers[span]))
             if sets:
                 lines.append(_line("cat_boundaries", (0, *accumulate(map(len, sets)))))
                 lines.append(_line("cat_threshold", tuple(chain(*sets))))

@@ -2,29 +2,36 @@
 
 import numpy as np
 
+from shmtune.booster.lightgbm.recipe import lightgbm_version
 from shmtune.booster.sorting import sort_order
 from shmtune.booster.state import Array
 from shmtune.compiled.jit import entry, kernel
+
+
+def has_older_median(weights: Array | None) -> bool:
+    """Tell whether a median is weighted as before 4.7, by the weight of the row above it."""
+    return weights is not None and lightgbm_version() < (4, 7)
 
 
 def median_label(y: Array, weights: Array | None) -> float:
     """Return the median of all labels, which LightGBM works out in float32."""
     rows, order = np.arange(len(y), dtype=np.uint32), np.empty(len(y), np.int64)
     given = np.empty(0, np.float32) if weights is None else weights
-    start, end, share = _bracket_labels(y.astype(np.float64), rows, given, order)
+    older = has_older_median(weights)
+    start, end, share = _bracket_labels(y.astype(np.float64), rows, given, order, older)
     return float(np.float32(start + float(np.float32(end - start)) * share))
 
 
 @entry
 def _bracket_labels(
-    values: Array, rows: Array, weights: Array, order: Array
+    values: Array, rows: Array, weights: Array, order: Array, older: bool
 ) -> tuple[float, float, float]:
-    return bracket_median(values, rows, weights, order)
+    return bracket_median(values, rows, weights, order, older)
 
 
 @kernel
 def bracket_median(
-    values: Array, rows: Array, weights: Array, order: Array
+    values: Array, rows: Array, weights: Array, order: Array, older: bool
 ) -> tuple[float, float, float]:
     """Return a, b and t such that the median of the rows' values is a + (b - a)·t.
 
@@ -48,6 +55,11 @@ def bracket_median(
     upper = values[order[at]]
     if at == 0 or at == n - 1:
         return upper, upper, 0.0
+    if older:
+        step = (reached + weights[rows[order[at + 1]]]) - reached
+        if step < 1:
+            return upper, upper, 0.0
+        return values[order[at - 1]], upper, (half - reached) / step
     step = reached - before
     return values[order[at - 1]], upper, (half - before) / step if step >= 1 else 0.0
 

@@ -63,5 +63,7 @@ def _take_medians(fit: Record, grower: Grower, rules: Rules, margins: Array) -> 
             residuals = rules.keys[: len(rows)]
             for i in range(len(rows)):
                 residuals[i] = rules.y[rows[i]] - margins[rows[i]]
-            start, end, share = bracket_median(residuals, rows, weights, rules.order)
+            start, end, share = bracket_median(
+                residuals, rows, weights, rules.order, fit.older_median
+            )
             set_value(fit, node, start + (end - start) * share)

@@ -17,6 +17,7 @@ FIT = record(
     **fields(np.float64, "learning_rate min_gain_to_split bagging_fraction cat_smooth cat_l2"),
     **fields(np.float64, "poisson_max_delta_step tweedie_variance_power"),
     weighted=np.int64,
+    older_median=np.bool_,
     class_weights=(np.float64, 2),  # of the binary objective
     # These last from one round to the next. A round in which no tree has a split does not count.
     **fields(np.int64, "n_sampled n_fruitful n_stored has_split"),

@@ -11,6 +11,7 @@ from shmtune.booster.leafwise.workspace import allocate
 from shmtune.booster.lightgbm import objectives, sampling, state
 from shmtune.booster.lightgbm.binning import FitRows
 from shmtune.booster.lightgbm.labels import Labels
+from shmtune.booster.lightgbm.medians import has_older_median
 from shmtune.booster.lightgbm.recipe import L1, Recipe
 from shmtune.booster.lightgbm.rounds import run_trees
 from shmtune.booster.lightgbm.state import Rules
@@ -152,6 +153,7 @@ class Training:
         for name in (vars(recipe).keys() & set(fit.dtype.names)) - {"objective"}:
             fit[name] = getattr(recipe, name)
         fit["objective"], fit["weighted"] = labels.objective, labels.weights is not None
+        fit["older_median"] = has_older_median(labels.weights)
         fit["class_weights"] = objectives.class_weights(recipe, labels)
         n_drawn = sampling.count_columns(len(self._rows.usable), recipe.feature_fraction)
         fit["n_sampled"], fit["n_drawn_columns"] = self._rows.n_train, n_drawn

@@ -59,7 +59,7 @@ def check_unknown_version(estimator: Any, fold: Fold, on_progress: ProgressCallb
 def _kind_of(estimator: Any, recipe: Recipe, X: Any) -> tuple[Hashable, ...]:
     """Return which parameters are set, the values of those that are no numbers, and X's types."""
     given = vars(estimator) | getattr(estimator, "kwargs", {})
-    names = frozenset(name for name, value in given.items() if value is not None)
+    names = frozenset(k for k, v in given.items() if v is not None and not k.startswith("_"))
     choices = recipe.classifier, recipe.grow_policy, recipe.eval_metric, recipe.missing
     dtypes = frozenset(map(str, X.dtypes if hasattr(X, "dtypes") else [X.dtype]))
     return names, choices, recipe.early_stopping_rounds > 0, type(X), dtypes
