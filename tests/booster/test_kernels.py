@@ -6,6 +6,7 @@ import twin
 from numpy.testing import assert_array_equal
 
 from shmtune.booster.exponential import write_exponentials
+from shmtune.booster.fusing import FUSES, multiply_add
 from shmtune.booster.sorting import sort_order
 from shmtune.booster.xgboost import cuts, sampling
 from shmtune.compiled.jit import entry
@@ -25,6 +26,18 @@ def shuffle(engine, seed, items, older):
 @entry
 def sort(keys, order):
     sort_order(keys, order)
+
+
+@entry
+def multiplied_and_added(a, b, c):
+    return multiply_add(a, b, c)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_a_product_is_rounded_before_it_is_added_except_on_arm(kind):
+    step = np.finfo(kind).eps
+    found = multiplied_and_added(kind(1) + step, kind(1) - step, kind(-1))
+    assert found == (-step * step if FUSES else 0)
 
 
 def test_exponentials_are_the_c_librarys():

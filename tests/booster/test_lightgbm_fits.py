@@ -233,6 +233,14 @@ def test_numbers_are_read_as_lightgbm_reads_them():
     assert any(recipe.parse_float(f"{rate}") != rate for rate in rates)
 
 
+def test_the_probe_refuses_a_lightgbm_that_fuses_otherwise_than_the_kernels(monkeypatch):
+    labels = Labels(recipe.L2, 1, np.zeros(2, np.float32), None)
+    probe.check(labels, 0)
+    monkeypatch.setattr(probe, "FUSES", not probe.FUSES)
+    with pytest.raises(UnsupportedFit, match="grows other trees"):
+        probe.check(labels, 0)
+
+
 def test_the_probe_refuses_a_lightgbm_that_differs_and_leaves_its_logging_alone(monkeypatch, capfd):
     labels, real = Labels(recipe.L2, 1, np.zeros(2, np.float32), None), lightgbm.train
     X, y = holes(np.random.default_rng(0), 100)

@@ -87,6 +87,15 @@ def test_the_probe_notices_another_shuffle(fresh_probe, monkeypatch):
         list(Problem(XGBClassifier(colsample_bytree=0.5), X, Y).boost())
 
 
+@pytest.mark.parametrize("params", [{"max_delta_step": 0.5}, {"monotone_constraints": (1,)}])
+def test_gains_that_may_be_fused_need_the_probe_that_shows_fusing(params, monkeypatch):
+    problem = Problem(XGBClassifier(n_estimators=1, **params), X, Y)
+    assert list(problem.boost())
+    monkeypatch.setattr(probe, "_agrees", lambda kind: kind != probe._SHOWS_FUSING)
+    with pytest.raises(Declined, match="grows other trees"):
+        list(problem.boost())
+
+
 def test_after_a_failed_probe_real_xgboost_scores(fresh_probe, monkeypatch):
     other = (3, 4) if workspace.xgboost_version() < (3, 3) else (3, 2)
     monkeypatch.setattr(workspace, "xgboost_version", lambda: other)

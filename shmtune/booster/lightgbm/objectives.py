@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from shmtune.booster.exponential import near_exponential
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.lightgbm.labels import Labels
 from shmtune.booster.lightgbm.medians import median_label
 from shmtune.booster.lightgbm.recipe import (
@@ -116,8 +117,8 @@ def _write_regression(fit: Record, y: Array, weights: Array, margins: Array, pai
                     math.exp((1 - power) * margins[i]),
                     math.exp((2 - power) * margins[i]),
                 )
-                g = -y[i] * first + second
-                h = -y[i] * (1 - power) * first + (2 - power) * second
+                g = multiply_add(-y[i], first, second)
+                h = multiply_add(-y[i] * (1 - power), first, (2 - power) * second)
             pairs[2 * i], pairs[2 * i + 1] = g * weights[i], h * weights[i]
     else:
         is_absolute = fit.objective == L1

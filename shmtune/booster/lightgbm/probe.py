@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.fusing import FUSES
 from shmtune.booster.lightgbm import objectives
 from shmtune.booster.lightgbm.binning import bin_rows
 from shmtune.booster.lightgbm.labels import Labels
@@ -48,11 +49,30 @@ def check(labels: Labels, max_delta_step: float) -> None:
     """Raise `UnsupportedFit` unless the installed LightGBM agrees on fits of this kind."""
     import lightgbm
 
-    if not _agrees(labels.objective, labels.weights is not None, max_delta_step > 0):
+    kind = labels.objective, labels.weights is not None, max_delta_step > 0
+    if _lightgbm_fuses() != FUSES or not _agrees(*kind):
         raise UnsupportedFit(
             f"this build of LightGBM {lightgbm.__version__} grows other trees than the booster "
             f"for the objective {OBJECTIVES[labels.objective]}"
         )
+
+
+@cache
+def _lightgbm_fuses() -> bool:
+    """Tell whether this build fuses multiply and add, which its trees show only at a rare tie.
+
+    The weighted sum of these two squared errors ends in another digit if it does.
+    """
+    import lightgbm
+
+    y, weights = np.array([[0.1, 0.3], [0.3, 0.7]], np.float32).astype(np.float64)
+    params = {"objective": "l2", "num_threads": 1, "verbosity": -1}
+
+    def measure() -> Any:
+        rows = lightgbm.Dataset(y[:, None], y, weight=weights, params=params)
+        return lightgbm.Booster(params, rows).eval_train()[0][2]
+
+    return bool(quietly(measure) != (y * y * weights).sum() / weights.sum())
 
 
 @cache

@@ -1,5 +1,6 @@
 """Runs the boosting rounds of one fit in a compiled loop."""
 
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.leafwise.growth import add_values
 from shmtune.booster.leafwise.state import TRAINING, Grower
 from shmtune.booster.lightgbm.medians import bracket_median
@@ -66,4 +67,4 @@ def _take_medians(fit: Record, grower: Grower, rules: Rules, margins: Array) -> 
             start, end, share = bracket_median(
                 residuals, rows, weights, rules.order, fit.older_median
             )
-            set_value(fit, node, start + (end - start) * share)
+            set_value(fit, node, multiply_add(end - start, share, start))

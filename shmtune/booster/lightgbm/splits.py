@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.lightgbm.recipe import EPSILON
 from shmtune.booster.lightgbm.state import Rules
 from shmtune.booster.sorting import sort_order
@@ -36,7 +37,7 @@ def gain_of(fit: Record, g: float, h: float, penalty: float) -> float:
     pull = _shrink(fit, g)
     if fit.max_delta_step > 0:
         value = output(fit, g, h, penalty)
-        return -(2.0 * pull * value + (h + penalty) * value * value)
+        return -multiply_add(2.0 * pull, value, (h + penalty) * value * value)
     return pull * pull / (h + penalty)
 
 
@@ -58,7 +59,7 @@ def whole_hessian(node: Record) -> float:
 
 @inlined
 def _estimate(h: float, rows_per_unit: float) -> int:
-    return int(h * rows_per_unit + 0.5)
+    return int(multiply_add(h, rows_per_unit, 0.5))
 
 
 @inlined

@@ -5,8 +5,9 @@ Anything less would not do, since near-ties decide the later trees.
 
 import numpy as np
 
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.state import Record
-from shmtune.compiled.jit import kernel
+from shmtune.compiled.jit import inlined, kernel
 
 _ZERO = np.float32(0)
 _FEW_PLACES = 4 * float(np.finfo(np.float32).eps)
@@ -37,6 +38,11 @@ def category_key(fit: Record, g: float, h: float) -> np.float32:
     return np.float32(_free_weight(fit, g, h))
 
 
+@inlined
+def _gain_at(fit: Record, g: float, mass: float, w: float, square: float) -> float:
+    return -multiply_add(2.0 * fit.reg_alpha, abs(w), multiply_add(2.0 * g, w, mass * square))
+
+
 @kernel
 def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, float]:
     """Return the weight and gain of rows with these sums, within the bounds of `node`."""
@@ -49,13 +55,13 @@ def weigh(fit: Record, node: Record, g: float, h: float) -> tuple[np.float32, fl
     if fit.newer and not fit.constrained:
         if not fit.max_delta_step:
             return w, top * top / mass
-        return w, -(2.0 * g * free + mass * (free * free) + 2.0 * fit.reg_alpha * abs(free))
+        return w, _gain_at(fit, g, mass, free, free * free)
     if not fit.older_gain:
-        gain = -(2.0 * g * w + mass * (w * w) + 2.0 * fit.reg_alpha * abs(w))
+        gain = _gain_at(fit, g, mass, np.float64(w), np.float64(w * w))
         return w, gain if fit.newer else float(np.float32(gain))
     if fit.max_delta_step or fit.constrained:
         rough_mass = np.float32(h) + fit.reg_lambda
-        return w, float(-(np.float32(2) * np.float32(g) * w + rough_mass * (w * w)))
+        return w, float(-multiply_add(np.float32(2) * np.float32(g), w, rough_mass * (w * w)))
     return w, float(np.float32(top * top) / np.float32(mass))
 
 

@@ -13,6 +13,7 @@ import xgboost
 from scipy import sparse
 
 from shmtune.booster.errors import UnsupportedFit
+from shmtune.booster.fusing import FUSES
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import objectives
 from shmtune.booster.xgboost.labels import Labels
@@ -45,6 +46,8 @@ def intercept(recipe: Recipe, labels: Labels) -> Intercept:
         score = np.full(labels.n_outputs, given, np.float32)
     elif objective == SOFTMAX:
         return _class_intercept(recipe, labels)
+    elif FUSES and labels.weighted:  # NumPy cannot fuse the steps of a weighted mean
+        return _xgboosts_intercept(recipe, labels)
     else:
         score = np.array([_mean_score(recipe, labels)], np.float32)
     if objective in (SQUARED, SOFTMAX):

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from shmtune.booster.exponential import write_exponentials
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.state import Array, Record
 from shmtune.booster.xgboost import recipe as names
 from shmtune.booster.xgboost.labels import Labels
@@ -183,10 +184,12 @@ def _log_link_piece(
             write_exponentials(powers, scratch[1 + turn])
         for i in range(n):
             falling, rising = first[i], second[i]
-            h = (-y[i] * low * falling + high * rising) * w[i]
+            g = multiply_add(-y[i], falling, rising)
+            h = multiply_add(-y[i] * low, falling, high * rising) * w[i]
             if newer:
-                h = (power * (y[i] * falling) + (_THREE - power) * rising) * w[i] / _THREE
-            out[2 * i], out[2 * i + 1] = (-y[i] * falling + rising) * w[i], h
+                g = rising - y[i] * falling
+                h = multiply_add(power, y[i] * falling, (_THREE - power) * rising) * w[i] / _THREE
+            out[2 * i], out[2 * i + 1] = g * w[i], h
         return
     write_exponentials(margin, first)
     if fit.objective == GAMMA:

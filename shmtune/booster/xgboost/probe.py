@@ -26,6 +26,7 @@ from shmtune.booster.xgboost.recipe import (
     SQUARED_LOG,
     Recipe,
     parse_float,
+    xgboost_version,
 )
 from shmtune.booster.xgboost.stopping import StoppingMetric, objective_params
 from shmtune.booster.xgboost.tables import open_table
@@ -79,6 +80,10 @@ class _ProbeCase:
     exported: bool
 
 
+# A fused multiply-add in a gain shows only at a rare tie. In this loss it shows in most leaves.
+_SHOWS_FUSING = _ProbeCase("reg:tweedie", False, 1, (), False, False, False, False, False)
+
+
 def check(recipe: Recipe, labels: Labels, categorical: bool, exported: bool = False) -> None:
     """Raise `UnsupportedFit` unless the installed XGBoost agrees on fits of this kind.
 
@@ -99,10 +104,16 @@ def check(recipe: Recipe, labels: Labels, categorical: bool, exported: bool = Fa
         exported=exported,
     )
     shuffles = any(name.startswith("colsample") for name in changed)
+    cases = (kind, _SHOWS_FUSING) if _gains_may_fuse(recipe) else (kind,)
     require(
-        lambda: _agrees(kind) and (not shuffles or _long_shuffles_agree()),
+        lambda: all(map(_agrees, cases)) and (not shuffles or _long_shuffles_agree()),
         ", ".join((labels.objective, *changed)),
     )
+
+
+def _gains_may_fuse(recipe: Recipe) -> bool:
+    """Tell whether the fit's gains come from the formula that has a product added to another."""
+    return bool(recipe.max_delta_step or recipe.monotone_constraints) or xgboost_version() == (3, 4)
 
 
 def require(agrees: Callable[[], bool], subject: str) -> None:
