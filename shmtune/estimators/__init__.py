@@ -254,7 +254,7 @@ class EnsembleAdapter(Adapter):
 
     def objection_to_cutting(self, base: Any, params: Params, search: SearchFacts) -> str | None:
         """Say why a short fit with these parameters may not be the start of a long one."""
-        return "it is not known how to cut its fits short"
+        return "a longer fit of this estimator is not known to contain the shorter ones"
 
     def grow(self, longest: Any, fold: TrainingRows, on_progress: ProgressCallback) -> Cut:
         """Fit the estimator, and return a function that makes smaller ones of it."""
@@ -274,7 +274,7 @@ class EnsembleAdapter(Adapter):
 
     def objection_to_extending(self, params: Params, search: SearchFacts) -> str | None:
         """Say why a short fit and then more rounds may not be a long fit, even if it can be cut."""
-        return "it is not known how to continue its fits"
+        return "shmtune cannot add rounds to a fit of this estimator"
 
     def extend(
         self, model: Any, earlier: Grown | None, fold: TrainingRows, on_progress: ProgressCallback

@@ -13,7 +13,8 @@ from shmtune.estimators import final_step, fit_final_step
 from shmtune.folds.contents import hash_rows, objects_in
 from shmtune.records import Activity, Params, ProgressCallback
 
-_KNOWN = {"sklearn", "shmtune", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
+# Some builds of scikit-learn name the module of their compiled losses without its package.
+_KNOWN = {"sklearn", "_loss", "shmtune", "numpy", "scipy", "pandas", *sys.stdlib_module_names}
 # These take their views anew in each call. Birch, for one, writes through those that it keeps.
 _NEED_NO_VIEWS = ("sklearn.linear_model.", "sklearn.multiclass", "sklearn.multioutput", "shmtune.")
 _PICKLE_HOOKS = {"__getstate__", "__reduce__", "__reduce_ex__"}

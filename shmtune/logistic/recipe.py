@@ -68,7 +68,7 @@ class Solution(NamedTuple):
 def recipe_of(params: Params) -> Recipe:
     """Read any spelling of the penalty. Raise `Uncovered` for all that `fit` might reject."""
     if params["verbose"]:
-        raise Uncovered("verbose fits speak for themselves")
+        raise Uncovered("the estimator's verbose is set")
     if not _is_usual(params):
         raise Uncovered("a parameter has an unusual value, or one that the estimator rejects")
     C, alpha, penalty = params["C"], None, params.get("penalty", _UNSET)

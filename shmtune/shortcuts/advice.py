@@ -31,7 +31,7 @@ _ADVICE = {
         "the pipeline has a memory. Leave it out: steps are then shared without a cache"
     ),
     r"the pipeline's (\w+) is set": r"the pipeline's \1 is set. Leave it out",
-    r"verbose fits speak for themselves": "the estimator's verbose is set. Leave it out",
+    r"the estimator's verbose is set": "the estimator's verbose is set. Leave it out",
     r"(?:it does not know )?the fit parameter (\w+)(?: is not covered)?": (
         r"the fit parameter \1 is not covered. Leave it out if you can"
     ),
@@ -98,8 +98,8 @@ def _on_real_models(problem: Problem) -> dict[str, str]:
 
 
 def _bare(reason: str) -> str:
-    """Return a reason without the names of the shortcuts that have passed it on."""
-    return re.sub(r"^(?:\w+: )+", "", reason)
+    """Return a reason without the shortcuts that have passed it on, and without its remedy."""
+    return re.sub(r"^(?:\w+: )+|; .*", "", reason)
 
 
 def _subclasses(candidate: Candidate) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from shmtune.records import Params
 from shmtune.shortcuts.contract import Candidate, Group, Refusal, Setting
 from shmtune.shortcuts.equality import EqualityKeys
 
-NO_ROOM = "what the candidates would share does not fit in memory"
+NO_ROOM = "the data that the candidates would share does not fit in memory; raise memory_limit"
 INVALID = "a parameter has a value that the estimator rejects"
 NEEDS_ESTIMATOR = "the scorer may look inside the estimator"
 

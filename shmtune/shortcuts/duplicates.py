@@ -82,7 +82,7 @@ def _objection(candidate: Candidate, setting: Setting) -> str | None:
     for part in inside:
         if not is_repeatable(part, setting.n_train):
             name = getattr(part, "__name__", type(part).__name__)
-            return f"{name} has no seed, so equal candidates may score differently"
+            return f"{name} has no seed, so equal candidates may differ; set its random_state"
     return None
 
 

@@ -77,7 +77,7 @@ def _objection(kernels: str, seconds: float) -> str | None:
             return None
         cache.compile_in_background(KERNELS[kernels])
     except (OSError, RuntimeError):  # Numba's error when it finds no folder
-        return "its kernels cannot be stored; set NUMBA_CACHE_DIR to a folder that you may write to"
+        return "its compiled code cannot be saved; set NUMBA_CACHE_DIR to a writable folder"
     return (
         "its kernels are compiling in the background, which takes longer than these fits; "
         "later searches use them, and `shmtune compile` waits for them"

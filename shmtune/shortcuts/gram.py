@@ -33,8 +33,11 @@ from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal,
 
 Floats = NDArray[np.float64]
 
-FLOAT32 = "in float32, rounding decides where the descent stops"
-ILL_CONDITIONED = "large terms cancel, so rounding would show in the scores; scale the columns"
+FLOAT32 = "X is float32, where rounding would change the scores; convert it to float64"
+ILL_CONDITIONED = (
+    "rounding would change the scores, as columns are collinear or differ hugely in size; "
+    "scale the columns"
+)
 MAX_ROUNDING = 1e-10  # of a prediction, in standard deviations of the target
 MAX_SCALES = 1e7  # between columns; beyond it, the largest one's rounding shows in the duality gap
 MIN_TOL = 1e-10  # below this, the duality gap that ends the descent is mostly rounding
@@ -82,9 +85,9 @@ class MakeGram(Stage):
         if getattr(X, "dtype", None) == np.float32:
             return FLOAT32
         if n_columns > min(n_rows, COLUMNS_PER_FIT * (self._n_members - 1)):
-            return "with so many columns, the Gram matrix costs more than it saves"
+            return "with so many columns, separate fits are faster than a shared Gram matrix"
         if sparse.issparse(X) and not _worth_it_sparse(X, self._n_members):
-            return "on these sparse rows, the Gram matrix costs more than it saves"
+            return "on this sparse X, separate fits are faster than a shared Gram matrix"
         needed = sum(_bytes(X, n_rows, n_columns, self._n_targets))
         return NO_ROOM if needed > self._memory else None
 
@@ -164,7 +167,9 @@ def _sparse_moments(X: Any, y: Floats, weights: Floats | None, centre: bool) -> 
     mean = roots @ X / n_rows if centre else np.zeros(n_columns)
     gram = (X.T @ X).toarray(order="C") - n_rows * np.outer(mean, mean)
     if (n_rows * mean**2 > 1e3 * gram.diagonal()).any():
-        raise Declined("a sparse column is nearly constant, so centring it would cancel")
+        raise Declined(
+            "a sparse column is nearly constant, so rounding would change the scores; drop it"
+        )
     return gram, np.ascontiguousarray(y @ X - np.outer(y @ roots, mean)), mean
 
 
@@ -185,7 +190,7 @@ def _solve(moments: Moments, model: Any) -> None:
     # Centring leaves such a column at 0 or at 1e-17, and only the second takes part in the draws.
     constant = moments.gram.diagonal() < moments.y.shape[1] * (1e-12 * moments.X_mean) ** 2
     if model.selection == "random" and constant.any():
-        raise Declined("with a constant column, rounding decides the random order")
+        raise Declined("a constant column lets rounding decide the random order; drop that column")
     coef = np.array([_descend(moments, model, target) for target in range(len(moments.y))])
     intercept = moments.y_mean - coef @ moments.X_mean
     if len(coef) == 1:
@@ -248,7 +253,7 @@ def _objection(params: Params, setting: Setting) -> str | None:
     if not isinstance(params["alpha"], Real) or params["alpha"] == 0:
         return "alpha is not a positive number"
     if not isinstance(params["tol"], Real) or params["tol"] < MIN_TOL:
-        return f"with tol below {MIN_TOL}, rounding decides where the descent stops"
+        return f"with tol below {MIN_TOL}, rounding would change the scores; raise tol"
     return linear.objection(params, setting)
 
 

@@ -32,7 +32,7 @@ _SAMPLED_ROWS = 256  # from which the rounding of a product is judged
 
 def objection(params: Params, setting: Setting) -> str | None:
     if setting.train_scores and params["copy_X"] is not True:
-        return "with copy_X=False, a plain fit changes the rows of its training score"
+        return "with copy_X=False, each fit changes the rows of its train score; set copy_X=True"
     return None
 
 

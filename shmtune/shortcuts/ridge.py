@@ -26,7 +26,7 @@ from shmtune.shortcuts import linear
 from shmtune.shortcuts.candidate_groups import NO_ROOM, CandidateGroup, KnownEstimators, is_one_of
 from shmtune.shortcuts.contract import Declined, Fitted, Group, Method, Refusal, Setting
 
-ITERATIVE = "its solver is iterative here, so no factorisation gives the same coefficients"
+ITERATIVE = "the solver is iterative (as for sparse X or positive=True), so fits share no work"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Equations:
         try:
             w = linalg.solve(matrix, self.right, assume_a="pos", overwrite_a=self.rows is None)
         except linalg.LinAlgError:
-            raise Declined("the system is singular at so small an alpha") from None
+            raise Declined("alpha is so small that the equations are singular; raise it") from None
         return w.T if self.rows is None else safe_sparse_dot(self.rows.T, w, dense_output=True).T
 
 

@@ -104,7 +104,7 @@ class KernelMatrix:
     def solve(self, problem: Problem, rules: Rules) -> Solution:
         """Run the solver to its end, reporting progress meanwhile."""
         if rules.tol < _LEAST_TOL:
-            raise Uncovered("tol is so small that its square would vanish")
+            raise Uncovered("tol is below 1e-100; raise it")
         address, values, n_rows = self._solver.address, self._solver.values, len(problem.rows)
         values["tol"], values["shrinking"], values["max_iter"], epsilon = rules
         begin(address, *problem, epsilon)

@@ -30,8 +30,8 @@ def check(model: Any, is_sparse: bool) -> None:
     with _TURNS:
         if not _agrees(kind, model.kernel, is_sparse, hasattr(model, "predict_proba")):
             raise Uncovered(
-                f"this build of scikit-learn {sklearn.__version__} fits an "
-                f"{kind.__name__} otherwise than shmtune's solver"
+                f"this build of scikit-learn {sklearn.__version__} gives another "
+                f"{kind.__name__} than shmtune's solver, so its own solver runs"
             )
 
 

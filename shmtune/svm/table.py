@@ -32,7 +32,9 @@ class Points:
             X = X.sorted_indices()
             X = sparse.csr_array((X.data, X.indices, X.indptr), X.shape)  # forgets stale flags
             if not X.has_canonical_format:
-                raise Uncovered("the sparse matrix holds an entry twice")
+                raise Uncovered(
+                    "the sparse matrix holds an entry twice; call X.sum_duplicates() first"
+                )
             starts, columns = X.indptr.astype(np.int64), X.indices.astype(np.uint32)
             self.arrays = {"values": X.data, "starts": starts, "columns": columns}
 

@@ -157,7 +157,7 @@ def test_an_imputer_that_draws_in_transform_is_not_shared(step):
     pipeline = Pipeline([("fill", step), ("model", LogisticRegression())])
     found = compare(pipeline, {"model__C": [0.1, 1]}, GAPS, return_train_score=True)
     assert set(found.trials_["method"]) == {"plain"}
-    assert "does not repeat itself" in str(found.plan_)
+    assert "gives another result" in str(found.plan_)
 
 
 @pytest.mark.parametrize(("copy", "method"), [(False, "plain"), (True, "pipeline")])

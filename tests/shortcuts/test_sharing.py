@@ -14,6 +14,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.metrics import get_scorer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -23,6 +24,7 @@ import shmtune
 from shmtune.shortcuts.choose import choose
 from shmtune.shortcuts.contract import Candidate, Setting
 from shmtune.shortcuts.equality import EqualityKeys
+from shmtune.versions import version_of
 
 X, y = table(target="binary")()
 
@@ -122,7 +124,7 @@ def test_a_step_that_draws_whenever_it_transforms_is_not_shared():
     grid = {"gaussiannb__var_smoothing": [1e-30, 2e-30, 3e-30]}
     found = search(make_pipeline(FunctionTransformer(with_noise), GaussianNB()), grid)
     assert len(set(scores(found))) == 3
-    assert "does not repeat itself" in str(found.plan_)
+    assert "gives another result" in str(found.plan_)
 
 
 @pytest.mark.parametrize("seed", [None, np.random.RandomState(0)])
@@ -169,6 +171,8 @@ def test_routed_weights_and_a_cache_get_plain_fits(tmp_path):
             GaussianNB().set_fit_request(sample_weight=True).set_score_request(sample_weight=True),
         )
         options = {"params": {"sample_weight": 1 + y / 2}, "scoring": None}
+        if version_of(sklearn) < (1, 8):  # whose searches route nothing to a pipeline's `score`
+            options["scoring"] = get_scorer("accuracy").set_score_request(sample_weight=True)
         ours = search(pipeline, grid, **options)
         assert list(scores(ours)) == list(
             scores(search(pipeline, grid, model_selection, **options))

@@ -93,10 +93,10 @@ def counting_up():
 @pytest.mark.parametrize(
     ("analyzer", "texts", "reason"),
     [
-        (counting_up(), ["a", "b"], "does not repeat"),
+        (counting_up(), ["a", "b"], "gives another result"),
         (lambda tokens: [tokens.pop()], [["a", "b"]], "writes into"),
-        (lambda text: [len(text)], ["a"], "no text"),
-        (lambda row: list(row), [{"a": 1}], "neither a text"),
+        (lambda text: [len(text)], ["a"], "not a string"),
+        (lambda row: list(row), [{"a": 1}], "neither a string"),
     ],
 )
 def test_an_analyser_that_one_pass_cannot_stand_for_is_declined(analyzer, texts, reason):

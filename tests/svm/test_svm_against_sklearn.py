@@ -212,7 +212,7 @@ def test_a_build_that_fits_otherwise_gets_plain_fits(monkeypatch):
     monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
     search = shmtune.GridSearchCV(SVR(), {"C": [1, 2]}, cv=2, n_jobs=1).fit(*table()())
     assert set(search.trials_["method"]) == {"plain"}
-    assert "fits an SVR otherwise" in str(search.plan_)
+    assert "gives another SVR" in str(search.plan_)
 
 
 def test_a_tiny_search_does_not_wait_for_numba(monkeypatch):

@@ -37,8 +37,8 @@ KNOWN = frozenset(
     | {"degree", "epsilon", "gamma", "kernel", "max_iter", "probability", "random_state"}
     | {"shrinking", "tol", "verbose"}
 )
-TOO_SHORT = "these fits are over sooner than its solver would load"
-TINY_CLASSES = "the classes have so few rows that libsvm is sooner"
+TOO_SHORT = "these fits take less time than loading shmtune's solver"
+TINY_CLASSES = "the classes have so few rows that scikit-learn's solver is faster"
 _JOB_SECONDS = 0.25  # of solving, from which another job is worth its own kernel values
 _LATER_JOBS = 8  # that an open-ended search is taken to have
 _LARGE = 2**28  # bytes, from which few folds' stages should be alive at once
@@ -112,7 +112,7 @@ def objection(params: Params) -> str | None:
     if not is_one_of(params["kernel"], *PARAMETERS):
         return "it knows only the linear, rbf, poly and sigmoid kernels"
     if not (isinstance(params["verbose"], int) and params["verbose"] == 0):
-        return "verbose fits speak for themselves"
+        return "the estimator's verbose is set"
     gamma, C = params["gamma"], params["C"]
     is_gamma = isinstance(gamma, Real) or is_one_of(gamma, "scale", "auto")
     are_numbers = all(isinstance(params[name], Real) for name in ("C", "coef0", "cache_size"))

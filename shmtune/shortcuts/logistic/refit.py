@@ -18,7 +18,7 @@ from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.logistic import costs, fit
 
 _SPARE_BYTES = 2**28  # that a solver may take, beyond the size of the rows
-_OWN_IS_SOONER = "the estimator's own fit is as soon"
+_OWN_IS_SOONER = "the estimator's own fit is just as fast"
 
 
 def refit(
@@ -43,5 +43,5 @@ def refit(
         raise Declined(_OWN_IS_SOONER)
     generator = check_random_state(model.random_state)
     if not list(fit.fit_by_ours(problem, {0: model}, generator, on_progress)):
-        raise Declined("the kernels do not cover this fit")
+        raise Declined("shmtune's solver does not cover this fit")
     generator.randint(int(model.solver != "liblinear"), np.iinfo(np.int32).max)  # as `fit` draws

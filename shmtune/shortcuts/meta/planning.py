@@ -39,10 +39,8 @@ from shmtune.shortcuts.pipeline.steps import params_under
 from shmtune.shortcuts.randomness import parts
 
 _NO_GAIN = "no shortcut serves the estimator that it wraps"
-_TOO_LITTLE = "its inner fits would share less than one more run of the wrapper costs"
-_NEEDS_MODELS = (
-    "only a real inner model can predict several sets of rows, and no shortcut makes one"
-)
+_TOO_LITTLE = "sharing work between its inner fits would cost more than it saves"
+_NEEDS_MODELS = "the wrapper needs a real inner model, which no shortcut for this estimator builds"
 # Threads take turns at the wrappers' own code. Beyond this much of it, workers are sooner.
 _SECONDS_ON_THREADS = 5.0
 # scikit-learn's estimators, beside the ensembles, whose output for a row is the same among any
@@ -89,7 +87,9 @@ def _recording(
 ) -> Recording:
     """Return the candidate's first stage, or raise `Declined`."""
     if PASSES in candidate.params or setting.patience:
-        raise Declined("its inner fits cannot be stopped or passed over in calls")
+        raise Declined(
+            "early_stopping_rounds and resource='partial_fit' do not reach its inner fits"
+        )
     wrapper = candidate.estimator
     inner, shell = getattr(wrapper, adapter.inner), copy(wrapper)
     setattr(shell, adapter.inner, None)
@@ -125,13 +125,15 @@ def _recording(
 
 def _check(wrapper: Any, inner: Any) -> None:
     if inner is None or isinstance(inner, FrozenEstimator):
-        raise Declined("it wraps no estimator that is to be fitted")
+        raise Declined("the estimator that it wraps is frozen or missing")
     if get_config()["array_api_dispatch"]:
         raise Declined("array API dispatch is on")
     if getattr(wrapper, "verbose", 0):
-        raise Declined("verbose fits speak for themselves")
+        raise Declined("the estimator's verbose is set")
     if is_foreign(getattr(wrapper, "cv", None)):
-        raise Declined("its splitter is not scikit-learn's, and may read X")
+        raise Declined(
+            "its cv is a splitter of your own, which may read X; use one of scikit-learn's"
+        )
     if get_tags(inner).input_tags.pairwise:
         raise Declined("X is a precomputed kernel")
     if asks_for_no_copy(inner):

@@ -15,7 +15,7 @@ from shmtune.shortcuts.contract import Declined
 from shmtune.shortcuts.meta.recording import Runner, record
 
 NAME = "wrapper"
-NO_ROOM = "what its inner fits would share does not fit in memory"
+NO_ROOM = "the data that the inner fits would share does not fit in memory; raise memory_limit"
 
 
 class ForEach(NamedTuple):
@@ -81,7 +81,7 @@ class Recording(Stage):
         fits = record(self.runner, self.example, fold, plans.train_scores, plans.per_class)
         for fit in fits:
             if not plans.fit_params >= {name for name, v in fit.params.items() if v is not None}:
-                raise Declined("the wrapper hands on other parameters of fit than expected")
+                raise Declined("the wrapper passes unexpected fit parameters to its estimator")
             if plans.exports:  # the models predict for themselves, but a fold needs test rows
                 del fit.asked[1:]
             elif len(fit.asked) > 1 and not plans.may_stack:

@@ -191,7 +191,7 @@ def _objection(params: Params, setting: Setting) -> str | None:
 
 def _groups(related: CandidateGroup, setting: Setting) -> Iterator[Group | Refusal]:
     if len(related.members) < 2:
-        yield related.refusal("no other candidate would share its query")
+        yield related.refusal("no other candidate could share its search for neighbours")
         return
     stage = Query(related, setting)
     # Plain fits would be no relief from the part that each of them needs too.

@@ -85,7 +85,9 @@ class Pipelined(Wrapper):
             elif not fold.resampled and scored_as_fitted():
                 yield fitted
             else:
-                raise Declined("train scores need transform's rows, which are not fit_transform's")
+                raise Declined(
+                    "transform differs from fit_transform in a step; set return_train_score=False"
+                )
 
     def _last_of(self, pipeline: Any) -> Any:
         for name in self.last.split("__"):

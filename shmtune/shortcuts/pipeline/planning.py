@@ -114,7 +114,7 @@ def _check_fit_params(steps: Sequence[Step], last: Step, setting: Setting) -> No
         if own_name in TRANSFORMED_PARAMS:
             raise Declined(f"the pipeline may transform {own_name}")
         if not steps or all(path != step.path for step in (*steps, last) if not step.resamples):
-            raise Declined(f"it is not known where {name} goes")
+            raise Declined(f"the fit parameter {name} is not for a step that can be shared")
 
 
 class _Planner:
@@ -146,7 +146,7 @@ class _Planner:
         """Plan a node whose steps are shared: those in `run` have no stage yet."""
         if node.children and 3 * self._nbytes > self._needs.memory:
             members = tuple(end.index for _, end in node.below())
-            yield Refusal(members, "memory_limit leaves no room for a transformed fold")
+            yield Refusal(members, "memory_limit leaves no room for a transformed fold; raise it")
             return
         children = list(node.children.values())
         texts = self._texts(node)

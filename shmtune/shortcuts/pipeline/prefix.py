@@ -56,7 +56,9 @@ class Transformed(NamedTuple):
 
     def check_size(self, room: int) -> None:
         if 2 * self.nbytes > room:  # it is held twice while it moves to shared memory
-            raise Declined("the transformed fold is too large to keep in memory")
+            raise Declined(
+                "the transformed fold is too large to keep in memory; raise memory_limit"
+            )
 
     def onto(self, fold: Fold, last: str) -> Fold:
         """The fold as the step at the path `last` sees it."""

@@ -18,7 +18,7 @@ from shmtune.shortcuts.pipeline.replay import Replay
 from shmtune.shortcuts.randomness import global_state, is_known, is_repeatable, parts
 
 WRITES = "a step writes into its input"
-VARIES = "a step's transform does not repeat itself"
+VARIES = "a step's transform gives another result, or changes the step, on each call"
 _COPY_SWITCHES = ("copy", "copy_X", "copy_x")
 
 

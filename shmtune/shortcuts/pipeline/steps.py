@@ -60,7 +60,7 @@ def steps_of(base: Any, params: Params) -> tuple[list[Step], Step]:
     if PASSES in params:
         last = last._replace(params={**last.params, PASSES: params[PASSES]})
     if is_skipped(last.base) or not hasattr(last.base, "fit"):
-        raise Declined("the last step is no estimator")
+        raise Declined("the last step is not an estimator")
     return _checked(transformers), last
 
 
@@ -99,13 +99,13 @@ def _checked(steps: list[Step]) -> list[Step]:
             if hasattr(step.base, "transform") or hasattr(step.base, "fit_transform"):
                 raise Declined(f"the step {step.path} is both a sampler and a transformer")
         elif not (hasattr(step.base, "fit") and hasattr(step.base, "transform")):
-            raise Declined(f"the step {step.path} is no transformer")
+            raise Declined(f"the step {step.path} is not a transformer")
     return [step for step in steps if not is_skipped(step.base)]
 
 
 def _flatten(step: Step, is_last: bool = False) -> Iterator[Step]:
     if isinstance(step.base, type):
-        raise Declined(f"the step {step.path} is a class")
+        raise Declined(f"the step {step.path} is a class; pass an instance of it")
     # Samplers take effect only in a pipeline that is fitted, and not in one that transforms.
     if not (is_pipeline(step.base) if is_last else type(step.base) is Pipeline):
         yield step
@@ -123,7 +123,7 @@ def _flatten(step: Step, is_last: bool = False) -> Iterator[Step]:
             raise Declined(f"the pipeline's {name} is set")
     named = _named(own.pop("steps", step.base.steps), defaults)
     if not named.keys() >= {*own, *nested}:
-        raise Declined("a parameter names no step")
+        raise Declined("a parameter's name does not begin with the name of a step")
     named |= own
     last = next((name for name in reversed(named) if not is_skipped(named[name])), None)
     for name, base in named.items():

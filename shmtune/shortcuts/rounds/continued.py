@@ -53,6 +53,6 @@ def _objection(
     family: EnsembleAdapter, base: Any, params: dict[str, Any], setting: Setting
 ) -> str | None:
     if setting.patience:
-        return "a warm start forgets its best round"
+        return "a fit cannot be continued with early_stopping_rounds"
     reason = family.objection_to_cutting(base, params, setting)
     return reason or family.objection_to_extending(params, setting)

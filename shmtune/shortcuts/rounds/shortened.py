@@ -41,7 +41,9 @@ def rounds_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator
         if len(members) < 2 or sizes[members[0]] == sizes[members[-1]]:
             continue
         if setting.patience:
-            yield Refusal(tuple(members), "each fit stops early at a round of its own")
+            yield Refusal(
+                tuple(members), "with early_stopping_rounds, each fit stops at a round of its own"
+            )
         elif reason := family.objection_to_cutting(base, params[members[0]], setting):
             yield Refusal(tuple(members), reason)
         else:

@@ -97,7 +97,9 @@ class TextPlanner:
             is_shared = len(vectorisers) > 1 or stage.for_all_folds or comes_again
             nbytes = stage.nbytes + 4 * max(map(self.nbytes, vectorisers.values()))
             if nbytes > setting.memory:
-                self._refused |= dict.fromkeys(vectorisers, "its counts would not fit in memory")
+                self._refused |= dict.fromkeys(
+                    vectorisers, "the word counts would not fit in memory; raise memory_limit"
+                )
             elif is_shared:
                 self._stages[reading] = stage
                 self._served |= vectorisers
@@ -209,9 +211,9 @@ class TextPlanner:
         if params_under(step.path, self._setting.fit_params):
             raise Declined("the vectoriser is given a parameter of fit")
         if not (column is None or isinstance(column, str | Integral)):
-            raise Declined("its branch has not one column")
+            raise Declined("the vectoriser needs a single column; name it without a list")
         if not self._lengths_of(column).are_texts:
-            raise Declined("a document is neither a text nor a list of them")
+            raise Declined("a document is neither a string nor a list of strings")
         reading = self._equality.of_params({name: params[name] for name in _READING})
         return Vectoriser(step, params, column, (step.path, self._equality.of(column), reading))
 

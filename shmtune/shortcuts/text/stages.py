@@ -47,7 +47,7 @@ class Tokenising(Stage):
 
     def make(self, fold: Fold, on_progress: ProgressCallback) -> Read:
         if not counting.follows_these_rules():
-            raise Declined("this scikit-learn's vectorisers build their matrices otherwise")
+            raise Declined("this version of scikit-learn builds other matrices than shmtune would")
         rows: dict[str, Rows] | None = None
         if self.for_all_folds and fold.whole:
             documents = self._documents(fold.data.X)

@@ -72,7 +72,7 @@ def tokenise(
     if len(found) >= 2**31:
         raise Declined("the corpus has too many terms for 32-bit indices")
     if not all(isinstance(term, str) for term in numbers):
-        raise Declined("a term is no text")
+        raise Declined("the analyzer or tokenizer returns a token that is not a string")
     terms = sorted(numbers)
     places = np.empty(len(terms), np.int32)
     places[np.fromiter(map(number, terms), np.intp, len(terms))] = np.arange(len(terms))
@@ -131,11 +131,11 @@ class _Watched:
     def _read(self, document: Any) -> tuple[Any, ...]:
         is_tokens = isinstance(document, list | tuple) and all(type(t) is str for t in document)
         if not (is_tokens or isinstance(document, str | bytes)):
-            raise Declined("a document is neither a text nor a list of them")
+            raise Declined("a document is neither a string nor a list of strings")
         given = copy(document) if is_tokens else document
         answer = self._analyse(given)
         if self._needs_list and not isinstance(answer, list | tuple):
-            raise Declined("the tokenizer gives no list")
+            raise Declined("the tokenizer does not return a list; make it return one")
         tokens = tuple(answer)
         if given != document:
             raise Declined(WRITES)

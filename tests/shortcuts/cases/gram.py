@@ -5,7 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 ALPHAS = {"alpha": [1e-3, 0.1, 30]}
-DECLINED = {"timestamp": "cancel", "wide": "many columns", "float32": "float32"}
+DECLINED = {"timestamp": "scale the columns", "wide": "many columns", "float32": "float32"}
 SERVED = [kind for kind in AWKWARD if kind not in DECLINED]
 
 

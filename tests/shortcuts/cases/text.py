@@ -128,7 +128,7 @@ CASES = [
         SMOOTH,
         held_in(lambda texts: [{"text": text} for text in texts]),
         "pipeline",
-        reason="neither a text",
+        reason="neither a string",
     ),
     case("stop words that warn", chain(TfidfVectorizer(stop_words=["the", "it's"]))),
     case("a type that warns", chain(TfidfVectorizer(dtype=np.int32))),
@@ -136,7 +136,7 @@ CASES = [
         "a tokenizer that draws",
         chain(TfidfVectorizer(tokenizer=with_draws, token_pattern=None)),
         methods="plain",
-        reason="does not repeat itself",
+        reason="gives another result",
     ),
     case(
         "limits that leave nothing",

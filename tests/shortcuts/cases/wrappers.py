@@ -1,4 +1,5 @@
 import numpy as np
+import sklearn
 from shortcut_cases import Case, doubled_in_place, table
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
@@ -20,6 +21,9 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
+from shmtune.versions import version_of
+
+HAS_TEMPERATURE = version_of(sklearn) >= (1, 8)
 BINARY, CLASSES = table(target="binary"), table(target="classes")
 NUMBERS, LABELS = table(target="numbers"), table(target="labels")
 FOREST = RandomForestClassifier(random_state=0, max_depth=3)
@@ -145,7 +149,7 @@ CASES = [
     Case(
         "calibration in each way",
         calibrated(TREE),
-        under(DEPTHS) | {"method": ["sigmoid", "isotonic", "temperature"]},
+        under(DEPTHS) | {"method": ["sigmoid", "isotonic", *["temperature"] * HAS_TEMPERATURE]},
         table("frame", "binary"),
         {"wrapper+duplicates+trees", "wrapper+trees"},
         tolerance=0,
@@ -190,7 +194,7 @@ CASES = [
         under({"var_smoothing": [1e-9, 0.5]}, "estimator", "model"),
         BINARY,
         "plain",
-        reason="less than one more run of the wrapper",
+        reason="cost more than it saves",
     ),
     case(
         "a scorer that looks inside",
