@@ -145,6 +145,17 @@ def test_empty_bins_and_a_column_without_values_are_kept():
     assert 0 in np.diff(assert_equal_fits(model, X, y)._bin_mapper.bin_thresholds_[1])
 
 
+def test_a_weighted_median_adds_the_weights_of_equal_residuals_in_scikit_learns_order():
+    random = np.random.default_rng(0)
+    loss = HistGradientBoostingRegressor(loss="absolute_error")._get_loss(None)
+    for _ in range(50):
+        residuals = random.permutation(np.repeat([0.0, 1.0], 20))
+        weights, half = np.empty(40), random.random(20)
+        weights[residuals == 0], weights[residuals == 1] = half, half[::-1]
+        expected = loss.fit_intercept_only(residuals, weights)
+        assert training.leaf_value(residuals, weights, None) == expected
+
+
 def test_a_refit_of_a_large_table_is_left_to_scikit_learns_many_threads():
     X = np.broadcast_to(0.0, (10**6, 50))
     with pytest.raises(Declined, match="faster on all the cores"):

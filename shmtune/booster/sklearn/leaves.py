@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shmtune.booster.sklearn.sklearn_private import SORTS_RESIDUALS_STABLY
 from shmtune.booster.state import Array
 
 
@@ -9,7 +10,7 @@ def leaf_value(residuals: Array, weights: Array | None, quantile: float | None) 
     """Return the quantile, or the median for None, rounded as scikit-learn's losses round it."""
     share = 0.5 if quantile is None else 100 * quantile / 100
     if weights is not None:
-        order = np.argsort(residuals)
+        order = np.argsort(residuals, stable=SORTS_RESIDUALS_STABLY)
         sums = np.cumsum(weights[order])
         return float(residuals[order[np.searchsorted(sums, share * sums[-1])]])
     residuals, last = np.sort(residuals), len(residuals) - 1

@@ -32,6 +32,7 @@ ESTIMATORS = (HistGradientBoostingClassifier, HistGradientBoostingRegressor)
 VERSION = version_of(sklearn)
 TAKES_X_VAL = VERSION >= (1, 7)
 SUMS_ROOT_BY_ROW = VERSION < (1, 7)  # later by bin
+SORTS_RESIDUALS_STABLY = VERSION == (1, 7)  # for a weighted quantile
 # Before, bins ignore weights, end between two values, may be empty, and sample no row twice.
 BINS_BY_WEIGHT = VERSION >= (1, 9)
 SINCE_1_10 = VERSION >= (1, 10)  # it sums rows, draws columns and scans missing values otherwise
