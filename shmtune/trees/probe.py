@@ -10,6 +10,7 @@ import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.tree._tree import Tree
 
 from shmtune.records import no_progress
@@ -41,9 +42,14 @@ class _Kind(NamedTuple):
     weighted: bool
 
 
+# A build that fuses multiply and add, as for Apple's processors, shows it in a Gini tree only at a
+# rare tie. Here it shows in most impurities.
+_SHOWS_FUSING = _Kind(DecisionTreeRegressor, (), 0, sparse=False, weighted=True)
+
+
 def check(ensemble: Ensemble, weighted: bool) -> None:
     """Raise `Uncovered` unless the installed scikit-learn agrees on fits of this kind."""
-    model, kinds = ensemble.model, set()
+    model, kinds = ensemble.model, {_SHOWS_FUSING}
     n_classes = min(len(getattr(model, "classes_", ())), 3)
     for estimator in ensemble.estimators:
         given = vars(estimator)

@@ -21,7 +21,7 @@ from sklearn.ensemble import (
 from sklearn.model_selection import ShuffleSplit, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 
 import shmtune
 from shmtune.records import Activity
@@ -186,15 +186,17 @@ def test_a_row_with_the_only_nan_of_two_columns_scores_alike():
     assert (set(found.trials_["method"]) == {"trees"}) == (VERSION >= (1, 9))
 
 
-def test_a_build_that_grows_other_trees_gets_its_own_fits(monkeypatch):
-    own_fit = DecisionTreeClassifier._fit
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_a_build_that_grows_other_trees_gets_its_own_fits(kind, monkeypatch):
+    """If only a regressor's rounding shows, a classifier's still decides its rare ties."""
+    own_fit = BaseDecisionTree._fit
 
     def fit_otherwise(tree, *arguments, **options):
         own_fit(tree, *arguments, **options)
-        tree.tree_.impurity[0] += 1e-15
+        tree.tree_.impurity[0] += 1e-15 * isinstance(tree, kind)
         return tree
 
-    monkeypatch.setattr(DecisionTreeClassifier, "_fit", fit_otherwise)
+    monkeypatch.setattr(BaseDecisionTree, "_fit", fit_otherwise)
     monkeypatch.setattr("shmtune.usercode.snapshot.find_patches", lambda *_: [])  # as in a build
     monkeypatch.setattr(probe, "_agrees", probe._agrees.__wrapped__)
     found = search(FOREST, SIZES)
