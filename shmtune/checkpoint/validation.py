@@ -111,9 +111,7 @@ class TrialValidator:
         """Return why a run is stale, of which one fit has scored otherwise. None if by chance."""
         for _ in range(_REPEATS - 1 if first.status == "ok" else 0):
             if not _same(first, *self._fit([stored], repeat)):
-                unknown = (
-                    "they have no seed, so their inputs cannot be checked for changes"
-                )
+                unknown = "they have no seed, so their inputs cannot be checked for changes"
                 return unknown if self._may_have_unrecorded_reads(stored) else None
         return "one of them was run again as a check, and its score was different"
 

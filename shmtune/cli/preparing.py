@@ -12,6 +12,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from shmtune.estimators import adapter_of
+from shmtune.estimators.xgboost import is_xgboost
+from shmtune.model.stored import check_xgboost_reads_frames
 
 STEP = "model"  # the estimator's name in the pipeline that `prepared` puts around it
 
@@ -28,6 +30,8 @@ def prepared(estimator: Any, X: Any) -> Any:
     adapter, kind = adapter_of(estimator, exact=True), type(estimator).__name__
     is_frame = isinstance(X, pd.DataFrame)
     levels = {name: len(X[name].cat.categories) for name in _categories(X)} if is_frame else {}
+    if is_frame and is_xgboost(estimator):
+        check_xgboost_reads_frames()
     if adapter.categories and is_frame:
         coded = {*levels, *_named_columns(estimator, adapter.categories, X)}
         if names := tuple(name for name in X.columns if name in coded):

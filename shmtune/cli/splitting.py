@@ -80,8 +80,12 @@ class Splitter:
             _, firsts, groups = np.unique(self.groups[rows], return_index=True, return_inverse=True)
             if self.has_classes and len(firsts) > _MANY_GROUPS:
                 y, groups, owners = y[firsts], None, groups  # each group counts as its first row
+            elif self.has_classes:
+                # Before scikit-learn 1.8, its own shuffle parts the groups from their classes.
+                order = np.random.RandomState(self.seed).permutation(len(firsts))
+                kind, groups, options = StratifiedGroupKFold, np.argsort(order)[groups], {}
             else:
-                kind = StratifiedGroupKFold if self.has_classes else GroupKFold
+                kind = GroupKFold
         made = kind(n_folds, **options).split(y, y, groups)
         for _ in range(n_folds):
             with warnings.catch_warnings():

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -126,10 +127,10 @@ def _table(path: str, request: Request, wanted: Collection[str], records: Sequen
                 columns[name] = _column([record.get(name) for record in records])
             else:
                 columns[name] = pa.nulls(len(records))
-        except (pa.ArrowException, OverflowError, UnicodeError):
+        except (pa.ArrowException, OverflowError, UnicodeError, TypeError):
             raise ValueError(
-                f"In {path!r}, the values of {shown(name)} have types that one column cannot hold. "
-                f"Leave it out with {options.spell('drop', [name])}."
+                f"In {path!r}, the values of {shown(name)} are nested or mixed lists, or otherwise "
+                f"unreadable. Leave it out with {options.spell('drop', [name])}."
             ) from None
     return pa.table(columns) if columns else rows_only(len(records))
 
@@ -138,7 +139,10 @@ def _column(values: list[Any]) -> Any:
     """Values of several types come as text, whose type is then settled as in a CSV."""
     kinds = set(map(type, values)) - {type(None)}
     if list in kinds:
-        return pa.array([x if x is None or isinstance(x, list) else [x] for x in values])
+        lists = [x if x is None or isinstance(x, list) else [x] for x in values]
+        if {list, dict} & set(map(type, chain.from_iterable(filter(None, lists)))):
+            raise TypeError("nested lists")  # Arrow would follow them until the stack overflows
+        return pa.array(lists)
     if len(kinds) < 2 or kinds == {int, float}:
         try:
             return pa.array(values)

@@ -213,7 +213,10 @@ def check(name: str, kind: Kind, words: Any, fits: Any, request: Request, where:
     else:
         missing = [*options.missing, *(each[:60] for each in invalid[:_FEW].to_pylist())]
         word = invalid[0].as_py()
-        fixes = ["Fix that cell", f"mark it as missing with {options.spell('missing', missing)}"]
+        fixes = [
+            "Fix or remove that row",
+            f"mark it as missing with {options.spell('missing', missing)}",
+        ]
     if request.like is None:  # or the first file has settled the column's kind
         fixes.append(f"keep the column as text with {options.spell('text', [name])}")
     fix = ", or ".join(fixes) if len(fixes) < 3 else f"{fixes[0]}, {fixes[1]}, or {fixes[2]}"

@@ -140,4 +140,16 @@ def _xgboost_model(stored: dict[str, Any]) -> Any:
         if installed < saved:
             raise too_old from error
         raise
+    if estimator.get_booster().feature_names:
+        check_xgboost_reads_frames()
     return estimator
+
+
+def check_xgboost_reads_frames() -> None:
+    """Raise ValueError where XGBoost would lose a frame's names, categories and missing values."""
+    from shmtune.booster.xgboost.tables import knows_pandas_frames
+
+    if not knows_pandas_frames():
+        raise ValueError(
+            "XGBoost 3.1 cannot read the tables of pandas 3. Run pip install 'xgboost>=3.2'."
+        )

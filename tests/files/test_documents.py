@@ -98,9 +98,10 @@ def test_json_may_nest_leave_keys_out_and_change_types(write):
         (HOMES.to_json(date_format="iso"), "orient='records'"),
         ('{"count": 1, "data": [{"a": 1}]}', "orient='records'"),
         ('{"a": [1, "x"], "b": 1}', r"drop=\['a'\]"),
-        ('{"a":' * 5000, "nested too deeply"),
+        ('{"a":' * 5000 + "1" + "}" * 5000, "nested too deeply"),
+        ('{"a": 1}\n{"a":' + "[" * 30_000 + "]" * 30_000 + "}", "nested"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_json_that_is_no_table_is_named(write, text, message):
     with pytest.raises(ValueError, match=message):

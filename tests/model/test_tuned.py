@@ -10,10 +10,12 @@ import polars as pl
 import pytest
 import sklearn
 import xgboost
+from boosting import needs_pandas_frames
 from commands import QUICK, orders, shmtune, tuned
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import Ridge
 
+from shmtune.cli.preparing import prepared
 from shmtune.files.request import Types
 from shmtune.model import FORMAT_VERSION, restore
 from shmtune.model.features import Features, learn_features
@@ -35,6 +37,7 @@ def model(tmp_path_factory):
 
 
 @pytest.mark.skipif(not READS_FIXTURES, reason=TOO_OLD)
+@needs_pandas_frames
 def test_a_model_of_format_1_predicts_as_it_did():
     model = pickle.loads((FIXTURES / "model_v1.pkl").read_bytes())
     rows = pd.read_csv(FIXTURES / "model_v1.csv")
@@ -82,6 +85,15 @@ def test_an_xgboost_that_would_misread_the_intercept_is_refused(name, monkeypatc
         monkeypatch.setattr(xgboost, "__version__", "3.0.5")
     with pytest.raises(ValueError, match=r"saved with XGBoost 3\.2.*pip install 'xgboost>=3\.2'"):
         pickle.loads((FIXTURES / name).read_bytes())
+
+
+@pytest.mark.skipif(not READS_FIXTURES, reason=TOO_OLD)
+def test_an_xgboost_that_does_not_recognise_frames_is_refused(monkeypatch):
+    monkeypatch.setattr("shmtune.booster.xgboost.tables.knows_pandas_frames", lambda: False)
+    with pytest.raises(ValueError, match=r"pip install 'xgboost>=3\.2'"):
+        pickle.loads((FIXTURES / "model_v1.pkl").read_bytes())
+    with pytest.raises(ValueError, match=r"pip install 'xgboost>=3\.2'"):
+        prepared(xgboost.XGBClassifier(), orders(3))
 
 
 def test_what_a_pickled_estimator_needs_is_named(monkeypatch):

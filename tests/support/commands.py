@@ -10,7 +10,9 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from shmtune.booster.xgboost.tables import knows_pandas_frames
 from shmtune.cli import main
 
 # Grids of few rounds, on real XGBoost or the booster as the search sees fit.
@@ -33,6 +35,8 @@ def shmtune(folder, *argv):
             status = main([str(word) for word in argv])
         except SystemExit as exit:
             status = exit.code
+    if "XGBoost 3.1 cannot read the tables" in err.getvalue() and not knows_pandas_frames():
+        pytest.skip("XGBoost 3.1 does not recognise the frames of pandas 3")
     out.seek(0)
     return Outcome(status, out.read(), err.getvalue())
 
