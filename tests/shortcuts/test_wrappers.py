@@ -39,6 +39,7 @@ from shmtune.shortcuts.contract import Candidate, RefitOptions, Setting
 from shmtune.shortcuts.kernel import fit as solving
 from shmtune.shortcuts.meta import recording
 from shmtune.shortcuts.trees import fit as growing
+from shmtune.versions import version_of
 
 X, BINARY = table("frame", "binary")()
 CLASSES, LABELS, NUMBERS = (table(target=each)()[1] for each in ("classes", "labels", "numbers"))
@@ -84,6 +85,7 @@ def test_sizes_and_ways_to_calibrate_are_one_job_that_may_run_on_threads():
     assert is_brief(groups, 3, 2)
 
 
+@pytest.mark.skipif(version_of(sklearn) < (1, 7), reason="this scikit-learn does not reset them")
 def test_threads_take_turns_wherever_a_wrapper_resets_the_warning_filters(monkeypatch):
     wrapper, in_turn = MultiOutputClassifier(TREE), []
     monkeypatch.setattr(

@@ -107,7 +107,7 @@ CASES = [
         {"xgbregressor__n_estimators": [2, 3]},
         levels,
         None,
-        reason="bins would not fit",
+        reason="would not fit in memory",
         options={"memory_limit": 1_500_000},
     ),
 ]

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import sklearn
 from shortcut_cases import Case, doubled_in_place, table
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_selector
@@ -26,6 +27,8 @@ from sklearn.preprocessing import (
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC
 from xgboost import XGBClassifier
+
+from shmtune.versions import version_of
 
 BINARY = table(target="binary")
 SMOOTH = {"model__var_smoothing": [1e-9, 0.5]}
@@ -95,7 +98,10 @@ class Relabels(Stateless):
 SCALED = chain(scale=StandardScaler())
 REDUCED = chain(scale=StandardScaler(), pca=PCA(3))
 NESTED = chain(chain(pca=PCA(2)), first=Pipeline([("a", MinMaxScaler()), ("b", "passthrough")]))
-ENCODED = chain(code=TargetEncoder(cv=KFold(3, shuffle=True, random_state=0)))
+SPLITS = {"cv": KFold(3, shuffle=True, random_state=0)}
+if version_of(sklearn) < (1, 9):  # whose encoder takes no splitter
+    SPLITS = {"cv": 3, "random_state": 0}
+ENCODED = chain(code=TargetEncoder(**SPLITS))
 IMPUTED = {"join__numbers__impute__strategy": ["mean", "median"]}
 FOREST = RandomForestClassifier(random_state=0, max_depth=3)
 SIZES = {"model__n_estimators": [2, 5]}

@@ -151,7 +151,7 @@ CASES = [
         calibrated(TREE),
         under(DEPTHS) | {"method": ["sigmoid", "isotonic", *["temperature"] * HAS_TEMPERATURE]},
         table("frame", "binary"),
-        {"wrapper+duplicates+trees", "wrapper+trees"},
+        {"wrapper+duplicates+trees", *["wrapper+trees"] * HAS_TEMPERATURE},
         tolerance=0,
         weighted=True,
         **LOG_LOSS,
