@@ -4,10 +4,10 @@ import sys
 
 from setuptools import Extension, setup
 
-if sys.platform != "linux":
+if sys.platform not in ("linux", "darwin"):
     sys.exit(
-        f"shmtune runs on Linux only, and this is {sys.platform}: it shares memory through /proc. "
-        "Use WSL on Windows, or a Linux container on macOS."
+        f"shmtune runs on Linux and macOS, and this is {sys.platform}. "
+        "On Windows, install it in WSL or in a Linux container."
     )
 
 setup(

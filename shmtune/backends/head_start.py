@@ -243,7 +243,9 @@ class StandIn(LocalWorker):
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
             self._thread.join(_UNWINDING)
             atexit.register(_halt, self._thread)
-            if self._thread.is_alive() and (number := self._thread.native_id):
+            # Elsewhere a thread has no priority of its own, and the number would name a process.
+            number = self._thread.native_id if sys.platform == "linux" else None
+            if number and self._thread.is_alive():
                 with suppress(OSError):  # it has ended since
                     os.setpriority(os.PRIO_PROCESS, number, 19)
         return list(super().abandon())
@@ -285,5 +287,5 @@ def _halt(thread: threading.Thread) -> None:
     """Stop a thread for good, or its compiled code would run into the memory that an exit frees."""
     if thread.ident and thread.is_alive():
         libc = ctypes.CDLL(None)
-        libc.signal(int(signal.SIGRTMAX), libc.pause)
-        signal.pthread_kill(thread.ident, signal.SIGRTMAX)
+        libc.signal(int(signal.SIGSYS), libc.pause)  # a signal that nobody else sends
+        signal.pthread_kill(thread.ident, signal.SIGSYS)

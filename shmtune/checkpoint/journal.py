@@ -3,15 +3,17 @@
 import math
 import os
 import secrets
+import socket
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import psutil
+
 from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.checkpoint.journal_values import encode_entry, plain, trial_columns
 from shmtune.folds.problem import Problem
-from shmtune.memory.usage import read
 from shmtune.records import Options, Params, Trial
 
 PeaksByProcess = Mapping[str, Mapping[str, int]]
@@ -105,16 +107,17 @@ def process_identity(pid: int) -> list[str] | None:
 
     A pid alone would not identify it, since pids are used again.
     """
-    fields = read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    if not fields or fields[0] == "Z":
-        return None
-    return [*process_place(), fields[19]]
+    place = process_place()  # which renews the boot time that psutil adds to a start time
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return [*place, f"{process.create_time():.2f}"]
+    return None
 
 
 def process_place() -> list[str]:
     """Return this boot of this host and its pid namespace.
 
-    Processes with the same place see the same pids.
+    Processes with the same place see the same pids. Setting the clock makes it another place.
     """
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition(":")[2]
-    return [read("/proc/sys/kernel/random/boot_id"), namespace]
+    return [socket.gethostname(), f"{psutil.boot_time():.0f}", namespace]

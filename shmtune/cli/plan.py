@@ -2,12 +2,10 @@
 
 import platform
 import re
-import shutil
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from shmtune.cli.arguments import FILES_HELP, add_job_options, conflict
@@ -47,7 +45,9 @@ def main(argv: Sequence[str]) -> int:
 
 def describe_machine(cores: int) -> dict[str, Any]:
     """Return the CPU, cores and library versions that a measurement belongs to."""
-    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    from shmtune.memory.usage import read
+
+    model = re.search(r"^model name\s*: (.+)", read("/proc/cpuinfo"), re.MULTILINE)
     versions = {"shmtune": shmtune_version(), "python": platform.python_version()}
     versions |= {name: import_module(module).__version__ for name, module in _LIBRARIES.items()}
     return {"cpu": model[1] if model else platform.machine(), "cores": cores, "versions": versions}
@@ -89,7 +89,6 @@ def _for_machine() -> Answer:
 
     machine = Machine.here()
     facts = describe_machine(machine.cores) | asdict(machine)
-    facts["dev_shm"] = shutil.disk_usage("/dev/shm").free
     try:
         gpus, lack = find_gpus(), ""
     except NoGpu as reason:
@@ -102,7 +101,6 @@ def _for_machine() -> Answer:
         f"Cores:     {machine.cores} usable ({machine.logical} logical, {machine.affinity} open to "
         f"this process, {machine.physical} physical{quota})",
         f"Memory:    {format_bytes(machine.memory)} free",
-        f"/dev/shm:  {format_bytes(facts['dev_shm'])} free; larger data is shared through a memfd",
         f"GPUs:      {listed or lack}",
         f"Versions:  {', '.join(f'{name} {number}' for name, number in facts['versions'].items())}",
     ]

@@ -75,7 +75,7 @@ class SharedCache:
                 excess -= self._values.pop(key, (None, 0))[1]
 
     def after_fork(self) -> None:
-        """In a forked child, start with nothing: tickets name the parent's descriptors."""
+        """In a forked child, start with nothing: the timer's thread has not come along."""
         vars(self).update(vars(SharedCache()))
 
     def _forget(self, owner: int) -> None:

@@ -56,7 +56,10 @@ Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """Lets any process rebuild the object, for as long as its `SharedObject` is open."""
+    """Rebuilds the object for as long as its `SharedObject` is open.
+
+    In another process it lasts while the call runs, or the message is handled, that brought it.
+    """
 
     handles: tuple[Handle, ...]
     payload: Extent
@@ -132,7 +135,7 @@ class SharedObject:
         return other
 
     def close(self) -> None:
-        """End the ticket. Objects that are open already keep their memory."""
+        """Let go of the segments. Objects that are open already keep their memory."""
         # Arrays may still use a lent segment, so each one closes with its last reference.
         self._segments.clear()
 
@@ -302,7 +305,7 @@ class SegmentLayout:
         self.lent: list[Segment] = []
         self.nbytes = 0
         self._copies: list[tuple[NDArray[Any], int]] = []
-        self._numbers: dict[tuple[int, int], int] = {}
+        self._numbers: dict[bytes, int] = {}
         for piece in pieces:
             self.extents.append(self._borrow(piece) if isinstance(piece, Loan) else self.add(piece))
 
@@ -315,7 +318,7 @@ class SegmentLayout:
 
     def _borrow(self, loan: Loan) -> Extent:
         # One segment can be open several times here; the receiver should map it once.
-        number = self._numbers.setdefault(loan.segment.identity, len(self.lent) + 1)
+        number = self._numbers.setdefault(loan.segment.key, len(self.lent) + 1)
         if number > len(self.lent):
             self.lent.append(loan.segment)
         return Extent(number, loan.offset, loan.nbytes)

@@ -1,7 +1,7 @@
 """How much memory a process holds and how much is left, in bytes and in words.
 
-What is left depends on the control groups, v1 or v2, whose limits bind this process. `lineage`
-finds them for any controller.
+What is left depends on the control groups, v1 or v2, whose limits bind this process. psutil ignores
+them, so `lineage` finds them for any controller.
 """
 
 import errno
@@ -9,9 +9,11 @@ import math
 import numbers
 import os
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 ROOT = Path("/")
 
@@ -32,9 +34,20 @@ class Usage(NamedTuple):
 
 
 def usage(pid: int) -> Usage:
-    """Return what a process holds, or zeros if it is gone. Pages copied on write are private."""
-    status = read(f"/proc/{pid}/status")
-    return Usage(1024 * _field(status, "RssShmem:"), 1024 * _field(status, "RssAnon:"))
+    """Return what a process holds, or zeros if it is gone. Pages copied on write are private.
+
+    macOS does not tell shared pages from private ones, so there all count as private.
+    """
+    try:
+        held = _process(pid).memory_info()
+    except psutil.Error:
+        return Usage(0, 0)
+    # psutil's "shared" includes the code of libraries.
+    shared = 1024 * _field(read(f"/proc/{pid}/status"), "RssShmem:")
+    return Usage(shared, held.rss - getattr(held, "shared", 0))
+
+
+_process = lru_cache(maxsize=512)(psutil.Process)
 
 
 class Peaks:
@@ -84,7 +97,7 @@ def format_bytes(nbytes: float) -> str:
 
 def free_bytes(root: Path = ROOT) -> int:
     """Return how much more this process can take before the machine or a cgroup runs out."""
-    available = 1024 * _field(read(f"{root}/proc/meminfo"), "MemAvailable:")
+    available = psutil.virtual_memory().available
     rooms = [_headroom(group) for group in lineage("memory", root)]
     return max(0, min([available, *(room for room in rooms if room is not None)]))
 

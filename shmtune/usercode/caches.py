@@ -21,7 +21,7 @@ def cached_results(function: Any) -> dict[tuple[Any, ...], Any]:
         # After the cache's own type, each link of its list shows a key, a result and its type.
         links = parts[1 : 1 + 3 * len(table)]
         if set(map(id, links[::3])) != set(map(id, table)):
-            raise pickle.PicklingError(f"The cache of {function.__qualname__} cannot be read")
+            raise pickle.PicklingError(f"cannot copy the lru_cache of {function.__qualname__}")
         table = dict(zip(links[::3], links[1::3], strict=True))
     return {
         tuple(_KEYWORDS if part is mark else part for part in key)

@@ -50,7 +50,7 @@ class NotSent(NeedsCaller):
         super().__init__(module, member)
 
     def __str__(self) -> str:
-        return f"A fit looks up {_dotted(self.args)} by a computed name, so workers lack it"
+        return f"Workers lack {_dotted(self.args)}, which a fit imports or looks up only as it runs"
 
 
 class Findings(NamedTuple):
@@ -81,9 +81,9 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
     except NeedsCaller as error:
         unsendable = str(error)
     if packer.definitions and (change := foresee_change(packer)):
-        side_effect = f"{change}, and in a worker it would change only a copy"
+        side_effect = f"{change}, and you would not see a change made in a worker"
     elif own := [type(each) for each in callbacks if not _is_built_in(type(each))]:
-        side_effect = f"Workers would call only copies of your callback {own[0].__name__}"
+        side_effect = f"Your callback {own[0].__name__} would lose what it records in a worker"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
     known = None if unsendable or side_effect or patch else _known_modules(packer)
     return Findings(unsendable, side_effect, patch, known)
@@ -186,7 +186,8 @@ class OpenSnapshot(ExitStack):
         """Raise NeedsCaller if the work so far has not been what the caller's would have been."""
         self.check_nothing_missed()
         if self._watch and (name := self._watch.first_change(not self._has_scored)):
-            raise NeedsCaller(f"A fit or scorer changes {name}, of which workers have only copies")
+            unseen = "and you would not see a change made in a worker"
+            raise NeedsCaller(f"A fit or scorer changes {name}, {unseen}")
         self._has_scored |= has_scored
 
     def check_nothing_missed(self) -> None:

@@ -6,21 +6,22 @@ import gc
 import os
 import pickle
 import signal
-import struct
+import socket
+import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
 from importlib import import_module
-from typing import NamedTuple
+from multiprocessing.connection import Connection
 
-from shmtune.memory.segment import Handle, open_to_parent, reopen
-from shmtune.records import Activity, Cancelled, Link
+from shmtune.memory import Segment
+from shmtune.records import Activity, Cancelled, Link, Raised
 from shmtune.usercode.pickling import dumps
+from shmtune.workers.channel import Channel
 from shmtune.workers.ring import Writer
 
-HEADER = struct.Struct("<QQ")  # of each message in the pipe: its call's number, and its length
 BEAT_INTERVAL = 0.02  # seconds
 
 # Thread pools start at one thread; a job raises the ones it may use.
@@ -29,20 +30,11 @@ THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
     "NUMBA_NUM_THREADS",
     "POLARS_MAX_THREADS",
 )
-ENVIRONMENT = dict.fromkeys((*THREAD_VARIABLES, "LOKY_MAX_CPU_COUNT"), "1") | {
-    "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**62)  # loky would count shared pages as a leak
-}
-
-
-class Wiring(NamedTuple):
-    """Where a worker finds the caller's ends of its pipes and its ring."""
-
-    lifeline: Handle
-    messages: Handle
-    ring: Handle
+ENVIRONMENT = dict.fromkeys((*THREAD_VARIABLES, "LOKY_MAX_CPU_COUNT"), "1")
 
 
 def pickled(message: object) -> bytes:
@@ -54,16 +46,22 @@ def pickled(message: object) -> bytes:
 
 
 class _WorkerLink:
-    def __init__(self, wiring: Wiring) -> None:
-        self._pipe = os.fdopen(reopen(wiring.messages, os.O_WRONLY), "wb")
-        self._ring = Writer(wiring.ring)
+    def __init__(self, channel: Channel) -> None:
+        (ring,) = channel.wait_for(0).segments
+        self._channel, self._ring = channel, Writer(ring.handle)
         self._last = (Activity.STARTED, 0.0)
         self.call = 0
 
+    def segments_of_call(self) -> list[Segment]:
+        try:
+            return self._channel.wait_for(self.call).segments
+        except OSError as error:  # which the caller should see, as well as replace this worker
+            self.send(Raised(error, traceback.format_exc()))
+            raise
+
     def send(self, message: object) -> None:
         payload = pickled(message)
-        self._pipe.write(HEADER.pack(self.call, len(payload)) + payload)
-        self._pipe.flush()
+        self._channel.send(self.call, payload, Segment.named_in(payload))
 
     def beat(self, job: int, activity: Activity, done: int = 0, total: int = 0) -> None:
         if self._ring.cancelled:
@@ -74,14 +72,20 @@ class _WorkerLink:
             self._ring.push(job, activity, done, total)
 
 
-_link = cache(_WorkerLink)
+_link: _WorkerLink  # from `boot` on
+_watcher: object  # of the lifeline, if that takes a process
 
 
-def boot(wiring: Wiring, module: str) -> None:
-    """Run once in a new worker."""
-    open_to_parent()
-    _die_with(wiring.lifeline)
-    _link(wiring)
+def boot(lifeline: Connection, end: Connection, module: str) -> None:
+    """Run once in a new worker. loky holds the arguments for as long as the worker lives."""
+    global _link
+    from shmtune.workers.loky_private import allow_any_growth
+
+    for inherited in (lifeline, end):
+        os.set_inheritable(inherited.fileno(), False)
+    _die_with(lifeline.fileno())
+    allow_any_growth()
+    _link = _WorkerLink(Channel(socket.socket(fileno=os.dup(end.fileno())), waits=True))
     _import([module])
 
 
@@ -103,15 +107,15 @@ def _import(modules: Sequence[str]) -> None:
         gc.enable()
 
 
-def call(wiring: Wiring, number: int, payload: bytes) -> None:
+def call(number: int, payload: bytes, has_segments: bool) -> None:
     """Run a pickled function and its arguments, with the link to the caller before them."""
     function: Callable[..., None]
-    function, arguments = pickle.loads(payload)
-    _link(wiring).call = number
-    try:
-        function(_link(wiring), *arguments)
-    except Cancelled:
-        return
+    _link.call = number
+    with ExitStack() as stack, suppress(Cancelled):
+        for segment in _link.segments_of_call() if has_segments else ():
+            stack.enter_context(segment)
+        function, arguments = pickle.loads(payload)
+        function(_link, *arguments)
 
 
 def free_memory() -> None:
@@ -126,17 +130,21 @@ def trim_heap() -> None:
         trim(0)
 
 
-def _die_with(lifeline: Handle) -> None:
-    """Have the kernel kill this worker and all it starts when the caller's end of a pipe closes.
+def _die_with(lifeline: int) -> None:
+    """Have this worker and all it starts killed when the caller's end of a pipe closes.
 
     That needs no thread, so it works while a fit holds the GIL. A process group of its own also
     keeps the terminal's Ctrl-C away from the worker.
     """
+    global _watcher
     os.setpgid(0, 0)
-    descriptor = reopen(lifeline, os.O_RDONLY | os.O_NONBLOCK)
-    fcntl.fcntl(descriptor, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    if not hasattr(fcntl, "F_SETSIG"):  # only Linux's kernel does it alone
+        command, quiet = ["/bin/sh", "-c", "read line; kill -s KILL 0"], subprocess.DEVNULL
+        _watcher = subprocess.Popen(command, stdin=lifeline, stdout=quiet, stderr=quiet, cwd="/")
+        return
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     with suppress(BlockingIOError):
-        os.read(descriptor, 1)  # returns only if the caller has ended it already
+        os.read(lifeline, 1)  # returns only if the caller has ended it already
         os._exit(1)

@@ -53,7 +53,7 @@ class Machine:
 
     @classmethod
     def here(cls) -> Self:
-        cpus = os.sched_getaffinity(0)
+        cpus = _open_cpus()
         logical, physical, quota = _read_cores(frozenset(cpus), int(time.monotonic()))
         return cls(
             logical=logical,
@@ -117,6 +117,12 @@ def cpu_quota(root: Path = ROOT) -> float | None:
     return min(quotas, default=None)
 
 
+def _open_cpus() -> set[int]:
+    """macOS has no affinity mask."""
+    has_mask = hasattr(os, "sched_getaffinity")
+    return os.sched_getaffinity(0) if has_mask else set(range(os.cpu_count() or 1))
+
+
 @lru_cache(maxsize=1)
 def _read_cores(cpus: frozenset[int], second: int) -> tuple[int, int, float | None]:
     """Read the files once a second at most, since that takes as long as a tiny fit."""
@@ -132,10 +138,9 @@ def _allowance() -> int | None:
             raise ValueError(
                 f"LOKY_MAX_CPU_COUNT is {text!r}. Set it to a whole number of CPUs, or unset it."
             ) from None
-    # By name, because joblib carries a copy of loky with classes of its own.
-    in_joblib = type(multiprocessing.current_process()).__name__.startswith("Loky")
+    in_joblib = type(multiprocessing.current_process()).__module__.startswith("joblib.")
     # joblib writes a worker's share into each thread variable that the user has not set. Users do
-    # set OMP_NUM_THREADS, but this one has no other meaning on Linux.
+    # set OMP_NUM_THREADS, but seldom this one.
     if in_joblib and (share := _count_in("VECLIB_MAXIMUM_THREADS")):
         limits.append(share)
     return min(limits, default=None)

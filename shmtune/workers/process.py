@@ -1,7 +1,7 @@
 """Worker processes on this machine: one process, the cache of warm ones, and their `Worker`.
 
     caller ── loky call ──────▶ process    a function and its arguments
-           ◀─ message pipe ───             results, each as soon as it exists
+           ◀─ channel ───────▶             the call's segments; results, as soon as they exist
            ◀─ ring ───────────             progress; the cancel flag goes the other way
            ── lifeline pipe ──▶            closing it, or writing to it, kills the process
 
@@ -10,29 +10,29 @@ future of its executor.
 """
 
 import logging
-import multiprocessing.context
-import multiprocessing.process
+import multiprocessing
 import multiprocessing.util
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from importlib import import_module
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Any, Literal
 
 import cloudpickle
+import psutil
 
-from shmtune.memory import Usage, usage
-from shmtune.memory.segment import offer
+from shmtune.memory import Segment, Usage, usage
 from shmtune.records import Link
-from shmtune.workers import child
+from shmtune.workers import child, loky_private
+from shmtune.workers.channel import Channel
 from shmtune.workers.ring import Ring
 from shmtune.workers.supervisor import Emit, Lost, Returned, Worker
 
@@ -43,13 +43,6 @@ GpuAccess = Literal["needed", "unused", "hidden"]
 
 log = logging.getLogger(__name__)
 
-# joblib has a copy of loky. Both register the start method "loky", and the later one wins for both,
-# which leaves the other's processes without their resource tracker.
-_start_methods: dict[str, Any] = multiprocessing.context._concrete_contexts  # type: ignore[attr-defined]
-_before = dict(_start_methods)
-_loky = import_module("loky")
-_start_methods.update(_before)
-
 
 class WorkerProcess:
     """One process that runs calls, so that a death or a timeout touches one job."""
@@ -59,29 +52,31 @@ class WorkerProcess:
         with ExitStack() as stack:
             self.ring = Ring()
             stack.callback(self.ring.close)
-            lifeline, self._lifeline = os.pipe()
-            self._messages, messages = os.pipe()
-            os.set_blocking(self._messages, False)
-            for descriptor in (lifeline, self._lifeline, self._messages, messages):
-                stack.callback(os.close, descriptor)
-            self._wiring = child.Wiring(offer(lifeline), offer(messages), self.ring.ticket)
-            self._executor = _loky.ProcessPoolExecutor(
+            ours, theirs = socket.socketpair()
+            self._channel = stack.enter_context(closing(Channel(ours, waits=False)))
+            self._channel.send(0, b"", [Segment.open(self.ring.ticket)])
+            # The worker's ends stay open here too, so that no write can raise SIGPIPE.
+            end = stack.enter_context(Connection(theirs.detach()))
+            lifeline, self._lifeline = map(stack.enter_context, multiprocessing.Pipe(duplex=False))
+            self._ends = end, lifeline, self._lifeline
+            self._executor = loky_private.loky.ProcessPoolExecutor(
                 1,
-                context=_loky.backend.context.LokyContext(),
+                context=(context := loky_private.Context()),
                 initializer=child.boot,
-                initargs=(self._wiring, preload),
+                initargs=(lifeline, end, preload),
                 env=child.ENVIRONMENT,
             )
             stack.callback(self._executor.shutdown, kill_workers=True)
             self.future: Future[Any] = self._executor.submit(int)
-            cleanups = _semaphore_cleanups(self._executor)
+            for each in self._ends:  # loky has left them open to programs that the caller starts
+                os.set_inheritable(each.fileno(), False)
+            cleanups = context.semaphore_cleanups()
             self.future.add_done_callback(lambda _: [cleanup() for cleanup in cleanups])
-            (self._process,) = self._executor._processes.values()
+            (self._process,) = context.processes
             stack.callback(self.kill)
             self._resources = stack.pop_all()
         self.pid: int = self._process.pid
         self._user = _user()
-        self._unread = bytearray()
         self._call = 0
         self.closed = False
         self.is_blind = False  # CUDA may have started with the GPUs hidden, and never looks again
@@ -95,12 +90,13 @@ class WorkerProcess:
 
     @property
     def suspended(self) -> bool:
-        return self._state() == "T"
+        return self._status() == psutil.STATUS_STOPPED
 
     @property
     def unfit(self) -> bool:
         """Broken, dying (with no exit code yet), or running as a user that the caller has left."""
-        return self.broken or self._state() in ("Z", "X") or self._user != _user()
+        is_dying = self._status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        return self.broken or is_dying or self._user != _user()
 
     def submit(self, function: Callable[..., None], *arguments: object) -> None:
         """Run `function(link, *arguments)`. If the process has died, `broken` will say so."""
@@ -111,32 +107,30 @@ class WorkerProcess:
         self.ring.drain()
         self.ring.cancel(False)
         self.resume()
+        if segments := Segment.named_in(payload):
+            self._channel.send(self._call, b"", segments)
         try:
-            self.future = self._executor.submit(child.call, self._wiring, self._call, payload)
+            self.future = self._executor.submit(child.call, self._call, payload, bool(segments))
         except RuntimeError as error:  # loky's BrokenProcessPool among them
             self.future.set_exception(error)
 
     def fileno(self) -> int:
         """Return a descriptor that is readable while there are messages to `receive`."""
-        return self._messages
+        return self._channel.fileno()
 
     def receive(self) -> Iterator[Any]:
-        """Yield the latest call's messages so far. Never waits, even for a half-written one."""
-        with suppress(BlockingIOError):
-            while True:
-                self._unread += os.read(self._messages, 1 << 16)
-        while len(self._unread) >= (start := child.HEADER.size):
-            call, length = child.HEADER.unpack_from(self._unread)
-            if len(self._unread) < start + length:
-                return
-            payload = self._unread[start : start + length]
-            del self._unread[: start + length]
-            if call == self._call:
-                yield pickle.loads(payload)
+        """Yield the latest call's messages so far. Never waits, even for a half-written one.
+
+        A ticket in a message lasts until the next message is asked for.
+        """
+        self._channel.flush()
+        for message in self._channel.receive():
+            if message.call == self._call:
+                yield pickle.loads(message.payload)
 
     def forget(self) -> None:
-        """Drop what an idle process has left behind, once `receive` has emptied the pipe."""
-        self._unread.clear()
+        """Drop what an idle process has left behind, once `receive` has emptied the channel."""
+        self._channel.forget()
 
     def wait_for_exit(self) -> int | None:
         """Return the exit code of a process that is dead or dying: minus the signal, if any."""
@@ -153,7 +147,7 @@ class WorkerProcess:
         try:
             self._signal(signal.SIGKILL)
         except PermissionError:  # the caller has changed its user
-            os.write(self._lifeline, b".")
+            os.write(self._lifeline.fileno(), b"\n")
             self.wait_for_exit()
 
     def close(self) -> None:
@@ -164,14 +158,14 @@ class WorkerProcess:
         """In a forked copy of the caller, let the process die with the real one."""
         self.closed = True
         self._resources.pop_all()
-        os.close(self._lifeline)
-        # Or multiprocessing would wait for it at exit, as if it were this process's child.
-        multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
+        for end in (self._channel, *self._ends):
+            end.close()
+        loky_private.disown(self._process)
 
-    def _state(self) -> str:
-        with suppress(OSError):
-            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(") ")[2][:1]
-        return "X"
+    def _status(self) -> str:
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).status()
+        return psutil.STATUS_DEAD
 
     def _signal(self, number: int) -> None:
         if self._process.exitcode is None:
@@ -213,8 +207,8 @@ class ProcessCache:
             if self._finalizer is None:
                 # Unlike atexit, this runs before a child process waits for its own children.
                 self._finalizer = multiprocessing.util.Finalize(None, self.close, exitpriority=30)
-                # And this before loky's own, which would wait for a process that is still starting.
-                threading._register_atexit(self.close)  # type: ignore[attr-defined]
+                # loky would wait for a process that is still starting.
+                loky_private.before_lokys_exit(self.close)
             return process
 
     def give_back(self, process: WorkerProcess) -> None:
@@ -313,11 +307,8 @@ class ProcessWorker(Worker):
         # In this order, all that the process wrote before it stopped is read below, and no beat is
         # of a job whose predecessor has not been seen to end.
         returned, broken, beats = process.future.done(), process.broken, process.ring.drain()
-        try:
-            for event in chain(process.receive(), beats):
-                emit(event)
-        except ProcessGone:
-            broken = True
+        for event in chain(process.receive(), beats):
+            emit(event)
         if broken:
             exit_code = process.wait_for_exit()
             self.discard()
@@ -372,21 +363,6 @@ class ProcessWorker(Worker):
 
     def _borrow(self) -> WorkerProcess:
         return PROCESSES.borrow(self._leave.__module__, self.fresh, self._gpus)
-
-
-def _semaphore_cleanups(executor: Any) -> list[Callable[[], object]]:
-    """Return loky's functions that remove the executor's files from /dev/shm. Each works once.
-
-    Only a starting process needs the files. loky would keep them until exit, and by then the caller
-    may have been killed, or have become a user who cannot remove them.
-    """
-    calls, results = executor._call_queue, executor._result_queue
-    locks = [calls._rlock, calls._wlock, calls._sem, results._rlock, results._wlock]
-    locks.append(executor._processes_management_lock)
-    locks.extend(process._worker_exit_lock for process in executor._processes.values())
-    finalizers = multiprocessing.util._finalizer_registry.copy().values()  # type: ignore[attr-defined]
-    names = [(lock._semlock.name,) for lock in locks]
-    return [finalizer for finalizer in finalizers if finalizer._args in names]
 
 
 def _user() -> tuple[object, ...]:

@@ -378,7 +378,7 @@ def likely_cause(exit_code: int | None, what: str, to_make_room: str) -> str:
     if exit_code is None:
         return "Its own message, if any, is on stderr."
     if exit_code >= 0:
-        return "Something in it ended the process, as os._exit does."
+        return f"Code in the {what} ended the process, as os._exit does. Look for such a call."
     if exit_code == -signal.SIGKILL:
         return f"That is usually the kernel's out-of-memory killer. {to_make_room}"
     if -exit_code in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
@@ -390,6 +390,6 @@ def _cannot_start(worker: Worker, exit_code: int | None) -> str:
     return (
         f"Workers cannot start: {worker} {describe_death(exit_code)} before its first job, as "
         "did those before it. Their own message, if any, is on stderr. Likely causes are a broken "
-        "Python environment, a module that crashes when imported, too little memory, or no /proc. "
+        "Python environment, a module that crashes when imported, or too little memory. "
         "Pass n_jobs=1 to work in this process."
     )

@@ -3,11 +3,12 @@ import os
 import subprocess
 import sys
 import textwrap
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-import loky
 import pytest
+
+from shmtune.workers.process import WorkerProcess
 
 
 def held_segments():
@@ -16,7 +17,7 @@ def held_segments():
     for fd in os.listdir("/proc/self/fd"):
         with suppress(FileNotFoundError):
             held.append(f"fd {fd} {os.readlink(f'/proc/self/fd/{fd}')}")
-    return {entry for entry in held if "/dev/shm/#" in entry or "memfd:shmtune" in entry}
+    return {entry for entry in held if "memfd:shmtune" in entry}
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +33,14 @@ def held():
 @pytest.fixture(scope="module")
 def elsewhere():
     """Calls a function in another process."""
-    with loky.ProcessPoolExecutor(1) as executor:
-        yield lambda function, *args: executor.submit(function, *args).result()
+
+    def call(function, *arguments):
+        process.submit(lambda link: link.send(function(*arguments)))
+        process.future.result()
+        return next(process.receive())
+
+    with closing(WorkerProcess("os")) as process:
+        yield call
 
 
 @pytest.fixture

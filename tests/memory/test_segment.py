@@ -1,12 +1,13 @@
 import copy
 import mmap
 import os
+import pickle
 import subprocess
 
 import numpy as np
 import pytest
 
-from shmtune.memory import Segment, empty, segment
+from shmtune.memory import Segment, empty, memory_file
 
 
 def mounted_shm(options):
@@ -38,19 +39,16 @@ def test_another_process_writes_through_the_handle(elsewhere):
 def test_a_handle_does_not_open_the_next_segment_with_its_number():
     with Segment(10) as first:
         handle = first.handle
-    with Segment(10) as second, pytest.raises(OSError, match="closed it or ended"):
-        Segment.open(handle._replace(fd=second.fileno()))
+    with Segment(10), pytest.raises(OSError, match="gone"):
+        Segment.open(handle)
 
 
-def test_a_handle_does_not_open_a_pipe_with_its_number():
-    with Segment(10) as made:
-        handle = made.handle
-    ends = os.pipe()
-    for end in ends:
-        with pytest.raises(OSError, match="closed it or ended"):
-            Segment.open(handle._replace(fd=end))
-    for end in ends:
-        os.close(end)
+def test_the_segments_in_nested_pickles_are_found_once_each():
+    with Segment(1) as first, Segment(2) as second, Segment(3) as closed:
+        inner = pickle.dumps([second.handle, closed.handle, first.handle])
+        closed.close()
+        found = Segment.named_in(pickle.dumps([first.handle, inner]))
+    assert [each.nbytes for each in found] == [1, 2]
 
 
 def test_misuse_is_refused():
@@ -71,8 +69,8 @@ def test_more_than_the_machine_has_is_a_memory_error(held):
 
 def test_memory_that_others_take_meanwhile_is_noticed(monkeypatch, held):
     free = iter([10**9, 0])
-    monkeypatch.setattr(segment, "_STEP", 1 << 20)
-    monkeypatch.setattr(segment, "free_bytes", lambda: next(free))
+    monkeypatch.setattr(memory_file, "_STEP", 1 << 20)
+    monkeypatch.setattr(memory_file, "free_bytes", lambda: next(free))
     with pytest.raises(MemoryError):
         Segment(4 << 20)
     assert not held()
@@ -80,16 +78,11 @@ def test_memory_that_others_take_meanwhile_is_noticed(monkeypatch, held):
 
 def test_400_mb_reach_a_worker_past_a_64_mb_dev_shm(script):
     code = """
-        import os, loky, numpy as np
-        from shmtune.memory import SharedObject, Segment
+        import numpy as np
+        from shmtune import Pool
 
-        crowd = [Segment(1 << 20) for _ in range(80)]
-        homes = {os.readlink(f"/proc/self/fd/{each.fileno()}")[:6] for each in crowd}
-        assert homes == {"/dev/s", "/memfd"}, homes
         X = np.broadcast_to(np.arange(1000.0), (50_000, 1000))
-        with SharedObject(X) as shared_object, loky.ProcessPoolExecutor(1) as executor:
-            total = executor.submit(lambda t: t.open().sum(), shared_object.ticket).result()
-            print(shared_object.nbytes // 10**6, total)
+        print(X.nbytes // 10**6, *Pool(2, progress=False).map(np.sum, [X]))
     """
     assert script(code, mounted_shm("size=64m")) == f"400 {50_000 * 499_500.0}"
 

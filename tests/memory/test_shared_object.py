@@ -1,7 +1,5 @@
 import os
 import pickle
-import signal
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -98,10 +96,13 @@ def test_an_opened_object_outlives_the_shared_object_but_the_ticket_does_not(hel
     with SharedObject(np.arange(10)) as shared_object:
         opened = shared_object.ticket.open(), shared_object.ticket.open(private=False)
     shared_object.close()
+    assert_array_equal(opened, [range(10)] * 2)
+    private = opened[0]
+    del opened
     with pytest.raises(OSError, match="gone"):
         shared_object.ticket.open()
-    assert_array_equal(opened, [range(10)] * 2)
-    del opened
+    assert_array_equal(private, range(10))
+    del private
     assert not held()
 
 
@@ -110,27 +111,6 @@ def test_a_shared_object_does_not_hold_the_original():
     before = sys.getrefcount(original)
     with SharedObject(original):
         assert sys.getrefcount(original) == before
-
-
-def test_an_adopted_shared_object_outlives_its_killed_maker(elsewhere):
-    code = """if True:
-        import pickle, sys, numpy as np
-        from shmtune.memory import SharedObject, share
-        shared_object = SharedObject([share(np.arange(1000)), np.ones(3)])
-        pickle.dump((shared_object.ticket, shared_object.nbytes), sys.stdout.buffer)
-        sys.stdout.flush()
-        sys.stdin.read()
-    """
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as maker:
-        ticket, nbytes = pickle.load(maker.stdout)
-        adopted = SharedObject.adopt(ticket)
-        maker.send_signal(signal.SIGKILL)
-    with adopted:
-        assert adopted.nbytes == nbytes
-        assert elsewhere(lambda t: [a.sum() for a in t.open()], adopted.ticket) == [499_500, 3]
-    with pytest.raises(OSError, match=f"process {maker.pid}"):
-        SharedObject.adopt(ticket)
 
 
 def test_adopting_does_not_unpickle():
@@ -184,8 +164,9 @@ def test_a_big_array_is_copied_in_blocks_with_progress(source, tmp_path):
 
 def test_a_class_defined_in_main_reaches_a_worker(script):
     code = """
-        import loky, numpy as np
+        import numpy as np
         from shmtune.memory import SharedObject
+        from shmtune.workers.process import WorkerProcess
 
         class Model:
             def total(self):
@@ -193,8 +174,11 @@ def test_a_class_defined_in_main_reaches_a_worker(script):
 
         FACTOR, model = 2, Model()
         model.weights = np.ones(4)
-        with SharedObject(model) as shared_object, loky.ProcessPoolExecutor(1) as executor:
-            print(executor.submit(lambda t: t.open().total(), shared_object.ticket).result())
+        process, shared_object = WorkerProcess("os"), SharedObject(model)
+        process.submit(lambda link, t: link.send(t.open().total()), shared_object.ticket)
+        process.future.result()
+        print(*process.receive())
+        process.close()
     """
     assert script(code) == "8.0"
 

@@ -1,19 +1,19 @@
 import mmap
 import os
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from shmtune.memory import empty, format_bytes, free_bytes, parse_bytes, usage
 
-MEMINFO = {"proc/meminfo": "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:    1000 kB"}
-V2 = MEMINFO | {
+V2 = {
     "proc/self/cgroup": "0::/pod/job",
     "proc/self/mountinfo": "30 20 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw",
     "sys/fs/cgroup/pod/job/memory.max": "max",
 }
-V1 = MEMINFO | {
+V1 = {
     "proc/self/cgroup": "5:cpu:/other\n4:memory:/docker/a\\x2db\n0::/",
     "proc/self/mountinfo": (
         "31 20 0:27 /other /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n"
@@ -30,7 +30,7 @@ def group(folder, **files):
 
 
 TREES = {
-    "no cgroups": (MEMINFO, 1_024_000),
+    "no cgroups": ({}, 1_024_000),
     "v2 without a limit": (V2, 1_024_000),
     "v2 limit": (V2 | group("pod/job", max=900, current=400), 500),
     "v2 high": (V2 | group("pod/job", max=900, high=700, current=400), 300),
@@ -60,7 +60,8 @@ TREES = {
 
 
 @pytest.mark.parametrize("name", TREES)
-def test_free_bytes_on_a_described_machine(name, tmp_path):
+def test_free_bytes_on_a_described_machine(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1_024_000))
     files, expected = TREES[name]
     for path, text in files.items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)

@@ -68,6 +68,7 @@ def test_workers_follow_a_caller_that_changes_its_user(change):
 
 
 def test_descriptors_above_1024_are_no_obstacle_here_or_on_a_cluster():
+    pytest.importorskip("distributed")
     run("""
         import logging, resource
         from distributed import Client

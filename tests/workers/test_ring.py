@@ -1,6 +1,5 @@
 import mmap
 import os
-import pickle
 import signal
 import struct
 import subprocess
@@ -34,12 +33,14 @@ def writer(ring):
 
 @contextmanager
 def writing_process(ring, code):
+    fd = Segment.open(ring.ticket).fileno()
     start = f"""if True:
-        import pickle
+        from shmtune.memory import Segment
         from shmtune.workers.ring import Writer
-        writer = Writer(pickle.loads({pickle.dumps(ring.ticket)!r}))
+        segment = Segment.receive({ring.ticket.key!r}, {fd})
+        writer = Writer(segment.handle)
     """
-    with subprocess.Popen([sys.executable, "-c", start + code]) as process:
+    with subprocess.Popen([sys.executable, "-c", start + code], pass_fds=[fd]) as process:
         try:
             yield process
         finally:

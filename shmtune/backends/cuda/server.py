@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from shmtune.backends.peers import address_of, check_peer
 from shmtune.folds.fold import Rows
 from shmtune.memory import Ticket, device
-from shmtune.memory.segment import check_peer
 from shmtune.records import Link
 from shmtune.workers.machine import VISIBLE_GPUS
 from shmtune.workers.process import PROCESSES
@@ -38,7 +38,7 @@ def borrow_rows(server: str, rows: Rows) -> Any:
     """Return the named server's own array of these rows of X. Never write to it: others read it."""
     try:
         with socket.socket(socket.AF_UNIX) as peer:
-            peer.connect(_address(server))
+            peer.connect(address_of(server))
             lease = _checked(peer)
         lease.send_bytes(rows.astype(np.intp, copy=False).tobytes())
         answer = lease.recv()
@@ -187,7 +187,7 @@ def _serve(link: Link, name: str, selector: str, X: Ticket, room: int) -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             cache = _RowCache(device.upload(X.open()), room, link)
-            listener.bind(_address(name))
+            listener.bind(address_of(name))
             listener.listen()
         except Exception as error:
             return link.send(_describe(error))
@@ -202,14 +202,9 @@ def _serve(link: Link, name: str, selector: str, X: Ticket, room: int) -> None:
                     cache.leases[_checked(peer)] = None
 
 
-def _address(name: str) -> str:
-    """The socket is abstract, so that no way of dying leaves a file."""
-    return f"\0shmtune-data-server-{name}"
-
-
 def _checked(peer: socket.socket) -> Connection:
-    """An abstract socket has no permissions, so each end checks whose the other is."""
     check_peer(peer)
+    peer.setblocking(True)  # whatever `socket.setdefaulttimeout` says
     return Connection(peer.detach())
 
 

@@ -7,7 +7,7 @@
     StoredObject ─ chunks ──────────▶ one copy on each host, which all its agents hold
 
 `pool.py` runs searches whose data is whole on every host, and `training.py` those over
-`xgboost.dask`. Dask's scheduler and workers import `agent`, `relay`, `sealed`, `intake`,
+`xgboost.dask`. Dask's scheduler and workers import `agent`, `hosts`, `relay`, `sealed`, `intake`,
 `partitions` and `tables`, so these load nothing heavy. Users' objects pass through a Dask worker as
 bytes, and only a worker process unpickles them.
 """

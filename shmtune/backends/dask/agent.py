@@ -13,18 +13,19 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Status, get_worker
+from distributed import get_worker
 from numpy.typing import NDArray
 
+from shmtune.backends.dask.dask_private import is_leased
+from shmtune.backends.dask.hosts import borrow, join_host
 from shmtune.backends.dask.sealed import leave
 from shmtune.memory import Handle, Segment, SharedObject, Ticket, free_bytes
-from shmtune.memory.usage import read
 from shmtune.workers.machine import Machine
 from shmtune.workers.process import PROCESSES, ProcessWorker, WorkerProcess
 from shmtune.workers.supervisor import GRACE
@@ -84,12 +85,14 @@ class Agent:
 
     def hold(self, name: str, tickets: Sequence[Ticket]) -> Ticket | None:
         """Return this worker's own ticket to an object of its host, or None if it is lost."""
-        with self._lock:
-            for ticket in tickets:
-                if name not in self.objects:
-                    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-                        self.objects[name] = SharedObject.adopt(ticket)
-            return self.objects[name].ticket if name in self.objects else None
+        for ticket in tickets:
+            if name not in self.objects:
+                with suppress(Gone), ExitStack() as stack:
+                    for handle in ticket.handles:  # without the lock, since this may wait
+                        stack.enter_context(opened(handle))
+                    self.objects.setdefault(name, SharedObject.adopt(ticket))
+        held = self.objects.get(name)
+        return None if held is None else held.ticket
 
     def drop(self, name: str) -> None:
         """Let go of an object, whole or half written."""
@@ -152,7 +155,7 @@ def open_agent(n_processes: int) -> Profile:
     for earlier in list(_agents.values()):  # so that its warm processes serve this search
         earlier.close_if_unwanted()
     agent = Agent(get_worker(), n_processes)
-    return Profile(agent.name, host_key(), Machine.here().cores, free_bytes())
+    return Profile(agent.name, join_host(), Machine.here().cores, free_bytes())
 
 
 def agent_named(name: str) -> Agent:
@@ -162,29 +165,9 @@ def agent_named(name: str) -> Agent:
     return agent
 
 
-def is_leased(worker: Any, key: str) -> bool:
-    """Whether the Dask worker is staying, and somebody still wants this task of its."""
-    task = worker.state.tasks.get(key)
-    leaving = worker.status in (Status.closing, Status.closed, Status.failed)
-    return not leaving and task is not None and task.state not in ("cancelled", "released")
-
-
 def post(topic: str, inbox: str, content: object) -> None:
     """Send something small from the running task to an inbox of the caller's, as a Dask event."""
     get_worker().log_event(topic, {"inbox": inbox, "content": content})
-
-
-def host_key() -> str:
-    """Return text that is equal in processes that can share memory, by opening it in /proc.
-
-    That takes the same kernel, process numbers and credentials. A name or an address says none of
-    this: containers on one machine may share both and no memory.
-    """
-    status = read("/proc/self/status").splitlines()
-    credentials = [line for line in status if line.startswith(("Uid", "Gid", "CapEff", "CapPrm"))]
-    namespaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "user")]
-    label = read("/proc/self/attr/current")  # of SELinux or AppArmor
-    return " ".join([read("/proc/sys/kernel/random/boot_id"), *namespaces, label, *credentials])
 
 
 def drop_object(agents: Sequence[str], name: str) -> None:
@@ -196,8 +179,8 @@ def drop_object(agents: Sequence[str], name: str) -> None:
 def opened(handle: Handle) -> Segment:
     """Open a segment of this host. Raises Gone if its holder has."""
     try:
-        return Segment.open(handle)
-    except (FileNotFoundError, ProcessLookupError):
+        return borrow(handle)
+    except FileNotFoundError:
         raise Gone from None
 
 
@@ -221,10 +204,8 @@ def read_chunk(agent: str | None, handle: Handle, offset: int, nbytes: int) -> N
     """Read without mapping the segment, whose pages would count against the Dask worker's limit."""
     if agent is not None:
         expect_reads(agent)
-    chunk = np.empty(nbytes, np.uint8)
     with opened(handle) as segment:
-        os.preadv(segment.fileno(), [chunk.data], offset)
-    return chunk
+        return segment.read(offset, nbytes)
 
 
 def write_chunk(handle: Handle, offset: int, chunk: NDArray[np.uint8]) -> None:

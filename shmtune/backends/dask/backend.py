@@ -251,7 +251,10 @@ def _refusing() -> Iterator[None]:
     try:
         yield
     except NeedsCaller as reason:
-        raise pickle.PicklingError(f"{reason}. Remove what workers cannot have.") from reason
+        raise pickle.PicklingError(
+            f"{reason}. Remove what cannot be pickled, such as a lock or an open file, or search "
+            "without client=."
+        ) from reason
 
 
 def _counts_rows_only(cv: Any) -> bool:

@@ -13,6 +13,7 @@ from distributed import CancelledError, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from shmtune.backends.dask.agent import Gone
+from shmtune.backends.dask.dask_private import loop_of
 
 T = TypeVar("T")
 
@@ -46,7 +47,7 @@ class Connection:
 
     def start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         """Run a coroutine on the client's loop. Cancelling the future cancels it."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
+        future = asyncio.run_coroutine_threadsafe(coroutine, loop_of(self.client))
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         future.add_done_callback(lambda _: self.woken.set())

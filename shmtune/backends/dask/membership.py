@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from shmtune.backends.dask import agent, relay
 from shmtune.backends.dask.agent import VERSIONS, Gone, Profile
 from shmtune.backends.dask.connection import Connection, is_lost, result
+from shmtune.backends.dask.dask_private import workers_of
 from shmtune.records import Activity, ProgressCallback, no_progress
 from shmtune.workers.supervisor import TICK
 
@@ -201,8 +202,11 @@ class Membership:
     async def _ask_scheduler(self) -> dict[str, Any]:
         client = self.connection.client
         if client.status != "running":
-            raise ConnectionError(f"The client has lost its scheduler: it is {client.status}.")
-        return (await client.scheduler.identity(n_workers=-1))["workers"]
+            raise ConnectionError(
+                f"The Dask client has lost its scheduler, and is {client.status}. Connect a new "
+                "Client. With checkpoint=, a new search goes on from where this one ends."
+            )
+        return await workers_of(client)
 
     def _invite(self, workers: dict[str, Any]) -> None:
         known = {*self.members, *(member.address for member in (*self._joining, *self._refused))}

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 from distributed import secede
 
-from shmtune.backends.dask.agent import agent_named, is_leased, post
+from shmtune.backends.dask.agent import agent_named, post
+from shmtune.backends.dask.dask_private import is_leased
 from shmtune.backends.dask.sealed import unseal
 from shmtune.memory import Ticket, Usage
 from shmtune.records import Beat
-from shmtune.workers.process import ProcessGone, ProcessWorker
+from shmtune.workers.process import ProcessWorker
 from shmtune.workers.supervisor import TICK, Lost, Returned
 
 EVENT_BYTES = 16 << 10  # the scheduler keeps its last events, so more waits for the task's result
@@ -77,7 +78,7 @@ class Relay:
             if not seceded and time.monotonic() < agent.sending_until:
                 seceded = True
                 secede()
-            # A process whose pipe is full would stand still for a tick.
+            # A process whose channel is full would stand still for a tick.
             if not connection.wait([process.process.fileno()], 0):
                 wait([process.future], TICK)
             self._peak = Usage(*map(max, self._peak, process.usage() or self._peak))
@@ -91,8 +92,7 @@ class Relay:
         elif isinstance(event, Returned | Lost):
             self._endings.append(event)
         elif isinstance(event, Ticket):  # of a stage, which must outlive the process
-            if (own := self._agent.hold(name := uuid.uuid4().hex, [event])) is None:
-                raise ProcessGone
+            own = self._agent.hold(name := uuid.uuid4().hex, [event])
             self._messages.append(Held(name, own, self._agent.objects[name].nbytes))
         else:
             self._messages.append(event)

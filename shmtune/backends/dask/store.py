@@ -13,6 +13,7 @@ from typing import Any
 
 from shmtune.backends.dask import agent
 from shmtune.backends.dask.connection import in_lanes, is_lost, new_name
+from shmtune.backends.dask.hosts import join_host
 from shmtune.backends.dask.membership import Member, Membership
 from shmtune.backends.dask.sealed import ObjectReference
 from shmtune.memory import Handle, SharedObject, Ticket
@@ -46,7 +47,7 @@ class StoredObject:
         self._membership, self._connection, self._own = membership, membership.connection, own
         self.name, self.nbytes = name or new_name("object"), nbytes
         self.ticket: Any = ObjectReference(self.name)
-        self._here = agent.host_key() if own else None
+        self._here = join_host() if own else None
         self._holders: dict[str, dict[Member, Ticket]] = {}  # by host
         self._transfers: dict[str, _Transfer] = {}  # by the host that they go to
         self._failures = 0
@@ -118,7 +119,11 @@ class StoredObject:
             error.add_note(f"That was on worker {target.name}, while the data was sent to it.")
             raise error
         elif self._failures >= MOST_FAILURES:
-            raise ConnectionError(f"The data cannot reach worker {target.name}.") from error
+            raise ConnectionError(
+                f"Sending the data to worker {target.name} has failed {MOST_FAILURES + 1} times. "
+                "Check that the workers can connect to each other, and see "
+                "client.get_worker_logs()."
+            ) from error
         else:  # the scheduler has yet to tell which of the two has gone
             self._failures += 1
             self._membership.recount()

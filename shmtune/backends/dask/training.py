@@ -17,6 +17,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from shmtune.backends.dask.agent import Gone
 from shmtune.backends.dask.connection import finished, new_inbox, together
+from shmtune.backends.dask.dask_private import guard_locks
 from shmtune.backends.dask.membership import Member, Membership
 from shmtune.backends.dask.partitions import PartitionedTable, subset
 from shmtune.engine.backend import WorkerPool
@@ -94,7 +95,7 @@ class ClusterTrainer:
     ) -> int:
         """Return the number of rounds. If `on_progress` raises, the workers stop after a round."""
         # Imported here, as a cluster that fits other estimators may have no XGBoost.
-        from shmtune.backends.dask.boosting import CUT_SHORT, RoundReporter, guard_locks
+        from shmtune.backends.dask.boosting import CUT_SHORT, RoundReporter
 
         connection, own, (inbox, rounds) = self._connection, estimator.callbacks, new_inbox()
         leases = {m.address: connection.submit(m.address, "lease", int) for m in self._members}

@@ -18,7 +18,15 @@ from shmtune.backends.dask.store import StoredObject
 from shmtune.engine.execution import Made
 from shmtune.memory.usage import Peaks
 from shmtune.records import Activity, Beat, Ended, Link, ProgressCallback
-from shmtune.workers.supervisor import Emit, JobSource, Lost, Supervisor, Worker, describe_death
+from shmtune.workers.supervisor import (
+    Emit,
+    JobSource,
+    Lost,
+    Supervisor,
+    Worker,
+    describe_death,
+    likely_cause,
+)
 
 INLINE_BYTES = 256 << 10  # a larger call stays out of the task graph
 INTERVAL = 0.2  # seconds between one call's news
@@ -193,5 +201,8 @@ class _Asking(JobSource):
 
     def lost(self, worker: Worker, job: Question, lost: Lost) -> None:
         if lost.cause == "died":
-            fate = describe_death(lost.exit_code)
-            raise RuntimeError(f"The process that did it on the cluster {fate}.")
+            likely = likely_cause(lost.exit_code, "step", "Use hosts with more memory.")
+            raise RuntimeError(
+                f"A process on the cluster {describe_death(lost.exit_code)} while it split or "
+                f"fingerprinted the data, or refitted the best candidate. {likely}"
+            )

@@ -1,36 +1,37 @@
-"""The memory of a process tree, read from /proc."""
+"""The memory of a process tree."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
+
+from shmtune.memory.usage import read
 
 
 def tree_pss(root: int) -> int:
     """Bytes. PSS divides each shared page among its users, so the sum counts it once.
 
-    It misses segments that are held but not mapped at the moment, so those count in full.
+    It misses segments that are held but not mapped at the moment, so those count in full. Only
+    Linux has it: elsewhere, a shared page counts in every process that has touched it.
     """
-    children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # processes come and go
-            parent = (stat / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(stat.name))
-    tree = [root]
-    for pid in tree:
-        tree.extend(children[pid])
+    try:
+        tree = [top := psutil.Process(root), *top.children(recursive=True)]
+    except psutil.Error:  # processes come and go
+        return 0
     total, mapped = map(sum, zip(*map(_pss, tree), strict=True))
-    held = {file: size for pid in tree for file, size in _segments(pid)}
+    held = {file: size for process in tree for file, size in _segments(process.pid)}
     return total + max(0, sum(held.values()) - mapped)
 
 
-def _pss(pid: int) -> tuple[int, int]:
-    """All of it, and the part that is shared memory."""
-    with suppress(OSError):
-        text = Path(f"/proc/{pid}/smaps_rollup").read_text()
+def _pss(process: psutil.Process) -> tuple[int, int]:
+    """All of it, and the part that is shared memory, which psutil does not tell."""
+    if text := read(f"/proc/{process.pid}/smaps_rollup"):
         sizes = dict(re.findall(r"^(Pss|Pss_Shmem):\s+(\d+)", text, re.MULTILINE))
         return 1024 * int(sizes.get("Pss", 0)), 1024 * int(sizes.get("Pss_Shmem", 0))
+    with suppress(psutil.Error):
+        return process.memory_info().rss, 0
     return 0, 0
 
 

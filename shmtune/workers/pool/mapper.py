@@ -26,7 +26,7 @@ from shmtune.records import Ended, Link
 from shmtune.workers.machine import Machine, configured_n_jobs, count_asked
 from shmtune.workers.pool import serving
 from shmtune.workers.pool.inputs import MapInput
-from shmtune.workers.process import ProcessGone, ProcessWorker
+from shmtune.workers.process import ProcessWorker
 from shmtune.workers.supervisor import (
     JobSource,
     Lost,
@@ -202,9 +202,6 @@ class _MapJobs(JobSource):
             is_plain = serving.SCALARS.issuperset(map(type, answers))
             values += answers if is_plain else map(serving.unwrap, answers)
         except Exception as error:
-            gone = isinstance(error, (FileNotFoundError, ProcessLookupError, PermissionError))
-            if gone and self._workers[worker.index].process.wait_for_exit() is not None:
-                raise ProcessGone from None
             _blame(error, f"the result of {_name(self._items, job[len(values)])}")
             raise
 

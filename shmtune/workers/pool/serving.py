@@ -1,9 +1,10 @@
 """The workers' side of a map: running a job's items, and the form in which results travel back.
 
 Each value is wrapped as soon as it is returned, because a later item may change it. A job's list of
-them goes through the worker's pipe. A large value, or a large list, goes through shared memory.
+them goes through the worker's channel. A large value, or a large list, goes through shared memory.
 """
 
+import atexit
 import gc
 import os
 import pickle
@@ -30,7 +31,7 @@ from shmtune.workers.surroundings import forwarding_warnings
 # The rest of a job's items are handed back after this many seconds, or this many large results.
 _MAX_SECONDS, _MAX_LARGE = 0.2, 16
 _LOOK_SECONDS = 0.001  # between looks at whether the job should stop
-_PIPE_BYTES = 32 << 10  # half of a pipe, so that a worker need not wait for the caller to read
+_MAX_INLINE = 32 << 10  # bytes, so few that a worker need not wait for the caller to read them
 SCALARS = {type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64}
 
 
@@ -114,8 +115,10 @@ class _OpenMap:
 _opened: dict[InputLocation, _OpenMap] = {}  # the one map that this worker serves
 _class_keys: dict[int, int] = {}  # for each class that came by value, its id here and in the caller
 _filtering = ExitStack()  # lasts a map, as each change of filters lets a warning show once more
-_large: list[SharedObject] = []  # the last job's large results, until the caller has opened them
+_large: list[SharedObject] = []  # the last job's large results, which their tickets do not hold
 _warm: list[memoryview] = []  # shared objects stay mapped, or each map would fault them in again
+
+atexit.register(_filtering.close)  # or it would close after the warnings module is torn down
 
 
 def serve(link: Link, location: InputLocation, order: MapOrder) -> None:
@@ -180,7 +183,7 @@ def _wrap(value: Any) -> object:
 def _pack(value: object) -> _Pickled | Ticket:
     pickled, pieces = _ResultPacker().pack(value)
     copies = [piece for piece in pieces if not isinstance(piece, Loan)]
-    if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _PIPE_BYTES:
+    if len(copies) == len(pieces) and len(pickled) + sum(c.nbytes for c in copies) <= _MAX_INLINE:
         return _Pickled(pickled, [bytearray(copy.tobytes()) for copy in copies])
     _large.append(SharedObject.of_parts([(pickled, pieces)]))
     return _large[-1].ticket
