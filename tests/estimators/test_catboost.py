@@ -3,11 +3,13 @@
 import json
 import os
 import random
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from catboost import CatBoostClassifier, CatBoostError, CatBoostRegressor, Pool
 from numpy.testing import assert_array_equal
 from sklearn import model_selection
@@ -22,6 +24,7 @@ import shmtune
 from shmtune.estimators import fit_counting
 from shmtune.records import Activity
 from shmtune.search import early_stopping
+from shmtune.versions import version_of
 
 RANDOM = np.random.default_rng(0)
 X = pd.DataFrame(RANDOM.standard_normal((160, 3)), columns=["a", "b", "c"])
@@ -193,7 +196,8 @@ def test_early_stopping_is_catboosts_own_and_the_refit_keeps_the_defaults_of_the
     estimator = CatBoostClassifier(n_estimators=300, use_best_model=True, **SMALL, **QUIET)
     weights, columns = 1 + X.c.abs().to_numpy(), ["e", "f"]
     search = Search(estimator, {"rsm": [1]}, early_stopping_rounds=3)
-    with pytest.warns(UserWarning, match="sample_weight"):
+    weighs_scores = version_of(sklearn) >= (1, 7)  # and warns that CatBoost's `score` cannot
+    with pytest.warns(UserWarning, match="sample_weight") if weighs_scores else nullcontext():
         search.fit(X, WORDS, sample_weight=weights, cat_features=columns)
 
     def pool(rows):
