@@ -40,7 +40,7 @@ _IMPORTING = "_find_and_load", "_find_spec"  # the fingerprint covers what `impo
 _POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
 _JOBLIB_CACHE = "joblib.memory", "joblib._store_backends"  # whose files are named by their inputs
 _PASSING_ON = frozenset({"os", "posixpath", "pathlib", "collections", "string", "configparser"})
-_OF_THE_MACHINE = "/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/"
+_OF_THE_MACHINE = "/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/", "/private/var/db/", "/System/"
 _MOST_OUTPUTS = 100  # that are remembered. Beyond these, each fit likely writes a file of its own
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 

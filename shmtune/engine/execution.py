@@ -90,7 +90,7 @@ Order = FitOrder | StageOrder
 
 
 class Made(NamedTuple):
-    """A stage in shared memory, for the caller to adopt before the worker's next call."""
+    """A stage in shared memory, for the caller to adopt while it handles this message."""
 
     ticket: Ticket
 

@@ -15,7 +15,6 @@ import reprlib
 import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -37,7 +36,6 @@ from shmtune.memory import SharedObject
 from shmtune.memory.usage import format_bytes
 from shmtune.records import Activity, Beat, Ended, Read, Status, Trial, Work
 from shmtune.shortcuts.contract import Plain
-from shmtune.workers.process import ProcessGone
 from shmtune.workers.supervisor import (
     JobSource,
     Lost,
@@ -105,10 +103,7 @@ class JobQueue(JobSource):
 
     def adopt(self, ticket: Any) -> Any:
         """Become an owner of a stage that a worker has made, so that its death loses nothing."""
-        try:
-            return SharedObject.adopt(ticket)
-        except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
-            raise ProcessGone from error
+        return SharedObject.adopt(ticket)
 
     def unanswered(self, job: FitJob) -> list[int]:
         """Return the job's members that have no trial on its split yet."""
@@ -161,9 +156,8 @@ class JobQueue(JobSource):
             entry.made, entry.unfilled = self.adopt(message.ticket), n_parts
             entry.parts = list(reversed(range(n_parts)))
         elif isinstance(message, Kept) and isinstance(job, FitJob):
-            with suppress(OSError):  # the worker has died since
-                params = self._trials.candidates[job.group.members[0]]
-                self._context.warm_starts.put(params, job.split, message.ticket.open().tobytes())
+            params = self._trials.candidates[job.group.members[0]]
+            self._context.warm_starts.put(params, job.split, message.ticket.open().tobytes())
         elif isinstance(message, Drew):
             # Jobs derive their seeds from this generator, so a second search would repeat them.
             if not self._context.drew:

@@ -6,6 +6,7 @@ A library's count by name and version, and the user's own by content.
 import inspect
 import sys
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -129,7 +130,8 @@ def _annotations(definition: Any) -> dict[str, Any]:
     try:
         return inspect.get_annotations(definition)
     except NameError:  # from Python 3.14 they are evaluated here, and may name what is not imported
-        return {}
+        annotationlib = import_module("annotationlib")
+        return annotationlib.get_annotations(definition, format=annotationlib.Format.STRING)
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:

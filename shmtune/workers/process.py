@@ -261,10 +261,6 @@ PROCESSES = ProcessCache()
 os.register_at_fork(after_in_child=PROCESSES.after_fork)
 
 
-class ProcessGone(Exception):
-    """Raised while a message is handled: it names shared memory that has died with its sender."""
-
-
 class ProcessWorker(Worker):
     """A worker with a process from the cache. After a death, its next call gets another.
 

@@ -318,3 +318,13 @@ def test_a_compiled_module_of_the_user_counts_by_its_bytes(tmp_path, monkeypatch
         (tmp_path / "kernels.so").write_bytes(content)
         prints.add(fingerprint(module))
     assert len(prints) == 2
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier Pythons evaluate hints at once")
+def test_annotations_count_beside_one_that_names_nothing():
+    def made(kind):
+        space = {"__name__": "__main__"}
+        exec(f"class Row:\n    age: {kind}\n    other: Undefined", space)
+        return fingerprint(space["Row"])
+
+    assert made("int") == made("int") != made("str")

@@ -115,6 +115,7 @@ def test_a_checkpoint_gives_its_report(folder, name, tmp_path):
 
 @each_whole_release
 def test_a_model_of_the_command_predicts_as_it_did(folder, tmp_path):
+    pytest.importorskip("xgboost", "3.1")  # an older one cannot read the models that it holds
     expected = FACTS[folder]["command"]
     assert predicted_by_command(folder / "model.pkl", tmp_path) == expected
     model = pickle.loads((folder / "model.pkl").read_bytes())

@@ -25,7 +25,12 @@ from shmtune.folds.fitting import PASSES, fit_estimator
 from shmtune.records import no_progress
 from shmtune.shortcuts.equality import digest
 
-pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("one_thread")]
+pytestmark = [
+    pytest.mark.filterwarnings(
+        "error", "ignore:The LGBM.* use `_get_tags`", "ignore:.force_all_finite"
+    ),
+    pytest.mark.usefixtures("one_thread"),
+]
 
 SEEDED = {"random_state": 0, "max_depth": 3}
 QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 5}
