@@ -85,7 +85,7 @@ def test_sizes_and_ways_to_calibrate_are_one_job_that_may_run_on_threads():
     assert is_brief(groups, 3, 2)
 
 
-@pytest.mark.skipif(version_of(sklearn) < (1, 7), reason="this scikit-learn does not reset them")
+@pytest.mark.skipif(version_of(sklearn) < (1, 8), reason="this scikit-learn calls no resetwarnings")
 def test_threads_take_turns_wherever_a_wrapper_resets_the_warning_filters(monkeypatch):
     wrapper, in_turn = MultiOutputClassifier(TREE), []
     monkeypatch.setattr(

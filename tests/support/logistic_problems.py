@@ -58,7 +58,9 @@ def counting_warnings():
     counts = Counter()
     with recorded_warnings() as caught:
         yield counts
-    counts.update((each.category, str(each.message)) for each in caught)
+    texts = ((each.category, str(each.message)) for each in caught)
+    # Before 1.7.1, scikit-learn passes SciPy an option that is deprecated. Our solver does not.
+    counts.update(each for each in texts if "`iprint` options" not in each[1])
 
 
 def assert_same_model(ours, theirs):
