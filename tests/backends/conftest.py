@@ -1,5 +1,9 @@
+from importlib.util import find_spec
+
 import pytest
 from clusters import local_cluster
+
+collect_ignore = [] if find_spec("distributed") else ["dask"]
 
 
 @pytest.fixture(scope="module")

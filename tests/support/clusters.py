@@ -14,7 +14,6 @@ from unittest.mock import patch
 import psutil
 import pytest
 import xgboost.tracker
-from distributed import Client, LocalCluster
 from leaks import eventually, segments
 from xgboost.tracker import RabitTracker
 
@@ -33,10 +32,11 @@ _private_tracker = FunctionType(_private_tracker.__code__, vars(xgboost.tracker)
 
 @contextmanager
 def local_cluster(n_workers, **options):
+    distributed = pytest.importorskip("distributed")
     with (
         patch("xgboost.dask.RabitTracker", _private_tracker),
         patch("shmtune.backends.dask.membership.STRAGGLERS", 100),  # however slow the machine is
-        LocalCluster(
+        distributed.LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
             host="127.0.0.1",
@@ -45,7 +45,7 @@ def local_cluster(n_workers, **options):
             silence_logs=logging.CRITICAL,
             **options,
         ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
 
