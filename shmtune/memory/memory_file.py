@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shmtune import _native
+import shmtune._native as _native
 from shmtune.memory.usage import format_bytes, free_bytes
 
 _IS_IN_MEMORY = hasattr(_native, "memfd_create")

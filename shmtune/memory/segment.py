@@ -178,7 +178,7 @@ def _map(kind: type[M], segment: Segment, sharing: int) -> M:
     Python's own map of a file keeps a descriptor, and on macOS first writes the file to disk.
     """
     fd, nbytes = segment.fileno(), segment.nbytes
-    memory = mmap.mmap.__new__(kind, -1, nbytes, sharing)  # type: ignore[call-overload]
+    memory = mmap.mmap.__new__(kind, -1, nbytes, sharing)
     address, access = _address_of(memory), mmap.PROT_READ | mmap.PROT_WRITE
     if _mmap(address, nbytes, access, sharing | _MAP_FIXED, fd, 0) != address:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

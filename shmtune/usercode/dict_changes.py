@@ -8,7 +8,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from shmtune import _native
+import shmtune._native as _native
 
 
 def change_counter(dicts: Sequence[dict[str, Any]]) -> Callable[[], object]:
