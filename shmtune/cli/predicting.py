@@ -135,4 +135,6 @@ def _listed(values: Any) -> list[Any]:
 def _copied(column: pd.Series) -> list[Any]:
     known = np.isfinite(column) if column.dtype.kind == "f" else column.notna()
     values = column.astype(str) if column.dtype.kind == "M" else column
-    return np.where(known.to_numpy(bool, na_value=False), values.to_numpy(object), None).tolist()
+    cells = values.to_numpy(object, copy=True)
+    cells[~known.to_numpy(bool, na_value=False)] = None
+    return cells.tolist()

@@ -7,7 +7,7 @@ from pandas.testing import assert_frame_equal
 
 from shmtune import load_dataset
 from shmtune.files import block_cache, delimited
-from shmtune.memory import segment
+from shmtune.memory import memory_file
 
 USUAL = ["7", "2.5", "red", "true", "2024-01-31"]
 ODD = ["", "NA", "nan", " 3", "1.5", "1e3", "0x1f", "0X1F", "-999", "?", str(2**60 + 1), "9" * 20]
@@ -88,6 +88,6 @@ def test_quoted_line_ends_survive_arrows_own_cuts(write, monkeypatch, end):
 
 def test_memory_that_others_take_meanwhile_is_an_error(write, monkeypatch):
     path, free = write("a\n" + "1\n" * 200_000), iter([1 << 40])
-    monkeypatch.setattr(segment, "free_bytes", lambda: next(free, 0))
+    monkeypatch.setattr(memory_file, "free_bytes", lambda: next(free, 0))
     with pytest.raises(MemoryError, match=r"No room for 1\.6 MB"):
         load_dataset(path)

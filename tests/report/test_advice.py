@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
@@ -26,6 +27,7 @@ from shmtune.report import board as boards
 from shmtune.report import frame
 from shmtune.report.board import Board
 from shmtune.shortcuts.advice import _ADVICE
+from shmtune.versions import version_of
 
 X = np.random.default_rng(0).standard_normal((200, 4))
 LABELS = (X[:, 0] > 0).astype(int)
@@ -147,6 +149,8 @@ def with_callbacks(advice):
 
 
 def with_dispatch(advice):
+    if version_of(sklearn) < (1, 7):
+        pytest.importorskip("array_api_compat")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SCIPY_ARRAY_API", "1")
         with config_context(array_api_dispatch=True):
@@ -197,7 +201,7 @@ def test_a_subclass_is_found_inside_a_wrapper(advice):
     "hopeless",
     [
         search(GaussianNB(), {"var_smoothing": [0.1, 1]}, scoring=own_score),
-        search(MultiTaskLasso(), ALPHAS),
+        search(MultiTaskLasso(), ALPHAS, scoring="r2"),
         search(Lasso(), {"alpha": [1]}),
         search(MyRidge(), ALPHAS, shortcuts=False),
         search(KNeighborsClassifier(), KS, scoring=own_score, shortcuts=False),
