@@ -70,7 +70,7 @@ def check_missing_noticed(ranks: Ranks) -> None:
     It lists the columns that have NaN row by row, and takes only one new column from each row.
     """
     train, taken, missing = ranks.rows[: ranks.n_train], set[int](), ranks.missing
-    for column in np.flatnonzero(ranks.incomplete[1]):
+    for column in np.flatnonzero(ranks.incomplete[1]).tolist():
         rows = np.flatnonzero(ranks.levels(column)[train] == missing[column])
         free = set(rows[: len(taken) + 1].tolist()) - taken
         if not free:
