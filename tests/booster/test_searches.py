@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from boosting import Problem, awkward_table
 from comparing import assert_same_results, both
@@ -16,8 +17,9 @@ from xgboost import XGBClassifier
 
 import shmtune
 from shmtune.booster.xgboost import cuts, probe, workspace
+from shmtune.booster.xgboost.tables import knows_pandas_frames
 from shmtune.records import Activity
-from shmtune.shortcuts.booster.xgboost import planning
+from shmtune.shortcuts.booster.xgboost import bins, planning
 from shmtune.shortcuts.contract import Declined, Refusal
 
 X, SIGNAL = awkward_table(np.random.default_rng(0), 500, 40)
@@ -94,6 +96,22 @@ def test_gains_that_may_be_fused_need_the_probe_that_shows_fusing(params, monkey
     monkeypatch.setattr(probe, "_agrees", lambda kind: kind != probe._SHOWS_FUSING)
     with pytest.raises(Declined, match="grows other trees"):
         list(problem.boost())
+
+
+@pytest.mark.skipif(not knows_pandas_frames(), reason="this XGBoost cannot read the categories")
+def test_a_build_that_misreads_missing_categories_scores_its_own_eval_set(monkeypatch):
+    frame = pd.DataFrame({"x": pd.Categorical(["a", "b", "c", None, "b"] * 100)})
+    model = XGBClassifier(n_estimators=2, enable_categorical=True, early_stopping_rounds=1)
+    whole, gapped = (
+        Problem(model, frame, Y, {"eval_set": [(frame[:n], Y[:n])], "verbose": False})
+        for n in (3, 4)
+    )
+    if os.uname().machine == "x86_64":
+        assert list(gapped.boost())
+    monkeypatch.setattr(bins, "_eval_set_keeps_gaps", lambda: False)
+    assert list(whole.boost())
+    with pytest.raises(Declined, match="missing category"):
+        list(gapped.boost())
 
 
 def test_after_a_failed_probe_real_xgboost_scores(fresh_probe, monkeypatch):

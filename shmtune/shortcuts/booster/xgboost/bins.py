@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,11 @@ def make_bins(
         given = _eval_sets(fold)
         for unwatched in given[: len(given) - len(source.watched)]:
             _check_rows(table, open_table(unwatched.X, spec.missing, spec.categorical))
+        if any(map(_lacks_a_category, source.watched)) and not _eval_set_keeps_gaps():
+            raise UnsupportedFit(
+                "this build of XGBoost reads a missing category in an eval_set as the first "
+                "category; give the missing values a category of their own"
+            )
         labels = training_labels(example, fold, shape.n_train)
         probe.check(example, labels, bool(table.categories), spec.models)
         own_cuts = probe.own_cuts_agree()
@@ -165,3 +171,23 @@ def _check_rows(train: InputMatrix, other: InputMatrix) -> None:
     width = block_width(other.n_rows)
     for start in range(0, other.n_columns, width):
         other.read(slice(start, start + width), np.arange(other.n_rows))
+
+
+def _lacks_a_category(piece: RowSubset) -> bool:
+    columns = (piece.table.read(slice(j, j + 1), piece.rows) for j in piece.table.categories)
+    return any(np.isnan(codes).any() for codes in columns)
+
+
+@cache
+def _eval_set_keeps_gaps() -> bool:
+    """Tell whether XGBoost scores a row without a category as it predicts it.
+
+    Its builds for Arm do not: they cast the missing value to an integer, which is 0 there.
+    """
+    import pandas as pd
+
+    X = pd.DataFrame({"x": pd.Categorical(["a", "b", None] * 4)})
+    y = np.array([0.0, 1.0, 2.0] * 4)
+    model = xgboost.XGBRegressor(n_estimators=1, enable_categorical=True, n_jobs=1)
+    model.fit(X, y, eval_set=[(X[2:3], [0.0])], verbose=False)
+    return bool(np.isclose(model.evals_result()["validation_0"]["rmse"], model.predict(X[2:3]))[0])
