@@ -8,10 +8,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
-import shmtune._native as _native
 from shmtune.memory.usage import format_bytes, free_bytes
 
+_native = import_module("shmtune._native")
 _IS_IN_MEMORY = hasattr(_native, "memfd_create")
 
 _MEMORY_SPARE = 32 << 20  # bytes of memory left for the process to go on, and to report an error

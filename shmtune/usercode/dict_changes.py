@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
-import shmtune._native as _native
+_native = import_module("shmtune._native")
 
 
 def change_counter(dicts: Sequence[dict[str, Any]]) -> Callable[[], object]:
