@@ -5,6 +5,7 @@ same type, size and dtypes, without the values.
 """
 
 import pickle
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 from dask.base import is_dask_collection
 
@@ -34,6 +36,7 @@ from shmtune.folds.problem import Problem
 from shmtune.records import Activity, Listener, Params, ProgressCallback, no_progress
 from shmtune.shortcuts.contract import RefitOptions
 from shmtune.usercode.snapshot import NeedsCaller, Snapshot
+from shmtune.versions import version_of
 from shmtune.workers.surroundings import Surroundings
 
 
@@ -267,6 +270,12 @@ def _counts_rows_only(cv: Any) -> bool:
 
 def _training_client(search: Any) -> Any:
     name = type(final_step(search.estimator)).__name__
+    # scikit-learn takes XGBoost 2's classifier for none, and older Dask loses its predictions.
+    if version_of(sys.modules["xgboost"]) < (3, 0) or version_of(dask) < (2025, 5):
+        raise ImportError(
+            f"A search over {name} needs XGBoost 3.0 and Dask 2025.5, or newer. Upgrade them here "
+            f"and on the cluster, or search over {name.removeprefix('Dask')} with client=."
+        )
     if final_step(search.estimator) is not search.estimator:
         raise ValueError(
             f"A search cannot split a Pipeline that ends in {name} on the cluster. Transform X "

@@ -8,11 +8,13 @@ import signal
 import subprocess
 import sys
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from clusters import is_clean
 from leaks import eventually
 from numpy.testing import assert_allclose, assert_array_equal
@@ -29,6 +31,12 @@ import shmtune
 from shmtune.cli import main, reading
 from shmtune.cli.cluster_frames import Partitions
 from shmtune.files.options import FileOptions
+from shmtune.versions import version_of
+
+pytestmark = pytest.mark.skipif(
+    version_of(xgboost) < (3, 0) or version_of(dask) < (2025, 5),
+    reason="searches over xgboost.dask need XGBoost 3.0 and Dask 2025.5",
+)
 
 ONE_SPLIT = [(np.arange(0, 400, 2), np.arange(1, 400, 2))]
 ENDLESS = 10**6
@@ -248,6 +256,13 @@ def test_the_workers_are_unlocked_when_the_caller_dies_before_the_first_round(cl
     assert eventually(lambda: not client.cluster.scheduler.extensions["multi_locks"].requests)
     X, y = numbers()
     assert DaskXGBRegressor(n_estimators=1).fit(X, da.from_array(y, 100)).n_features_in_ == 2
+
+
+@pytest.mark.parametrize(("library", "version"), [(xgboost, "2.1.4"), (dask, "2025.2.0")])
+def test_versions_that_would_spoil_the_scores_are_refused(library, version, monkeypatch):
+    monkeypatch.setattr(library, "__version__", version)
+    with pytest.raises(ImportError, match=r"needs XGBoost 3\.0 and Dask 2025\.5.* XGBRegressor"):
+        shmtune.GridSearchCV(DaskXGBRegressor(), {}).fit(*numbers())
 
 
 def test_a_pipeline_is_refused_with_the_fix(client):
