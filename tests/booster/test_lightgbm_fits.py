@@ -192,6 +192,16 @@ def test_an_exported_model_keeps_the_trees_without_a_split_that_lightgbm_keeps()
     assert "num_leaves=1\n" in text
 
 
+def test_names_for_the_rounds_that_disagree_count_only_where_lightgbm_has_a_rule():
+    estimator = LGBMRegressor(num_trees=2, num_iterations=3, **QUIET)
+    if recipe.lightgbm_version() < (4, 6):
+        with pytest.raises(UnsupportedFit, match="keep one"):
+            recipe.count_rounds(estimator)
+    else:
+        fitted = clone(estimator).fit(*holes(np.random.default_rng(0), 400))
+        assert recipe.count_rounds(estimator) == fitted.n_iter_ == 3
+
+
 def test_of_several_names_for_a_parameter_the_same_one_counts_as_in_lightgbm():
     X, y = holes(np.random.default_rng(0), 400)
     names = {"eta": 0.5, "min_data": 3, "min_data_per_leaf": 50, "max_leaf": 5, "num_leaf": 9}

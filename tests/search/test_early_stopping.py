@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from boosting import awkward_table, random_problem, with_categories
+from boosting import awkward_table, needs_pandas_frames, random_problem, with_categories
 from lightgbm import LGBMClassifier, LGBMRegressor
 from lightgbm_rows import lightgbm_rows
 from numpy.testing import assert_array_equal
@@ -200,6 +200,7 @@ def test_a_subclass_stops_as_its_parent_does():
     assert "fit" not in vars(own.best_estimator_)
 
 
+@needs_pandas_frames
 def test_a_frame_with_categories_is_taken_or_rejected_as_xgboost_does():
     random = np.random.default_rng(0)
     X, signal = with_categories(random, *awkward_table(random, 500, 4))

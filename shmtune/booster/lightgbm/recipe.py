@@ -210,12 +210,18 @@ def read_estimator(estimator: Any, n_rows: float, weighted: bool, patience: int 
     return replace(recipe, class_weight=class_weight)
 
 
+def rounds_aliases(estimator: Any) -> list[str]:
+    """Return the other names under which the estimator has been given `n_estimators`."""
+    others = estimator._other_params.keys() - {"n_estimators"}
+    return [name for name in names_of("num_iterations") if name in others]
+
+
 def count_rounds(estimator: Any) -> int:
     """Return the rounds that the estimator's `fit` would attempt."""
-    others = estimator._other_params
-    given = [
-        name for name in names_of("num_iterations") if name in others.keys() - {"n_estimators"}
-    ]
+    others, given = estimator._other_params, rounds_aliases(estimator)
+    is_ambiguous = any(others[name] != others[given[0]] for name in given)
+    if is_ambiguous and lightgbm_version() < (4, 6):  # which picks one in no fixed order
+        raise UnsupportedFit(f"{' and '.join(given)} give different numbers of rounds; keep one")
     n_rounds = others[given[0]] if given else estimator.n_estimators
     if not _is_a(n_rounds, Integral) or not 0 < n_rounds <= _INT:
         raise UnsupportedFit(f"n_estimators={n_rounds!r} is not covered")

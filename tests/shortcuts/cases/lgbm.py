@@ -1,3 +1,4 @@
+import lightgbm
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +9,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from shmtune.versions import version_of
+
+READS_POLARS = version_of(lightgbm) >= (4, 7)
 SIZES = {"n_estimators": [3, 1]}
 SMALL = {"n_estimators": 2, "num_leaves": 6, "min_child_samples": 5, "verbose": -1, "n_jobs": 1}
 NUMBERS, CLASSES, BINARY = table(), table(target="classes"), table(target="binary")
@@ -60,7 +64,12 @@ CASES = [
     case("a real table", classifier(is_unbalance=True), "adult", scoring="neg_brier_score"),
     *(case(kind, regressor(), table(kind)) for kind in ("timestamp", "sparse", "frame")),
     case("sparse columns", regressor(), changed(sparse.csc_matrix, table("tied"))),
-    case("polars", regressor(), changed(pl.DataFrame, table("nan"))),
+    case(
+        "polars",
+        regressor(),
+        changed(pl.DataFrame, table("nan")),
+        methods="booster" if READS_POLARS else "rounds",
+    ),
     case(
         "categories by number",
         regressor(**GROUPS),
@@ -89,7 +98,9 @@ CASES = [
     refused("a generator", regressor(random_state=np.random.RandomState(0)), "is a generator"),
     refused("lists", regressor(), "X of type list", table("lists")),
     refused("one class", classifier(), "1 class", table(target="one class")),
-    refused("no usable column", regressor(min_child_samples=100), "no column of X"),
+    refused(
+        "no usable column", regressor(min_child_samples=100), "can leave min_child_samples rows"
+    ),
     refused("first scores", regressor(), "init_score", fit_params={"init_score": np.ones(240)}),
     rejected("a fraction of a leaf", regressor(num_leaves=6.0)),
     rejected("negative counts", regressor(objective="poisson")),

@@ -1,6 +1,7 @@
 """The booster's work in a worker: a fold becomes shared bins, and a fit on them serves a group."""
 
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,14 @@ from shmtune.booster.lightgbm import export, objectives, probe
 from shmtune.booster.lightgbm.binning import Binned, bin_rows
 from shmtune.booster.lightgbm.labels import Labels, Targets, read_labels, read_targets
 from shmtune.booster.lightgbm.mappers import find_mappers
-from shmtune.booster.lightgbm.recipe import DATASET_OPTIONS, BinSpec, Recipe, count_rounds
+from shmtune.booster.lightgbm.recipe import (
+    DATASET_OPTIONS,
+    BinSpec,
+    Recipe,
+    count_rounds,
+    lightgbm_version,
+    rounds_aliases,
+)
 from shmtune.booster.lightgbm.stopping import StoppingMetric
 from shmtune.booster.lightgbm.tables import Table
 from shmtune.booster.lightgbm.training import Training
@@ -97,6 +105,7 @@ def fit_together(
                 export.fit_first_round(model, fold.X_train, fold.y_train, fold.fit_params)
                 export.give_trees(model, writer.write(fit.trees))
             else:
+                _warn_of_aliases(model)
                 model = _Answers(labels, staged, fit).model(hasattr(model, "decision_function"))
         yield Fitted(
             position,
@@ -114,6 +123,12 @@ def _read_targets(fold: Fold, n_train: int, classifier: bool) -> tuple[Targets, 
         return targets, None
     weights, n_rows = fold.stop_params.get("sample_weight"), len(fold.stopping.rows)
     return targets, read_targets(fold.y_stop, weights, n_rows, classifier, like=targets)
+
+
+def _warn_of_aliases(model: Any) -> None:
+    """Give the warning that LightGBM's own fit gives before 4.6."""
+    for alias in rounds_aliases(model) if lightgbm_version() < (4, 6) else ():
+        warnings.warn(f"Found `{alias}` in params. Will use it instead of argument", stacklevel=1)
 
 
 class _Answers:

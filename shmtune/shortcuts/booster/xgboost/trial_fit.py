@@ -51,12 +51,12 @@ def check_unknown_version(estimator: Any, fold: Fold, on_progress: ProgressCallb
         few = np.concatenate([train, spread[::5]])
         params = {name: take(values, few) for name, values in given.items()}
         data = Data(take(X, rows[few]), take(fold.y_train, few), params, {})
-        small = Fold(data, *np.split(np.arange(len(few)), [len(train)]), estimator)
+        small = Fold(data, np.arange(len(train)), np.arange(len(train), len(few)), estimator)
         probe.require(lambda: _agrees(estimator, recipe, small), "this estimator and X")
     _passed.add(kind)
 
 
-def _kind_of(estimator: Any, recipe: Recipe, X: Any) -> tuple[Hashable, ...]:
+def _kind_of(estimator: Any, recipe: Recipe, X: Any) -> tuple[Any, ...]:
     """Return which parameters are set, the values of those that are no numbers, and X's types."""
     given = vars(estimator) | getattr(estimator, "kwargs", {})
     names = frozenset(k for k, v in given.items() if v is not None and not k.startswith("_"))
