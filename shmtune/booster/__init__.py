@@ -2,7 +2,7 @@
 
     layout, codes       where a fold's binned rows lie, and each cell's code
     screen, vectors     cheap integer histograms put a ceiling on each column's gain
-    fusing              rounds a·b + c as the libraries' builds for this processor do
+    builds, fusing      round a·b + c as the libraries' builds for this processor do
     routing             divides a node's rows between its children
     allocation, pacing  make room for the screen, and cut a fit into slices that report progress
     leafwise/           best-first growth with subtracted histograms, for the last two below

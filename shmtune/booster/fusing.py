@@ -1,17 +1,11 @@
-"""Rounds a·b + c as the builds of XGBoost and LightGBM for this kind of processor do.
+"""Gives kernels a·b + c, rounded as in the builds of XGBoost and LightGBM for this processor."""
 
-Compilers fuse the two operations into one, with a single rounding, if every processor of the kind
-has that instruction. That is so on Arm, but not on x86-64. The probes refuse a build that differs.
-"""
-
-import platform
 from typing import Any
 
 from numba import types
 
+from shmtune.booster.builds import FUSES
 from shmtune.compiled.jit import intrinsic
-
-FUSES = platform.machine() in ("aarch64", "arm64")
 
 
 @intrinsic

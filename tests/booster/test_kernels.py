@@ -5,8 +5,9 @@ import pytest
 import twin
 from numpy.testing import assert_array_equal
 
+from shmtune.booster.builds import FUSES
 from shmtune.booster.exponential import write_exponentials
-from shmtune.booster.fusing import FUSES, multiply_add
+from shmtune.booster.fusing import multiply_add
 from shmtune.booster.sorting import sort_order
 from shmtune.booster.xgboost import cuts, sampling
 from shmtune.compiled.jit import entry

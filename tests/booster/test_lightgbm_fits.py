@@ -236,6 +236,7 @@ def test_the_data_can_make_a_parameter_count(settings, facts):
 def test_numbers_are_read_as_lightgbm_reads_them():
     X, y = np.arange(60.0)[:, None], np.arange(60) // 30 * 2.0 - 1
     rates = [*(10 ** np.random.default_rng(0).uniform(-30, 3, 12)).tolist(), np.float32(0.3), 7]
+    rates.append(0.027775296103676277)  # which a build for Arm reads otherwise
     for rate in rates:
         params = {"learning_rate": rate, "verbose": -1, "num_threads": 1}
         value = lightgbm.train(params, lightgbm.Dataset(X, y), 1).get_leaf_output(0, 1)

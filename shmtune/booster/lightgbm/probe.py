@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from shmtune.booster.builds import FUSES
 from shmtune.booster.errors import UnsupportedFit
-from shmtune.booster.fusing import FUSES
 from shmtune.booster.lightgbm import objectives
 from shmtune.booster.lightgbm.binning import bin_rows
 from shmtune.booster.lightgbm.labels import Labels

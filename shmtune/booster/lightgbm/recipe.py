@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from shmtune.booster.builds import FUSES
 from shmtune.booster.errors import UnsupportedFit
 from shmtune.booster.leafwise.layout import ESTIMATED, UNIT, Limits
 from shmtune.versions import version_of
@@ -286,7 +287,8 @@ def parse_float(text: str) -> float:
     for part in (whole, fraction):
         parts.append(0.0)
         for digit in part:
-            parts[-1] = parts[-1] * 10 + int(digit)
+            tens = int(parts[-1]) * 10 if FUSES else parts[-1] * 10  # an integer is not rounded
+            parts[-1] = float(tens + int(digit))
     fifties, rest = divmod(min(abs(int(exponent or 0)), 308), 50)
     scale = math.prod([1e50] * fifties + [1e8] * (rest // 8) + [10.0] * (rest % 8))
     number = (parts[0] + parts[1] / 10 ** len(fraction)) * (-1 if digits[0] == "-" else 1)

@@ -12,8 +12,8 @@ import numpy as np
 import xgboost
 from scipy import sparse
 
+from shmtune.booster.builds import FUSES
 from shmtune.booster.errors import UnsupportedFit
-from shmtune.booster.fusing import FUSES
 from shmtune.booster.state import Array
 from shmtune.booster.xgboost import objectives
 from shmtune.booster.xgboost.labels import Labels
