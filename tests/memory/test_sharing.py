@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
 from shmtune.memory import SharedObject, share, shared_object
+from shmtune.versions import version_of
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -147,8 +148,8 @@ def mixed_frame(n):
     columns = {
         "float": rng.random(n, np.float32),
         "category": pd.Categorical(words, ["bee", "ant", "unused"], ordered=True),
-        "str": pd.array(words, "str"),
-        "string": pd.array(words, "string"),
+        "str": pd.array(words, "str" if version_of(pd) >= (3, 0) else "string[pyarrow_numpy]"),
+        "string": pd.array(words, "string[pyarrow]"),
         "nullable": pd.array([None, *range(n - 1)], "Int32"),
         "arrow": pd.array([None, *range(n - 1)], "int64[pyarrow]"),
         "zoned": days,
