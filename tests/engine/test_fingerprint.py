@@ -68,7 +68,8 @@ def frames():
     yield from (frame["a"], frame["a"].rename("z"), frame.columns, frame.iloc[:0])
     for dtype in ("Int64", "Float32", "boolean", "Sparse[float]", "int64[pyarrow]", "category"):
         yield from (pd.Series(v, dtype=dtype) for v in ([1, None], [None, 1], [1, 0], [0, None]))
-    for dtype in ("str", "string", object, pd.ArrowDtype(pa.string())):
+    usual = pd.Series(["a"]).dtype  # before pandas 3, that is object too
+    for dtype in dict.fromkeys((usual, "string", np.dtype(object), pd.ArrowDtype(pa.string()))):
         yield from (pd.Series(v, dtype=dtype) for v in (["a", None], ["a", ""], ["a", "None"]))
     for categories, ordered in (("ab", False), ("ab", True), ("ba", False), ("abc", False)):
         yield pd.Series(pd.Categorical(["a", "b"], list(categories), ordered))

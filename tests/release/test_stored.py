@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import sklearn
+from boosting import needs_pandas_frames
 from commands import shmtune as command
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -113,6 +114,7 @@ def test_a_checkpoint_gives_its_report(folder, name, tmp_path):
     assert "alpha" in (tmp_path / "out.html").read_text()
 
 
+@needs_pandas_frames
 @each_whole_release
 def test_a_model_of_the_command_predicts_as_it_did(folder, tmp_path):
     pytest.importorskip("xgboost", "3.1")  # an older one cannot read the models that it holds

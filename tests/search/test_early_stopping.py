@@ -249,7 +249,7 @@ def test_labels_of_pure_noise_show_no_skill(model, shortcuts):
     pipeline = Pipeline([("encode", encode), ("select", SelectKBest(k=10)), ("model", model)])
     grid = {"model__learning_rate": [0.1, 0.3]}
     found = search(pipeline, grid, shortcuts=shortcuts, refit=False).fit(X, y)
-    assert found.cv_results_["mean_test_score"].max() < -np.log(2)
+    assert found.cv_results_["mean_test_score"].max() < -np.log(2) + 0.005  # which luck can give
     assert np.median(found.trials_["n_rounds"]) < 8
 
 

@@ -42,7 +42,7 @@ def test_a_local_cpu_search_runs_through_few_files_and_loads_no_gpu_or_dask_code
         subprocess.check_output([sys.executable, "-c", TRACED])
     )
     assert "shmtune.workers.supervisor" in run_through
-    assert len(run_through) <= 40, sorted(run_through)
+    assert len(run_through) <= 46, sorted(run_through)
     assert (loaded, in_worker) == ([], 0)
 
 

@@ -26,7 +26,7 @@ X, y = make_classification(80, 5, random_state=0)
 @pytest.mark.parametrize("name", [name for name in known_names() if not name.startswith("Dask")])
 def test_every_space_gives_candidates_that_fit(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # where CatBoost writes its logs
-    model = (CLASSES.get(name) or getattr(shmtune, name))()
+    base = model = (CLASSES.get(name) or getattr(shmtune, name))()
     space = default_space(model)
     assert space
     space |= {key: [3] for key in ("n_estimators", "max_iter", "iterations") if key in space}
@@ -34,7 +34,7 @@ def test_every_space_gives_candidates_that_fit(name, tmp_path, monkeypatch):
     for params in ParameterSampler(space, 4, random_state=0):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            model = clone(model).set_params(**params)
+            model = clone(base).set_params(**params)
             model.fit(X, y if is_classifier(model) else y + 1.0)
         assert np.isfinite(model.predict(X)).all()
 
