@@ -49,6 +49,7 @@ nav:
       - reference.md
       - limits.md
   - "Reference: files and hardware":
+      - install.md
       - cli.md
       - files.md
       - machine.md
