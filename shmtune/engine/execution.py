@@ -168,7 +168,7 @@ class Executor:
                     return None if self._in_caller else free_memory()
 
     def close(self) -> None:
-        """Let go of what was made, now that the caller has adopted it."""
+        """Let go of what was made and has been sent."""
         while self._made:
             self._made.pop().close()
 

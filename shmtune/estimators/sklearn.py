@@ -25,7 +25,6 @@ from shmtune.estimators import (
     objection_to_unknown,
 )
 from shmtune.estimators.effects import sklearn as effects
-from shmtune.estimators.sklearn_private import fit_hist_booster
 from shmtune.records import Params, ProgressCallback
 
 WARM = "warm_start is set"
@@ -294,6 +293,8 @@ class HistGradientBoostingAdapter(WarmStartAdapter, BoosterAdapter):
         on: StoppingRows,
         on_progress: ProgressCallback,
     ) -> int:
+        from shmtune.estimators.sklearn_private import fit_hist_booster
+
         model.set_params(early_stopping=True, n_iter_no_change=on.patience)
         fit_hist_booster(model, X, y, params, on.X, on.y, on.params.get("sample_weight"))
         n_rounds = int(np.argmax(model.validation_score_[1:])) + 1  # the first is of no trees

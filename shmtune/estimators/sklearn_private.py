@@ -6,30 +6,23 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.base import is_classifier
-from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.validation import _check_sample_weight, _check_y
 
+from shmtune.booster.sklearn.sklearn_private import TAKES_X_VAL, encode_other_y
 from shmtune.records import Params
-from shmtune.versions import version_of
-
-TAKES_STOPPING_ROWS = version_of(sklearn) >= (1, 7)
 
 
 def fit_hist_booster(
     model: Any, X: Any, y: Any, params: Params, X_stop: Any, y_stop: Any, stop_weights: Any
 ) -> None:
     """Fit on all of X, and let the other rows decide when to stop."""
-    if TAKES_STOPPING_ROWS:
+    if TAKES_X_VAL:
         model.fit(X, y, **params, X_val=X_stop, y_val=y_stop, sample_weight_val=stop_weights)
         return
 
     def split(X: Any, y: Any, weights: Any = None, **_: Any) -> tuple[Any, ...]:
         rows, targets = model._preprocess_X(X_stop, reset=False), _check_y(y_stop, estimator=model)
-        if is_classifier(model):
-            targets = LabelEncoder().fit(model.classes_).transform(targets).astype(np.float64)
-        else:
-            targets = model._encode_y(targets)
+        targets = encode_other_y(model, targets)
         if weights is None:
             return X, rows, y, targets
         checked = stop_weights

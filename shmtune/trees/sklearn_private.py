@@ -69,16 +69,16 @@ def check_missing_noticed(ranks: Ranks) -> None:
 
     It lists the columns that have NaN row by row, and takes only one new column from each row.
     """
-    train, taken, missing = ranks.rows[: ranks.n_train], set[int](), ranks.missing
+    train, missing = ranks.rows[: ranks.n_train], ranks.missing
+    taken = np.zeros(ranks.n_train, bool)
     for column in np.flatnonzero(ranks.incomplete[1]).tolist():
-        rows = np.flatnonzero(ranks.levels(column)[train] == missing[column])
-        free = set(rows[: len(taken) + 1].tolist()) - taken
-        if not free:
+        free = (ranks.levels(column)[train] == missing[column]) & ~taken
+        if not free.any():
             raise Uncovered(
                 f"scikit-learn {sklearn.__version__} overlooks the NaN in column {column} of X, "
                 "and sorts it as a number; fill it in, or upgrade scikit-learn to 1.9"
             )
-        taken.add(min(free))
+        taken[free.argmax()] = True
 
 
 def begin_tree(tree: Any, y: Any, weights: Any, n_rows: int) -> tuple[Array, Array | None]:

@@ -180,6 +180,13 @@ def test_workers_read_an_array_without_a_private_copy(pool, shared):
     assert memory["worker 1"]["private"] > 0
 
 
+def test_small_large_and_shared_results_come_back_from_one_job(pool):
+    sizes, shared = np.random.default_rng(0).integers(1, 10_000, 300).tolist(), share(np.ones(9))
+    assert [each.sum() for each in pool.map(np.ones, sizes)] == sizes
+    results = pool.map(lambda i: np.ones(3000) if i % 20 else shared[2:], range(300))
+    assert [each.sum() for each in results] == [3000 if i % 20 else 7 for i in range(300)]
+
+
 def test_large_results_are_mapped_and_hold_no_descriptor(pool):
     before, descriptors = usage(os.getpid()), len(os.listdir("/proc/self/fd"))
     results = pool.map(lambda i: np.full(MB // 4, i), range(40))

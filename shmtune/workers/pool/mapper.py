@@ -196,9 +196,10 @@ class _MapJobs(JobSource):
     def answer(self, worker: Worker, job: range, message: object) -> None:
         if isinstance(message, serving.Failed):
             raise _blame(message.rebuild(), self._current_item(worker))
+        assert isinstance(message, serving.Answered)
         values = self._answers[worker] = []
         try:
-            answers = serving.unwrap(message)
+            answers = serving.unwrap(message.values)
             is_plain = serving.SCALARS.issuperset(map(type, answers))
             values += answers if is_plain else map(serving.unwrap, answers)
         except Exception as error:

@@ -44,6 +44,14 @@ class MapOrder(NamedTuple):
     group: ItemGroup
 
 
+class Answered(NamedTuple):
+    """The values of a job's first items."""
+
+    values: object  # a packed list of wrapped values
+    # Those in that list. It may lie in a segment, where the channel would not see what they name.
+    tickets: list[Ticket]
+
+
 class Failed(NamedTuple):
     """The worker's current item has raised an exception."""
 
@@ -90,7 +98,8 @@ class _OpenMap:
         finally:
             _flush()
         ended = Ended(time.monotonic() - start)
-        for message in (_pack(answers), usage(os.getpid()), ended):
+        answered = Answered(_pack(answers), [each.ticket for each in _large])
+        for message in (answered, usage(os.getpid()), ended):
             link.send(message)
 
     def _answers(self, link: Link, order: MapOrder, deadline: float) -> list[object]:
