@@ -148,7 +148,7 @@ def test_xgboost_continues_under_sampling_only_where_that_is_exact():
         (problem(ensemble.ExtraTreesRegressor(random_state=np.random.RandomState(0))), "generator"),
         (problem(ensemble.GradientBoostingRegressor(**SEEDED, n_iter_no_change=2)), "stops early"),
         (problem(LGBMRegressor(**QUIET, colsample_bytree=0.5), "frame"), "samples other rows"),
-        (problem(LGBMRegressor(**QUIET), "frame", patience=3), "best round"),
+        (problem(LGBMRegressor(**QUIET), "frame", patience=3), "early_stopping_rounds"),
     ],
 )
 def test_inexact_warm_starts_are_refused(one, reason):
