@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from recording_warnings import recorded_warnings
@@ -19,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
 
 import shmtune as st
+from shmtune.versions import version_of
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.random((90, 3)), np.arange(90) % 2
@@ -74,7 +76,8 @@ def test_raw_evaluation_rows_point_to_early_stopping_rounds(model, dtype, error_
     rows = TOWNS.assign(town=town)
     params = {"model__eval_set": [(rows[:20], Y[:20])]}
     if hasattr(model, "max_iter"):
-        pytest.importorskip("sklearn", "1.7")  # the first with X_val
+        if not (1, 7) <= version_of(sklearn) < (1, 10):
+            pytest.skip("this scikit-learn has no X_val, or takes these rows without an error")
         params = {"model__X_val": rows[:20], "model__y_val": Y[:20]}
     message = message_of(encoded(model), rows, Y, error_score, **params)
     assert next(iter(params)) in message.splitlines()[0]
@@ -167,7 +170,7 @@ def test_a_fold_that_lacks_a_class_is_named_and_the_search_goes_on(kind, options
 
 
 def test_a_lacking_class_is_named_even_if_the_estimator_does_not_mind():
-    y, arguments = np.array(["a", "rare", "z"])[RARE], (LogisticRegression(), {"C": [1, 2]})
+    y, arguments = np.array(["a", "rare", "z"])[RARE], (LogisticRegression(), {"tol": [0.1, 0.01]})
     ours = st.GridSearchCV(*arguments, cv=KFold(3), n_jobs=1)
     (told,) = warnings_of(ours, X, y)
     assert "split 1 lack class 'rare'" in str(told.message)

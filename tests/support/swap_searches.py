@@ -12,6 +12,9 @@ for name in ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "Halvi
 
 EXCLUDED = {
     "test_custom_run_search": "expects no fitted attribute beyond scikit-learn's, such as trials_",
+    "test_search_callbacks_with_partial_fit_failures": (
+        "its recording callback cannot send the test's local class from a worker"
+    ),
 }
 
 
