@@ -43,6 +43,11 @@ part_xgboost() {
     bench stopping
 }
 
+part_first_job() {
+    bench first_job peer
+    bench first_job run "$scratch/first-job"
+}
+
 part_boosters() {
     bench boosters lightgbm-random lightgbm-grid hist-random catboost-grid
 }
@@ -104,6 +109,7 @@ part_graph() {
     run python examples/node_classifier.py "$data"/facebook_{edges,target}.csv.gz
 }
 
-(($#)) || set -- everyday xgboost boosters trees others quality engine loading clusters pool linear graph
+(($#)) || set -- everyday xgboost first_job boosters trees others quality engine loading clusters \
+    pool linear graph
 for part in "$@"; do "part_$part" || status=1; done
 exit $status
