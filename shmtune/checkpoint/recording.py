@@ -40,7 +40,6 @@ _IMPORTING = "_find_and_load", "_find_spec"  # the fingerprint covers what `impo
 _POOLS = frozenset({"concurrent.futures.thread", "multiprocessing.pool"})
 _JOBLIB_CACHE = "joblib.memory", "joblib._store_backends"  # whose files are named by their inputs
 _PASSING_ON = frozenset({"os", "posixpath", "pathlib", "collections", "string", "configparser"})
-_OF_THE_MACHINE = "/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/", "/private/var/db/", "/System/"
 _MOST_OUTPUTS = 100  # that are remembered. Beyond these, each fit likely writes a file of its own
 _WRITING = os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_EXCL
 
@@ -241,7 +240,7 @@ def _read(event: str, arguments: tuple[Any, ...], callers: list[str]) -> tuple[A
         if name.startswith("file:"):
             name = urllib.parse.unquote(urllib.parse.urlsplit(name).path)
         return None if name in (":memory:", ".") else (sources.DATABASE, normalized(name))
-    if name.startswith(_OF_THE_MACHINE) and not name.startswith("/dev/shm/"):
+    if sources.describes_machine(name):
         return None
     if event == "open":
         if name.endswith(".pyc"):  # Python has checked that it matches its source

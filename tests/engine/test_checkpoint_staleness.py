@@ -37,6 +37,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+from xgboost import XGBRegressor
 
 from shmtune import BayesSearchCV, GridSearchCV, HalvingGridSearchCV
 from shmtune.checkpoint.checkpoint import Checkpoint
@@ -78,6 +79,14 @@ def resumed(estimator, grid=ALPHAS, data=(X, y), n_jobs=1, kind=GridSearchCV, **
     truth = model_selection.GridSearchCV(estimator, grid, **arguments).fit(*data)
     assert_allclose(search.cv_results_["mean_test_score"], truth.cv_results_["mean_test_score"])
     return list(search.trials_["method"]).count("resumed")
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_looking_at_the_free_memory_is_no_input(n_jobs):
+    """Shared memory for a large stage is reserved only after such a look."""
+    wide = np.random.default_rng(0).normal(size=(3000, 400))
+    data, model = (wide, wide[:, 0]), XGBRegressor(n_estimators=2, max_bin=16)
+    assert [resumed(model, {"max_depth": [1, 2]}, data, n_jobs) for _ in range(2)] == [0, 6]
 
 
 def write(name, column):
