@@ -26,6 +26,8 @@ from shmtune.usercode.patches import (
 from shmtune.usercode.pickling import UNPICKLABLE, ValuePacker
 from shmtune.usercode.settings import applied, library_settings
 
+_UNSEEN = "and you would not see a change made in a worker"
+
 _ABSENT = object()
 # Their variables describe this process, of which a worker has its own.
 _RUNTIME = {"cloudpickle", "joblib", "loky", "shmtune", "threadpoolctl"}
@@ -81,7 +83,7 @@ def examine(objects: dict[str, object], callbacks: Sequence[object] = ()) -> Fin
     except NeedsCaller as error:
         unsendable = str(error)
     if packer.definitions and (change := foresee_change(packer)):
-        side_effect = f"{change}, and you would not see a change made in a worker"
+        side_effect = f"{change}, {_UNSEEN}"
     elif own := [type(each) for each in callbacks if not _is_built_in(type(each))]:
         side_effect = f"Your callback {own[0].__name__} would lose what it records in a worker"
     patch = next((f"{each.owner.__name__}.{each.name}" for each in patches), None)
@@ -186,8 +188,7 @@ class OpenSnapshot(ExitStack):
         """Raise NeedsCaller if the work so far has not been what the caller's would have been."""
         self.check_nothing_missed()
         if self._watch and (name := self._watch.first_change(not self._has_scored)):
-            unseen = "and you would not see a change made in a worker"
-            raise NeedsCaller(f"A fit or scorer changes {name}, {unseen}")
+            raise NeedsCaller(f"A fit or scorer changes {name}, {_UNSEEN}")
         self._has_scored |= has_scored
 
     def check_nothing_missed(self) -> None:

@@ -21,6 +21,7 @@ from shmtune.folds.fold import Fold, Stage
 from shmtune.records import ProgressCallback
 from shmtune.shortcuts import first_use
 from shmtune.shortcuts.booster.sklearn import costs
+from shmtune.shortcuts.booster.working import NO_ROOM
 from shmtune.shortcuts.contract import Candidate, Fitted, Group, Method, Refusal, Setting
 from shmtune.shortcuts.draws import Seed
 from shmtune.shortcuts.equality import EqualityKeys
@@ -140,10 +141,7 @@ def _groups(fits: list[list[_Member]], equality: EqualityKeys, setting: Setting)
         if (key := _key_of_bins(members[-1], equality, setting)) not in stages:
             stages[key] = Binning(key, members[-1], setting)
         if stages[key].nbytes > setting.memory:
-            raise UnsupportedFit(
-                "a fold's binned copy of X would not fit in memory; raise memory_limit if there "
-                "is room"
-            )
+            raise UnsupportedFit(NO_ROOM)
         is_multiclass = hasattr(longest, "predict_proba") and setting.n_classes > 2
         n_outputs = setting.n_classes if is_multiclass else 1
         sizes = costs.Sizes(setting.n_train, setting.n_test, setting.n_columns, n_outputs)
