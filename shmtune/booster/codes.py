@@ -28,8 +28,9 @@ def write_column(
     padded = np.full(1 << (n_bins - 1).bit_length(), np.inf, np.float32)
     padded[: n_bins - 1] = edges[1:-1]
     heap = padded[_heap_order(len(padded))]
-    out = bins.held.view(np.uint16)[column * shape.n_held :][: shape.n_held]
-    _encode(held, heap, edges[0], edges[-1], n_bins, len(held) - n_clamped, out)
+    codes = np.empty(shape.n_held, np.uint16)
+    _encode(held, heap, edges[0], edges[-1], n_bins, len(held) - n_clamped, codes)
+    _pack(codes, shape.held_bits, bins.held[column * shape.held_bytes :])
 
     codes = np.empty(shape.n_train, np.uint16)
     _encode(train, heap, edges[0], edges[-1], n_bins, 0, codes)
@@ -67,6 +68,17 @@ def _encode(
         code = BELOW if (i < n_free) & (values[i] < low) else code
         code = FIRST_BIN + n_bins if (i < n_free) & (values[i] >= high) else code
         out[i] = code if values[i] == values[i] else MISSING
+
+
+@entry
+def _pack(codes: Codes, bits: int, out: NDArray[np.uint8]) -> None:
+    """Write codes of 9 or 16 bits end to end, so that each lies in two bytes."""
+    high = 0
+    for i in range(len(codes)):
+        at, shift = np.uint64(i * bits >> 3), i * bits & 7
+        both = int(codes[i]) * (1 << shift) | (high if shift else 0)
+        high = both >> 8
+        out[at], out[at + np.uint64(1)] = both & 255, high
 
 
 @entry

@@ -23,6 +23,7 @@ COLUMN = np.dtype(
 
 # A held-out row's code is one of these, or its bin plus FIRST_BIN, or one more if above all bins.
 MISSING, BELOW, FIRST_BIN = range(3)
+PACKED_BITS = 9  # hold those codes for 256 bins, and always lie within two bytes
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,21 @@ class BinsShape:
         return 1 if small else TILE
 
     @property
+    def held_bits(self) -> int:
+        """Of a held-out code. Packing saves memory, and in a small table it would cost time."""
+        return PACKED_BITS if self.tile > 1 and self.code_bytes == 1 else 16
+
+    @property
+    def held_bytes(self) -> int:
+        """Of one column's held-out codes."""
+        return -(-self.n_held * self.held_bits // 8)
+
+    @property
     def sizes(self) -> tuple[int, int, int]:
         """Bytes of the column records, the training codes and the held-out codes."""
         padded = -(-self.n_columns // self.tile) * self.tile
         train = padded * self.n_train * self.code_bytes + 1  # codes are loaded two bytes at a time
-        sizes = self.n_columns * COLUMN.itemsize, train, 2 * self.n_columns * self.n_held
+        sizes = self.n_columns * COLUMN.itemsize, train, self.n_columns * self.held_bytes
         first, second, third = (-(-size // 64) * 64 for size in sizes)
         return first, second, third
 
@@ -80,7 +91,7 @@ class Bins:
 
     @property
     def held(self) -> NDArray[np.uint8]:
-        """The bytes of [column][row], two to a code."""
+        """The bytes of [column][row], with `held_bits` to a code, lowest bit first."""
         return self.buffer[sum(self.shape.sizes[:2]) :]
 
 

@@ -118,6 +118,17 @@ def test_codes_in_tiles(max_bin, monkeypatch):
     problem(rows=7000, columns=150, max_bin=max_bin, n_estimators=2, **SAMPLING).assert_equal()
 
 
+@pytest.mark.parametrize("seed", range(500, 530))
+def test_packed_codes_of_held_out_rows(seed, monkeypatch):
+    packed = property(lambda shape: layout.PACKED_BITS if shape.code_bytes == 1 else 16)
+    monkeypatch.setattr(layout.BinsShape, "held_bits", packed)
+    (with_extras if seed % 2 else random_problem)(seed, n_rounds=5).assert_equal()
+
+
+def test_the_bins_of_a_large_table_take_little_over_a_byte_a_cell():
+    assert 300e6 < layout.BinsShape(80_000, 20_000, 3000, 1).nbytes < 310e6
+
+
 def test_with_too_few_histograms_to_keep(monkeypatch):
     monkeypatch.setattr(workspace, "HISTOGRAM_BYTES", 0)
     problem(rows=6000, max_bin=16, max_depth=8, colsample_bynode=0.9).assert_equal()

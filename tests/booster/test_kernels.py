@@ -5,6 +5,7 @@ import pytest
 import twin
 from numpy.testing import assert_array_equal
 
+from shmtune.booster import codes, routing
 from shmtune.booster.builds import FUSES
 from shmtune.booster.exponential import write_exponentials
 from shmtune.booster.fusing import multiply_add
@@ -32,6 +33,26 @@ def sort(keys, order):
 @entry
 def multiplied_and_added(a, b, c):
     return multiply_add(a, b, c)
+
+
+@entry
+def divide(rows, packed, bits, goes_left, out):
+    return routing.divide(rows, packed, bits, (1 << bits) - 1, goes_left, out)
+
+
+@pytest.mark.parametrize("bits", [9, 16])
+@pytest.mark.parametrize("n_rows", [1, 7, 8, 9, 1003])
+def test_rows_are_divided_by_packed_codes_as_by_plain_ones(bits, n_rows):
+    random = np.random.default_rng(n_rows)
+    plain = random.integers(2**bits, size=n_rows, dtype=np.uint16)
+    packed = np.full(-(-n_rows * bits // 8) + 1, 255, np.uint8)
+    codes._pack(plain, bits, packed)
+    assert packed[-1] == 255  # the next column's
+    rows = random.permutation(n_rows).astype(np.uint32)
+    goes_left, out = random.integers(2, size=2**bits, dtype=np.uint8), np.empty_like(rows)
+    n_left = divide(rows, packed, bits, goes_left, out)
+    assert_array_equal(np.sort(out[:n_left]), np.flatnonzero(goes_left[plain]))
+    assert_array_equal(np.sort(out[n_left:]), np.flatnonzero(1 - goes_left[plain]))
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])

@@ -48,6 +48,8 @@ FIT = record(
     # The bins.
     n_train="i8",
     n_held="i8",
+    held_bits="i8",  # of a held-out code
+    held_bytes="i8",  # of a column of them
     stride="i8",  # bytes from one training row's code to the next
     code_mask="i8",
     sparse="?",

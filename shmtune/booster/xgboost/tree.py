@@ -155,7 +155,7 @@ def _try_guess(
     rows, out = tree.rows[node.depth % 2][start:stop], tree.rows[1 - node.depth % 2][start:stop]
     node.guessed_column = at
     node.n_guessed_left = divide(
-        rows, train[column.start :], fit.stride, fit.code_mask, tree.goes_left[0], out
+        rows, train[column.start :], 8 * fit.stride, fit.code_mask, tree.goes_left[0], out
     )
     if offer_guess(fit, node, at, out, pairs) and runner_up < ceiling_to_match(fit, node):
         return True

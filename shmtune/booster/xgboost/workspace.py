@@ -43,6 +43,7 @@ def new_fit(recipe: Recipe, labels: Labels, bins: Bins, signs: Array) -> Record:
     fit["screen_alpha"] = 0 if alpha_is_left_out else recipe.reg_alpha
     fit["patience"], shape = recipe.early_stopping_rounds, bins.shape
     fit["n_train"], fit["n_held"] = shape.n_train, shape.n_held
+    fit["held_bits"], fit["held_bytes"] = shape.held_bits, shape.held_bytes
     fit["sparse"] = allocation.is_sparse(bins.columns, shape.n_train)
     fit["stride"], fit["code_mask"] = shape.tile * shape.code_bytes, 256**shape.code_bytes - 1
     fit["loss_guided"], fit["weighted"] = recipe.grow_policy == "lossguide", labels.weighted
