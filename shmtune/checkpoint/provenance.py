@@ -53,12 +53,8 @@ class Provenance:
     @cached_property
     def inputs(self) -> Reads:
         """The sources that fits read, with their stamps."""
-        return {
-            source: stamp
-            for source, stamp in (self.reads or {}).items()
-            if not source.startswith(sources.WRITTEN)
-            and not sources.describes_machine(source.partition(":")[2])
-        }
+        reads = (self.reads or {}).items()
+        return {source: stamp for source, stamp in reads if not source.startswith(sources.WRITTEN)}
 
     def objection(self, now: Conditions) -> str | None:
         """Return why the scores do not hold under these conditions, apart from changed inputs."""

@@ -30,6 +30,7 @@ _INFRASTRUCTURE = frozenset(
     | {"threadpoolctl", "loky", "numba", "llvmlite", "psutil", "rich", "tqdm", "ipykernel"}
     | {"coverage", "cupy", "cuda", "distributed"}
 )
+_COMPILING = "shmtune.compiled."  # reads the kernels' sources, which change with an upgrade
 # Of the environment, these read how to run and not what to compute.
 _ENGINES = frozenset(
     {"sklearn", "numpy", "scipy", "joblib", "xgboost", "lightgbm", "pandas", "polars", "pyarrow"}
@@ -211,7 +212,7 @@ def _callers(frame: FrameType | None) -> list[str] | None:
         if library_version(module) is None:
             return [*packages, "__main__"]
         packages.append(module.partition(".")[0])
-        if packages[-1] in _INFRASTRUCTURE:
+        if packages[-1] in _INFRASTRUCTURE or module.startswith(_COMPILING):
             return None
         if module.startswith("shmtune.engine"):
             break

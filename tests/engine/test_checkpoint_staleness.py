@@ -41,7 +41,9 @@ from xgboost import XGBRegressor
 
 from shmtune import BayesSearchCV, GridSearchCV, HalvingGridSearchCV
 from shmtune.checkpoint.checkpoint import Checkpoint
+from shmtune.checkpoint.provenance import Provenance
 from shmtune.records import Trial
+from shmtune.shortcuts.first_use import KERNELS
 
 X, y = make_regression(60, 4, noise=5, random_state=0)
 ALPHAS = {"model__alpha": [1.0, 30.0]}
@@ -87,6 +89,42 @@ def test_looking_at_the_free_memory_is_no_input(n_jobs):
     wide = np.random.default_rng(0).normal(size=(3000, 400))
     data, model = (wide, wide[:, 0]), XGBRegressor(n_estimators=2, max_bin=16)
     assert [resumed(model, {"max_depth": [1, 2]}, data, n_jobs) for _ in range(2)] == [0, 6]
+
+
+ON_KERNELS = """
+import sys
+from lightgbm import LGBMClassifier
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from xgboost import XGBClassifier
+from shmtune import GridSearchCV
+from shmtune.shortcuts import first_use
+
+first_use.COMPILE_SECONDS = 0
+model, grid = {
+    "xgboost": (XGBClassifier(n_estimators=5), {"max_depth": [2, 3]}),
+    "lightgbm": (LGBMClassifier(n_estimators=5, verbose=-1), {"max_depth": [2, 3]}),
+    "hist": (HistGradientBoostingClassifier(max_iter=5), {"max_depth": [2, 3]}),
+    "trees": (RandomForestClassifier(5, random_state=0), {"max_depth": [2, 3]}),
+    "svm": (SVC(), {"C": [1, 2, 3]}),
+    "logistic": (LogisticRegression(solver="saga", random_state=0), {"C": [1, 2, 3]}),
+}[sys.argv[1]]
+search = GridSearchCV(model, grid, cv=2, n_jobs=1, refit=False, checkpoint="search.db")
+print(*set(search.fit(*make_classification(2000, random_state=0)).trials_["method"]))
+"""
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_the_sources_of_kernels_are_no_input(kernels):
+    """Or an upgrade would lose the fits. Only a fresh process reads those sources."""
+    methods = subprocess.check_output([sys.executable, "-c", ON_KERNELS, kernels], text=True)
+    assert "plain" not in methods
+    with Checkpoint("search.db") as checkpoint:
+        (scope,) = checkpoint.file.scopes("provenance")
+        stored = checkpoint.file.read("provenance", scope, Provenance.decode)
+    assert [each.inputs for each in stored.values()] == [{}]
 
 
 def write(name, column):
