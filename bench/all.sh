@@ -29,9 +29,10 @@ part_everyday() {
 }
 
 part_xgboost() {
-    run shmtune bench grid random --peer-jobs 2
+    run shmtune bench grid --peer-jobs 2
+    run shmtune bench random --cv 3 --peer-jobs 2
     bench booster random-{housing,casp,adult,a9a}
-    bench wrappers sampler target outputs classes calibrated threshold
+    bench wrappers --rows 15000 sampler target outputs classes calibrated threshold
     bench first_use
     bench booster long housing casp adult adult-categories bank-categories letter isolet a9a \
         worst-wide worst-narrow
@@ -40,6 +41,7 @@ part_xgboost() {
         "n_estimators": [10, 20]}'
     bench large_frame
     bench kernels 15000 500 15
+    bench kernels isolet housing casp adult adult-categories bank-categories letter a9a
     bench stopping
 }
 
@@ -49,12 +51,17 @@ part_first_job() {
 }
 
 part_boosters() {
-    bench boosters lightgbm-random lightgbm-grid hist-random catboost-grid
+    bench boosters --cv 3 lightgbm-random:{housing,casp,adult}
+    bench boosters --cv 3 --peer-workers 2 --rounds 1 {lightgbm-grid,hist-random}:{housing,adult} \
+        catboost-grid:housing
+    bench boosters --cv 3 --peer-workers 2 --rounds 0.2 {lightgbm-random,lightgbm-grid,hist-random}:wide
 }
 
 part_trees() {
-    bench trees grid:adult grid:casp unseeded:bank random:letter random:housing boosting:bank \
-        boosting:housing tree:adult extra:letter fit memory
+    bench trees --cv 3 grid:adult boosting:{bank,housing}
+    bench trees --cv 3 --peer-candidates 12 grid:{bank,letter,housing,casp} unseeded:bank extra:adult
+    bench trees --cv 3 --peer-candidates 6 random:{adult,casp}
+    bench trees tree:{adult,casp} fit memory
 }
 
 part_others() {
