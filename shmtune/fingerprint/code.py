@@ -3,15 +3,13 @@
 A library's count by name and version, and the user's own by content.
 """
 
-import inspect
 import sys
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from shmtune.fingerprint.libraries import compiled_content, library_version
-from shmtune.fingerprint.references import closure_values, global_values
+from shmtune.fingerprint.references import closure_values, global_values, hints_of
 
 # What the interpreter keeps in classes and modules: places, prose and caches. Annotations count
 # through `_declared`, and places and prose through `reach`, if the user's code asks for them.
@@ -123,15 +121,7 @@ def _declared(holder: type | ModuleType) -> tuple[object, ...]:
         for name, value in vars(holder).items()
         if not name.startswith("_") and not callable(value) and not is_definition(value)
     ]
-    return _annotations(holder), fields
-
-
-def _annotations(definition: Any) -> dict[str, Any]:
-    try:
-        return inspect.get_annotations(definition)
-    except NameError:  # from Python 3.14 they are evaluated here, and may name what is not imported
-        annotationlib = import_module("annotationlib")
-        return annotationlib.get_annotations(definition, format=annotationlib.Format.STRING)
+    return hints_of(holder), fields
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
@@ -142,4 +132,4 @@ def _function_parts(function: FunctionType) -> Iterator[object]:
     yield from (function.__defaults__, Attributes(function.__kwdefaults__ or {}))
     yield from (Attributes(vars(function)), Attributes(closure_values(function)))
     if is_own(function):
-        yield from (Attributes(global_values(function)), _annotations(function))
+        yield from (Attributes(global_values(function)), hints_of(function))

@@ -1,11 +1,14 @@
-"""Finds in a function's bytecode the values that it reads from outside itself."""
+"""Finds the values outside a function that its bytecode and its type hints refer to."""
 
 import dis
 import importlib.util
+import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from shmtune.fingerprint.libraries import library_version
 
@@ -13,6 +16,18 @@ _GLOBAL_LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"
 _CELL_LOADS = "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"
 _ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD"
 _LOOKUPS_BY_TEXT = "globals", "eval", "exec"
+
+
+def hints_of(obj: Any) -> dict[str, Any]:
+    """Return a function's or class's annotations, as text if they cannot be evaluated."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        try:
+            return get_annotations(obj)
+        except Exception:  # such as a name that is imported only for type checkers
+            return get_annotations(obj, format=Format.STRING)
+    return inspect.get_annotations(obj)
 
 
 def closure_values(function: FunctionType) -> dict[str, object]:

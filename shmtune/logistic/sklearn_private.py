@@ -28,7 +28,6 @@ __all__ = [
     "Steps",
     "check_params",
     "fit_liblinear",
-    "has_callbacks",
     "lbfgs_warning",
     "pointwise_loss",
     "weigh_classes",
@@ -111,11 +110,6 @@ def fit_liblinear(model: Any, X: Any, y: Any, weights: Any, seed: int) -> dict[s
     params = {name: getattr(model, name) for name in (*names, "max_iter", "tol")}
     found = _fit_liblinear(X, y, **params, random_state=seed, sample_weight=weights)
     return dict(zip(("coef_", "intercept_", "n_iter_"), found, strict=True))
-
-
-def has_callbacks(model: Any) -> bool:
-    """Tell whether somebody wants to see the steps of the model's own `fit`."""
-    return hasattr(model, "_skl_callbacks")
 
 
 class _ReadsRows(Exception):

@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from shmtune.usercode.hints import LAZY_HINTS, hints_of
+from shmtune.fingerprint.references import hints_of
+from shmtune.usercode.hints import LAZY_HINTS
 from shmtune.usercode.modules import is_own_module
 
 _FIELDS = (GetSetDescriptorType, MemberDescriptorType)  # which Python makes along with the class

@@ -1,33 +1,20 @@
-"""Reads and pickles type hints, which Python 3.14 evaluates only when it is asked for them.
+"""Pickles type hints, which Python 3.14 evaluates only when it is asked for them.
 
 A worker gets their values. The functions that compute them hold the whole body of their class.
 """
 
-import inspect
-import sys
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ForwardRef, NewType, ParamSpec, TypeVar, TypeVarTuple
 
+from shmtune.fingerprint.references import hints_of
 from shmtune.usercode.modules import is_own_module
 
 LAZY_HINTS = ("__annotate__", "__annotate_func__", "__annotations_cache__")  # in a class's dict
 
 _ALIAS = getattr(typing, "TypeAliasType", None)  # what the `type` statement of Python 3.12 makes
-
-
-def hints_of(obj: Any) -> dict[str, Any]:
-    """Return a function's or class's annotations, as text if they cannot be evaluated."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format, get_annotations
-
-        try:
-            return get_annotations(obj)
-        except Exception:  # such as a name that is imported only for type checkers
-            return get_annotations(obj, format=Format.STRING)
-    return inspect.get_annotations(obj)
 
 
 @contextmanager

@@ -27,12 +27,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 import numpy as np
 
-from shmtune.fingerprint.references import closure_values, global_values
+from shmtune.fingerprint.references import closure_values, global_values, hints_of
 from shmtune.memory.shared_object import Packer, Reduction
 from shmtune.usercode import modules
 from shmtune.usercode.caches import LRU_CACHE, cached, cached_results
 from shmtune.usercode.classes import empty_class, fill_class, reduce_class
-from shmtune.usercode.hints import hints_of, reduce_hint
+from shmtune.usercode.hints import reduce_hint
 from shmtune.usercode.modules import FLAGS, MUTABLE_CLASS, is_own_module
 
 Binding = tuple[Any, str, Any]  # a namespace, a name in it, and its value

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import cpu_count
 
+from shmtune.fingerprint.sklearn_private import callbacks_on
 from shmtune.folds.fold import Fold, Stage
 from shmtune.folds.problem import count_bytes
 from shmtune.logistic.recipe import (
@@ -20,7 +21,6 @@ from shmtune.logistic.recipe import (
     recipe_of,
     solver_of,
 )
-from shmtune.logistic.sklearn_private import has_callbacks
 from shmtune.logistic.table import Table, read_table
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts import footprint, linear
@@ -70,7 +70,7 @@ class Checking(Stage):
 
 def logistic_groups(candidates: Sequence[Candidate], setting: Setting) -> Iterator[Group | Refusal]:
     """Group the candidates by solver and seed, and give a reason for those that are left."""
-    return _KNOWN([each for each in candidates if not has_callbacks(each.base)], setting)
+    return _KNOWN([each for each in candidates if not callbacks_on(each.base)], setting)
 
 
 def _objection(params: Params, setting: Setting) -> str | None:

@@ -7,11 +7,11 @@ from sklearn import get_config
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import check_random_state
 
+from shmtune.fingerprint.sklearn_private import callbacks_on
 from shmtune.folds.problem import count_columns
 from shmtune.folds.sklearn_private import count_rows
 from shmtune.logistic import fitting
 from shmtune.logistic.recipe import ON_KERNELS, PARAMETERS, recipe_of
-from shmtune.logistic.sklearn_private import has_callbacks
 from shmtune.logistic.table import Problem, read_table
 from shmtune.records import Params, ProgressCallback
 from shmtune.shortcuts.contract import Declined
@@ -26,7 +26,7 @@ def refit(
 ) -> None:
     """Leave the model as its own `fit` would, or raise and leave it untouched."""
     is_known = type(model) is LogisticRegression and model.get_params().keys() <= PARAMETERS
-    if not is_known or has_callbacks(model) or params.keys() - {"sample_weight"}:
+    if not is_known or callbacks_on(model) or params.keys() - {"sample_weight"}:
         raise Declined("the estimator or a parameter is not known")
     recipe_of(vars(model))
     if model.solver not in ON_KERNELS or get_config()["array_api_dispatch"]:
