@@ -82,9 +82,10 @@ def report(folder):
     lengths = samples.groupby("stretch")["seconds"].max()
     samples["at"] = samples["seconds"] + samples["stretch"].map(lengths.cumsum() - lengths)
     last, fitting = samples.iloc[-1], samples[samples["phase"] == "fitting"].dropna()
+    peaks = ", ".join(f"{pss / 1e9:.2f}" for pss in samples.groupby("stretch")["pss"].max())
     print(
         f"{last['fits']} fits after {last['at'] / 60:.1f} min in {len(lengths)} stretch(es), now "
-        f"{last['phase']}; peak memory {samples['pss'].max() / 1e9:.2f} GB"
+        f"{last['phase']}; peak memory in each {peaks} GB"
     )
     if last["phase"] != "done":
         return
