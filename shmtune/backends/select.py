@@ -76,6 +76,8 @@ def _holds(value: Any, library: str, depth: int = 4) -> bool:
 
 def _may_ask_for_gpu(value: Any, name: str = "") -> bool:
     """Whether an estimator or a space may set a device to a GPU. The backend finds out for sure."""
+    if name.endswith("gpu_id"):  # the one parameter that asks with a number
+        return is_device_parameter(name)
     if hasattr(value, "get_params") and not isinstance(value, type):
         value = {key: each for key, each in peek_params(value).items() if is_device_parameter(key)}
     # The choices of scikit-optimize's `Categorical` and of Optuna's `CategoricalDistribution`.

@@ -40,6 +40,7 @@ class XGBoostModelAdapter(Adapter):
         *("XGBModel", "XGBRanker", "XGBRFClassifier", "XGBRFRegressor"),
         *("DaskXGBRFClassifier", "DaskXGBRFRegressor"),
     )
+    devices = ("device", "tree_method", "gpu_id")
     threads = ("n_jobs", "num_threads", "num_thread", "nthread", "nthreads")
     has_fixed_seed = True
     memory_factor = 7
@@ -51,7 +52,12 @@ class XGBoostModelAdapter(Adapter):
         return getattr(model, "kwargs", None) or ()  # its `get_params` takes a millisecond
 
     def gpu_request(self, params: Params) -> GpuRequest | None:
-        request = super().gpu_request(params)
+        """Before 3.1, it also takes `gpu_id` and `tree_method="gpu_hist"`."""
+        request = super().gpu_request({"device": params.get("device")})
+        if (number := str(params.get("gpu_id"))).isdecimal():
+            request = GpuRequest(int(number), {"gpu_id": 0})
+        elif request is None and params.get("tree_method") == "gpu_hist":
+            request = GpuRequest()
         return request and request._replace(falls_back=True)
 
 
