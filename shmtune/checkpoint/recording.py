@@ -29,8 +29,8 @@ _INFRASTRUCTURE = frozenset(
     {"importlib", "traceback", "inspect", "logging", "warnings", "platform", "ctypes"}
     | {"threadpoolctl", "loky", "numba", "llvmlite", "psutil", "rich", "tqdm", "ipykernel"}
     | {"coverage", "cupy", "cuda", "distributed"}
+    | {"shmtune.compiled"}  # reads the kernels' sources, which change with an upgrade
 )
-_COMPILING = "shmtune.compiled."  # reads the kernels' sources, which change with an upgrade
 # Of the environment, these read how to run and not what to compute.
 _ENGINES = frozenset(
     {"sklearn", "numpy", "scipy", "joblib", "xgboost", "lightgbm", "pandas", "polars", "pyarrow"}
@@ -212,7 +212,7 @@ def _callers(frame: FrameType | None) -> list[str] | None:
         if library_version(module) is None:
             return [*packages, "__main__"]
         packages.append(module.partition(".")[0])
-        if packages[-1] in _INFRASTRUCTURE or module.startswith(_COMPILING):
+        if packages[-1] in _INFRASTRUCTURE or module.rpartition(".")[0] in _INFRASTRUCTURE:
             return None
         if module.startswith("shmtune.engine"):
             break

@@ -16,7 +16,10 @@ WRITTEN = "written:"  # and a path. Fits write this file, so it is no input
 CHANGED = "changed"  # the stamp of what differed between two fits. Nothing matches it
 MISSING = "missing"
 
-_OF_THE_MACHINE = "/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/", "/private/var/db/", "/System/"
+_OF_THE_MACHINE = (
+    *("/proc/", "/sys/", "/dev/", "/usr/share/zoneinfo/"),
+    *("/private/var/db/", "/System/Library/"),  # on macOS
+)
 _LARGEST_HASHED = 64 * 2**20
 # Closing a descriptor of a database would drop the locks that this process holds on it.
 _DATABASES = ".db", ".sqlite", ".sqlite3", ".duckdb"
@@ -57,7 +60,7 @@ def normalized(path: str) -> str:
 
 def describes_machine(path: str) -> bool:
     """Tell whether the path is no input, but a fact such as the free memory, however spelt."""
-    path = normalized(path).replace("//", "/")  # `normpath` keeps two slashes at the start
+    path = f"{normalized(path)}/".replace("//", "/")  # `normpath` keeps two slashes at the start
     return path.startswith(_OF_THE_MACHINE) and not path.startswith("/dev/shm/")
 
 

@@ -42,6 +42,7 @@ from xgboost import XGBRegressor
 from shmtune import BayesSearchCV, GridSearchCV, HalvingGridSearchCV
 from shmtune.checkpoint.checkpoint import Checkpoint
 from shmtune.checkpoint.provenance import Provenance
+from shmtune.checkpoint.sources import describes_machine
 from shmtune.records import Trial
 from shmtune.shortcuts.first_use import KERNELS
 
@@ -89,6 +90,18 @@ def test_looking_at_the_free_memory_is_no_input(n_jobs):
     wide = np.random.default_rng(0).normal(size=(3000, 400))
     data, model = (wide, wide[:, 0]), XGBRegressor(n_estimators=2, max_bin=16)
     assert [resumed(model, {"max_depth": [1, 2]}, data, n_jobs) for _ in range(2)] == [0, 6]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_input"),
+    [
+        *[(path, True) for path in ("/dev/shm", "/dev/shm/", "//dev/shm/part.npy", "proc/a")],
+        *[(path, True) for path in ("/System/Volumes/Data/Users/a.csv", "/process/a.csv")],
+        *[(path, False) for path in ("/proc", "//sys/fs/cgroup/memory.max", "/dev/./urandom")],
+    ],
+)
+def test_only_the_machines_own_paths_are_no_input(path, is_input):
+    assert describes_machine(path) != is_input
 
 
 ON_KERNELS = """
