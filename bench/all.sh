@@ -52,8 +52,7 @@ part_first_job() {
 
 part_boosters() {
     bench boosters --cv 3 lightgbm-random:{housing,casp,adult}
-    bench boosters --cv 3 --peer-workers 2 --rounds 1 {lightgbm-grid,hist-random}:{housing,adult} \
-        catboost-grid:housing
+    bench boosters {lightgbm-grid,hist-random}:{housing,adult} catboost-grid:housing --cv 3 --peer-workers 2
     bench boosters --cv 3 --peer-workers 2 --rounds 0.2 {lightgbm-random,lightgbm-grid,hist-random}:wide
 }
 
