@@ -34,8 +34,7 @@ part_xgboost() {
     bench booster random-{housing,casp,adult,a9a}
     bench wrappers --rows 15000 sampler target outputs classes calibrated threshold
     bench first_use
-    bench booster long housing casp adult adult-categories bank-categories letter isolet a9a \
-        worst-wide worst-narrow
+    bench booster housing casp adult adult-categories bank-categories letter isolet a9a worst-{wide,narrow}
     run shmtune bench grid --rows 100000 --columns 3000 --cv 5 --peer-jobs 2 --grid '{
         "learning_rate": [0.1], "max_depth": [6], "subsample": [0.8], "colsample_bytree": [0.8],
         "n_estimators": [10, 20]}'
