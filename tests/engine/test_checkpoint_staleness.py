@@ -127,7 +127,7 @@ model, grid = {
     "logistic": (LogisticRegression(solver="saga", random_state=0), {"C": [1, 2, 3]}),
 }[sys.argv[1]]
 search = GridSearchCV(model, grid, cv=2, n_jobs=1, refit=False, checkpoint="search.db")
-search.fit(*make_classification(2000, random_state=0))
+print(*set(search.fit(*make_classification(2000, random_state=0)).trials_["method"]))
 assert "shmtune.compiled.jit" in sys.modules
 """
 
@@ -135,7 +135,8 @@ assert "shmtune.compiled.jit" in sys.modules
 @pytest.mark.parametrize("kernels", KERNELS)
 def test_the_sources_of_kernels_are_no_input(kernels):
     """Or an upgrade would lose the fits. Only a fresh process reads those sources."""
-    subprocess.run([sys.executable, "-c", ON_KERNELS, kernels], check=True)
+    methods = subprocess.check_output([sys.executable, "-c", ON_KERNELS, kernels], text=True)
+    assert "plain" not in methods
     with Checkpoint("search.db") as checkpoint:
         (scope,) = checkpoint.file.scopes("provenance")
         stored = checkpoint.file.read("provenance", scope, Provenance.decode)
